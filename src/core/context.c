@@ -1,0 +1,36 @@
+#include "core/context.h"
+
+#include <sys/random.h>
+#include <time.h>
+
+#include "core/pool.h"
+
+static uint64_t fresh_seed(void) {
+  uint64_t seed;
+  return getrandom(&seed, sizeof seed, GRND_NONBLOCK) == sizeof seed ? seed : (uint64_t)time(NULL);
+}
+
+tn_status tn_context_open(tn_context *context) {
+  *context = (tn_context){.default_dtype = TN_FLOAT32, .generator.seed = fresh_seed()};
+  TN_TRY(tn_default_threads(&context->threads, &context->error));
+  context->heap = tn_heap_open();
+  if (context->heap) return TN_OK;
+  tn_describe(&context->error, "out of memory");
+  return TN_NO_MEMORY;
+}
+
+void tn_context_close(tn_context *context) {
+  tn_storage_release(context->workspace);
+  context->workspace = NULL;
+  if (context->heap) tn_heap_close(context->heap);
+  context->heap = NULL;
+}
+
+tn_status tn_workspace(tn_context *context, int64_t bytes, char **memory) {
+  if (!context->workspace || context->workspace->bytes < bytes) {
+    tn_storage_release(context->workspace);
+    TN_TRY(tn_storage_allocate(context->heap, bytes, &context->workspace, &context->error));
+  }
+  *memory = context->workspace->data;
+  return TN_OK;
+}

@@ -1,0 +1,32 @@
+/* Everything mutable that one interpreter's kernels use. A context belongs to one thread at a time. */
+#ifndef TN_CORE_CONTEXT_H
+#define TN_CORE_CONTEXT_H
+
+#include "core/dtype.h"
+#include "core/heap.h"
+
+/* The state of a counter-based random stream: which stream, and how many draws it has served. */
+typedef struct {
+  uint64_t seed, draws;
+} tn_generator;
+
+typedef struct {
+  tn_heap *heap;
+  tn_storage *workspace;
+  int threads;
+  tn_dtype default_dtype;
+  tn_generator generator;
+  tn_error error;
+} tn_context;
+
+tn_status tn_context_open(tn_context *context);
+
+/* Afterwards the context can still be used, but every allocation fails. */
+void tn_context_close(tn_context *context);
+
+/* Lends at least `bytes` of scratch memory, aligned to 64, until the next call of this function. It is kept between
+   calls, so that warm kernels allocate nothing. Only fused programs and primitives ask for it, so a primitive may
+   copy, convert and reduce while it holds the memory. */
+tn_status tn_workspace(tn_context *context, int64_t bytes, char **memory);
+
+#endif

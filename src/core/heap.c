@@ -1,0 +1,240 @@
+/* Buffers come in size classes, and a released one waits in a last-in-first-out cache, so that a temporary reuses
+   memory that is already mapped and probably still in the processor's cache. */
+#include "core/heap.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "core/arithmetic.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+#endif
+
+enum {
+  FOREIGN = -1,
+  ALIGNMENT = 64,
+  HEADER_BYTES = 128,
+  SMALLEST_POWER = 8,
+  LARGEST_POWER = 47,
+  STEPS_PER_DOUBLING = 4,
+  CLASS_COUNT = (LARGEST_POWER - SMALLEST_POWER) * STEPS_PER_DOUBLING + 1,
+  MAPPED_FROM = 128 << 10,
+  HUGE_PAGE = 2 << 20,
+  CACHE_LIMIT = 512 << 20,
+  CACHE_SPARED_ON_MISS = 32 << 20,
+};
+
+struct tn_heap {
+  pthread_mutex_t lock;
+  bool closed;
+  int64_t storages; /* those in use */
+  atomic_llong live;
+  int64_t peak, cached, allocations;
+  tn_storage *cache[CLASS_COUNT];
+};
+
+_Static_assert(sizeof(tn_storage) <= HEADER_BYTES, "the header must fit before the data");
+
+static int64_t class_capacity(int size_class) {
+  int64_t step = ((int64_t)1 << (SMALLEST_POWER + size_class / STEPS_PER_DOUBLING)) / STEPS_PER_DOUBLING;
+  return step * (STEPS_PER_DOUBLING + size_class % STEPS_PER_DOUBLING);
+}
+
+static int class_for(int64_t bytes) {
+  if (bytes <= 1 << SMALLEST_POWER) return 0;
+  int power = 63 - __builtin_clzll((uint64_t)bytes);
+  int64_t floor = (int64_t)1 << power;
+  return (power - SMALLEST_POWER) * STEPS_PER_DOUBLING + (int)tn_divide_up(bytes - floor, floor / STEPS_PER_DOUBLING);
+}
+
+/* Large buffers are mapped directly: malloc would fragment under them, and would not align them for huge pages. */
+static char *map_pages(int64_t bytes) {
+  int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
+  char *start = mmap(NULL, (size_t)(bytes + slack), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return NULL;
+  if (slack == 0) return start;
+  int64_t head = (int64_t)(-(uintptr_t)start % HUGE_PAGE);
+  if (head > 0) munmap(start, (size_t)head);
+  munmap(start + head + bytes, (size_t)(slack - head));
+  madvise(start + head, (size_t)bytes, MADV_HUGEPAGE);
+  return start + head;
+}
+
+static tn_storage *create_buffer(int size_class) {
+  int64_t capacity = class_capacity(size_class);
+  bool mapped = capacity >= MAPPED_FROM;
+  tn_storage *storage = aligned_alloc(ALIGNMENT, (size_t)(HEADER_BYTES + (mapped ? 0 : capacity)));
+  if (!storage) return NULL;
+  storage->size_class = size_class;
+  storage->data = mapped ? map_pages(capacity) : (char *)storage + HEADER_BYTES;
+  if (storage->data) return storage;
+  free(storage);
+  return NULL;
+}
+
+static void destroy_buffer(tn_storage *storage) {
+  int64_t capacity = class_capacity(storage->size_class);
+  ASAN_UNPOISON_MEMORY_REGION(storage->data, (size_t)capacity);
+  if (capacity >= MAPPED_FROM) munmap(storage->data, (size_t)capacity);
+  free(storage);
+}
+
+static tn_storage *take_cached(tn_heap *heap, int size_class) {
+  tn_storage *storage = heap->cache[size_class];
+  if (!storage) return NULL;
+  heap->cache[size_class] = storage->next;
+  heap->cached -= class_capacity(size_class);
+  return storage;
+}
+
+static void shrink_cache(tn_heap *heap, int64_t bytes) {
+  for (int size_class = CLASS_COUNT - 1; size_class >= 0 && heap->cached > bytes; size_class--) {
+    while (heap->cached > bytes && heap->cache[size_class]) destroy_buffer(take_cached(heap, size_class));
+  }
+}
+
+/* Unlocks the heap, and frees it if nothing needs it any more. */
+static void leave(tn_heap *heap) {
+  bool unused = heap->closed && heap->storages == 0;
+  pthread_mutex_unlock(&heap->lock);
+  if (!unused) return;
+  pthread_mutex_destroy(&heap->lock);
+  free(heap);
+}
+
+tn_heap *tn_heap_open(void) {
+  tn_heap *heap = calloc(1, sizeof *heap);
+  if (heap) pthread_mutex_init(&heap->lock, NULL);
+  return heap;
+}
+
+void tn_heap_close(tn_heap *heap) {
+  pthread_mutex_lock(&heap->lock);
+  heap->closed = true;
+  shrink_cache(heap, 0);
+  leave(heap);
+}
+
+int64_t tn_heap_live(const tn_heap *heap) { return atomic_load_explicit(&heap->live, memory_order_relaxed); }
+
+tn_memory tn_heap_memory(tn_heap *heap) {
+  pthread_mutex_lock(&heap->lock);
+  tn_memory memory = {tn_heap_live(heap), heap->peak, heap->cached, heap->allocations};
+  pthread_mutex_unlock(&heap->lock);
+  return memory;
+}
+
+/* `live` changes only under the lock. It is atomic so that it can be read without. */
+static void add_live(tn_heap *heap, int64_t bytes) {
+  int64_t live = tn_heap_live(heap) + bytes;
+  atomic_store_explicit(&heap->live, live, memory_order_relaxed);
+  heap->peak = tn_max(heap->peak, live);
+}
+
+static void put_in_use(tn_heap *heap, tn_storage *storage, int64_t bytes) {
+  storage->bytes = bytes;
+  storage->frozen = false;
+  storage->heap = heap;
+  atomic_init(&storage->references, 1);
+  atomic_init(&storage->packed, NULL);
+  heap->storages++;
+  add_live(heap, bytes);
+}
+
+static tn_storage *obtain_buffer(tn_heap *heap, int size_class) {
+  tn_storage *storage = take_cached(heap, size_class);
+  if (storage) return storage;
+  /* A miss suggests that the sizes in use have changed, so do not let the old ones pile up. */
+  shrink_cache(heap, tn_max(CACHE_SPARED_ON_MISS, tn_heap_live(heap)));
+  storage = create_buffer(size_class);
+  if (storage) return storage;
+  shrink_cache(heap, 0);
+  return create_buffer(size_class);
+}
+
+static tn_status out_of_memory(int64_t bytes, tn_error *error) {
+  tn_describe(error, "out of memory: cannot allocate %ld bytes", bytes);
+  return TN_NO_MEMORY;
+}
+
+tn_status tn_storage_allocate(tn_heap *heap, int64_t bytes, tn_storage **storage, tn_error *error) {
+  *storage = NULL;
+  if (!heap || bytes < 0 || bytes > class_capacity(CLASS_COUNT - 1)) return out_of_memory(bytes, error);
+  pthread_mutex_lock(&heap->lock);
+  tn_storage *buffer = obtain_buffer(heap, class_for(bytes));
+  if (buffer) {
+    heap->allocations++;
+    put_in_use(heap, buffer, bytes);
+    ASAN_POISON_MEMORY_REGION(buffer->data, (size_t)class_capacity(buffer->size_class));
+    ASAN_UNPOISON_MEMORY_REGION(buffer->data, (size_t)bytes);
+  }
+  pthread_mutex_unlock(&heap->lock);
+  *storage = buffer;
+  return buffer ? TN_OK : out_of_memory(bytes, error);
+}
+
+tn_status tn_storage_wrap(tn_heap *heap, char *data, int64_t bytes, void (*release)(void *), void *owner,
+                          tn_storage **storage, tn_error *error) {
+  tn_storage *wrapper = heap ? malloc(sizeof *wrapper) : NULL;
+  if (!wrapper) return out_of_memory(sizeof *wrapper, error);
+  wrapper->data = data;
+  wrapper->size_class = FOREIGN;
+  wrapper->release = release;
+  wrapper->owner = owner;
+  pthread_mutex_lock(&heap->lock);
+  put_in_use(heap, wrapper, bytes);
+  pthread_mutex_unlock(&heap->lock);
+  *storage = wrapper;
+  return TN_OK;
+}
+
+void tn_storage_retain(tn_storage *storage) {
+  if (storage) atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
+}
+
+static void recycle(tn_storage *storage) {
+  tn_heap *heap = storage->heap;
+  int size_class = storage->size_class;
+  if (size_class == FOREIGN) storage->release(storage->owner);
+  pthread_mutex_lock(&heap->lock);
+  heap->storages--;
+  add_live(heap, -storage->bytes);
+  if (size_class == FOREIGN) {
+    free(storage);
+  } else if (heap->closed || heap->cached + class_capacity(size_class) > CACHE_LIMIT) {
+    destroy_buffer(storage);
+  } else {
+    ASAN_POISON_MEMORY_REGION(storage->data, (size_t)class_capacity(size_class));
+    storage->next = heap->cache[size_class];
+    heap->cache[size_class] = storage;
+    heap->cached += class_capacity(size_class);
+  }
+  leave(heap);
+}
+
+void tn_storage_release(tn_storage *storage) {
+  if (!storage || atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) > 1) return;
+  for (tn_storage *packed = storage->packed, *next; packed; packed = next) {
+    next = packed->next;
+    recycle(packed);
+  }
+  recycle(storage);
+}
+
+const tn_storage *tn_storage_find_packed(const tn_storage *storage, tn_packing packing) {
+  for (const tn_storage *packed = storage->packed; packed; packed = packed->next) {
+    if (packed->packing.packer == packing.packer && packed->packing.digest == packing.digest) return packed;
+  }
+  return NULL;
+}
+
+void tn_storage_keep_packed(tn_storage *storage, tn_packing packing, tn_storage *packed) {
+  packed->packing = packing;
+  packed->next = storage->packed;
+  while (!atomic_compare_exchange_weak(&storage->packed, &packed->next, packed)) continue;
+}

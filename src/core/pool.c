@@ -1,0 +1,180 @@
+/* Tasks are claimed from counters and the caller works too, so a job never waits for a worker that has not woken yet.
+   Each thread starts on its own share of the tasks and then helps with the others': from one op to the next, the same
+   part of a tensor then stays in the same core's cache. */
+#include "core/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "core/arithmetic.h"
+
+enum { SPIN_NANOSECONDS = 50000, PAUSES_PER_LOOK = 16, CACHE_LINE = 64 };
+
+typedef struct {
+  _Alignas(CACHE_LINE) atomic_llong next;
+  int64_t end;
+} share;
+
+static struct {
+  atomic_bool busy; /* a caller owns the pool */
+  int started;      /* workers, which are numbered from 1 */
+  tn_task task;
+  void *job;
+  int threads;
+  pthread_mutex_t lock;
+  pthread_cond_t wake;
+  _Alignas(CACHE_LINE) atomic_uint phase; /* odd while a job is open */
+  atomic_int sleepers;
+  _Alignas(CACHE_LINE) atomic_int helping; /* workers that may be reading the job */
+  share shares[TN_MAX_THREADS];
+} pool;
+
+static void relax(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void run_tasks(int worker) {
+  for (int turn = 0; turn < pool.threads; turn++) {
+    share *from = &pool.shares[(worker + turn) % pool.threads];
+    while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
+      int64_t task = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
+      if (task < from->end) pool.task(pool.job, task, worker);
+    }
+  }
+}
+
+static unsigned await_new_phase(unsigned seen) {
+  for (int64_t deadline = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < deadline;) {
+    for (int i = 0; i < PAUSES_PER_LOOK; i++) {
+      unsigned phase = pool.phase;
+      if (phase != seen) return phase;
+      relax();
+    }
+  }
+  pthread_mutex_lock(&pool.lock);
+  pool.sleepers++;
+  while (pool.phase == seen) pthread_cond_wait(&pool.wake, &pool.lock);
+  pool.sleepers--;
+  pthread_mutex_unlock(&pool.lock);
+  return pool.phase;
+}
+
+static void *work(void *own_share) {
+  int worker = (int)((share *)own_share - pool.shares);
+  for (unsigned seen = 0;;) {
+    seen = await_new_phase(seen);
+    if (seen % 2 == 0) continue;
+    pool.helping++;
+    if (pool.phase == seen && worker < pool.threads) run_tasks(worker);
+    pool.helping--;
+  }
+  return NULL;
+}
+
+/* Also runs in the child of a fork, which has none of the workers. */
+static void reset(void) {
+  pthread_mutex_init(&pool.lock, NULL);
+  pthread_cond_init(&pool.wake, NULL);
+  pool.busy = false;
+  pool.started = 0;
+  pool.phase = 0;
+  pool.sleepers = 0;
+  pool.helping = 0;
+}
+
+static void set_up(void) {
+  reset();
+  pthread_atfork(NULL, NULL, reset);
+}
+
+/* Workers block all signals, which are the host's business. If one cannot be started, the others take its share. */
+static void start_workers(int count) {
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  for (pthread_t thread; pool.started < count; pool.started++) {
+    if (pthread_create(&thread, NULL, work, &pool.shares[pool.started + 1]) != 0) break;
+    pthread_detach(thread);
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+static bool claim_pool(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, set_up);
+  return !atomic_exchange(&pool.busy, true);
+}
+
+void tn_parallel(int threads, int64_t count, tn_task task, void *job) {
+  threads = (int)tn_min(threads, count);
+  if (threads <= 1 || !claim_pool()) {
+    for (int64_t i = 0; i < count; i++) task(job, i, 0);
+    return;
+  }
+  if (pool.started < threads - 1) start_workers(threads - 1);
+  pool.task = task;
+  pool.job = job;
+  pool.threads = threads;
+  for (int i = 0; i < threads; i++) {
+    atomic_store_explicit(&pool.shares[i].next, count * i / threads, memory_order_relaxed);
+    pool.shares[i].end = count * (i + 1) / threads;
+  }
+  pool.phase++;
+  if (pool.sleepers > 0) {
+    pthread_mutex_lock(&pool.lock);
+    pthread_cond_broadcast(&pool.wake);
+    pthread_mutex_unlock(&pool.lock);
+  }
+  run_tasks(0);
+  pool.phase++;
+  for (int64_t spins = 0; pool.helping > 0; spins++) {
+    /* A worker that has lost its core needs ours to finish. */
+    if (spins < 1000) relax();
+    else sched_yield();
+  }
+  atomic_store_explicit(&pool.busy, false, memory_order_release);
+}
+
+/* A container may see all of its host's processors but be given the time of only a few. */
+static int64_t container_quota(void) {
+  char line[64];
+  FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+  if (!file) return TN_MAX_THREADS;
+  bool has_line = fgets(line, sizeof line, file) != NULL;
+  fclose(file);
+  char *rest = line;
+  int64_t quota = has_line ? strtol(line, &rest, 10) : 0;
+  int64_t period = quota > 0 ? strtol(rest, NULL, 10) : 0;
+  return period > 0 ? tn_divide_up(quota, period) : TN_MAX_THREADS;
+}
+
+tn_status tn_default_threads(int *threads, tn_error *error) {
+  const char *setting = getenv("TENON_NUM_THREADS");
+  if (setting && *setting) {
+    char *end;
+    long count = strtol(setting, &end, 10);
+    if (*end || count < 1 || count > TN_MAX_THREADS) {
+      return tn_fail(error, "TENON_NUM_THREADS is '%s'; it must be a number from 1 to %d", setting, TN_MAX_THREADS);
+    }
+    *threads = (int)count;
+    return TN_OK;
+  }
+  cpu_set_t allowed;
+  int64_t processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  *threads = (int)tn_clamp(tn_min(processors, container_quota()), 1, TN_MAX_THREADS);
+  return TN_OK;
+}
