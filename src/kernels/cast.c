@@ -1,0 +1,141 @@
+#include "kernels/cast.h"
+
+#include "kernels/narrow_float.h"
+
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+#define DEFINE_CAST(function, From, To, expression) \
+  static void function(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) { \
+    TN_SIMD \
+    for (int64_t i = 0; i < count; i++) { \
+      From x = ((const From *)in)[i]; \
+      ((To *)out)[i] = (To)(expression); \
+    } \
+  }
+
+/* X(dtype, C type, smallest, largest, ...) */
+#define ON_INTEGER_TARGETS(X, ...) \
+  X(TN_INT8, int8_t, INT8_MIN, INT8_MAX, __VA_ARGS__) \
+  X(TN_INT16, int16_t, INT16_MIN, INT16_MAX, __VA_ARGS__) \
+  X(TN_INT32, int32_t, INT32_MIN, INT32_MAX, __VA_ARGS__) \
+  X(TN_INT64, int64_t, INT64_MIN, INT64_MAX, __VA_ARGS__) \
+  X(TN_UINT8, uint8_t, 0, UINT8_MAX, __VA_ARGS__) \
+  X(TN_UINT16, uint16_t, 0, UINT16_MAX, __VA_ARGS__) \
+  X(TN_UINT32, uint32_t, 0, UINT32_MAX, __VA_ARGS__) \
+  X(TN_UINT64, uint64_t, 0, UINT64_MAX, __VA_ARGS__)
+
+/* Where `largest` rounds up on becoming a float, the first test is still true for just the values above it. */
+#define SATURATED(x, To, smallest, largest) \
+  ((x) >= (__typeof__(x))(largest)   ? (To)(largest) \
+   : (x) > (__typeof__(x))(smallest) ? (To)(x) \
+   : (x) == (x)                      ? (To)(smallest) \
+                                     : (To)0)
+
+#define TO_INTEGER(to, To, smallest, largest, from, From, value) DEFINE_CAST(from##_to_##to, From, To, value)
+#define TO_SATURATED_INTEGER(to, To, smallest, largest, from, From, value) \
+  DEFINE_CAST(from##_to_##to, From, To, SATURATED(__real__ value, To, smallest, largest))
+
+#define DEFINE_CASTS_FROM(from, From, INTEGER_RULE, value) \
+  ON_INTEGER_TARGETS(INTEGER_RULE, from, From, value) \
+  DEFINE_CAST(from##_to_TN_BOOL, From, uint8_t, x != 0) \
+  DEFINE_CAST(from##_to_TN_FLOAT32, From, float, value) \
+  DEFINE_CAST(from##_to_TN_FLOAT64, From, double, value) \
+  DEFINE_CAST(from##_to_TN_COMPLEX64, From, float _Complex, value) \
+  DEFINE_CAST(from##_to_TN_COMPLEX128, From, double _Complex, value)
+
+TN_ON_BOOL(DEFINE_CASTS_FROM, TO_INTEGER, x != 0)
+TN_ON_INTEGERS(DEFINE_CASTS_FROM, TO_INTEGER, x)
+TN_ON_INEXACT(DEFINE_CASTS_FROM, TO_SATURATED_INTEGER, x)
+
+DEFINE_CAST(int32_to_odd, int32_t, float, tn_round_to_odd(x))
+DEFINE_CAST(int64_to_odd, int64_t, float, tn_round_signed_to_odd(x))
+DEFINE_CAST(uint64_to_odd, uint64_t, float, tn_round_unsigned_to_odd(x))
+DEFINE_CAST(float64_to_odd, double, float, tn_round_to_odd(x))
+DEFINE_CAST(complex128_to_odd, double _Complex, float, tn_round_to_odd(creal(x)))
+
+DEFINE_CAST(widen_int8, int8_t, int32_t, x)
+DEFINE_CAST(widen_int16, int16_t, int32_t, x)
+DEFINE_CAST(widen_uint8, uint8_t, int32_t, x)
+DEFINE_CAST(widen_uint16, uint16_t, int32_t, x)
+DEFINE_CAST(widen_uint32, uint32_t, int64_t, x)
+
+#define DEFINE_FORMAT(name, Pattern, format) \
+  DEFINE_CAST(widen_##name, Pattern, float, tn_widen(x, format)) \
+  DEFINE_CAST(narrow_##name, float, Pattern, tn_narrow(x, format))
+
+DEFINE_FORMAT(e4m3fn, uint8_t, TN_FORMAT_E4M3FN)
+DEFINE_FORMAT(e5m2, uint8_t, TN_FORMAT_E5M2)
+DEFINE_FORMAT(e4m3fnuz, uint8_t, TN_FORMAT_E4M3FNUZ)
+DEFINE_FORMAT(e5m2fnuz, uint8_t, TN_FORMAT_E5M2FNUZ)
+DEFINE_CAST(widen_bfloat16, uint16_t, float, tn_from_bfloat16(x))
+DEFINE_CAST(narrow_bfloat16, float, uint16_t, tn_to_bfloat16(x))
+
+#ifdef __F16C__
+static void widen_float16(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) {
+  const uint16_t *from = in;
+  float *to = out;
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+  for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
+}
+
+static void narrow_float16(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) {
+  const float *from = in;
+  uint16_t *to = out;
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    _mm_storeu_si128((void *)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+  }
+  for (; i < count; i++) to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
+}
+#else
+DEFINE_FORMAT(float16, uint16_t, TN_FORMAT_FLOAT16)
+#endif
+
+#define INTEGER_ENTRY(to, To, smallest, largest, from) [to] = from##_to_##to,
+#define ENTRIES_FROM(from, From, ...) \
+  [from] = {[TN_BOOL] = from##_to_TN_BOOL, \
+            [TN_FLOAT32] = from##_to_TN_FLOAT32, \
+            [TN_FLOAT64] = from##_to_TN_FLOAT64, \
+            [TN_COMPLEX64] = from##_to_TN_COMPLEX64, \
+            [TN_COMPLEX128] = from##_to_TN_COMPLEX128, \
+            ON_INTEGER_TARGETS(INTEGER_ENTRY, from)},
+
+const tn_cast_kernels TN_THIS_BUILD(tn_cast) = {
+    .widen =
+        {
+            [TN_INT8] = widen_int8,
+            [TN_INT16] = widen_int16,
+            [TN_UINT8] = widen_uint8,
+            [TN_UINT16] = widen_uint16,
+            [TN_UINT32] = widen_uint32,
+            [TN_FLOAT8_E4M3FN] = widen_e4m3fn,
+            [TN_FLOAT8_E5M2] = widen_e5m2,
+            [TN_FLOAT8_E4M3FNUZ] = widen_e4m3fnuz,
+            [TN_FLOAT8_E5M2FNUZ] = widen_e5m2fnuz,
+            [TN_FLOAT16] = widen_float16,
+            [TN_BFLOAT16] = widen_bfloat16,
+        },
+    .convert = {TN_ON_BOOL(ENTRIES_FROM, ) TN_ON_NUMBERS(ENTRIES_FROM, )},
+    .round_to_odd =
+        {
+            [TN_BOOL] = TN_BOOL_to_TN_FLOAT32,
+            [TN_INT32] = int32_to_odd,
+            [TN_INT64] = int64_to_odd,
+            [TN_UINT64] = uint64_to_odd,
+            [TN_FLOAT64] = float64_to_odd,
+            [TN_COMPLEX64] = TN_COMPLEX64_to_TN_FLOAT32,
+            [TN_COMPLEX128] = complex128_to_odd,
+        },
+    .narrow =
+        {
+            [TN_FLOAT8_E4M3FN] = narrow_e4m3fn,
+            [TN_FLOAT8_E5M2] = narrow_e5m2,
+            [TN_FLOAT8_E4M3FNUZ] = narrow_e4m3fnuz,
+            [TN_FLOAT8_E5M2FNUZ] = narrow_e5m2fnuz,
+            [TN_FLOAT16] = narrow_float16,
+            [TN_BFLOAT16] = narrow_bfloat16,
+        },
+};

@@ -1,0 +1,41 @@
+/* The loops of the operations in rows.def. */
+#ifndef TN_KERNELS_ELEMENTWISE_H
+#define TN_KERNELS_ELEMENTWISE_H
+
+#include "kernels/loop.h"
+
+/* How a row's dtypes follow from the common dtype of its inputs. */
+typedef enum {
+  TN_PROMOTE_COMMON,    /* it computes in that dtype and gives it */
+  TN_PROMOTE_FLOAT,     /* likewise, but integers and bools become the default dtype */
+  TN_PROMOTE_DIVIDE,    /* like COMMON, and an integer second input may not be 0 */
+  TN_PROMOTE_MAGNITUDE, /* like COMMON, but a complex input gives a real result */
+  TN_PROMOTE_PAIR,      /* real inputs give a complex result */
+  TN_PROMOTE_COMPARE,   /* it compares true values, and gives bool */
+  TN_PROMOTE_SELECT,    /* like COMMON, after a first input that is bool */
+} tn_promotion;
+
+typedef enum {
+#define ROW(name, inputs, promotion) TN_ROW_##name,
+#define LOOP(...)
+#define LIBRARY(...)
+#define SCALAR(...)
+#include "kernels/rows.def"
+#undef ROW
+#undef LOOP
+#undef LIBRARY
+#undef SCALAR
+  TN_ROW_COUNT
+} tn_row;
+
+typedef struct {
+  tn_loop loops[TN_ROW_COUNT][TN_DTYPE_COUNT]; /* by compute type; NULL where the row is not defined */
+} tn_elementwise_kernels;
+
+TN_DECLARE_BUILDS(tn_elementwise_kernels, tn_elementwise);
+
+static inline tn_loop tn_row_loop(tn_row row, tn_dtype dtype) {
+  return TN_ACTIVE_BUILD(tn_elementwise)->loops[row][dtype];
+}
+
+#endif
