@@ -1,0 +1,97 @@
+# make          build build/tenon and the Lua module build/tenon.so
+# make demo     define an op in Lua and show it at work
+# make test     run the specs, on each instruction set
+# make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer
+# make lint     check formatting, style, types and layering (make format mends the first)
+# make bench    measure against NumPy and PyTorch
+# make resnet   download a pretrained ResNet-18 and classify a photograph
+#
+# All but plain `make` install what they need and lack, and say so.
+
+MAKEFLAGS += --jobs=$(shell nproc) --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.PHONY: all demo test sanitize clean
+
+BUILD ?= build
+LUA ?= lua5.4
+CFLAGS ?= -O2 -g
+KERNEL_CFLAGS ?= -O3
+
+package = $(shell pkg-config $(1) 2>/dev/null)
+LUA_CFLAGS := $(call package,--cflags lua5.4)
+BLAS_CFLAGS := $(call package,--cflags openblas)
+BLAS_ARCHIVE ?= $(call package,--variable=libdir openblas)/libopenblas.a
+
+# Results must not depend on what the compiler chose to contract, and integers wrap.
+SEMANTICS := -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing
+WARNINGS := -Wall -Wextra -Wshadow -Wno-unused-parameter
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -Isrc $(patsubst -I%,-isystem %,$(LUA_CFLAGS) $(BLAS_CFLAGS)) -fopenmp-simd
+COMPILE = $(CC) $(CPPFLAGS) $(LANGUAGE) $(SEMANTICS) $(WARNINGS) -fPIC -fvisibility=hidden -pthread -MMD -MP $(CFLAGS)
+
+# OpenBLAS is linked statically and hidden: see src/prims/blas_library.h.
+LIBRARIES = $(BLAS_ARCHIVE) -Wl,--wrap=openblas_num_threads_env,--exclude-libs,libopenblas.a \
+  -Wl,--as-needed -lgfortran -lm -pthread
+
+ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2)
+avx2_FLAGS := -mavx2 -mfma -mf16c
+
+KERNEL_SOURCES := $(wildcard src/kernels/*.c)
+LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c)
+LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
+LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
+  $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/objects/sources.o
+CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) $(BUILD)/objects/cli_sources.o
+
+all: $(BUILD)/tenon $(BUILD)/tenon.so
+
+# The program carries its own Lua, which starts and calls faster, and exports it for C modules.
+$(BUILD)/tenon: $(LIBRARY_OBJECTS) $(CLI_OBJECTS)
+	@echo "link $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--export-dynamic,--whole-archive -l:liblua5.4.a -Wl,--no-whole-archive $(LIBRARIES)
+
+# The module takes Lua from its host. It is never unloaded, because the pool's threads and exported tensors outlive a state.
+$(BUILD)/tenon.so: $(LIBRARY_OBJECTS)
+	@echo "link $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,nodelete -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/objects/%.o: src/%.c Makefile | $(BUILD)/checked
+	@echo "cc $<"
+	@mkdir -p $(@D) && $(COMPILE) -c $< -o $@
+
+define kernel_rule
+$(BUILD)/objects/%.$(1).o: src/%.c Makefile | $(BUILD)/checked
+	@echo "cc $$< ($(1))"
+	@mkdir -p $$(@D) && $$(COMPILE) $$(KERNEL_CFLAGS) -DTN_ISA=$(1) $$($(1)_FLAGS) -c $$< -o $$@
+endef
+$(foreach isa,$(ISAS),$(eval $(call kernel_rule,$(isa))))
+
+# The folders are prerequisites so that removing a file counts as a change.
+$(BUILD)/sources.c: tools/embed.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
+	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) > $@
+
+$(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
+	@$(LUA) tools/embed.lua tn_cli_sources src/cli/main.lua > $@
+
+$(BUILD)/objects/%.o: $(BUILD)/%.c
+	@mkdir -p $(@D) && $(COMPILE) -c $< -o $@
+
+$(BUILD)/checked:
+	@tools/packages.sh check build
+	@mkdir -p $(@D) && touch $@
+
+-include $(LIBRARY_OBJECTS:.o=.d) $(CLI_OBJECTS:.o=.d)
+
+# These run make again, because the flags above depend on the packages that they install.
+demo:
+	@tools/packages.sh install build
+	@$(MAKE) all
+	@$(BUILD)/tenon examples/demo.lua
+
+test:
+	@tools/packages.sh install build test
+	@$(MAKE) run-specs
+
+include tools/test.mk tools/lint.mk tools/python.mk
+
+clean:
+	rm -rf $(BUILD)

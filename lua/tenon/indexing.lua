@@ -1,0 +1,153 @@
+-- `x[key]` and `x[key] = value`, with NumPy's meaning.
+local core = require("tenon.core")
+local errors = require("tenon.errors")
+local aten = require("tenon.namespaces").table("aten")
+
+local indexing = {}
+
+local ELLIPSIS, NEW_DIM = { ellipsis = true }, { new_dim = true }
+local MAX_TEXT, MAX_ITEMS, MAX_CACHED = 1024, 64, 1024
+
+---@param text string
+---@param part string
+---@return integer?
+local function parse_integer(text, part)
+  if not part:find("%S") then return nil end
+  local number = part:find("^%s*[-+]?%d+%s*$") and math.tointeger(tonumber(part))
+  if not number then errors.raise("bad index '%s': '%s' is not an integer, a slice, ... or None", text, part:match("%S.*")) end
+  return number --[[@as integer]]
+end
+
+---@param text string
+---@param part string
+---@return integer|table
+local function parse_item(text, part)
+  local word = part:match("^%s*(%S+)%s*$")
+  if word == "..." then return ELLIPSIS end
+  if word == "None" then return NEW_DIM end
+  local start, stop, step = part:match("^([^:]*):([^:]*):?(.*)$")
+  if not start then return parse_integer(text, part) or errors.check(nil, "bad index '%s': an item is empty", text) end
+  return { start = parse_integer(text, start), stop = parse_integer(text, stop), step = parse_integer(text, step) or 1 }
+end
+
+local cache = { size = 0, parsed = {} }
+
+--- Gives the items of a string such as "1:3, ..., ::-1".
+---@param text string
+---@return (integer|table)[]
+local function parse(text)
+  local items = cache.parsed[text]
+  if items then return items end
+  if #text > MAX_TEXT then errors.raise("an index may be at most %d bytes long", MAX_TEXT) end
+  items = {}
+  for part in (text:gsub(",%s*$", "") .. ","):gmatch("([^,]*),") do
+    items[#items + 1] = parse_item(text, part)
+  end
+  if cache.size == MAX_CACHED then
+    cache.size, cache.parsed = 0, {}
+  end
+  cache.size, cache.parsed[text] = cache.size + 1, items
+  return items
+end
+
+---@param key any
+---@return any An integer, NEW_DIM or a tensor.
+local function plain_item(key)
+  if core.is_tensor(key) then return key end
+  if key == core.none then return NEW_DIM end
+  if type(key) == "table" then return require("tenon").tensor(key, #key == 0 and { dtype = "int64" } or nil) end
+  local index = type(key) == "number" and math.tointeger(key)
+  if not index then
+    errors.raise("an index must be an integer, a slice string, a tensor or a list of those, not %s", core.describe(key))
+  end
+  return index
+end
+
+---@param key any
+---@return any[]
+local function items_of(key)
+  if type(key) == "string" then return parse(key) end
+  if type(key) ~= "table" then return { plain_item(key) } end
+  if rawlen(key) > MAX_ITEMS then errors.raise("an index may have at most %d items; to pick many, use a tensor", MAX_ITEMS) end
+  local items = {}
+  for i = 1, rawlen(key) do
+    local parts = type(key[i]) == "string" and parse(key[i]) or { plain_item(key[i]) }
+    table.move(parts, 1, #parts, #items + 1, items)
+  end
+  return items
+end
+
+---@param item any
+---@return integer
+local function dims_taken(item)
+  if item == ELLIPSIS or item == NEW_DIM then return 0 end
+  return core.is_tensor(item) and (item.dtype == "bool" or item.dtype == "uint8") and item.ndim or 1
+end
+
+--- Applies the items that give views. Gives the tensors among them too, by dim, as `aten::index` takes them.
+---@param x tenon.Tensor
+---@param items any[]
+---@return tenon.Tensor view
+---@return any[]? tensors
+local function apply(x, items)
+  local left, ellipses, has_tensor = x.ndim, 0, false
+  for _, item in ipairs(items) do
+    left, ellipses = left - dims_taken(item), ellipses + (item == ELLIPSIS and 1 or 0)
+    has_tensor = has_tensor or (core.is_tensor(item) and item.ndim > 0)
+  end
+  if left < 0 then errors.raise("too many indices for a tensor of shape %s", errors.list(x.shape)) end
+  if ellipses > 1 then errors.raise("an index may have only one ...") end
+  local view, dim, tensors, listed = x, 0, nil, 0
+  for _, item in ipairs(items) do
+    -- Beside an index tensor, an integer counts as one too, which decides where the picked dims go.
+    if has_tensor and math.type(item) then item = require("tenon").tensor(item) end
+    if math.type(item) then
+      view = aten.select(view, dim, item)
+    elseif item == ELLIPSIS then
+      dim = dim + left
+    elseif item == NEW_DIM then
+      view, dim = aten.unsqueeze(view, dim), dim + 1
+    elseif type(item) == "table" then
+      if item.start or item.stop or item.step ~= 1 then view = aten.slice(view, dim, item.start, item.stop, item.step) end
+      dim = dim + 1
+    else
+      tensors = tensors or {}
+      for _ = listed + 1, dim do
+        tensors[#tensors + 1] = core.none
+      end
+      tensors[#tensors + 1], dim = item, dim + dims_taken(item)
+      listed = dim
+    end
+  end
+  return view, tensors
+end
+
+---@param x tenon.Tensor
+---@param key any
+---@return tenon.Tensor
+function indexing.get(x, key)
+  if math.type(key) == "integer" and x.ndim > 0 then return aten.select(x, 0, key) end
+  local view, tensors = apply(x, items_of(key))
+  if tensors then return aten.index(view, tensors) end
+  return rawequal(view, x) and aten.alias(x) or view
+end
+
+---@param x tenon.Tensor
+---@param key any
+---@param value any
+function indexing.set(x, key, value)
+  local view, tensors = apply(x, items_of(key))
+  if type(value) == "table" or (tensors and not core.is_tensor(value)) then
+    value = require("tenon").tensor(value, { dtype = x.dtype })
+  end
+  while core.is_tensor(value) and not tensors and value.ndim > view.ndim and #value == 1 do
+    value = aten.select(value, 0, 0)
+  end
+  if tensors then
+    aten.index_put_(view, tensors, value:to(x.dtype))
+  else
+    aten.copy_(view, value)
+  end
+end
+
+return indexing

@@ -1,0 +1,111 @@
+-- The public module, `tn`. Whatever a short script may not need loads on first use.
+local core = require("tenon.core")
+local errors = require("tenon.errors")
+local methods = require("tenon.methods")
+local namespaces = require("tenon.namespaces")
+
+---@class tenon
+---@field [string] any The `aten` ops, the dtypes, and the functions in LAZY.
+local tn = {
+  ops = namespaces.ops,
+  find_op = namespaces.find_op,
+  check = errors.check,
+  none = core.none,
+  cnumber = core.cnumber,
+  is_tensor = core.is_tensor,
+  result_type = core.result_type,
+  promote_types = core.promote_types,
+  memory = core.memory,
+  info = core.info,
+  clock = core.clock,
+  get_num_threads = core.get_num_threads,
+  set_num_threads = core.set_num_threads,
+  get_default_dtype = core.get_default_dtype,
+  set_default_dtype = core.set_default_dtype,
+  Generator = core.Generator,
+  default_generator = core.default_generator,
+  from_dlpack = core.from_dlpack,
+}
+
+--- For each name, its module, and its field there unless it is the module itself.
+local LAZY = {
+  Library = { "tenon.library" },
+  load = { "tenon.files", "load" },
+  save = { "tenon.files", "save" },
+}
+
+for name, traits in pairs(core.dtypes) do
+  tn[name] = traits.name
+end
+
+--- A tensor from a number, from nested lists of them, or as a copy of another.
+---@param nested any
+---@param options { dtype: string? }?
+---@return tenon.Tensor
+function tn.tensor(nested, options)
+  local dtype = options ~= nil and errors.options(options, { dtype = "string" }, "tensor").dtype or nil
+  if core.is_tensor(nested) then return namespaces.table("aten").to(nested, dtype or nested.dtype, { copy = true }) end
+  return core.tensor(nested, dtype)
+end
+
+--- A tensor whose row-major elements are a copy of `bytes`.
+---@param bytes string
+---@param dtype string
+---@param shape integer[]? One dim by default.
+---@return tenon.Tensor
+function tn.frombytes(bytes, dtype, shape) return core.frombytes(bytes, dtype, shape) end
+
+---@param seed integer
+---@return tenon.Generator
+function tn.manual_seed(seed) return core.default_generator:manual_seed(seed) end
+
+---@param x tenon.Tensor
+---@param options { take_ownership: boolean?, legacy: boolean? }?
+---@return userdata capsule
+function tn.to_dlpack(x, options)
+  options = errors.options(options, { take_ownership = "boolean", legacy = "boolean" }, "to_dlpack")
+  local capsule = core.to_dlpack(core.is_tensor(x) and core.is_weak(x) and core.hooks.settle(x) or x, not options.legacy)
+  if options.take_ownership then x:free() end
+  return capsule
+end
+
+--- Adds or overrides `tn.name` and `x:name`, and gives the `tn.name` that there was.
+---@param name string
+---@param f function
+---@return any
+function tn.register_function(name, f)
+  if type(name) ~= "string" or not name:find("^[%a_][%w_]*$") then
+    errors.raise("register_function needs an identifier, not %s", core.describe(name))
+  end
+  errors.check_callable(f, "register_function")
+  local previous = (rawget(tn, name) or LAZY[name] or namespaces.find("aten", name)) and tn[name] or methods[name]
+  if (previous and not errors.is_callable(previous)) or name == "T" or name == "mT" then
+    errors.raise("'%s' is not a function, so it cannot be overridden", name)
+  end
+  tn[name], methods[name] = f, f
+  return previous
+end
+
+---@param name any
+---@return any
+local function find(name)
+  local place = LAZY[name]
+  if place then return place[2] and require(place[1])[place[2]] or require(place[1]) end
+  local op = type(name) == "string" and namespaces.find("aten", name)
+  if op then return op end
+  local known = namespaces.names("aten")
+  for _, names in ipairs({ tn, LAZY }) do
+    for key in pairs(names) do
+      known[tostring(key)] = true
+    end
+  end
+  errors.raise("there is no function or op tn.%s%s", name, errors.suggestion(name, known))
+end
+
+return setmetatable(tn, {
+  __name = "tenon",
+  __index = function(_, name)
+    rawset(tn, name, find(name))
+    return rawget(tn, name)
+  end,
+})

@@ -1,0 +1,213 @@
+-- `tn.Library`: how scripts define ops, override them, and take both back.
+local core = require("tenon.core")
+local errors = require("tenon.errors")
+local impls = require("tenon.impls")
+local namespaces = require("tenon.namespaces")
+local registry = require("tenon.registry")
+local schemas = require("tenon.schema")
+local variants = require("tenon.variants")
+
+---@class tenon.Library
+---@field namespace string
+---@field is_bundled boolean
+---@field package kind string
+---@field package undo function[]? Nil once it is closed.
+local Library = { __name = "tenon.Library" }
+Library.__index = Library
+
+local DEFAULT_KEY = "CompositeImplicitAutograd"
+local KEYS = { [DEFAULT_KEY] = true, CompositeExplicitAutograd = true, CPU = true, Meta = true }
+local KINDS = { DEF = true, FRAGMENT = true, IMPL = true }
+local MAX_OVERLOADS = 16
+
+local OPTIONS = {
+  key = "string",
+  doc = "string",
+  examples = "function",
+  fuse = "boolean",
+  inplace = "string|boolean|table",
+  out = "string|boolean",
+  promote_int = "boolean|table",
+  default_dtype = "boolean",
+  needs_env = "boolean",
+  meta = "function",
+  vjp = "function",
+  jvp = "function",
+  batch = "function",
+  lower = "function",
+  nondeterministic = "boolean",
+  check_grad = "boolean",
+}
+
+---@type table<string, tenon.Library> The open "DEF" library of each namespace.
+local owners = {}
+
+---@param library tenon.Library
+local function check_open(library)
+  if getmetatable(library) ~= Library then errors.raise("a library's methods are called with a colon, as in lib:op(...)") end
+  if not library.undo then errors.raise("the library '%s' is closed", library.namespace) end
+end
+
+---@param key string?
+---@return string
+local function check_key(key)
+  if key == nil or key == "" then return DEFAULT_KEY end
+  if not KEYS[key] then
+    errors.raise("unknown key '%s'; it must be %s, CompositeExplicitAutograd, CPU or Meta", key, DEFAULT_KEY)
+  end
+  return key
+end
+
+--- Two definitions must not derive overloads of one name.
+---@param name string
+---@param schema tenon.Schema
+---@param options table
+local function check_overload_names(name, schema, options)
+  if registry.definition(name, schema.overload) then
+    errors.raise("%s is already defined; close the library that defined it first", schemas.format(schema):match("^[^(]*"))
+  end
+  local siblings, out = registry.definitions[name] or {}, variants.out(schema, options.out)
+  if #siblings == MAX_OVERLOADS then errors.raise("%s may have at most %d overloads", name, MAX_OVERLOADS) end
+  if out and (out.overload == schema.overload or not out.overload:find("^[%a_][%w_]*$")) then
+    errors.raise("%s: '%s' cannot name its out overload", name, out.overload)
+  end
+  for _, sibling in ipairs(out and siblings or {}) do
+    local taken = variants.out(sibling.schema or schemas.parse(sibling.source), sibling.options.out)
+    if taken and out and taken.overload == out.overload then
+      errors.raise("%s: another overload's out form is named '%s' already", name, out.overload)
+    end
+  end
+end
+
+--- Checks everything, so that a refused definition leaves nothing behind.
+---@param library tenon.Library
+---@param source string
+---@param given table?
+---@return tenon.Definition
+local function new_definition(library, source, given)
+  check_open(library)
+  if library.kind == "IMPL" then errors.raise('an "IMPL" library cannot define ops; open it as "FRAGMENT"') end
+  local schema = schemas.parse(source)
+  if schema.namespace and schema.namespace ~= library.namespace then
+    errors.raise("the schema is in the namespace '%s', but the library is '%s'", schema.namespace, library.namespace)
+  end
+  schema.namespace = library.namespace
+  local name, options = library.namespace .. "::" .. schema.name, {}
+  for key, value in pairs(errors.options(given, OPTIONS, name)) do
+    options[key] = value
+  end
+  if options.fuse and check_key(options.key) == "CPU" then
+    errors.raise("%s: a CPU body reads elements, so it cannot be fused", name)
+  end
+  check_key(options.key)
+  if type(options.inplace) == "table" then errors.options(options.inplace, { arg = "string", replace = "boolean" }, name) end
+  variants.in_place(schema, options.inplace)
+  impls.adapter(schema, options)
+  check_overload_names(name, schema, options)
+  return { name = name, overload = schema.overload, library = library, options = options, source = source, schema = schema }
+end
+
+---@param library tenon.Library
+---@param definition tenon.Definition
+---@param impl tenon.Impl?
+---@return function op
+local function register(library, definition, impl)
+  registry.define(definition, impl)
+  library.undo[#library.undo + 1] = function()
+    if impl then registry.remove_impl(definition, impl) end
+    registry.undefine(definition)
+  end
+  return registry.packet(definition.name).op
+end
+
+--- Declares an op, and gives it.
+---@param schema string
+---@param options table?
+---@return function
+function Library:define(schema, options) return register(self, new_definition(self, schema, options)) end
+
+--- Declares an op with its body, and gives it.
+---@param schema string
+---@param body function
+---@param options table?
+---@return function
+function Library:op(schema, body, options)
+  local definition = new_definition(self, schema, options)
+  errors.check_callable(body, definition.name)
+  return register(self, definition, { library = self, key = check_key(definition.options.key), body = body })
+end
+
+---@param namespace string
+---@param name string
+---@return tenon.Definition
+local function find_definition(namespace, name)
+  local own, base, overload = name:match("^([%w_]+)::([^.]*)%.?(.*)$")
+  if not own then
+    own, base, overload = namespace, name:match("^([^.]*)%.?(.*)$")
+  end
+  if own ~= namespace then errors.raise("'%s' is not in the library's namespace, '%s'", name, namespace) end
+  local qualified = namespace .. "::" .. base
+  local siblings = registry.definitions[qualified] or {}
+  local definition = registry.definition(qualified, overload == "" and "default" or overload)
+    or (overload == "" and #siblings == 1 and siblings[1])
+  if definition then return definition end
+  local packet = core.record_of(namespaces.table(namespace)[base])
+  if #siblings == 0 or packet.by_overload[overload] then
+    errors.raise("%s::%s is a derived variant; implement the op that it comes from, or define it by hand", namespace, name)
+  end
+  local names = {}
+  for i, sibling in ipairs(siblings) do
+    names[i] = base .. "." .. sibling.overload
+  end
+  return errors.check(nil, "'%s' is not an overload of %s; name one of %s", name, qualified, table.concat(names, ", "))
+end
+
+--- Gives an op a body, and gives the impl that this shadows, if any, as a callable.
+---@param name string "name" or "name.overload"
+---@param body function
+---@param key string?
+---@return function?
+function Library:impl(name, body, key)
+  check_open(self)
+  if type(name) ~= "string" then errors.raise("lib:impl needs an op's name, not %s", core.describe(name)) end
+  local definition = find_definition(self.namespace, name)
+  errors.check_callable(body, definition.name)
+  local usual_key = definition.library == self and definition.options.key or nil
+  local impl = { library = self, key = check_key(key or usual_key), body = body }
+  local shadowed = registry.add_impl(definition, impl)
+  self.undo[#self.undo + 1] = function() registry.remove_impl(definition, impl) end
+  return shadowed
+end
+
+--- Takes back everything that the library registered.
+function Library:close()
+  if getmetatable(self) ~= Library then check_open(self) end
+  local undo = self.undo or {}
+  self.undo = nil
+  for i = #undo, 1, -1 do
+    undo[i]()
+  end
+  if owners[self.namespace] == self then owners[self.namespace] = nil end
+  namespaces.forget(self.namespace)
+end
+
+---@param namespace string
+---@param kind "DEF"|"FRAGMENT"|"IMPL"|nil
+---@return tenon.Library
+return function(namespace, kind)
+  if type(namespace) ~= "string" or not namespace:find("^[%a_][%w_]*$") then
+    errors.raise("a library's namespace must be an identifier, not %s", core.describe(namespace))
+  end
+  if namespace == namespaces.INTERNAL then errors.raise("the namespace '%s' is reserved", namespace) end
+  if kind ~= nil and not KINDS[kind] then
+    errors.raise("a library's kind must be DEF, FRAGMENT or IMPL, not %s", core.describe(kind))
+  end
+  namespaces.load(namespace)
+  if kind == "DEF" and (owners[namespace] or next(namespaces.names(namespace))) then
+    errors.raise('the namespace \'%s\' is already defined; add to it with "FRAGMENT", or close its library', namespace)
+  end
+  local library = setmetatable({ namespace = namespace, kind = kind or "FRAGMENT", is_bundled = false, undo = {} }, Library)
+  if kind == "DEF" then owners[namespace] = library end
+  namespaces.declare(namespace)
+  return library
+end

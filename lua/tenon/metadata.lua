@@ -1,0 +1,3 @@
+local metadata = {}
+function metadata.current() return {} end
+return metadata

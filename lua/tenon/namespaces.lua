@@ -1,0 +1,148 @@
+-- Finds ops by name: `tn.ops`, and the loading of the bundled libraries on first use.
+local core = require("tenon.core")
+local errors = require("tenon.errors")
+local registry = require("tenon.registry")
+local schemas = require("tenon.schema")
+
+local namespaces = {}
+
+local BUNDLED = { aten = "ops.aten", prims = "ops.aten", tenon = "ops.aten", et_vk = "ops.et_vk" }
+
+--- The primitives under the bundled libraries. They may change, so `tn.ops` does not offer them.
+namespaces.INTERNAL = "prims"
+
+local RESERVED_NAMES = {}
+for reserved, alias in pairs(schemas.ALIASES) do
+  RESERVED_NAMES[alias], RESERVED_NAMES[alias .. "_"] = reserved, reserved .. "_"
+end
+
+local started = {}
+
+---@type table<string, boolean>
+local known = { aten = true, tenon = true, et_vk = true }
+
+---@type table<string, table>
+local tables = {}
+
+--- Loads the bundled library of that name, if there is one.
+---@param namespace string
+function namespaces.load(namespace)
+  local module = BUNDLED[namespace]
+  if module and not started[module] then
+    started[module] = true
+    require(module)
+  end
+end
+
+---@param namespace string
+function namespaces.declare(namespace) known[namespace] = true end
+
+---@param namespace string
+---@param name string
+---@return function?
+function namespaces.find(namespace, name)
+  namespaces.load(namespace)
+  local packet = registry.packet(namespace .. "::" .. name)
+    or RESERVED_NAMES[name] and registry.packet(namespace .. "::" .. RESERVED_NAMES[name])
+  return packet and packet.op or nil
+end
+
+---@param namespace string
+---@return table<string, boolean>
+function namespaces.names(namespace)
+  namespaces.load(namespace)
+  local names = {}
+  for qualified in pairs(registry.definitions) do
+    local own, name = qualified:match("^(.-)::(.*)$")
+    if own == namespace then names[name] = true end
+  end
+  return names
+end
+
+--- The ops of a namespace, as a table that raises on an unknown name.
+---@param namespace string
+---@return table<string, any>
+function namespaces.table(namespace)
+  tables[namespace] = tables[namespace]
+    or setmetatable({}, {
+      __name = "tn.ops." .. namespace,
+      __index = function(ops, name)
+        local op = type(name) == "string" and namespaces.find(namespace, name)
+        if not op then
+          errors.raise("there is no op %s::%s%s", namespace, name, errors.suggestion(name, namespaces.names(namespace)))
+        end
+        rawset(ops, name, op)
+        return op
+      end,
+    })
+  return tables[namespace]
+end
+
+--- Call when ops have been taken back.
+---@param namespace string
+function namespaces.forget(namespace)
+  for name in pairs(tables[namespace] or {}) do
+    tables[namespace][name] = nil
+  end
+end
+
+---@type table<string, table<string, any>>
+namespaces.ops = setmetatable({}, {
+  __name = "tn.ops",
+  __index = function(ops, namespace)
+    if not known[namespace] then
+      errors.raise("there is no op namespace '%s'%s", namespace, errors.suggestion(namespace, known))
+    end
+    rawset(ops, namespace, namespaces.table(namespace))
+    return ops[namespace]
+  end,
+})
+
+--- Finds "ns::name" or "ns::name.overload".
+---@param qualified string
+---@return function?
+function namespaces.find_op(qualified)
+  if type(qualified) ~= "string" then errors.raise("find_op needs a name, not %s", core.describe(qualified)) end
+  local namespace, name, overload = qualified:match("^([%w_]+)::([%w_]+)%.?([%w_]*)$")
+  local op = known[namespace] and namespaces.find(namespace, name) or nil
+  if not op or overload == "" then return op end
+  return core.record_of(op).by_overload[overload]
+end
+
+local hooks = core.hooks
+
+---@param name string
+---@return function?
+function hooks.operator(name) return namespaces.table("aten")[name] end
+
+---@param op function
+---@param key any
+function hooks.index_op(op, key)
+  local record = core.record_of(op)
+  if not record.by_overload then errors.raise("%s is an overload already, and has no field '%s'", op, key) end
+  local names = {}
+  for i, overload in ipairs(record.overloads) do
+    names[i] = overload.schema.overload
+  end
+  errors.raise("there is no overload '%s'; it has %s", key, #names > 0 and table.concat(names, ", ") or "none")
+end
+
+---@param op function
+---@return string
+function hooks.format_op(op)
+  local record = core.record_of(op)
+  return record.schema and schemas.format(record.schema) or record.name
+end
+
+---@param report any[] For each overload, why it does not fit and then its schema.
+---@return string
+function hooks.explain_mismatch(report)
+  if #report == 2 then return ("%s\n  schema: %s"):format(report[1], schemas.format(report[2])) end
+  local lines = { "the arguments fit none of its overloads" }
+  for i = 1, #report, 2 do
+    lines[#lines + 1] = ("  %s\n    %s"):format(schemas.format(report[i + 1]), report[i])
+  end
+  return table.concat(lines, "\n")
+end
+
+return namespaces

@@ -1,0 +1,39 @@
+-- Comparisons, and choosing by their results.
+local bundled = require("tenon.bundled")
+local elementwise = require("ops.elementwise")
+local samples = require("ops.samples")
+
+local aten = bundled.aten
+
+for name, symbol in pairs({ eq = "==", ne = "~=", lt = "<", le = "<=", gt = ">", ge = ">=" }) do
+  elementwise(aten, name .. ".Tensor(Tensor self, Tensor other) -> Tensor", name, {
+    doc = "Where `self " .. symbol .. " other`, as bools.",
+    examples = samples.binary,
+  })
+  aten:op(name .. ".Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
+end
+
+elementwise(aten, "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", "where", {
+  [2] = function(change, _, condition) return aten.where(condition, change, 0) end,
+  [3] = function(change, _, condition) return aten.where(condition, 0, change) end,
+  doc = "`self` where `condition` holds, and `other` elsewhere.",
+  examples = function() return { { samples.mask(2, 3), samples.real(2, 3), samples.real(3) } } end,
+  inplace = "self",
+})
+
+--- At a tie, each side gets half of the gradient.
+local function share(change, wins, ties) return aten.where(ties, change / 2, aten.where(wins, change, 0)) end
+
+elementwise(aten, "maximum(Tensor self, Tensor other) -> Tensor", "maximum", {
+  function(change, _, x, other) return share(change, ~x:lt(other), x:eq(other)) end,
+  function(change, _, x, other) return share(change, ~x:gt(other), x:eq(other)) end,
+  doc = "The larger of each pair, or NaN if either is.",
+  examples = samples.binary,
+})
+
+elementwise(aten, "minimum(Tensor self, Tensor other) -> Tensor", "minimum", {
+  function(change, _, x, other) return share(change, ~x:gt(other), x:eq(other)) end,
+  function(change, _, x, other) return share(change, ~x:lt(other), x:eq(other)) end,
+  doc = "The smaller of each pair, or NaN if either is.",
+  examples = samples.binary,
+})

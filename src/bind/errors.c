@@ -1,0 +1,91 @@
+/* Errors point at the user's code, however deep in the engine they arise. */
+#include <stdarg.h>
+#include <string.h>
+
+#include "bind/op.h"
+#include "bind/sources.h"
+
+static const char *op_called_in(lua_State *L, lua_Debug *frame) {
+  if (!lua_getlocal(L, frame, 1)) return NULL;
+  const tn_op *op = tn_test_op(L, -1);
+  lua_pop(L, 1);
+  return op ? op->name : NULL;
+}
+
+/* Pushes "file:line: op: " for the innermost frame that is not the engine's, and the op that it called. With
+   `name_enclosing`, a frame that called no op is taken for a body, and its own op is named. */
+static void push_place(lua_State *L, bool name_enclosing) {
+  const char *op = NULL;
+  lua_Debug frame;
+  bool found = false;
+  for (int level = 0; !(found && (op || !name_enclosing)) && lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "Sl", &frame);
+    if (*frame.what == 'C') {
+      const char *name = op_called_in(L, &frame);
+      op = name ? name : op;
+    } else if (strncmp(frame.source, TN_CHUNK_PREFIX, strlen(TN_CHUNK_PREFIX)) != 0) {
+      if (found) break;
+      lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
+      found = true;
+    }
+  }
+  if (!found) lua_pushliteral(L, "");
+  lua_pushfstring(L, op ? "%s: " : "", op);
+  lua_concat(L, 2);
+}
+
+__attribute__((noreturn)) static void raise_placed(lua_State *L, bool name_enclosing) {
+  luaL_checkstack(L, 4, NULL);
+  push_place(L, name_enclosing);
+  lua_insert(L, -2);
+  lua_concat(L, 2);
+  lua_error(L);
+  __builtin_unreachable();
+}
+
+void tn_raise_top(lua_State *L) { raise_placed(L, false); }
+
+void tn_raise(lua_State *L, const char *format, ...) {
+  char message[1024];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  luaL_checkstack(L, 1, NULL);
+  lua_pushstring(L, message);
+  raise_placed(L, false);
+}
+
+int tn_pcall_unyielding(lua_State *L, int argument_count) {
+  int status = lua_pcall(L, argument_count, LUA_MULTRET, 0);
+  if (status == LUA_ERRRUN && lua_type(L, -1) == LUA_TSTRING &&
+      strcmp(lua_tostring(L, -1), "attempt to yield across a C-call boundary") == 0) {
+    lua_pop(L, 1);
+    push_place(L, false);
+    lua_pushliteral(L, "cannot yield across an op body or a transform; yield before or after it");
+    lua_concat(L, 2);
+  }
+  return status;
+}
+
+void tn_call_unyielding(lua_State *L, int argument_count) {
+  if (!lua_isyieldable(L)) lua_call(L, argument_count, LUA_MULTRET);
+  else if (tn_pcall_unyielding(L, argument_count) != LUA_OK) lua_error(L);
+}
+
+/* raise(message, name_enclosing) */
+static int raise_message(lua_State *L) {
+  bool name_enclosing = lua_toboolean(L, 2);
+  luaL_checkstring(L, 1);
+  lua_settop(L, 1);
+  raise_placed(L, name_enclosing);
+}
+
+static int place(lua_State *L) {
+  push_place(L, false);
+  return 1;
+}
+
+void tn_open_errors(lua_State *L, tn_vm *vm) {
+  tn_set_functions(L, vm, (luaL_Reg[]){{"raise", raise_message}, {"place", place}, {NULL, NULL}});
+}

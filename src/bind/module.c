@@ -1,0 +1,114 @@
+/* The Lua entry point. The engine's modules load into an environment of their own, with a private `require`: scripts
+   cannot reach the internals, and nothing depends on a search path. */
+#include <string.h>
+
+#include "bind/sources.h"
+#include "bind/vm.h"
+#include "core/isa.h"
+#include "include/tenon.h"
+
+void tn_set_functions(lua_State *L, tn_vm *vm, const luaL_Reg *functions) {
+  lua_pushlightuserdata(L, vm);
+  luaL_setfuncs(L, functions, 1);
+}
+
+void tn_new_metatable(lua_State *L, tn_vm *vm, const char *name, const luaL_Reg *metamethods) {
+  lua_newtable(L);
+  lua_pushstring(L, name);
+  lua_setfield(L, -2, "__name");
+  lua_pushstring(L, name);
+  lua_setfield(L, -2, "__metatable");
+  tn_set_functions(L, vm, metamethods);
+}
+
+void tn_call_hook(lua_State *L, const tn_vm *vm, const char *name, int argument_count, int result_count) {
+  luaL_checkstack(L, 2, NULL);
+  tn_push_reference(L, vm->hooks);
+  lua_getfield(L, -1, name);
+  lua_replace(L, -2);
+  lua_insert(L, -argument_count - 1);
+  lua_call(L, argument_count, result_count);
+}
+
+/* Its upvalues are the loaded modules and the environment. */
+static int require_embedded(lua_State *L) {
+  const char *name = luaL_checkstring(L, 1);
+  if (lua_getfield(L, lua_upvalueindex(1), name) != LUA_TNIL) return 1;
+  const tn_source *source = tn_sources;
+  while (source->name && strcmp(source->name, name) != 0) source++;
+  if (!source->name) return luaL_error(L, "Tenon has no module '%s'", name);
+  if (luaL_loadbufferx(L, source->bytecode, source->size, name, "b") != LUA_OK) return lua_error(L);
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_setupvalue(L, -2, 1);
+  lua_call(L, 0, 1);
+  if (lua_isnil(L, -1)) lua_pushboolean(L, true);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, lua_upvalueindex(1), name);
+  return 1;
+}
+
+/* Takes the globals as they are now, so that a script which later replaces one does not break the engine. */
+static void push_environment(lua_State *L) {
+  lua_newtable(L);
+  lua_pushglobaltable(L);
+  for (lua_pushnil(L); lua_next(L, -2);) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+    lua_rawset(L, -5);
+  }
+  lua_pop(L, 1);
+}
+
+static int close_vm(lua_State *L) {
+  tn_context_close(&tn_vm_of(L)->context);
+  return 0;
+}
+
+static tn_vm *new_vm(lua_State *L) {
+  tn_vm *vm = lua_newuserdatauv(L, sizeof *vm, 0);
+  memset(vm, 0, sizeof *vm);
+  tn_new_metatable(L, vm, "tenon.vm", (luaL_Reg[]){{"__gc", close_vm}, {NULL, NULL}});
+  lua_setmetatable(L, -2);
+  luaL_ref(L, LUA_REGISTRYINDEX);
+  tn_check(L, vm, tn_choose_isa(&vm->context.error));
+  tn_check(L, vm, tn_context_open(&vm->context));
+  return vm;
+}
+
+static void push_core(lua_State *L, tn_vm *vm) {
+  static void (*const parts[])(lua_State *, tn_vm *) = {
+      tn_open_errors, tn_open_values, tn_open_generators, tn_open_tensors, tn_open_elements, tn_open_ops,
+      tn_open_calls,  tn_open_writes, tn_open_capsules,   tn_open_files,   tn_open_settings,
+  };
+  lua_newtable(L);
+  lua_newtable(L);
+  lua_pushvalue(L, -1);
+  vm->hooks = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_setfield(L, -2, "hooks");
+  for (int i = 0; i < TN_COUNT_OF(parts); i++) parts[i](L, vm);
+}
+
+int luaopen_tenon(lua_State *L) {
+  static const char opened = 0;
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &opened) != LUA_TNIL) return 1;
+  luaL_checkversion(L);
+  enum { LOADED = 1, ENVIRONMENT };
+  lua_settop(L, 0);
+  lua_newtable(L);
+  push_environment(L);
+  push_core(L, new_vm(L));
+  lua_getfield(L, ENVIRONMENT, "require");
+  lua_setfield(L, -2, "host_require");
+  lua_setfield(L, LOADED, "tenon.core");
+
+  lua_pushvalue(L, LOADED);
+  lua_pushvalue(L, ENVIRONMENT);
+  lua_pushcclosure(L, require_embedded, 2);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, ENVIRONMENT, "require");
+  lua_pushliteral(L, "tenon");
+  lua_call(L, 1, 1);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &opened);
+  return 1;
+}

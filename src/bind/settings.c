@@ -1,0 +1,93 @@
+/* The state's settings and statistics. */
+#include <time.h>
+
+#include "bind/values.h"
+#include "core/isa.h"
+#include "core/pool.h"
+#include "include/tenon.h"
+#include "prims/blas_library.h"
+
+static void set_integer(lua_State *L, const char *key, int64_t value) {
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static void set_string(lua_State *L, const char *key, const char *value) {
+  lua_pushstring(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static int memory(lua_State *L) {
+  tn_heap *heap = tn_vm_of(L)->context.heap;
+  tn_memory counts = heap ? tn_heap_memory(heap) : (tn_memory){0};
+  lua_createtable(L, 0, 4);
+  set_integer(L, "live", counts.live);
+  set_integer(L, "peak", counts.peak);
+  set_integer(L, "cached", counts.cached);
+  set_integer(L, "allocations", counts.allocations);
+  return 1;
+}
+
+static int info(lua_State *L) {
+  lua_newtable(L);
+  set_string(L, "version", TENON_VERSION);
+  set_string(L, "isa", tn_isa_name(tn_active_isa));
+  set_integer(L, "threads", tn_vm_of(L)->context.threads);
+  set_string(L, "blas", tn_blas_version());
+  set_string(L, "blas_kernel", tn_blas_kernel());
+  lua_pushboolean(L, tn_blas_fell_back());
+  lua_setfield(L, -2, "blas_fell_back");
+  return 1;
+}
+
+static int get_num_threads(lua_State *L) {
+  lua_pushinteger(L, tn_vm_of(L)->context.threads);
+  return 1;
+}
+
+static int set_num_threads(lua_State *L) {
+  lua_Integer count = luaL_checkinteger(L, 1);
+  if (count < 1 || count > TN_MAX_THREADS) {
+    tn_raise(L, "the number of threads must be from 1 to %d, not %lld", TN_MAX_THREADS, count);
+  }
+  tn_vm_of(L)->context.threads = (int)count;
+  return 0;
+}
+
+static int get_default_dtype(lua_State *L) {
+  lua_pushstring(L, tn_dtype_name(tn_vm_of(L)->context.default_dtype));
+  return 1;
+}
+
+static int set_default_dtype(lua_State *L) {
+  tn_vm *vm = tn_vm_of(L);
+  lua_settop(L, 1);
+  tn_dtype dtype = tn_check_dtype(L, vm, 1);
+  if (dtype < TN_FLOAT16 || dtype > TN_FLOAT64) {
+    tn_raise(L, "the default dtype must be float16, bfloat16, float32 or float64, not %s", tn_dtype_name(dtype));
+  }
+  vm->context.default_dtype = dtype;
+  return 0;
+}
+
+/* Seconds on the wall clock. os.clock adds up the time of all threads. */
+static int wall_clock(lua_State *L) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  lua_pushnumber(L, (double)now.tv_sec + (double)now.tv_nsec * 1e-9);
+  return 1;
+}
+
+void tn_open_settings(lua_State *L, tn_vm *vm) {
+  static const luaL_Reg functions[] = {
+      {"memory", memory},
+      {"info", info},
+      {"get_num_threads", get_num_threads},
+      {"set_num_threads", set_num_threads},
+      {"get_default_dtype", get_default_dtype},
+      {"set_default_dtype", set_default_dtype},
+      {"clock", wall_clock},
+      {0},
+  };
+  tn_set_functions(L, vm, functions);
+}

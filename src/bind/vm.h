@@ -1,0 +1,79 @@
+/* The binding's state in one lua_State, and what all its files share. */
+#ifndef TN_BIND_VM_H
+#define TN_BIND_VM_H
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "prims/value.h"
+
+typedef struct {
+  tn_context context;
+  lua_State *traced_thread; /* the coroutine whose ops go to an interpreter, or NULL */
+
+  /* References into the registry. */
+  int hooks; /* the Lua functions that the binding calls, by name */
+  int dtype_by_name;
+  int owning_metatable; /* for tensors that hold a reference to storage */
+  int plain_metatable;  /* for those that need no finalizer */
+  int complex_metatable;
+  int none;
+  const void *none_address;
+
+  /* For pacing the collector: live buffer bytes after its last step, and after its last full cycle. */
+  int64_t live_after_step, live_after_cycle;
+} tn_vm;
+
+/* Every function of the binding has the state as its first upvalue. */
+static inline tn_vm *tn_vm_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+
+/* Sets `functions` in the table on top of the stack. */
+void tn_set_functions(lua_State *L, tn_vm *vm, const luaL_Reg *functions);
+
+/* Pushes a metatable that scripts cannot reach. */
+void tn_new_metatable(lua_State *L, tn_vm *vm, const char *name, const luaL_Reg *metamethods);
+
+/* The binding's userdata start with a word that tells their type, which is quicker to test than a metatable. */
+typedef uint64_t tn_magic;
+#define TN_MAGIC(number) (0x9E7E409B5D1C3A00u + (number))
+
+static inline void *tn_test_userdata(lua_State *L, int index, tn_magic magic, size_t size) {
+  tn_magic *block = lua_touserdata(L, index);
+  return block && lua_rawlen(L, index) == size && *block == magic ? block : NULL;
+}
+
+static inline void tn_push_reference(lua_State *L, int reference) { lua_rawgeti(L, LUA_REGISTRYINDEX, reference); }
+
+/* Calls a hook with the top `argument_count` values. */
+void tn_call_hook(lua_State *L, const tn_vm *vm, const char *name, int argument_count, int result_count);
+
+/* Raises an error that starts with the user's file and line, and the op that they called there. */
+__attribute__((noreturn, cold, format(printf, 2, 3))) void tn_raise(lua_State *L, const char *format, ...);
+
+/* The same, for the message on top of the stack. */
+__attribute__((noreturn, cold)) void tn_raise_top(lua_State *L);
+
+static inline void tn_check(lua_State *L, tn_vm *vm, tn_status status) {
+  if (status != TN_OK) tn_raise(L, "%s", vm->context.error.message);
+}
+
+/* lua_call for a body or a transformed function: yielding out of it is an error that says so. */
+void tn_call_unyielding(lua_State *L, int argument_count);
+
+/* lua_pcall with all results, and with that same error. */
+int tn_pcall_unyielding(lua_State *L, int argument_count);
+
+/* Each adds its functions to the table on top of the stack, the module `tenon.core`. */
+void tn_open_errors(lua_State *L, tn_vm *vm);
+void tn_open_values(lua_State *L, tn_vm *vm);
+void tn_open_generators(lua_State *L, tn_vm *vm);
+void tn_open_tensors(lua_State *L, tn_vm *vm);
+void tn_open_elements(lua_State *L, tn_vm *vm);
+void tn_open_ops(lua_State *L, tn_vm *vm);
+void tn_open_calls(lua_State *L, tn_vm *vm);
+void tn_open_writes(lua_State *L, tn_vm *vm);
+void tn_open_capsules(lua_State *L, tn_vm *vm);
+void tn_open_files(lua_State *L, tn_vm *vm);
+void tn_open_settings(lua_State *L, tn_vm *vm);
+
+#endif

@@ -1,0 +1,54 @@
+#include "cli/allocator.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+enum { SPARE_LIMIT = 0 }; /* recycling would hide uses after free */
+#else
+enum { SPARE_LIMIT = 16 << 20 };
+#endif
+
+static size_t class_of(size_t size) { return (size - 1) / TN_BLOCK_STEP; }
+static size_t capacity_of(size_t size_class) { return (size_class + 1) * TN_BLOCK_STEP; }
+
+static void *take(tn_allocator *allocator, size_t size) {
+  size_t size_class = class_of(size);
+  if (size_class >= TN_BLOCK_CLASSES) return malloc(size);
+  void **block = allocator->spare[size_class];
+  if (!block) return malloc(capacity_of(size_class));
+  allocator->spare[size_class] = *block;
+  allocator->spare_bytes -= capacity_of(size_class);
+  return block;
+}
+
+static void give_back(tn_allocator *allocator, void **block, size_t size) {
+  size_t size_class = class_of(size);
+  if (size_class >= TN_BLOCK_CLASSES || allocator->spare_bytes + capacity_of(size_class) > SPARE_LIMIT) {
+    free(block);
+    return;
+  }
+  *block = allocator->spare[size_class];
+  allocator->spare[size_class] = block;
+  allocator->spare_bytes += capacity_of(size_class);
+}
+
+void *tn_allocate_block(void *allocator, void *block, size_t old_size, size_t new_size) {
+  if (!block) return new_size == 0 ? NULL : take(allocator, new_size);
+  void *moved = NULL;
+  if (new_size > 0) {
+    if (class_of(old_size) >= TN_BLOCK_CLASSES && class_of(new_size) >= TN_BLOCK_CLASSES)
+      return realloc(block, new_size);
+    moved = take(allocator, new_size);
+    if (!moved) return NULL;
+    memcpy(moved, block, old_size < new_size ? old_size : new_size);
+  }
+  give_back(allocator, block, old_size);
+  return moved;
+}
+
+void tn_allocator_close(tn_allocator *allocator) {
+  for (size_t size_class = 0; size_class < TN_BLOCK_CLASSES; size_class++) {
+    while (allocator->spare[size_class]) free(take(allocator, capacity_of(size_class)));
+  }
+}

@@ -1,0 +1,134 @@
+-- The command line of the `tenon` program. It uses the public API alone.
+local words, input_is_terminal = ...
+local tn = require("tenon")
+
+local USAGE = [=[
+usage: tenon [options] [script [arguments]]
+
+Runs Lua 5.4 with Tenon loaded as the global `tn`.
+
+  -e CODE      run CODE
+  -l MODULE    require MODULE into the global of that name (or -l NAME=MODULE)
+  -            run standard input, and stop reading options
+  --           stop reading options
+  --info       show the instruction set, the threads and the BLAS in use
+  --version    show the version
+  --help       show this text
+
+Environment:
+  TENON_NUM_THREADS    how many threads kernels use (default: all processors)
+  TENON_ISA=baseline   use the portable kernels
+]=]
+
+local SUCCESS, FAILURE, MISUSE = 0, 1, 2
+
+local function show_help() io.write(USAGE) end
+
+local function show_version() print(("Tenon %s (%s)"):format(tn.info().version, _VERSION)) end
+
+local function show_info()
+  local info = tn.info()
+  show_version()
+  print("instruction set: " .. info.isa)
+  print("threads:         " .. info.threads)
+  print("BLAS:            " .. info.blas)
+  print("BLAS kernel:     " .. info.blas_kernel)
+  if info.blas_fell_back then
+    print("warning: OpenBLAS has fallen back to a generic kernel, so matrix products will be several times slower.")
+    print("         This processor has AVX2: set OPENBLAS_CORETYPE=Haswell.")
+  end
+end
+
+---@param chunk function?
+---@param problem string?
+---@return function
+local function loaded(chunk, problem) return chunk or error({ unloadable = problem }) end
+
+---@param code string
+local function run_code(code) loaded(load(code, "=(command line)", "t"))() end
+
+---@param text string
+local function require_global(text)
+  local name, module = text:match("^([^=]+)=(.*)$")
+  _G[name or text] = require(module or text)
+end
+
+---@type table<string, fun()>
+local FLAGS = {
+  ["--help"] = show_help,
+  ["-h"] = show_help,
+  ["--version"] = show_version,
+  ["-v"] = show_version,
+  ["--info"] = show_info,
+}
+
+---@type table<string, fun(value: string)>
+local OPTIONS = { ["-e"] = run_code, ["-l"] = require_global }
+
+---@return fun()[]? actions
+---@return integer|string script The place of the script among the words, or else what is wrong with them.
+local function read_options()
+  local actions, at = {}, 1
+  while words[at] and words[at]:find("^%-.") do
+    local word = words[at]
+    at = at + 1
+    if word == "--" then break end
+    local name = OPTIONS[word] and word or word:sub(1, 2)
+    if FLAGS[word] then
+      actions[#actions + 1] = FLAGS[word]
+    elseif OPTIONS[name] then
+      local value = word:sub(#name + 1)
+      if value == "" then
+        value, at = words[at], at + 1
+      end
+      if not value then return nil, name .. " needs an argument" end
+      actions[#actions + 1] = function() OPTIONS[name](value) end
+    else
+      return nil, "unknown option " .. word
+    end
+  end
+  return actions, at
+end
+
+--- Adds the frames of the user's code to an error. The engine's own would only hide them.
+---@param problem any
+---@return string
+local function with_traceback(problem)
+  if type(problem) == "table" and problem.unloadable then return problem.unloadable end
+  local frames = {}
+  for line in debug.traceback("", 2):gmatch("\n\t([^\n]*)") do
+    if not (line:find("^tenon:") or line:find("^%[C%]") or line:find("^%(%.%.%.tail")) then
+      frames[#frames + 1] = "\n\t" .. line
+    end
+  end
+  return tostring(problem) .. (#frames > 1 and "\nstack traceback:" .. table.concat(frames) or "")
+end
+
+local actions, script = read_options()
+if not actions then
+  io.stderr:write("tenon: ", script, "; see tenon --help\n")
+  return MISUSE
+end
+
+local path = words[script]
+_G.arg = table.move(words, 0, #words, path and -script or 0, {})
+if not path and #actions == 0 and input_is_terminal then
+  io.stderr:write(USAGE)
+  return MISUSE
+end
+if path or #actions == 0 then
+  local from_input = path == nil or (path == "-" and words[script - 1] ~= "--")
+  actions[#actions + 1] = function()
+    loaded(loadfile(not from_input and path or nil, "t"))(table.unpack(words, script + 1))
+  end
+end
+
+for _, action in ipairs(actions) do
+  local ok, message = xpcall(action, with_traceback)
+  if not ok then
+    io.stdout:flush()
+    io.stderr:write("tenon: ", tostring(message), "\n")
+    return FAILURE
+  end
+end
+return SUCCESS

@@ -1,0 +1,22 @@
+-- Writes a C file that holds Lua sources as bytecode, with their line numbers.
+-- usage: lua5.4 tools/embed.lua SYMBOL FILE... > FILE.c
+local symbol = arg[1]
+
+--- lua/tenon/init.lua is "tenon", and ops/aten/views.lua is "ops.aten.views".
+---@param path string
+---@return string
+local function module_name(path) return (path:gsub("^lua/", ""):gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")) end
+
+local escapes = {}
+for byte = 0, 255 do
+  escapes[string.char(byte)] = ("\\%03o"):format(byte)
+end
+
+print('#include "bind/sources.h"')
+print(("const tn_source %s[] = {"):format(symbol))
+for i = 2, #arg do
+  local file <close> = assert(io.open(arg[i]))
+  local bytecode = string.dump(assert(load(file:read("a"), "@tenon:" .. arg[i], "t")))
+  print(('{"%s", "%s", %d},'):format(module_name(arg[i]), bytecode:gsub("%W", escapes), #bytecode))
+end
+print("{0}};")

@@ -1,0 +1,55 @@
+#!/bin/sh
+# Checks for, or installs, the system packages that a group of make targets needs.
+# usage: tools/packages.sh check|install GROUP...     where a group is build, test, lint or python
+set -eu
+
+has() { command -v "$1" >/dev/null 2>&1; }
+has_header() { echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - >/dev/null 2>&1; }
+has_module() { has lua5.4 && lua5.4 -e "require('$1')" >/dev/null 2>&1; }
+has_library() { has pkg-config && pkg-config --exists "$1"; }
+
+missing=""
+need() {
+  package=$1
+  shift
+  "$@" || missing="$missing $package"
+}
+
+action=$1
+shift
+for group in "$@"; do
+  case $group in
+    build)
+      need build-essential has_header stdio.h
+      need pkg-config has pkg-config
+      need lua5.4 has lua5.4
+      need liblua5.4-dev has_library lua5.4
+      need libopenblas-dev has_library openblas
+      need gfortran test -e "$(${CC:-cc} -print-file-name=libgfortran.so 2>/dev/null)"
+      need libdlpack-dev has_header dlpack/dlpack.h
+      if [ "$action" = install ]; then need lua-dkjson has_module dkjson; fi
+      ;;
+    test) need lua-busted has_module busted.runner ;;
+    lint)
+      need clang-format has clang-format
+      need clang-tidy has clang-tidy
+      need lua-check has luacheck
+      ;;
+    python)
+      need python3-venv python3 -c 'import ensurepip'
+      need curl has curl
+      ;;
+  esac
+done
+[ -n "$missing" ] || exit 0
+
+if [ "$action" = check ] || ! has apt-get; then
+  echo "Tenon needs these packages, by their Debian names:$missing" >&2
+  [ "$action" = install ] || echo "Install them, or run 'make demo', which does so." >&2
+  exit 1
+fi
+echo "Installing missing system packages:$missing"
+as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+$as_root apt-get update -qq
+# shellcheck disable=SC2086
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
