@@ -2,6 +2,7 @@
 local bundled = require("tenon.bundled")
 local elementwise = require("ops.elementwise")
 local samples = require("ops.samples")
+local support = require("ops.support")
 
 local aten = bundled.aten
 
@@ -19,6 +20,34 @@ elementwise(aten, "where.self(Tensor condition, Tensor self, Tensor other) -> Te
   doc = "`self` where `condition` holds, and `other` elsewhere.",
   examples = function() return { { samples.mask(2, 3), samples.real(2, 3), samples.real(3) } } end,
   inplace = "self",
+})
+aten:op("where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor", nil, {
+  same_as = "self",
+  examples = function() return { { samples.mask(2, 3), samples.real(3), 0.5 } } end,
+  inplace = "self",
+})
+aten:op("where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor", nil, {
+  same_as = "self",
+  examples = function() return { { samples.mask(2, 3), 0.5, samples.real(3) } } end,
+  inplace = false,
+})
+aten:op("where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor", nil, {
+  same_as = "self",
+  examples = samples.call(samples.mask, { 2, 3 }, 0.5, 2),
+  inplace = false,
+})
+
+aten:op("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor", function(x, mask, value)
+  support.check(value.ndim == 0, "the value must be a number or 0-d, not %s", value.shape)
+  support.check(mask.dtype == "bool", "the mask must be bool, not %s", mask.dtype)
+  return aten.where(mask, value:to(x.dtype), x)
+end, {
+  doc = "`self`, with `value` where `mask` holds.",
+  examples = function() return { { samples.real(2, 3), samples.mask(3), samples.real() } } end,
+})
+aten:op("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor", nil, {
+  same_as = "Tensor",
+  examples = function() return { { samples.real(2, 3), samples.mask(3), 0.5 } } end,
 })
 
 --- At a tie, each side gets half of the gradient.

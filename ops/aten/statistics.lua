@@ -1,0 +1,139 @@
+-- Variances, norms and counts.
+local bundled = require("tenon.bundled")
+local elementwise = require("ops.elementwise")
+local floats = require("ops.floats")
+local samples = require("ops.samples")
+local support = require("ops.support")
+
+local aten, prims = bundled.aten, bundled.prims
+local check = support.check
+
+-- The root of a sum of squares, whose gradient at 0 is taken to be 0.
+elementwise(prims, "length(Tensor squares) -> Tensor", "sqrt", {
+  function(change, root) return change / aten.where(root:eq(0), math.huge, 2 * root) end,
+  examples = samples.call(samples.positive, { 3 }),
+})
+
+local function squared_size(x) return x:is_complex() and x:real():square() + x:imag():square() or x * x end
+
+local function finish(result, dtype, dims, keepdim)
+  result = result:to(dtype)
+  return keepdim and result or aten.squeeze.dims(result, dims)
+end
+
+local function check_inexact(dtype)
+  check(support.is_inexact(dtype), "this needs a float or complex tensor, not %s; convert it with :float()", dtype)
+end
+
+local function along(...) return samples.call(samples.real, { 2, 3, 2 }, ...) end
+
+--- Defines the three overloads of a measure of spread, which is `from_variance` of the variance.
+local function spread(name, from_variance, with_mean, doc)
+  local results = with_mean and " -> (Tensor, Tensor)" or " -> Tensor"
+  local function corrected(x, dims, unbiased, keepdim)
+    return aten[name].correction(x, dims, { correction = unbiased and 1 or 0, keepdim = keepdim })
+  end
+  -- This overload comes first so that `x:var(0)` reduces dim 0.
+  aten:op(name .. ".dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False)" .. results, corrected, {
+    doc = doc,
+    examples = along({ 0, 2 }, false),
+    inplace = false,
+    out = "out",
+  })
+  aten:op(name .. "(Tensor self, bool unbiased=True)" .. results, function(x, unbiased)
+    return corrected(x, nil, unbiased, false)
+  end, { examples = samples.unary_complex, inplace = false, out = "default_out" })
+  aten:op(
+    name .. ".correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)" .. results,
+    function(x, dims, correction, keepdim)
+      check_inexact(x.dtype)
+      check(correction == nil or type(correction) == "number", "the correction must be a real number")
+      dims = support.reduced_dims(x, dims)
+      local deviations, mean = floats.centre(support.widen(x), dims)
+      local freedom = math.max(floats.count(x, dims) - (correction or 1) * 1.0, 0)
+      local variance = squared_size(deviations):sum(dims, true) / freedom
+      local measure = finish(from_variance(variance), floats.real_dtype(x.dtype), dims, keepdim)
+      if with_mean then return measure, finish(mean, x.dtype, dims, keepdim) end
+      return measure
+    end,
+    { fuse = true, examples = along(1, { correction = 0.5, keepdim = true }), inplace = false }
+  )
+end
+
+local function itself(variance) return variance end
+local function root(variance) return prims.length(variance) end
+
+spread("var", itself, false, "The variance of all elements, or over some dims. By default it divides by `n - 1`.")
+spread("std", root, false, "The standard deviation: the square root of `var`.")
+spread("var_mean", itself, true, "`var` and `mean` together.")
+spread("std_mean", root, true, "`std` and `mean` together.")
+
+local function count_nonzero(x, dims) return x:bool():sum(dims) end
+
+aten:op("count_nonzero(Tensor self, int? dim=None) -> Tensor", function(x, dim) return count_nonzero(x, { dim }) end, {
+  fuse = true,
+  doc = "How many elements are not 0, of all or over some dims.",
+  examples = samples.call(samples.mask, { 2, 3 }, 1),
+  inplace = false,
+})
+aten:op("count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor", count_nonzero, {
+  fuse = true,
+  examples = samples.call(samples.mask, { 2, 3, 2 }, { 0, 2 }),
+  inplace = false,
+})
+
+--- `size ^ order`, with no gradient where the size is 0 and the slope may be infinite.
+local function power_of_size(size, order)
+  local is_zero = size:eq(0)
+  return aten.where(is_zero, 0.0 ^ order, aten.where(is_zero, 1, size) ^ order)
+end
+
+local function norm(x, order, dims)
+  if order == 0 then return x:ne(0):sum(dims, true) end
+  if floats.count(x, dims) == 1 then return x:abs() end
+  if order == 2 then return prims.length(squared_size(x):sum(dims, true)) end
+  if order == 1 then return x:abs():sum(dims, true) end
+  if order == math.huge then return x:abs():amax(dims, true) end
+  if order == -math.huge then return x:abs():amin(dims, true) end
+  return power_of_size(power_of_size(x:abs(), order):sum(dims, true), 1 / order)
+end
+
+aten:op(
+  "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+  function(x, order, dims, keepdim, dtype)
+    dtype = dtype or x.dtype
+    check_inexact(x.dtype)
+    check(support.kind(dtype) == support.kind(x), "the norm of %s cannot be computed in %s", x.dtype, dtype)
+    check(type(order) == "number", "ord must be a real number")
+    dims = support.reduced_dims(x, dims)
+    local is_defined = floats.count(x, dims) > 0 or order >= 0 and order < math.huge
+    check(is_defined, "the norm of order %s needs at least one element, but the shape is %s", order, x.shape)
+    return finish(norm(support.widen(x:to(dtype)), order, dims), floats.real_dtype(dtype), dims, keepdim)
+  end,
+  {
+    fuse = true,
+    doc = "`sum(abs(self) ^ ord) ^ (1 / ord)`, of all elements or over some dims. An `ord` of 0 counts non-zeros.",
+    examples = function()
+      local calls = support.map({ 2, 1, 0, math.huge, -1.5 }, function(order) return { samples.real(2, 3), order, 1 } end)
+      return support.concat(calls, { { samples.complex(3) } })
+    end,
+    inplace = false,
+  }
+)
+
+aten:op("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", function(x1, x2, dim, eps)
+  check(eps >= 0, "eps cannot be negative, but is %s", eps)
+  local dtype, a, b = floats.promote(x1, x2)
+  floats.check(dtype)
+  local shape = support.broadcast_shapes(a.shape, b.shape)
+  local function direction(x)
+    x = x:expand(shape)
+    return x / prims.length((x * x):sum(dim, true)):clamp_min(eps)
+  end
+  return (direction(a) * direction(b)):sum(dim):to(dtype)
+end, {
+  fuse = true,
+  doc = "The cosine of the angle between vectors along a dim. A length below `eps` counts as `eps`.",
+  examples = samples.binary,
+  inplace = false,
+})

@@ -1,0 +1,57 @@
+-- What the composites that work in floating point share.
+local core = require("tenon.core")
+local support = require("ops.support")
+
+local floats = {}
+
+--- Raises unless the dtype is a real float.
+---@param dtype string
+function floats.check(dtype)
+  support.check(support.kind(dtype) == "float", "this needs real floats, not %s; convert with :float()", dtype)
+end
+
+--- `x` in its working dtype. Raises unless it is a real float.
+---@param x tenon.Tensor
+---@return tenon.Tensor
+function floats.widen(x)
+  floats.check(x.dtype)
+  return support.widen(x)
+end
+
+--- The dtype that the operands are promoted to, and then each of them in its working dtype.
+---@param ... tenon.Tensor
+---@return string dtype
+---@return tenon.Tensor ...
+function floats.promote(...)
+  local dtype = core.result_type(...)
+  local working = support.working_dtype(dtype)
+  return dtype, table.unpack(support.map({ ... }, function(x) return x:to(working) end))
+end
+
+--- The dtype of the parts of a complex dtype. Any other is itself.
+---@param dtype string
+---@return string
+function floats.real_dtype(dtype) return ({ complex64 = "float32", complex128 = "float64" })[dtype] or dtype end
+
+--- How many elements of `x` a reduction over `dims` combines. The dims count from 0.
+---@param x tenon.Tensor
+---@param dims integer[]
+---@return integer
+function floats.count(x, dims)
+  return support.product(support.map(dims, function(dim) return x:size(dim) end))
+end
+
+--- `x` less its mean over `dims`, and that mean. Far from 0 a mean is rounded by more than the elements differ, so what
+--- is left of it after a first pass is taken away in a second.
+---@param x tenon.Tensor
+---@param dims integer[]
+---@return tenon.Tensor deviations
+---@return tenon.Tensor mean
+function floats.centre(x, dims)
+  local estimate = x:detach():mean(dims, true)
+  local near_zero = x - estimate
+  local rest = near_zero:mean(dims, true)
+  return near_zero - rest, estimate + rest
+end
+
+return floats
