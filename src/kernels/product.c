@@ -1,0 +1,230 @@
+#include "kernels/product.h"
+
+#include "core/arithmetic.h"
+#include "kernels/lanes.h"
+
+/* Long sums go in runs, each starting from zero, so that small terms are not lost against a large total. */
+enum { STEPS_IN_RUN = 64 };
+
+TN_INLINE char *element(const tn_matrix *matrix, tn_dtype dtype, int64_t row, int64_t column) {
+  return matrix->data + (row * matrix->row_stride + column * matrix->column_stride) * tn_lane_source_size(dtype);
+}
+
+TN_INLINE tn_lanes load_up_to(tn_dtype dtype, const char *from, int64_t count) {
+  return count >= tn_lane_count(dtype) ? tn_lanes_load(dtype, from) : tn_lanes_load_first(dtype, from, count);
+}
+
+/* Writes or adds up to `count` lanes to a row of `c`. */
+TN_INLINE void deliver(tn_dtype dtype, char *to, tn_lanes sums, int64_t count, bool accumulate) {
+  if (accumulate) sums = tn_lanes_add(dtype, sums, load_up_to(dtype, to, count));
+  if (count >= tn_lane_count(dtype)) tn_lanes_store(to, sums);
+  else tn_lanes_store_first(dtype, to, sums, count);
+}
+
+/* Computes `height` rows of `width` registers. The last register of a row holds only `last` columns. */
+TN_INLINE void block(tn_dtype dtype, const tn_product *p, int64_t row, int64_t column, int height, int width,
+                     int64_t last, bool is_ragged) {
+  int64_t size = tn_lane_source_size(dtype), a_row = p->a.row_stride * size, a_step = p->a.column_stride * size;
+  int64_t b_step = p->b.row_stride * size, c_row = p->c.row_stride * size;
+  const char *a = p->a.data + row * a_row, *b = p->b.data + column * size;
+  tn_lanes sums[6][2] = {0};
+  _Pragma("GCC unroll 2") for (int64_t left = p->depth; left > 0; left--, a += a_step, b += b_step) {
+    tn_lanes line[2];
+    TN_UNROLLED
+    for (int j = 0; j < width; j++) {
+      const char *from = b + j * TN_REGISTER_BYTES;
+      line[j] = is_ragged && j == width - 1 ? tn_lanes_load_first(dtype, from, last) : tn_lanes_load(dtype, from);
+    }
+    TN_UNROLLED
+    for (int i = 0; i < height; i++) {
+      tn_lanes factor = tn_lanes_repeat(dtype, a + i * a_row);
+      TN_UNROLLED
+      for (int j = 0; j < width; j++) sums[i][j] = tn_lanes_multiply_add(dtype, factor, line[j], sums[i][j]);
+    }
+  }
+  char *c = p->c.data + row * c_row + column * size;
+  bool accumulate = p->accumulate;
+  TN_UNROLLED
+  for (int i = 0; i < height; i++) {
+    TN_UNROLLED
+    for (int j = 0; j < width; j++) {
+      int64_t count = j == width - 1 ? last : tn_lane_count(dtype);
+      deliver(dtype, c + i * c_row + j * TN_REGISTER_BYTES, sums[i][j], count, accumulate);
+    }
+  }
+}
+
+TN_INLINE void strip(tn_dtype dtype, const tn_product *p, int64_t column, int width, int64_t last, bool is_ragged) {
+  int64_t row = 0, rows = p->rows;
+  if (!is_ragged && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
+    /* Two blocks of four keep the processor busier than six rows and two. */
+    for (; row + 6 <= rows && row + 8 != rows; row += 6) block(dtype, p, row, column, 6, width, last, is_ragged);
+  }
+  for (; row + 4 <= rows; row += 4) block(dtype, p, row, column, 4, width, last, is_ragged);
+  for (; row < rows; row++) block(dtype, p, row, column, 1, width, last, is_ragged);
+}
+
+TN_INLINE void blocks(tn_dtype dtype, const tn_product *p) {
+  int64_t lanes = tn_lane_count(dtype), column = 0;
+  for (; column + 2 * lanes <= p->columns; column += 2 * lanes) strip(dtype, p, column, 2, lanes, false);
+  for (; column < p->columns; column += lanes) strip(dtype, p, column, 1, tn_min(lanes, p->columns - column), true);
+}
+
+TN_INLINE void blocks_of_complex(tn_dtype part, const tn_product *p) {
+  for (int64_t i = 0; i < p->rows; i++) {
+    for (int64_t j = 0; j < p->columns; j++) {
+      double _Complex sum = 0;
+      for (int64_t k = 0; k < p->depth; k++) {
+        int64_t in_a = i * p->a.row_stride + k * p->a.column_stride, in_b = k * p->b.row_stride + j;
+        double _Complex a =
+            part == TN_FLOAT32 ? ((float _Complex *)p->a.data)[in_a] : ((double _Complex *)p->a.data)[in_a];
+        double _Complex b =
+            part == TN_FLOAT32 ? ((float _Complex *)p->b.data)[in_b] : ((double _Complex *)p->b.data)[in_b];
+        sum += TN_COMPLEX_PRODUCT(a, b);
+      }
+      float _Complex *narrow = (float _Complex *)p->c.data;
+      double _Complex *wide = (double _Complex *)p->c.data;
+      int64_t in_c = i * p->c.row_stride + j;
+      if (part == TN_FLOAT32) narrow[in_c] = (float _Complex)(p->accumulate ? narrow[in_c] + sum : sum);
+      else wide[in_c] = p->accumulate ? wide[in_c] + sum : sum;
+    }
+  }
+}
+
+TN_INLINE tn_dtype compute_dtype(tn_dtype stored) { return stored == TN_FLOAT64 ? TN_FLOAT64 : TN_FLOAT32; }
+
+/* The dot products of `height` rows of `a` with `width` columns of `b`. */
+TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t column, int height, int width) {
+  tn_dtype dtype = compute_dtype(stored);
+  int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), b_size = tn_lane_source_size(stored);
+  int64_t whole = p->depth / lanes * lanes, a_row = p->a.row_stride * size, b_column = p->b.column_stride * b_size;
+  const char *a = p->a.data + row * a_row, *b = p->b.data + column * b_column;
+  tn_lanes totals[3][4] = {0};
+  for (int64_t k = 0; k < whole;) {
+    tn_lanes sums[3][4] = {0};
+    for (int64_t end = tn_min(whole, k + STEPS_IN_RUN * lanes); k < end; k += lanes) {
+      tn_lanes factors[3];
+      TN_UNROLLED
+      for (int i = 0; i < height; i++) factors[i] = tn_lanes_load(dtype, a + i * a_row + k * size);
+      TN_UNROLLED
+      for (int j = 0; j < width; j++) {
+        tn_lanes line = tn_lanes_load(stored, b + j * b_column + k * b_size);
+        TN_UNROLLED
+        for (int i = 0; i < height; i++) sums[i][j] = tn_lanes_multiply_add(dtype, factors[i], line, sums[i][j]);
+      }
+    }
+    TN_UNROLLED
+    for (int n = 0; n < height * width; n++) {
+      totals[n / width][n % width] = tn_lanes_add(dtype, totals[n / width][n % width], sums[n / width][n % width]);
+    }
+  }
+  for (int j = 0; j < width; j++) {
+    for (int i = 0; i < height; i++) {
+      tn_lanes sums = totals[i][j];
+      if (whole < p->depth) {
+        tn_lanes factor = tn_lanes_load_first(dtype, a + i * a_row + whole * size, p->depth - whole);
+        tn_lanes line = tn_lanes_load_first(stored, b + j * b_column + whole * b_size, p->depth - whole);
+        sums = tn_lanes_multiply_add(dtype, factor, line, sums);
+      }
+      double total = tn_lanes_total(dtype, sums);
+      char *c = p->c.data + ((row + i) * p->c.row_stride + column + j) * size;
+      if (dtype == TN_FLOAT64) *(double *)c = p->accumulate ? *(double *)c + total : total;
+      else *(float *)c = p->accumulate ? *(float *)c + (float)total : (float)total;
+    }
+  }
+}
+
+TN_INLINE void dots(tn_dtype stored, const tn_product *p) {
+  int64_t column = 0;
+  for (; column + 4 <= p->columns; column += 4) {
+    int64_t row = 0;
+    for (; row + 3 <= p->rows && row + 4 != p->rows; row += 3) dot_block(stored, p, row, column, 3, 4);
+    for (; row + 2 <= p->rows; row += 2) dot_block(stored, p, row, column, 2, 4);
+    if (row < p->rows) dot_block(stored, p, row, column, 1, 4);
+  }
+  for (; column < p->columns; column++) {
+    for (int64_t row = 0; row < p->rows; row++) dot_block(stored, p, row, column, 1, 1);
+  }
+}
+
+/* Adds `count` rows of `b` from row `k`, each times its element of `a`, to `sums`. */
+TN_INLINE void add_multiples(tn_dtype stored, const tn_product *p, tn_lanes *sums, int64_t row, int64_t column,
+                             int64_t columns, int64_t k, int count) {
+  tn_dtype dtype = compute_dtype(stored);
+  int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(stored), b_row = p->b.row_stride * size;
+  const char *b = p->b.data + k * b_row + column * size;
+  tn_lanes factors[8];
+  TN_UNROLLED
+  for (int i = 0; i < count; i++) factors[i] = tn_lanes_repeat(dtype, element(&p->a, dtype, row, k + i));
+  for (; columns >= lanes; columns -= lanes, b += lanes * size, sums++) {
+    tn_lanes sum = *sums;
+    TN_UNROLLED
+    for (int i = 0; i < count; i++)
+      sum = tn_lanes_multiply_add(dtype, factors[i], tn_lanes_load(stored, b + i * b_row), sum);
+    *sums = sum;
+  }
+  for (int i = 0; columns > 0 && i < count; i++) {
+    *sums = tn_lanes_multiply_add(dtype, factors[i], tn_lanes_load_first(stored, b + i * b_row, columns), *sums);
+  }
+}
+
+TN_INLINE void combinations(tn_dtype stored, const tn_product *p) {
+  enum { REGISTERS = 256, RUN = 2 * STEPS_IN_RUN };
+  tn_dtype dtype = compute_dtype(stored);
+  int64_t lanes = tn_lane_count(dtype);
+  tn_lanes sums[REGISTERS];
+  for (int64_t column = 0; column < p->columns; column += REGISTERS * lanes) {
+    int64_t columns = tn_min(REGISTERS * lanes, p->columns - column), registers = tn_divide_up(columns, lanes);
+    for (int64_t start = 0; start < p->depth; start += RUN) {
+      for (int64_t row = 0; row < p->rows; row++) {
+        memset(sums, 0, (size_t)registers * sizeof sums[0]);
+        int64_t k = start, end = tn_min(p->depth, start + RUN);
+        for (; k + 8 <= end; k += 8) add_multiples(stored, p, sums, row, column, columns, k, 8);
+        for (; k < end; k++) add_multiples(stored, p, sums, row, column, columns, k, 1);
+        char *c = p->c.data + (row * p->c.row_stride + column) * tn_lane_source_size(dtype);
+        for (int64_t j = 0; j < registers; j++) {
+          deliver(dtype, c + j * TN_REGISTER_BYTES, sums[j], columns - j * lanes, p->accumulate || start > 0);
+        }
+      }
+    }
+  }
+}
+
+#define DEFINE_LOOP(loop, dtype) \
+  static void loop##_##dtype(const tn_product *p) { loop(dtype, p); }
+#define LOOP_ENTRY(loop, dtype) .loop[dtype] = loop##_##dtype,
+#define ON_STORED_FLOATS(X, loop) X(loop, TN_FLOAT16) X(loop, TN_BFLOAT16) X(loop, TN_FLOAT32) X(loop, TN_FLOAT64)
+#define ON_LANE_TYPES(X, loop) X(loop, TN_INT32) X(loop, TN_INT64) X(loop, TN_FLOAT32) X(loop, TN_FLOAT64)
+#define LOOPS(X) ON_LANE_TYPES(X, blocks) ON_STORED_FLOATS(X, dots) ON_STORED_FLOATS(X, combinations)
+
+LOOPS(DEFINE_LOOP)
+DEFINE_LOOP(blocks_of_complex, TN_FLOAT32)
+DEFINE_LOOP(blocks_of_complex, TN_FLOAT64)
+
+#define UNCLAMPED(value, bound) (value)
+
+#define DEFINE_FINISH(dtype, T, AT_LEAST, AT_MOST) \
+  static void finish_##dtype(const tn_matrix *c, int64_t rows, int64_t columns, const tn_finish *finish) { \
+    const tn_matrix *addend = finish->addend; \
+    for (int64_t i = 0; i < rows; i++) { \
+      T *restrict row = (T *)c->data + i * c->row_stride; \
+      const T *terms = addend ? (const T *)addend->data + i * addend->row_stride : NULL; \
+      if (terms && addend->column_stride == 0) { \
+        for (int64_t j = 0; j < columns; j++) row[j] += *terms; \
+      } else if (terms) { \
+        for (int64_t j = 0; j < columns; j++) row[j] += terms[j]; \
+      } \
+      const T *low = finish->low, *high = finish->high; \
+      for (int64_t j = 0; low && j < columns; j++) row[j] = AT_LEAST(row[j], *low); \
+      for (int64_t j = 0; high && j < columns; j++) row[j] = AT_MOST(row[j], *high); \
+    } \
+  }
+#define FINISH_ENTRY(dtype, T, ...) .finish[dtype] = finish_##dtype,
+
+TN_ON_REALS(DEFINE_FINISH, TN_LARGER, TN_SMALLER)
+TN_ON_COMPLEX(DEFINE_FINISH, UNCLAMPED, UNCLAMPED)
+
+const tn_product_kernels TN_THIS_BUILD(tn_products) = {.blocks[TN_UINT64] = blocks_TN_INT64,
+                                                       .blocks[TN_COMPLEX64] = blocks_of_complex_TN_FLOAT32,
+                                                       .blocks[TN_COMPLEX128] = blocks_of_complex_TN_FLOAT64,
+                                                       LOOPS(LOOP_ENTRY) TN_ON_NUMBERS(FINISH_ENTRY, )};

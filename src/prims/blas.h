@@ -1,0 +1,28 @@
+/* The one gateway to matrix products. It gives OpenBLAS what that can take and does best, and the rest to Tenon's own
+   loops. It runs on the calling thread and cannot fail, so tasks may use it. For whole tensors, see prims/matmul.h. */
+#ifndef TN_PRIMS_BLAS_H
+#define TN_PRIMS_BLAS_H
+
+#include "prims/matrix.h"
+
+/* OpenBLAS has working memory for only so many callers at once. */
+enum { TN_MAX_BLAS_THREADS = 64 };
+
+typedef enum { TN_BY_BLOCKS, TN_BY_DOTS, TN_BY_COMBINATIONS, TN_BY_BLAS } tn_gemm_method;
+
+/* Computes a product as kernels/product.h describes it. Sizes may be 0 or above 2^31, `a` may have any strides, and `b`
+   any strides, dtype and alignment. It is fastest where each operand is dense along one of its dims. */
+void tn_gemm(const tn_product *product);
+
+/* The same in two steps, for a product that is cut into parts. Parts that use the method of the whole round alike,
+   wherever the cuts are. */
+tn_gemm_method tn_choose_gemm(const tn_product *product);
+void tn_gemm_by(tn_gemm_method method, const tn_product *product);
+
+/* Whether OpenBLAS can read the matrix where it lies, as elements of `dtype`. */
+bool tn_blas_takes(const tn_matrix *matrix, tn_dtype dtype, int64_t rows, int64_t columns);
+
+/* Whether a product of these sizes is worth OpenBLAS's packing. */
+bool tn_blas_pays(tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth);
+
+#endif
