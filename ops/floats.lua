@@ -4,6 +4,18 @@ local support = require("ops.support")
 
 local floats = {}
 
+--- The largest finite value of each real float dtype.
+floats.LARGEST = {
+  float64 = 0x1.fffffffffffffp1023,
+  float32 = 0x1.fffffep127,
+  bfloat16 = 0x1.fep127,
+  float16 = 65504,
+  float8_e5m2 = 57344,
+  float8_e5m2fnuz = 57344,
+  float8_e4m3fn = 448,
+  float8_e4m3fnuz = 240,
+}
+
 --- Raises unless the dtype is a real float.
 ---@param dtype string
 function floats.check(dtype)

@@ -32,6 +32,14 @@ aten:op("sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", nil, 
   examples = samples.with_scalar,
 })
 
+local function rsub(x, other, alpha) return aten.sub.Tensor(other, x, { alpha = alpha }) end
+
+aten:op("rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", rsub, {
+  doc = "`other - alpha * self`.",
+  examples = samples.binary_complex,
+})
+aten:op("rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", rsub, { examples = samples.with_scalar })
+
 elementwise(aten, "mul.Tensor(Tensor self, Tensor other) -> Tensor", "mul", {
   function(change, _, _, other) return change * other end,
   function(change, _, x) return change * x end,
@@ -79,6 +87,18 @@ elementwise(aten, "remainder.Tensor(Tensor self, Tensor other) -> Tensor", "rema
   examples = samples.binary,
 })
 aten:op("remainder.Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
+aten:op("remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor", nil, {
+  same_as = "Tensor",
+  examples = function() return { { 3.3, samples.positive(3) } } end,
+})
+
+elementwise(aten, "fmod.Tensor(Tensor self, Tensor other) -> Tensor", "fmod", {
+  unchanged,
+  function(change, rest, x, other) return change * ((rest - x) / other):round() end,
+  doc = "The remainder that has the sign of `self`.",
+  examples = samples.binary,
+})
+aten:op("fmod.Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
 
 elementwise(aten, "neg(Tensor self) -> Tensor", "neg", {
   function(change) return -change end,
@@ -87,6 +107,13 @@ elementwise(aten, "neg(Tensor self) -> Tensor", "neg", {
 })
 
 elementwise(aten, "sign(Tensor self) -> Tensor", "sign", { doc = "-1, 0 or 1, by the sign.", examples = samples.unary })
+
+elementwise(aten, "copysign.Tensor(Tensor self, Tensor other) -> Tensor", "copysign", {
+  function(change, result, x) return change * (x:sign() * result:sign()) end,
+  doc = "The size of `self` with the sign of `other`.",
+  examples = function() return { { samples.real(2, 3), samples.real(3) } } end,
+})
+aten:op("copysign.Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
 
 local function direction(x, size) return x:is_complex() and x / aten.where(size:eq(0), 1, size) or x:sign() end
 

@@ -7,6 +7,7 @@ local aten = bundled.aten
 
 local function two_tensors() return { { samples.integers(100, 2, 3), samples.integers(5, 3) } } end
 local function tensor_and_scalar() return { { samples.integers(100, 2, 3), 3 } } end
+local function scalar_and_tensor() return { { 77, samples.integers(5, 3) } } end
 
 for _, row in ipairs({
   { "bitwise_and", "bitwise_and", "Scalar", "`self & other`." },
@@ -20,6 +21,10 @@ for _, row in ipairs({
   aten:op(name .. "." .. scalar_overload .. "(Tensor self, Scalar other) -> Tensor", nil, {
     same_as = "Tensor",
     examples = tensor_and_scalar,
+  })
+  aten:op(name .. ".Scalar_Tensor(Scalar self, Tensor other) -> Tensor", nil, {
+    same_as = "Tensor",
+    examples = scalar_and_tensor,
   })
 end
 

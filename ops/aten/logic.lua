@@ -25,6 +25,22 @@ aten:op("isfinite(Tensor self) -> Tensor", function(x)
   return x:is_floating_point() and support.widen(x):abs():lt(math.huge) or x:ones_like({ dtype = "bool" })
 end, { fuse = true, doc = "Where `self` is neither infinite nor NaN.", examples = special_values, inplace = false })
 
+aten:op(
+  "nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
+  function(x, nan, high, low)
+    if x:is_complex() then return x:real():nan_to_num(nan, high, low):complex(x:imag():nan_to_num(nan, high, low)) end
+    if not x:is_floating_point() then return x end
+    local wide, largest = support.widen(x), floats.LARGEST[x.dtype]
+    local finite = aten.where(wide:eq(math.huge), high or largest, aten.where(wide:eq(-math.huge), low or -largest, wide))
+    return aten.where(wide:isnan(), nan or 0, finite):to(x.dtype)
+  end,
+  {
+    fuse = true,
+    doc = "Replaces NaN and the infinities: by default with 0 and the dtype's extremes.",
+    examples = samples.unary_complex,
+  }
+)
+
 local TOLERANCES = "float rtol=1e-05, float atol=1e-08, bool equal_nan=False"
 
 local function nearly_equal()

@@ -33,19 +33,26 @@ TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
 #define TN_LN2_HIGH 0.693359375f /* short, so that its small multiples are exact */
 #define TN_LN2_LOW (-2.12194440e-4f)
 
-/* exp(x) = 2^n exp(r), with |r| <= ln(2) / 2. */
-TN_INLINE float tn_exp(float x) {
-  static const float tail[] = {0.49999994f, 0.166665211f, 0.041668389f, 0.00836871564f, 0.00138146023f};
+TN_INLINE float tn_power_of_two(int32_t power) { return tn_float_of((uint32_t)(power + 127) << 23); }
+
+/* Gives r such that x = power ln(2) + r and |r| <= ln(2) / 2, once x is kept from `lowest` to where exp overflows. */
+TN_INLINE float tn_split_exponent(float x, float lowest, int32_t *power) {
   const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
   x = 89.0f < x ? 89.0f : x;
-  x = -104.0f > x ? -104.0f : x;
+  x = lowest > x ? lowest : x;
   float shifted = TN_FMA(x, 1.44269504f, rounder);
   float n = shifted - rounder;
-  float r = TN_FMA(n, -TN_LN2_LOW, TN_FMA(n, -TN_LN2_HIGH, x));
+  *power = (int32_t)(tn_bits_of(shifted) - tn_bits_of(rounder));
+  return TN_FMA(n, -TN_LN2_LOW, TN_FMA(n, -TN_LN2_HIGH, x));
+}
+
+TN_INLINE float tn_exp(float x) {
+  static const float tail[] = {0.49999994f, 0.166665211f, 0.041668389f, 0.00836871564f, 0.00138146023f};
+  int32_t power;
+  float r = tn_split_exponent(x, -104.0f, &power);
   float fraction = TN_FMA(r * r, tn_polynomial(r, tail, 5), r) + 1.0f;
   /* Scaling in two halves reaches subnormal and infinite results. */
-  int32_t power = (int32_t)(tn_bits_of(shifted) - tn_bits_of(rounder)), half = power >> 1;
-  return fraction * tn_float_of((uint32_t)(half + 127) << 23) * tn_float_of((uint32_t)(power - half + 127) << 23);
+  return fraction * tn_power_of_two(power >> 1) * tn_power_of_two(power - (power >> 1));
 }
 
 /* log(x) = n ln(2) + log(1 + f), with 1 + f between the roots of 1/2 and 2. */
@@ -70,6 +77,23 @@ TN_INLINE float tn_choose(int condition, float if_true, float if_false) {
   return tn_float_of((tn_bits_of(if_true) & mask) | (tn_bits_of(if_false) & ~mask));
 }
 
+/* 2^n (expm1(r) + 1) - 1. It is worked out at half its size, because n may be 128. */
+TN_INLINE float tn_expm1(float x) {
+  static const float tail[] = {0.5f, 0.166665435f, 0.0416664258f, 0.0083665587f, 0.00139386614f};
+  int32_t power;
+  float r = tn_split_exponent(x, -20.0f, &power);
+  float half_scale = tn_power_of_two(power - 1);
+  float result = 2.0f * TN_FMA(half_scale, TN_FMA(r * r, tn_polynomial(r, tail, 5), r), half_scale - 0.5f);
+  return tn_choose(fabsf(x) < 0x1p-25f, x, result);
+}
+
+/* Adds back, to first order, what rounding 1 + x lost. */
+TN_INLINE float tn_log1p(float x) {
+  float sum = 1.0f + x, logarithm = tn_log(sum);
+  float corrected = copysignf(logarithm + (x - (sum - 1.0f)) / sum, x);
+  return tn_choose(fabsf(logarithm) < INFINITY, corrected, logarithm);
+}
+
 TN_INLINE float tn_tanh(float x) {
   static const float tail[] = {-0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505843f, -0.00571704237f};
   float size = fabsf(x), square = x * x;
@@ -87,6 +111,86 @@ TN_INLINE float tn_erf(float x) {
   float near_zero = TN_FMA(size, tn_polynomial(x * x, tail, 7), size);
   float far = 1.0f - tn_exp(tn_polynomial((4.0f < size ? 4.0f : size) - 1.0f, log_erfc, 8));
   return copysignf(tn_choose(size < 1.0f, near_zero, far), x);
+}
+
+/* The normal distribution function. Its tail beyond t is exp(-t^2 / 2) times a smooth function of 4 / (t + 4). */
+TN_INLINE float tn_ndtr(float x) {
+  static const float smooth[] = {0.5f,         -1.09576583f,   1.30835319f,    -0.796842098f, 0.0672202036f,
+                                 0.197256759f, -0.0532488897f, -0.0527820028f, 0.025603123f};
+  float u = 4.0f / (fabsf(x) + 4.0f);
+  float tail = tn_exp(-0.5f * x * x) * (u * tn_polynomial(1.0f - u, smooth, 9));
+  return tn_choose(x < 0.0f, tail, 1.0f - tail);
+}
+
+/* erfinv(x) / x, which is smooth in w = -log(1 - x^2). The fit reaches as near to 1 as float64 does. */
+TN_INLINE float tn_erfinv_ratio(float one_less_square) {
+  static const float middle[] = {1.50140941f,      0.246640712f,     -0.00417769421f, -0.00125369395f, 0.000218597052f,
+                                 -4.40051645e-06f, -3.52813959e-06f, 3.44037971e-07f, 2.85029422e-08f};
+  static const float ends[] = {3.3354857f,       1.00736904f,     0.00327864196f,   -0.00206559408f, 0.00108403352f,
+                               -0.000670703885f, 0.000446600723f, -0.000241602975f, 6.91301248e-05f, 8.86140879e-06f,
+                               -1.40629372e-05f, 4.18405489e-06f, -4.28786763e-07f};
+  float w = -tn_log(one_less_square);
+  float ratio = tn_choose(w < 5.0f, tn_polynomial(w - 2.5f, middle, 9), tn_polynomial(sqrtf(w) - 3.5f, ends, 13));
+  return tn_choose(w < INFINITY, ratio, w);
+}
+
+TN_INLINE float tn_erfinv(float x) { return x * tn_erfinv_ratio((1.0f - x) * (1.0f + x)); }
+
+/* One step of Halley's method triples the digits of the float32 answer. Near 1 only erfc has them. */
+TN_INLINE double tn_erfinv_float64(double x) {
+  double size = fabs(x), guess = size * tn_erfinv_ratio((float)((1 - size) * (1 + size)));
+  if (!(size < 1)) return copysign(guess, x);
+  double excess = size < 0.5 ? erf(guess) - size : (1 - size) - erfc(guess);
+  return copysign(guess - excess / (M_2_SQRTPI * exp(-guess * guess) + guess * excess), x);
+}
+
+/* lgamma itself writes the sign to a global. */
+TN_INLINE double tn_lgamma(double x) {
+  int sign;
+  return lgamma_r(x, &sign);
+}
+
+/* The series below are asymptotic, and as exact as float64 from this argument on. */
+#define TN_ASYMPTOTIC 12
+#define TN_EVEN_BERNOULLI_NUMBERS \
+  { 1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6, -3617. / 510 }
+
+static inline double tn_digamma(double x) {
+  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  if (x == 0) return copysign(INFINITY, -x);
+  double shift = 0;
+  if (x < 0) {
+    double offset = x - nearbyint(x);
+    shift = offset == 0 ? NAN : M_PI / tan(M_PI * offset);
+    x = 1 - x;
+  }
+  while (x < TN_ASYMPTOTIC) shift += 1 / x++;
+  double inverse_square = 1 / (x * x), series = 0;
+#pragma GCC unroll 8
+  for (int k = 8; k > 0; k--) series = (series + bernoulli[k - 1] / (2 * k)) * inverse_square;
+  return log(x) - 0.5 / x - series - shift;
+}
+
+/* n! times the sum of (x + k)^-(n + 1) over all k from 0, by the Euler-Maclaurin formula. x is not negative. */
+static inline double tn_scaled_zeta(double n, double x) {
+  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  if (x == INFINITY) return 0;
+  double log_factorial = tn_lgamma(n + 1), sum = 0;
+  for (int k = 0; k < 1000 && x < TN_ASYMPTOTIC + 2 * n; k++) sum += exp(log_factorial - (n + 1) * log(x++));
+  double series = x / n + 0.5, factor = (n + 1) / (2 * x);
+  for (int k = 1; k <= 8; k++) {
+    series += bernoulli[k - 1] * factor;
+    factor *= (n + 2 * k) * (n + 2 * k + 1) / ((2 * k + 1) * (2 * k + 2) * x * x);
+  }
+  double first_left = exp(log_factorial - (n + 1) * log(x));
+  return first_left > 0 && first_left < INFINITY ? sum + first_left * series : sum + first_left;
+}
+
+/* For n from 1. Below 0, the terms up to 0 are the difference of two such sums, mirrored. */
+static inline double tn_polygamma(double n, double x) {
+  double sign = fmod(n, 2) == 1 ? 1 : -1;
+  if (!(x < 0)) return sign * tn_scaled_zeta(n, x);
+  return sign * tn_scaled_zeta(n, x - floor(x)) + tn_scaled_zeta(n, floor(x) + 1 - x) - tn_scaled_zeta(n, 1 - x);
 }
 
 /* The larger and the smaller of two real values, NaN winning. */
@@ -108,17 +212,29 @@ TN_DEFINE_INTEGER_DIVISION(int32_t, int32)
 TN_DEFINE_INTEGER_DIVISION(int64_t, int64)
 #define TN_SIGNED_FORM(name, a, b) _Generic((a), int32_t : name##_int32, default : name##_int64)(a, b)
 
+/* fmod, which the C library works out a bit at a time. While the quotient is a whole number that float64 holds, it is
+   right or one too large, and either way the fused product leaves an exact rest. */
+TN_INLINE double tn_float_fmod(double a, double b) {
+  double size = fabs(a), divisor = fabs(b), quotient = size / divisor;
+  if (!(quotient < 0x1p52 && divisor < INFINITY)) return fmod(a, b);
+  double rest = fma(-trunc(quotient), divisor, size);
+  return copysign(rest < 0 ? rest + divisor : rest, a);
+}
+
+/* Whether the rest of a truncating division is on the other side of 0 from the divisor. */
+TN_INLINE int tn_is_opposite(double rest, double b) { return (rest != 0) & ((rest < 0) != (b < 0)); }
+
 TN_INLINE double tn_float_remainder(double a, double b) {
-  double rest = fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  double rest = tn_float_fmod(a, b);
+  const double choices[] = {rest, rest + b}; /* a branch here would be a coin toss */
+  return choices[tn_is_opposite(rest, b)];
 }
 
 /* floor(a / b) is wrong where the quotient rounds up to a whole number, so take the exact remainder away first. */
 TN_INLINE double tn_float_floored(double a, double b) {
   if (b == 0) return a / b;
-  double rest = fmod(a, b);
-  double quotient = nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
-  return quotient == 0 ? copysign(0.0, a / b) : quotient;
+  double rest = tn_float_fmod(a, b);
+  return copysign(nearbyint((a - rest) / b) - tn_is_opposite(rest, b), a / b);
 }
 
 TN_INLINE uint64_t tn_unsigned_power(uint64_t base, uint64_t exponent) {

@@ -1,0 +1,98 @@
+-- Normalisation of each channel by the statistics of a batch, or by running averages of them.
+local bundled = require("tenon.bundled")
+local floats = require("ops.floats")
+local normalizing = require("ops.normalizing")
+local samples = require("ops.samples")
+local support = require("ops.support")
+
+local aten, prims = bundled.aten, bundled.prims
+local check = support.check
+
+local function channels_of(x)
+  check(x.ndim >= 2, "the input must be [batch, channels, ...], not %s", x.shape)
+  return x:size(1)
+end
+
+--- One value for each channel of `x`, shaped to broadcast with it.
+local function per_channel(name, values, x)
+  local shape = support.map(x.shape, function(size, i) return i == 2 and size or 1 end)
+  return normalizing.parameter(name, values, { channels_of(x) }, shape)
+end
+
+local function example(...)
+  return table.pack(samples.real(3, 2, 2), samples.real(2), samples.real(2), ...)
+end
+
+prims:op(
+  "normalize_channels(Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance, float eps) -> Tensor",
+  function(x, weight, bias, mean, variance, eps)
+    local rstd = (floats.widen(per_channel("running_var", variance, x)) + eps):rsqrt()
+    local deviations = floats.widen(x) - floats.widen(per_channel("running_mean", mean, x))
+    local scale = normalizing.affine(rstd, per_channel("weight", weight, x))
+    return normalizing.affine(deviations, scale, per_channel("bias", bias, x)):to(x.dtype)
+  end,
+  { fuse = true, examples = function() return { example(samples.real(2), samples.positive(2), 1e-5) } end }
+)
+
+local function blend_into(running, value, momentum)
+  if running then running:copy_(floats.widen(running):lerp(value:detach(), momentum)) end
+end
+
+local function batch_norm(x, weight, bias, running_mean, running_var, training, momentum, eps)
+  local channels, dtype = channels_of(x), (weight or bias or running_mean or x).dtype
+  if not training then
+    check(running_mean and running_var, "without training, give running_mean and running_var")
+    local result = prims.normalize_channels(x, weight, bias, running_mean, running_var, eps)
+    return result, x:new_empty({ 0 }, { dtype = dtype }), x:new_empty({ 0 }, { dtype = dtype })
+  end
+  check(not running_mean == not running_var, "give both running_mean and running_var, or neither")
+  normalizing.parameter("running_mean", running_mean, { channels })
+  normalizing.parameter("running_var", running_var, { channels })
+  local dims = support.concat(0, support.range(2, x.ndim))
+  local variance, mean = floats.widen(x):var_mean(dims, false)
+  local result, count = prims.normalize_channels(x, weight, bias, mean, variance, eps), floats.count(x, dims)
+  if running_mean and count > 0 then
+    check(count > 1, "training needs more than one value for each channel, but the shape is %s", x.shape)
+    blend_into(running_mean, mean, momentum)
+    blend_into(running_var, variance * (count / (count - 1)), momentum)
+  end
+  return result, mean:to(dtype), (variance + eps):rsqrt():to(dtype)
+end
+
+local INPUTS = "(Tensor input, Tensor? weight, Tensor? bias, "
+local SETTINGS, RESULTS = "float momentum, float eps", ") -> (Tensor, Tensor, Tensor)"
+
+local function with_running(...) return example(samples.real(2), samples.positive(2), ...) end
+
+aten:op(
+  "batch_norm" .. INPUTS .. "Tensor? running_mean, Tensor? running_var, bool training, " .. SETTINGS .. ", bool cudnn_enabled) -> Tensor",
+  function(...) return (batch_norm(...)) end,
+  {
+    doc = "Normalises each channel by the running statistics. In training it uses the batch's, and updates those.",
+    examples = function() return { with_running(false, 0.1, 1e-5, false), example(nil, nil, true, 0.1, 1e-5, false) } end,
+    inplace = false,
+  }
+)
+
+aten:op(
+  "_native_batch_norm_legit" .. INPUTS .. "Tensor(a!) running_mean, Tensor(b!) running_var, bool training, " .. SETTINGS .. RESULTS,
+  batch_norm,
+  {
+    doc = "`batch_norm`, and in training the batch's mean and 1 over its standard deviation.",
+    examples = function() return { with_running(true, 0.1, 1e-5), with_running(false, 0.1, 1e-5) } end,
+  }
+)
+aten:op(
+  "_native_batch_norm_legit.no_stats" .. INPUTS .. "bool training, " .. SETTINGS .. RESULTS,
+  function(x, weight, bias, ...) return batch_norm(x, weight, bias, nil, nil, ...) end,
+  { examples = function() return { example(true, 0.1, 1e-5) } end }
+)
+
+aten:op(
+  "_native_batch_norm_legit_no_training" .. INPUTS .. "Tensor running_mean, Tensor running_var, " .. SETTINGS .. RESULTS,
+  function(x, weight, bias, mean, variance, ...) return batch_norm(x, weight, bias, mean, variance, false, ...) end,
+  {
+    doc = "`batch_norm` by the running statistics, and two empty tensors.",
+    examples = function() return { with_running(0.1, 1e-5) } end,
+  }
+)
