@@ -1,0 +1,90 @@
+/* Reading by index, and making and checking indices. */
+#include <string.h>
+
+#include "prims/copy.h"
+#include "prims/selection.h"
+
+/* gather(self, indices, places, size) */
+static tn_status run_gather(const tn_call *call, const tn_tensor *result) {
+  TN_TRY(tn_check_indices(call));
+  tn_selection selection;
+  tn_select(call, call->args[0].tensor, &selection);
+  tn_read_selection(call->context, &selection, result, TN_ACTIVE_BUILD(tn_pick)->read[tn_dtype_size(result->dtype)]);
+  return TN_OK;
+}
+
+/* within(self, low, high, name): `self` as int64, if all of it is from `low` to `high`. `name` is for the message. */
+static tn_status infer_within(const tn_call *call, tn_tensor *result) {
+  const tn_tensor *self = call->args[0].tensor;
+  if (tn_dtype_kind(self->dtype) != TN_KIND_INTEGER) {
+    return tn_refuse(call, "%s must be an integer, not %s", call->args[3].string, tn_dtype_name(self->dtype));
+  }
+  return tn_shape(result, TN_INT64, self->shape, self->ndim, &call->context->error);
+}
+
+static tn_status refuse_outside(const tn_call *call, int64_t value) {
+  int64_t low = call->args[1].integer, high = call->args[2].integer;
+  const char *bound = low == high ? "" : value < low ? "at least " : "at most ";
+  return tn_refuse(call, "%s must be %s%ld, not %ld", call->args[3].string, bound, value < low ? low : high, value);
+}
+
+static tn_status run_within(const tn_call *call, const tn_tensor *result) {
+  tn_tensor values;
+  TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_INT64, &values));
+  int64_t value;
+  bool is_outside = tn_find_outside(call->context, &values, call->args[1].integer, call->args[2].integer, &value);
+  tn_status status = is_outside ? refuse_outside(call, value) : tn_copy(call->context, result, &values);
+  tn_release(&values);
+  return status;
+}
+
+/* nonzero(mask): a row of coordinates for each true element of a contiguous bool tensor. */
+static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
+  const tn_tensor *mask = call->args[0].tensor;
+  if (mask->dtype != TN_BOOL || !tn_is_contiguous(mask)) return tn_refuse(call, "the mask must be contiguous bools");
+  int64_t count = TN_ACTIVE_BUILD(tn_pick)->count_true((const uint8_t *)mask->data, tn_numel(mask));
+  return tn_shape(result, TN_INT64, (int64_t[]){count, mask->ndim}, 2, &call->context->error);
+}
+
+/* Moves the coordinates of an element on by `distance` elements. It divides only where a row ends. */
+static void advance(int64_t *coordinates, const tn_tensor *mask, int64_t distance) {
+  for (int d = mask->ndim - 1; distance > 0; d--) {
+    coordinates[d] += distance;
+    if (coordinates[d] < mask->shape[d]) return;
+    distance = coordinates[d] / mask->shape[d];
+    coordinates[d] %= mask->shape[d];
+  }
+}
+
+static tn_status run_nonzero(const tn_call *call, const tn_tensor *result) {
+  enum { CHUNK = 1024 };
+  const tn_tensor *mask = call->args[0].tensor;
+  int ndim = mask->ndim;
+  if (tn_numel(result) == 0) return TN_OK;
+  int64_t *row = (int64_t *)result->data, rows_left = result->shape[0];
+  int64_t positions[CHUNK], coordinates[TN_MAX_DIMS] = {0}, previous = 0;
+  for (int64_t start = 0, size = tn_numel(mask); start < size; start += CHUNK) {
+    int64_t end = tn_min(start + CHUNK, size);
+    int64_t found = TN_ACTIVE_BUILD(tn_pick)->list_true(positions, (const uint8_t *)mask->data, start, end);
+    found = tn_min(found, rows_left);
+    rows_left -= found;
+    if (ndim == 1) {
+      memcpy(row, positions, (size_t)found * sizeof *row);
+      row += found;
+      continue;
+    }
+    for (int64_t i = 0; i < found; previous = positions[i++]) {
+      advance(coordinates, mask, positions[i] - previous);
+      for (int d = 0; d < ndim; d++) *row++ = coordinates[d];
+    }
+  }
+  memset(row, 0, (size_t)(rows_left * ndim) * sizeof *row); /* in case the mask has changed since it was counted */
+  return TN_OK;
+}
+
+const tn_primitive tn_gather_primitives[] = {
+    {"gather", "TLII>T", tn_infer_selection, run_gather, TN_ANY_TARGET, 0},
+    {"within", "Tiiw>T", infer_within, run_within, TN_ANY_TARGET, 0},
+    {"nonzero", "T>T", infer_nonzero, run_nonzero, TN_VALUE_DEPENDENT, 0},
+    {0},
+};

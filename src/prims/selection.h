@@ -1,0 +1,44 @@
+/* A selection is the elements of a tensor that index tensors pick, laid out in a shape of its own. Gather reads one and
+   scatter writes one. Both start with the arguments (self, indices, places, size):
+
+   `size` is the selection's shape. `places` has an item for each dim of `self`: the dim of the selection that it runs
+   along, or -1 where the next of `indices` picks from it. The indices broadcast to `size`. */
+#ifndef TN_PRIMS_SELECTION_H
+#define TN_PRIMS_SELECTION_H
+
+#include "kernels/pick.h"
+#include "prims/primitive.h"
+
+typedef struct {
+  const tn_tensor *tensor;
+  int64_t size, stride; /* of the dim that it picks from */
+} tn_index;
+
+typedef struct {
+  tn_tensor origin; /* what would be selected if every index were 0 */
+  int index_count;
+  tn_index indices[TN_MAX_DIMS];
+} tn_selection;
+
+/* Checks the four arguments but for the indices' values, and shapes *selected as a dense copy of the selection. */
+tn_status tn_infer_selection(const tn_call *call, tn_tensor *selected);
+
+/* Refuses the first index that is out of range. */
+tn_status tn_check_indices(const tn_call *call);
+
+/* Whether an int32 or int64 tensor has a value that is not from `low` to `high`. If so, *value is the first. */
+bool tn_find_outside(const tn_context *context, const tn_tensor *tensor, int64_t low, int64_t high, int64_t *value);
+
+/* What the call's checked arguments select from `tensor`, which has the shape of `self`. */
+void tn_select(const tn_call *call, const tn_tensor *tensor, tn_selection *selection);
+
+/* Runs a loop that fills `result`, which has the selection's shape. */
+void tn_read_selection(const tn_context *context, const tn_selection *selection, const tn_tensor *result,
+                       tn_pick_loop loop);
+
+/* Runs a loop that changes the selection by `values`, which broadcast to it. An element that is selected more than
+   once meets its values in row-major order, whatever the thread count. */
+void tn_write_selection(const tn_context *context, const tn_selection *selection, const tn_tensor *values,
+                        tn_pick_loop loop);
+
+#endif
