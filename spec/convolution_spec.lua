@@ -1,0 +1,262 @@
+local expect = require("spec.support.expect")
+local tn = require("tenon")
+
+local function each(list, value)
+  local values = {}
+  for i = 1, #list - 2 do
+    values[i] = value
+  end
+  return values
+end
+
+--- Fills in the defaults of a case: `x` and `w` are shapes.
+local function case(fields)
+  for name, default in pairs({ stride = 1, padding = 0, dilation = 1, output_padding = 0 }) do
+    if type(fields[name]) ~= "table" then fields[name] = each(fields.x, fields[name] or default) end
+  end
+  fields.groups, fields.transposed = fields.groups or 1, fields.transposed or false
+  return fields
+end
+
+local function convolve(c, x, w, b, keywords)
+  local geometry = { c.stride, c.padding, c.dilation, c.transposed, c.output_padding, c.groups, keywords }
+  return tn.convolution(x, w, b, table.unpack(geometry))
+end
+
+--- Small whole numbers, so that every order of summing gives the same bits.
+local function whole(shape, dtype) return tn.randint(-3, 4, shape):to(dtype or "float32") end
+
+local function channels_last(x) return x:movedim(1, -1):contiguous():movedim(-1, 1) end
+
+--- The definition, one tap at a time, in float64.
+local function reference(c, x, w, b)
+  x, w = x:double(), w:double()
+  local dims, image_shape, positions, taps = x.ndim - 2, { #x, w:size(1) * c.groups }, {}, 1
+  for d = 1, dims do
+    local span, size = (c.w[d + 2] - 1) * c.dilation[d] + 1, c.x[d + 2]
+    positions[d] = c.transposed and size or (size + 2 * c.padding[d] - span) // c.stride[d] + 1
+    image_shape[d + 2] = c.transposed and (size - 1) * c.stride[d] + span + c.output_padding[d] or size + 2 * c.padding[d]
+    taps = taps * c.w[d + 2]
+  end
+  local padded = tn.zeros(image_shape, { dtype = "float64" })
+  local inner = padded
+  for d = 1, dims do
+    inner = inner:slice(d + 1, c.padding[d], image_shape[d + 2] - c.padding[d])
+  end
+  if not c.transposed then inner:copy_(x) end
+  local y = c.transposed and inner or tn.zeros({ #x, #w, table.unpack(positions) }, { dtype = "float64" })
+  local function by_group(image) return image:flatten(2):unflatten(1, { c.groups, -1 }) end
+  for tap = 0, taps - 1 do
+    local window, rest = padded, tap
+    for d = dims, 1, -1 do
+      local start = rest % c.w[d + 2] * c.dilation[d]
+      window = window:slice(d + 1, start, start + (positions[d] - 1) * c.stride[d] + 1, c.stride[d])
+      rest = rest // c.w[d + 2]
+    end
+    local matrices = w:flatten(2):select(2, tap):unflatten(0, { c.groups, -1 })
+    if c.transposed then
+      window:add_(matrices.mT:matmul(by_group(x)):reshape(window.shape))
+    else
+      y:add_(matrices:matmul(by_group(window)):reshape(y.shape))
+    end
+  end
+  return b and y + b:double():view({ -1, table.unpack(each(c.x, 1)) }) or y
+end
+
+local function arguments_for(c, dtype)
+  return whole(c.x, dtype), whole(c.w, dtype), whole({ c.transposed and c.w[2] * c.groups or c.w[1] }, dtype)
+end
+
+local function largest_difference(a, b) return (a:double() - b:double()):abs():amax():item() end
+
+local CASES = {
+  ["a 7x7 stem in many boxes"] = case({ x = { 1, 3, 70, 66 }, w = { 20, 3, 7, 7 }, stride = 2, padding = 3 }),
+  ["runs longer than the cache holds"] = case({ x = { 2, 300, 5, 4 }, w = { 24, 300, 2, 3 }, padding = 1 }),
+  ["one tap with a stride"] = case({ x = { 3, 17, 9, 10 }, w = { 32, 17, 1, 1 }, stride = { 2, 3 } }),
+  ["many small images"] = case({ x = { 150, 4, 3, 3 }, w = { 5, 4, 2, 2 } }),
+  ["more outputs than a block"] = case({ x = { 1, 2, 9 }, w = { 300, 2, 2 } }),
+  ["groups with dilation"] = case({ x = { 2, 6, 11, 12 }, w = { 21, 2, 3, 2 }, groups = 3, dilation = 2, padding = 2 }),
+  ["depthwise"] = case({ x = { 2, 37, 35, 33 }, w = { 37, 1, 3, 3 }, groups = 37, padding = 1 }),
+  ["depthwise with a stride"] = case({ x = { 1, 32, 20, 21 }, w = { 32, 1, 5, 3 }, groups = 32, stride = 2 }),
+  ["one channel"] = case({ x = { 2, 1, 40, 150 }, w = { 1, 1, 3, 4 }, padding = 2, dilation = { 1, 2 } }),
+  ["a long kernel"] = case({ x = { 1, 2, 1500 }, w = { 3, 2, 301 }, padding = 7 }),
+  ["three dims"] = case({ x = { 2, 5, 9, 10, 11 }, w = { 18, 5, 2, 3, 2 }, padding = { 1, 0, 2 }, stride = { 1, 2, 1 } }),
+  ["windows wholly in the padding"] = case({ x = { 1, 2, 2, 2 }, w = { 3, 2, 2, 2 }, padding = 30 }),
+  ["a transposition"] = case({ x = { 2, 8, 19, 18 }, w = { 8, 17, 4, 3 }, stride = 2, padding = 1, transposed = true }),
+  ["a transposition with gaps"] = case({
+    x = { 1, 4, 5, 6 },
+    w = { 4, 3, 2, 5 },
+    stride = { 5, 6 },
+    dilation = { 1, 4 },
+    output_padding = { 4, 2 },
+    padding = { 0, 3 },
+    groups = 2,
+    transposed = true,
+  }),
+  ["a depthwise transposition"] = case({
+    x = { 1, 18, 3, 4, 5 },
+    w = { 18, 1, 3, 3, 3 },
+    stride = 2,
+    groups = 18,
+    transposed = true,
+  }),
+}
+
+describe("convolution", function()
+  local threads = tn.get_num_threads()
+  before_each(function()
+    tn.manual_seed(1)
+    tn.set_num_threads(3)
+  end)
+  after_each(function() tn.set_num_threads(threads) end)
+
+  for name, c in pairs(CASES) do
+    it("matches its definition for " .. name, function()
+      local x, w, b = arguments_for(c)
+      local wanted = reference(c, x, w, b)
+      expect.equal(convolve(c, x, w, b), wanted:float(), "float32")
+      expect.equal(convolve(c, channels_last(x), w:frozen(), b), wanted:float())
+      for _, dtype in ipairs({ "float64", "float16", "int8", "complex64" }) do
+        expect.equal(convolve(c, x:to(dtype), w:to(dtype), b:to(dtype)), wanted:long():to(dtype), dtype)
+      end
+    end)
+
+    it("has gradients that are its adjoints for " .. name, function()
+      local x, w, b = arguments_for(c)
+      local grad = whole(convolve(c, x, w, b).shape)
+      local geometry = { c.stride, c.padding, c.dilation, c.transposed, c.output_padding, c.groups, { true, true, true } }
+      local of_x, of_w, of_b = tn.convolution_backward(grad, x, w, nil, table.unpack(geometry))
+      local other_x, other_w, other_b = arguments_for(c)
+      local function dot(u, v) return (u:double() * v):sum():item() end
+      assert.equal(dot(grad, convolve(c, other_x, w)), dot(of_x, other_x))
+      assert.equal(dot(grad, convolve(c, x, other_w)), dot(of_w, other_w))
+      assert.equal(dot(grad, convolve(c, x, w * 0, other_b)), dot(of_b, other_b))
+    end)
+  end
+
+  it("gives the same bits on any number of threads", function()
+    local c = case({ x = { 2, 32, 30, 30 }, w = { 32, 32, 3, 3 }, padding = 1 })
+    local x, w = tn.randn(c.x), tn.randn(c.w)
+    local function results()
+      local _, of_w = tn.convolution_backward(x, x, w, nil, { 1 }, { 1 }, { 1 }, false, { 0 }, 1, { false, true, false })
+      return { convolve(c, x, w), convolve(c, x, w:frozen()), convolve(c, x:double(), w:double()), of_w }
+    end
+    local threaded = results()
+    tn.set_num_threads(1)
+    for i, alone in ipairs(results()) do
+      expect.equal(threaded[i], alone)
+    end
+  end)
+
+  it("keeps a channels-last order", function()
+    local x, w = whole({ 2, 3, 5, 6 }), whole({ 4, 3, 2, 2 })
+    assert.is_true(tn.conv2d(x, w):is_contiguous())
+    assert.is_true(tn.conv2d(channels_last(x), w):movedim(1, -1):is_contiguous())
+    assert.is_true(tn.conv2d(x, channels_last(w)):movedim(1, -1):is_contiguous())
+  end)
+
+  it("reads and writes tensors of any strides", function()
+    local c = case({ x = { 2, 16, 6, 7 }, w = { 16, 16, 2, 2 }, padding = 1 })
+    for _, dtype in ipairs({ "float32", "float64" }) do
+      local x, w = whole({ 2, 32, 7, 6 }, dtype)[":, ::-2"].mT, whole({ 16, 1, 2, 2 }, dtype):expand(c.w)
+      local b, out = whole({ 48 }, dtype)["::3"], tn.zeros({ 2, 16, 7, 16 }, { dtype = dtype })
+      convolve(c, x, w, b, { out = out["..., ::-2"] })
+      expect.equal(out["..., ::-2"], reference(c, x, w, b):to(dtype))
+      assert.equal(0, out["..., ::2"]:abs():sum():item())
+    end
+  end)
+
+  it("takes empty batches and channels", function()
+    expect.shape(tn.conv2d(tn.zeros(0, 2, 5, 5), tn.zeros(3, 2, 2, 2)), { 0, 3, 4, 4 })
+    expect.equal(tn.conv1d(tn.zeros(1, 0, 3), tn.zeros(2, 0, 2), tn.tensor({ 1.0, 2.0 })), { 1, 1, 2, 2 })
+    expect.equal(tn.conv_transpose1d(tn.zeros(1, 0, 2), tn.zeros(0, 1, 2), tn.ones(1)), { 1, 1, 1 })
+  end)
+
+  it("needs no memory for vast padding, strides or dilation", function()
+    local x, w, vast = tn.tensor({ { { 1.0, 2.0 } } }), tn.tensor({ { { 3.0, 5.0, 7.0 } } }), 1 << 50
+    expect.equal(tn.conv1d(x, w, nil, 1, vast, vast), { 5, 10 })
+    expect.equal(tn.conv1d(x, w, nil, vast, vast + 1), { 0, 19, 0 })
+    expect.equal(tn.conv_transpose1d(x, w, nil, 1, vast, 0, 1, vast), { 5, 10 })
+  end)
+
+  it('pads the far end more where "same" is uneven', function()
+    expect.equal(tn.conv1d(tn.tensor({ { 1, 2, 3 } }), tn.tensor({ { { 1, 10 } } }), { padding = "same" }), { 21, 32, 3 })
+  end)
+
+  it("keeps the sum over a large batch accurate", function()
+    local x, w = tn.full({ 1 }, 0.1):expand(64, 1, 1 << 16), tn.ones(1, 1, 1)
+    local _, of_w = tn.convolution_backward(x, x, w, nil, { 1 }, { 0 }, { 1 }, false, { 0 }, 1, { false, true, false })
+    expect.close(of_w, { 0.01 * (1 << 22) }, 1e-5)
+  end)
+
+  describe("on frozen 3x3 weights", function()
+    local WINOGRAD_CASES = {
+      case({ x = { 1, 24, 30, 45 }, w = { 40, 24, 3, 3 }, padding = 1 }),
+      case({ x = { 1, 260, 7, 7 }, w = { 16, 260, 3, 3 }, padding = 1 }),
+      case({ x = { 9, 34, 8, 7 }, w = { 38, 17, 3, 3 }, groups = 2 }),
+      case({ x = { 1, 16, 3, 9, 9 }, w = { 16, 16, 1, 3, 3 }, padding = 2 }),
+      case({ x = { 1, 16, 12, 13 }, w = { 16, 20, 3, 3 }, transposed = true }),
+    }
+
+    it("is close to its definition", function()
+      for _, c in ipairs(WINOGRAD_CASES) do
+        local x, w, b = tn.randn(c.x), tn.randn(c.w), select(3, arguments_for(c))
+        local wanted, frozen = reference(c, x, w, b), w:frozen()
+        for _, input in ipairs({ x, channels_last(x) }) do
+          assert.is_true(largest_difference(convolve(c, input, frozen, b), wanted) < 2e-5 * wanted:abs():amax():item())
+        end
+      end
+    end)
+
+    it("packs them once, and each view apart", function()
+      local x, w = tn.randn(1, 16, 16, 16), tn.randn(32, 16, 3, 3):frozen()
+      local out = tn.conv2d(x, w)
+      local before = tn.memory().allocations
+      expect.equal(tn.conv2d(x, w), out)
+      assert.equal(before + 1, tn.memory().allocations)
+      expect.equal(tn.conv2d(x, w[":16"]), out[":, :16"])
+      expect.equal(tn.conv2d(x, w["16:"]), out[":, 16:"])
+    end)
+
+    it("keeps non-finite inputs to the outputs that they reach", function()
+      for _, size in ipairs({ 7, 20 }) do
+        for _, value in ipairs({ 0 / 0, math.huge }) do
+          local x, w = whole({ 1, 16, size, size }), tn.ones(16, 16, 3, 3)
+          x:set(0, 5, 3, 4, value)
+          local y = tn.conv2d(x, w:frozen(), nil, 1, 1)
+          expect.equal(y, tn.conv2d(x, w, nil, 1, 1))
+          assert.equal(16 * (size * size - 9), y:isfinite():sum():item())
+        end
+      end
+    end)
+  end)
+
+  it("refuses arguments that do not fit", function()
+    local x, w = tn.zeros(1, 4, 5, 5), tn.zeros(6, 4, 3, 3)
+    local function refuses(text, op, ...)
+      local arguments = table.pack(...)
+      expect.raises(function() op(table.unpack(arguments, 1, arguments.n)) end, text)
+    end
+    refuses("has 3 channels", tn.conv2d, x[":, :3"], w)
+    refuses("needs 4 dims", tn.conv2d, x, w[0])
+    refuses("needs 3 dims, or 4 with a batch", tn.conv2d, x[0][0], w)
+    refuses("the weight is float64", tn.conv2d, x, w:double())
+    refuses("bool tensors", tn.conv2d, x:to("bool"), w:to("bool"))
+    refuses("must be [6]", tn.conv2d, x, w, tn.zeros(4))
+    refuses("stride must be at least 1", tn.conv2d, x, w, nil, 0)
+    refuses("padding must be at least 0", tn.conv2d, x, w, nil, 1, -1)
+    refuses("each of the 2 spatial dims", tn.conv2d, x, w, nil, { 1, 1, 1 })
+    refuses("the kernel spans 7", tn.conv2d, x, w, { dilation = 3 })
+    refuses("too large", tn.conv2d, x, w, { dilation = math.maxinteger })
+    refuses("too large", tn.conv2d, x, w, { padding = 1 << 58 })
+    refuses("do not split into 4 groups", tn.conv2d, x, w, { groups = 4 })
+    refuses("groups must be at least 1", tn.conv2d, x, w, { groups = 0 })
+    refuses("is empty", tn.conv2d, x["..., :0"], w)
+    refuses("needs a stride of 1", tn.conv2d, x, w, nil, 2, "same")
+    refuses('not "full"', tn.conv2d, x, w, nil, 1, "full")
+    refuses("output_padding is 2", tn.conv_transpose2d, x, w:transpose(0, 1), nil, 2, 0, 2)
+    refuses("leaves no output", tn.conv_transpose2d, x, w:transpose(0, 1), nil, 1, 4)
+    local mask = { true, true, true }
+    refuses("the output is [1, 6, 3, 3]", tn.convolution_backward, x, x, w, nil, { 1 }, { 0 }, { 1 }, false, { 0 }, 1, mask)
+  end)
+end)

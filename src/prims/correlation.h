@@ -1,0 +1,60 @@
+/* A strided, dilated correlation in three dims. Every convolution, transposed or not, is one or more of these on views
+   of its tensors. */
+#ifndef TN_PRIMS_CORRELATION_H
+#define TN_PRIMS_CORRELATION_H
+
+#include "prims/matrix.h"
+#include "prims/value.h"
+
+/* Images are [batch, group, channel, depth, height, width]. Weights are [group, output, channel] and then the same. */
+enum { TN_BATCH, TN_GROUP, TN_CHANNEL, TN_DEPTH, TN_HEIGHT, TN_WIDTH, TN_CORRELATION_DIMS };
+enum { TN_WEIGHT_GROUP, TN_WEIGHT_OUTPUT };
+
+/* Along a dim, tap k of output i reads the input at origin + i * stride + k * dilation, and zero where that is outside.
+ */
+typedef struct {
+  int64_t origin, stride, dilation;
+} tn_sliding;
+
+/* The tensors may have any dtypes, strides and alignment. Sums are in the compute type of `output`, which is not empty.
+ */
+typedef struct {
+  tn_tensor input, weight, output;
+  tn_sliding along[TN_CORRELATION_DIMS]; /* from TN_DEPTH on */
+
+  /* The epilogue, in the order that it applies. Each part may be missing, as a NULL pointer. */
+  tn_matrix bias;   /* a column, with a row for each output of each group */
+  tn_tensor addend; /* shaped like `output` */
+  const tn_value *low, *high;
+} tn_correlation;
+
+static inline int64_t tn_spatial_size(const tn_tensor *tensor) {
+  return tensor->shape[TN_DEPTH] * tensor->shape[TN_HEIGHT] * tensor->shape[TN_WIDTH];
+}
+
+static inline void tn_swap_dims(tn_tensor *tensor, int a, int b) {
+  int64_t size = tensor->shape[a], stride = tensor->strides[a];
+  tensor->shape[a] = tensor->shape[b];
+  tensor->strides[a] = tensor->strides[b];
+  tensor->shape[b] = size;
+  tensor->strides[b] = stride;
+}
+
+/* The threads that are worth waking for `tasks` that share a correlation's work. */
+static inline int tn_correlation_threads(const tn_context *context, const tn_correlation *problem, int64_t tasks) {
+  enum { UNSHARED_PRODUCTS = 1 << 18, PRODUCTS_PER_STORE = 16 };
+  double depth = (double)problem->weight.shape[TN_CHANNEL] * (double)tn_spatial_size(&problem->weight);
+  bool is_small = (double)tn_numel(&problem->output) * (depth + PRODUCTS_PER_STORE) < UNSHARED_PRODUCTS;
+  return is_small ? 1 : (int)tn_min(context->threads, tasks);
+}
+
+/* Works for any dtype and geometry, by multiplying blocks of unfolded windows. */
+tn_status tn_correlate_unfolded(tn_context *context, const tn_correlation *problem);
+
+/* Fills `weight`, which is row-major and not empty, with the sum over all outputs of the output times its window. */
+tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem);
+
+/* The tuned float32 paths. Where none suits, this writes nothing and *done is false. */
+tn_status tn_correlate_in_panels(tn_context *context, const tn_correlation *problem, bool *done);
+
+#endif
