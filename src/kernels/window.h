@@ -8,6 +8,7 @@
 enum { TN_WINDOW_AXES = 3 };
 
 typedef enum {
+  TN_WINDOW_PICK, /* for boxes of one element */
   TN_WINDOW_MAX,
   TN_WINDOW_ARGMAX, /* also gives the place of the first largest element within its image, or -1 in an empty box */
   TN_WINDOW_MEAN,
@@ -23,13 +24,20 @@ typedef struct {
 } tn_window;
 
 typedef struct {
-  const tn_window *windows; /* one for each result index */
+  const tn_window *windows; /* read them with tn_window_at */
   int64_t source_size, result_size;
   int64_t dilation; /* between the elements of a window */
 
-  /* The windows in this range, which may be empty, are alike and `stride` apart. */
+  /* The windows in this range, which may be empty, are alike and `stride` apart. The table holds only their first. */
   int64_t regular_first, regular_stop, stride;
 } tn_window_axis;
+
+static inline tn_window tn_window_at(const tn_window_axis *axis, int64_t index) {
+  if (index < axis->regular_first || index >= axis->regular_stop) return axis->windows[index];
+  tn_window window = axis->windows[axis->regular_first];
+  window.first += (index - axis->regular_first) * axis->stride;
+  return window;
+}
 
 /* The source and the results are dense and laid out as [image, depth, height, width, channel]. */
 typedef struct {

@@ -99,11 +99,10 @@ static tn_status read_resized(const tn_call *call, tn_window_kind kind, operatio
 }
 
 static tn_status choose_loop(const tn_call *call, operation *op) {
-  /* The largest of a window of one is a copy. */
   static const tn_window_combiner COMBINERS[] = {
       [MAX_POOL] = TN_WINDOW_MAX,      [MAX_POOL_WITH_INDICES] = TN_WINDOW_ARGMAX,
       [AVERAGE_POOL] = TN_WINDOW_MEAN, [ADAPTIVE_POOL] = TN_WINDOW_MEAN,
-      [NEAREST] = TN_WINDOW_MAX,       [LINEAR] = TN_WINDOW_WEIGHTED};
+      [NEAREST] = TN_WINDOW_PICK,      [LINEAR] = TN_WINDOW_WEIGHTED};
   tn_dtype dtype = call->args[0].tensor->dtype;
   op->combiner = op->adjoint ? TN_WINDOW_WEIGHTED : COMBINERS[call->primitive->variant];
   op->compute = tn_compute_dtype(dtype);
@@ -225,13 +224,13 @@ static tn_status prepare(tn_context *context, const operation *op, const tn_tens
 
 static int64_t longest_window(const tn_window_axis *axis) {
   int64_t longest = 0;
-  for (int64_t i = 0; i < axis->result_size; i++) longest = tn_max(longest, axis->windows[i].count);
+  for (int64_t i = 0; i < axis->result_size; i++) longest = tn_max(longest, tn_window_at(axis, i).count);
   return longest;
 }
 
 static tn_dtype accurate_dtype(const operation *op, const tn_window_plan *plan) {
-  if (op->compute != TN_FLOAT32 || op->combiner == TN_WINDOW_MAX || op->combiner == TN_WINDOW_ARGMAX)
-    return op->compute;
+  bool sums = op->combiner == TN_WINDOW_MEAN || op->combiner == TN_WINDOW_WEIGHTED;
+  if (op->compute != TN_FLOAT32 || !sums) return op->compute;
   int64_t longest = tn_max(longest_window(&plan->depth) * longest_window(&plan->height), longest_window(&plan->width));
   return longest > LONGEST_FLOAT32_SUM ? TN_FLOAT64 : TN_FLOAT32;
 }
@@ -239,7 +238,9 @@ static tn_dtype accurate_dtype(const operation *op, const tn_window_plan *plan) 
 /* The conversion to uint8 truncates, and an interpolated image should round. */
 static void add_half(const tn_tensor *floats) {
   float *values = (float *)floats->data;
-  for (int64_t i = 0, count = tn_numel(floats); i < count; i++) values[i] += 0.5f;
+  int64_t count = tn_numel(floats);
+  TN_SIMD
+  for (int64_t i = 0; i < count; i++) values[i] += 0.5f;
 }
 
 static tn_status run_windows(const tn_call *call, const tn_tensor *results) {

@@ -10,16 +10,15 @@ static void tabulate_sliding(const tn_window_rule *rule, tn_window *windows, tn_
   axis->dilation = dilation;
   axis->stride = rule->stride;
   for (int64_t i = 0; i < rule->result_size; i++) {
-    int64_t start = i * rule->stride - rule->padding, first = start, count = rule->kernel;
-    if (start >= 0 && start + span <= size) {
-      if (axis->regular_stop == 0) axis->regular_first = i;
-      axis->regular_stop = i + 1;
-    } else {
-      if (start < 0) first += tn_round_up(-start, dilation);
-      count = tn_divide_up(tn_max(tn_min(start + span, size) - first, 0), dilation);
-    }
+    int64_t start = i * rule->stride - rule->padding, first = start + tn_round_up(tn_max(-start, 0), dilation);
+    int64_t count = tn_divide_up(tn_max(tn_min(start + span, size) - first, 0), dilation);
     int64_t counted = rule->counts_padding ? tn_min(rule->kernel, size + rule->padding - start) : count;
     windows[i] = (tn_window){count > 0 ? first : 0, count, rule->divisor ? rule->divisor : counted, NULL};
+    if (count == rule->kernel) {
+      axis->regular_first = i;
+      i += (size - span - start) / rule->stride;
+      axis->regular_stop = i + 1;
+    }
   }
 }
 
@@ -57,7 +56,7 @@ static void shorten_weights(double *weights, int64_t count) {
   for (int64_t i = 0; i < count; i++) weights[i] = round(weights[i] / unit) * unit;
 }
 
-static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, double *weights) {
+static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, double *weights, tn_window_axis *axis) {
   double source = (double)rule->source_size, result = (double)rule->result_size;
   double step = rule->scale == 0 || source == result ? source / result : 1 / rule->scale;
   if (rule->aligns_corners) step = result > 1 ? (source - 1) / (result - 1) : 0;
@@ -70,20 +69,23 @@ static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, doub
     weights[2 * i + 1] = share;
     windows[i] = (tn_window){first, share > 0 ? 2 : 1, 1, &weights[2 * i]};
   }
+  if (source == result) axis->regular_stop = rule->result_size, axis->stride = 1;
   if (rule->has_short_weights) shorten_weights(weights, 2 * rule->result_size);
 }
 
 /* Windows never move backwards, so those that hold one source index are neighbours. */
 static tn_window_axis adjoint_of(const tn_window_axis *axis, tn_window *adjoints, double *weights) {
-  const tn_window *windows = axis->windows;
-  bool is_weighted = axis->result_size > 0 && windows[0].weights;
-  for (int64_t i = 0; !is_weighted && i < axis->result_size; i++) weights[i] = 1 / (double)windows[i].divisor;
-  int64_t first = 0, stop = 0;
+  int64_t count = axis->result_size, first = 0, stop = 0;
+  bool is_weighted = count > 0 && tn_window_at(axis, 0).weights;
+  for (int64_t i = 0; !is_weighted && i < count; i++) weights[i] = 1 / (double)tn_window_at(axis, i).divisor;
   for (int64_t index = 0; index < axis->source_size; index++) {
-    while (stop < axis->result_size && windows[stop].first <= index) stop++;
-    while (first < stop && windows[first].first + windows[first].count <= index) first++;
+    while (stop < count && tn_window_at(axis, stop).first <= index) stop++;
+    while (first < stop && tn_window_at(axis, first).first + tn_window_at(axis, first).count <= index) first++;
     adjoints[index] = (tn_window){first < stop ? first : 0, stop - first, 1, is_weighted ? weights : weights + first};
-    for (int64_t i = first; is_weighted && i < stop; i++) *weights++ = windows[i].weights[index - windows[i].first];
+    for (int64_t i = first; is_weighted && i < stop; i++) {
+      tn_window window = tn_window_at(axis, i);
+      *weights++ = window.weights[index - window.first];
+    }
   }
   return (tn_window_axis){adjoints, axis->result_size, axis->source_size, .dilation = 1};
 }
@@ -103,7 +105,7 @@ tn_window_axis tn_tabulate_windows(const tn_window_rule *rule, bool adjoint, cha
   case TN_ADAPTIVE: tabulate_adaptive(rule, windows); break;
   case TN_NEAREST: tabulate_nearest(rule, windows); break;
   case TN_LINEAR:
-    tabulate_linear(rule, windows, weights);
+    tabulate_linear(rule, windows, weights, &axis);
     weights += 2 * rule->result_size;
     break;
   }
