@@ -32,43 +32,70 @@ TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
 
 #define TN_LN2_HIGH 0.693359375f /* short, so that its small multiples are exact */
 #define TN_LN2_LOW (-2.12194440e-4f)
+#define TN_ROUNDER 0x1.8p23f /* adding it leaves the nearest integer in the low bits */
 
+TN_INLINE int32_t tn_rounded_integer(float shifted) { return (int32_t)(tn_bits_of(shifted) - tn_bits_of(TN_ROUNDER)); }
 TN_INLINE float tn_power_of_two(int32_t power) { return tn_float_of((uint32_t)(power + 127) << 23); }
 
 /* Gives r such that x = power ln(2) + r and |r| <= ln(2) / 2, once x is kept from `lowest` to where exp overflows. */
 TN_INLINE float tn_split_exponent(float x, float lowest, int32_t *power) {
-  const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
   x = 89.0f < x ? 89.0f : x;
   x = lowest > x ? lowest : x;
-  float shifted = TN_FMA(x, 1.44269504f, rounder);
-  float n = shifted - rounder;
-  *power = (int32_t)(tn_bits_of(shifted) - tn_bits_of(rounder));
+  float shifted = TN_FMA(x, 1.44269504f, TN_ROUNDER);
+  float n = shifted - TN_ROUNDER;
+  *power = tn_rounded_integer(shifted);
   return TN_FMA(n, -TN_LN2_LOW, TN_FMA(n, -TN_LN2_HIGH, x));
 }
 
-TN_INLINE float tn_exp(float x) {
+/* 2^power exp(r), with |r| <= ln(2) / 2. */
+TN_INLINE float tn_scaled_exp(float r, int32_t power) {
   static const float tail[] = {0.49999994f, 0.166665211f, 0.041668389f, 0.00836871564f, 0.00138146023f};
-  int32_t power;
-  float r = tn_split_exponent(x, -104.0f, &power);
   float fraction = TN_FMA(r * r, tn_polynomial(r, tail, 5), r) + 1.0f;
   /* Scaling in two halves reaches subnormal and infinite results. */
   return fraction * tn_power_of_two(power >> 1) * tn_power_of_two(power - (power >> 1));
 }
 
-/* log(x) = n ln(2) + log(1 + f), with 1 + f between the roots of 1/2 and 2. */
-TN_INLINE float tn_log(float x) {
-  static const float tail[] = {0.333333313f, -0.250008225f, 0.200012207f, -0.166233271f,
-                               0.142018825f, -0.13160637f,  0.127608627f, -0.0763227642f};
+TN_INLINE float tn_exp(float x) {
+  int32_t power;
+  float r = tn_split_exponent(x, -104.0f, &power);
+  return tn_scaled_exp(r, power);
+}
+
+TN_INLINE float tn_exp2(float x) {
+  x = 129.0f < x ? 129.0f : x;
+  x = -151.0f > x ? -151.0f : x;
+  float shifted = x + TN_ROUNDER;
+  return tn_scaled_exp((x - (shifted - TN_ROUNDER)) * (float)M_LN2, tn_rounded_integer(shifted));
+}
+
+/* Sets n and f such that x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2. Gives (log(1 + f) - f) / f^2. */
+TN_INLINE float tn_split_logarithm(float x, float *n, float *f) {
+  static const float tail[] = {-0.5f,        0.333333313f, -0.250008225f, 0.200012207f,  -0.166233271f,
+                               0.142018825f, -0.13160637f, 0.127608627f,  -0.0763227642f};
   const uint32_t root_of_half = 0x3F3504F3;
   int subnormal = x < 0x1p-126f;
   uint32_t bits = tn_bits_of(x * (subnormal ? 0x1p23f : 1.0f)) - root_of_half;
-  float n = (float)((int32_t)bits >> 23) - (subnormal ? 23.0f : 0.0f);
-  float f = tn_float_of((bits & 0x7FFFFF) + root_of_half) - 1.0f;
-  float small = TN_FMA(f * f, TN_FMA(f, tn_polynomial(f, tail, 8), -0.5f), n * TN_LN2_LOW);
-  float result = TN_FMA(n, TN_LN2_HIGH, f + small);
+  *n = (float)((int32_t)bits >> 23) - (subnormal ? 23.0f : 0.0f);
+  *f = tn_float_of((bits & 0x7FFFFF) + root_of_half) - 1.0f;
+  return tn_polynomial(*f, tail, 9);
+}
+
+/* `result` is the logarithm of x only where x is positive and finite. */
+TN_INLINE float tn_finish_logarithm(float x, float result) {
   result = x < INFINITY ? result : x;
   result = x == 0.0f ? -INFINITY : result;
   return x < 0.0f ? NAN : result;
+}
+
+TN_INLINE float tn_log(float x) {
+  float n, f, curve = tn_split_logarithm(x, &n, &f);
+  return tn_finish_logarithm(x, TN_FMA(n, TN_LN2_HIGH, f + TN_FMA(f * f, curve, n * TN_LN2_LOW)));
+}
+
+/* Its last steps are in float64, so that a power of the base gives a whole number. */
+TN_INLINE float tn_log_to_base(float x, double log_of_base) {
+  float n, f, curve = tn_split_logarithm(x, &n, &f);
+  return tn_finish_logarithm(x, (float)((n * M_LN2 + f + f * f * curve) * (1 / log_of_base)));
 }
 
 /* Picks by bits. With ?: the compiler would move each side's work under a branch, and then fail to vectorise it. */
@@ -139,9 +166,17 @@ TN_INLINE float tn_erfinv(float x) { return x * tn_erfinv_ratio((1.0f - x) * (1.
 /* One step of Halley's method triples the digits of the float32 answer. Near 1 only erfc has them. */
 TN_INLINE double tn_erfinv_float64(double x) {
   double size = fabs(x), guess = size * tn_erfinv_ratio((float)((1 - size) * (1 + size)));
-  if (!(size < 1)) return copysign(guess, x);
-  double excess = size < 0.5 ? erf(guess) - size : (1 - size) - erfc(guess);
-  return copysign(guess - excess / (M_2_SQRTPI * exp(-guess * guess) + guess * excess), x);
+  double is_small = size < 0.5;
+  double excess = is_small * (erf(guess) - size) + (1 - is_small) * ((1 - size) - erfc(guess));
+  double step = excess / (M_2_SQRTPI * exp(-guess * guess) + guess * excess);
+  return copysign(guess - (size < 1 ? step : 0), x);
+}
+
+/* Scales by a power of 2, so that the squares neither overflow nor underflow. An infinity wins over NaN. */
+TN_INLINE double tn_hypot(double a, double b) {
+  double size = fabs(a) + fabs(b), scale = size > 0x1p500 ? 0x1p-600 : size < 0x1p-500 ? 0x1p600 : 1;
+  double x = a * scale, y = b * scale, length = sqrt(x * x + y * y) / scale;
+  return (fabs(a) == INFINITY) | (fabs(b) == INFINITY) ? INFINITY : length;
 }
 
 /* lgamma itself writes the sign to a global. */
@@ -154,6 +189,22 @@ TN_INLINE double tn_lgamma(double x) {
 #define TN_ASYMPTOTIC 12
 #define TN_EVEN_BERNOULLI_NUMBERS \
   { 1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6, -3617. / 510 }
+
+/* Stirling's series from 8 on, which a smaller size reaches in 8 steps; a negative x is reflected. Near the zeros at
+   1 and 2 this keeps only as many digits as float32 needs. */
+TN_INLINE float tn_lgamma_float32(double x) {
+  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  double size = fabs(x), is_small = size < 8, z = size + 8 * is_small, steps = 1, series = 0, inverse = 1 / z;
+#pragma GCC unroll 8
+  for (int k = 7; k >= 0; k--) {
+    steps *= is_small * (size + k) + (1 - is_small);
+    series = series * (inverse * inverse) + bernoulli[k] / ((2 * k + 2) * (2 * k + 1));
+  }
+  double is_negative = x < 0, sine = fabs(size * sin(M_PI * (size - nearbyint(size)))) * M_1_PI;
+  double stirling = (z - 0.5) * log(z) - z + 0.91893853320467274 + series * inverse;
+  double result = (1 - 2 * is_negative) * (stirling - log(steps / (is_negative * sine + (1 - is_negative))));
+  return tn_choose(size == INFINITY, INFINITY, tn_choose((x == 1) | (x == 2), 0, (float)result));
+}
 
 static inline double tn_digamma(double x) {
   static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
@@ -169,6 +220,19 @@ static inline double tn_digamma(double x) {
 #pragma GCC unroll 8
   for (int k = 8; k > 0; k--) series = (series + bernoulli[k - 1] / (2 * k)) * inverse_square;
   return log(x) - 0.5 / x - series - shift;
+}
+
+static inline double tn_trigamma(double x) {
+  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  double reflection = x < 0 ? M_PI / sin(M_PI * (x - nearbyint(x))) : 0, z = x < 0 ? 1 - x : x, sum = 0, series = 0;
+  while (z < TN_ASYMPTOTIC) {
+    sum += 1 / (z * z);
+    z++;
+  }
+  double inverse = 1 / z;
+  for (int k = 7; k >= 0; k--) series = (series + bernoulli[k]) * (inverse * inverse);
+  sum += (1 + inverse / 2 + series) * inverse;
+  return x < 0 ? reflection * reflection - sum : sum;
 }
 
 /* n! times the sum of (x + k)^-(n + 1) over all k from 0, by the Euler-Maclaurin formula. x is not negative. */
@@ -188,6 +252,7 @@ static inline double tn_scaled_zeta(double n, double x) {
 
 /* For n from 1. Below 0, the terms up to 0 are the difference of two such sums, mirrored. */
 static inline double tn_polygamma(double n, double x) {
+  if (n == 1) return tn_trigamma(x);
   double sign = fmod(n, 2) == 1 ? 1 : -1;
   if (!(x < 0)) return sign * tn_scaled_zeta(n, x);
   return sign * tn_scaled_zeta(n, x - floor(x)) + tn_scaled_zeta(n, floor(x) + 1 - x) - tn_scaled_zeta(n, 1 - x);
@@ -196,6 +261,13 @@ static inline double tn_polygamma(double n, double x) {
 /* The larger and the smaller of two real values, NaN winning. */
 #define TN_LARGER(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
 #define TN_SMALLER(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
+
+/* NaN wins here too. Nesting the two above would not vectorise. */
+#define TN_CLAMP(x, low, high) \
+  __extension__({ \
+    __typeof__(x) raised = (low) > (x) ? (low) : (x), lowered = (high) < raised ? (high) : raised; \
+    ((low) != (low)) | ((high) != (high)) ? (low) + (high) : lowered; \
+  })
 
 /* Floor division and its remainder. Divisors are not 0, and -1 is kept from the instruction that would trap on it. */
 #define TN_DEFINE_INTEGER_DIVISION(T, suffix) \
