@@ -63,7 +63,7 @@ function floats.centre(x, dims)
   local estimate = x:detach():mean(dims, true)
   local near_zero = x - estimate
   local rest = near_zero:mean(dims, true)
-  return near_zero - rest, estimate + rest
+  return near_zero - rest, estimate + rest:nan_to_num()
 end
 
 return floats

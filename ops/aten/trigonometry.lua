@@ -2,7 +2,6 @@
 local bundled = require("tenon.bundled")
 local elementwise = require("ops.elementwise")
 local samples = require("ops.samples")
-local support = require("ops.support")
 
 local aten = bundled.aten
 
@@ -48,12 +47,8 @@ elementwise(aten, "atan2(Tensor self, Tensor other) -> Tensor", "atan2", {
 })
 
 aten:op("angle(Tensor self) -> Tensor", function(x)
-  if x:is_complex() then return x:imag():atan2(x:real()) end
-  x = x:detach()
-  return aten.where(x:isnan(), x, x:lt(0):to(support.working_dtype(x.dtype)) * math.pi):to(x.dtype)
+  return x:is_complex() and x:imag():atan2(x:real()) or aten.atan2(0, x)
 end, {
-  fuse = true,
-  promote_int = true,
   doc = "The argument of a complex number. For a real one it is 0 or pi.",
   examples = samples.unary_complex,
 })

@@ -98,6 +98,12 @@ TN_INLINE float tn_log_to_base(float x, double log_of_base) {
   return tn_finish_logarithm(x, (float)((n * M_LN2 + f + f * f * curve) * (1 / log_of_base)));
 }
 
+/* The vector library's log10 of a power of 10 may be one unit in the last place from whole. */
+TN_INLINE double tn_snap_to_whole(double x) {
+  double whole = nearbyint(x);
+  return fabs(x - whole) <= 0x1p-52 * fabs(whole) ? whole : x;
+}
+
 /* Picks by bits. With ?: the compiler would move each side's work under a branch, and then fail to vectorise it. */
 TN_INLINE float tn_choose(int condition, float if_true, float if_false) {
   uint32_t mask = -(uint32_t)condition;
@@ -255,6 +261,7 @@ static inline double tn_polygamma(double n, double x) {
   if (n == 1) return tn_trigamma(x);
   double sign = fmod(n, 2) == 1 ? 1 : -1;
   if (!(x < 0)) return sign * tn_scaled_zeta(n, x);
+  if (x == floor(x)) return sign * INFINITY;
   return sign * tn_scaled_zeta(n, x - floor(x)) + tn_scaled_zeta(n, floor(x) + 1 - x) - tn_scaled_zeta(n, 1 - x);
 }
 
