@@ -89,10 +89,12 @@ static void call_gemm(const tn_product *p) {
 }
 
 static void by_blas(const tn_product *p) {
+  /* gemv sums in order, where gemm sums in runs. */
+  int64_t depth = p->rows == 1 ? 2 * PANEL_DEPTH : BLAS_LIMIT;
   for (int64_t row = 0; row < p->rows; row += BLAS_LIMIT) {
     for (int64_t column = 0; column < p->columns; column += BLAS_LIMIT) {
-      for (int64_t k = 0; k < p->depth; k += BLAS_LIMIT) {
-        tn_product part = part_of(p, row, column, k, BLAS_LIMIT, BLAS_LIMIT, BLAS_LIMIT);
+      for (int64_t k = 0; k < p->depth; k += depth) {
+        tn_product part = part_of(p, row, column, k, BLAS_LIMIT, BLAS_LIMIT, depth);
         call_gemm(&part);
       }
     }

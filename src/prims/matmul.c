@@ -8,10 +8,10 @@
 enum { C, A, B, ADDEND, OPERANDS };
 
 enum {
-  LONG_DEPTH = 16384,   /* longer sums are cut into parts, which are then added pairwise */
-  STAGED_DEPTH = 256,   /* of the operands' copies for BLAS */
-  STAGED_EDGE = 576,    /* of a tile that goes through scratch memory */
-  BLAS_GRAIN = 48,      /* OpenBLAS rounds alike on both sides of a cut at a multiple of its block sizes */
+  LONG_DEPTH = 16384,  /* longer sums are cut into parts, which are then added pairwise */
+  STAGED_DEPTH = 256,  /* of the operands' copies for BLAS */
+  BLAS_AREA = 1 << 19, /* of a tile */
+  BLAS_GRAIN = 16,
   TASK_WORK = 1 << 19,  /* multiplications that are worth a task */
   STREAMING_WEIGHT = 8, /* what one costs, in those, where an operand is read from memory for it */
 };
@@ -126,18 +126,18 @@ static int64_t part_size(int64_t size, int64_t parts, int64_t grain) {
   return tn_min(size, tn_round_up(tn_divide_up(size, parts), grain));
 }
 
-/* Every tile packs its operands anew, so there are as few as keep the threads evenly busy. */
-static void cut_for_blas(plan *p, int threads, double work) {
+/* OpenBLAS's rounding depends on where a matrix is cut, so these cuts must not depend on the thread count. Every tile
+   packs its operands anew, which is why they are large. */
+static void cut_for_blas(plan *p, double work) {
   bool is_staged = p->staged[C] || p->staged[A] || p->staged[B] || p->staged[ADDEND];
-  bool has_epilogue = p->has_addend || p->low || p->high;
-  int64_t edge = is_staged ? STAGED_EDGE : has_epilogue ? tn_clamp(4 * p->depth, 4 * BLAS_GRAIN, 2048) : TN_MAX_EXTENT;
-  int64_t down = tn_divide_up(p->rows, edge), across = tn_divide_up(p->columns, edge);
-  for (int64_t tasks; (tasks = p->batch_count * down * across) % threads != 0 && tasks < 4 * threads;) {
-    if (work / (double)(down * across) < 4 * TASK_WORK) break;
-    int64_t height = p->rows / down, width = p->columns / across;
-    if (tn_max(height, width) < 2 * BLAS_GRAIN) break;
-    if (height >= width) down++;
-    else across++;
+  int64_t area = is_staged ? BLAS_AREA / 2 : BLAS_AREA, down = 1, across = 1;
+  if (p->has_addend || p->low || p->high) area = tn_clamp(2048 * p->depth, area / 16, area);
+  for (;;) {
+    int64_t height = tn_divide_up(p->rows, down), width = tn_divide_up(p->columns, across), tiles = down * across;
+    bool is_scarce = p->batch_count * tiles < 4 && work / (double)(tiles * tiles * tiles) > 4 * TASK_WORK;
+    if (height * width <= area && !(is_scarce && tn_max(height, width) > 4 * BLAS_GRAIN)) break;
+    if (height >= width) down *= 2;
+    else across *= 2;
   }
   p->tile_rows = part_size(p->rows, down, BLAS_GRAIN);
   p->tile_columns = part_size(p->columns, across, BLAS_GRAIN);
@@ -160,7 +160,7 @@ static void cut_for_loops(plan *p, int threads, double work) {
 static void cut(plan *p, int threads) {
   double work = (double)tn_max(p->rows, STREAMING_WEIGHT) * (double)tn_max(p->columns, STREAMING_WEIGHT) *
                 (double)tn_max(p->depth, STREAMING_WEIGHT);
-  if (p->method == TN_BY_BLAS) cut_for_blas(p, threads, work);
+  if (p->method == TN_BY_BLAS) cut_for_blas(p, work);
   else cut_for_loops(p, threads, work);
   p->row_tiles = tn_divide_up(p->rows, p->tile_rows);
   p->column_tiles = tn_divide_up(p->columns, p->tile_columns);
