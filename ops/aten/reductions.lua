@@ -19,12 +19,19 @@ reduction("sum", "reduce_sum", {
   jvp = function(tangents, _, _, dims, dtype) return prims.sum(tangents[1], dims, dtype) end,
 })
 
+local function products_before(x, dim)
+  return aten.cat({ x:slice(dim, 0, 1):ones_like(), x:slice(dim, 0, -1) }, dim):cumprod(dim)
+end
+
 reduction("prod", "reduce_product", {
+  -- Each element gets the product of the others. Nothing is divided, so derivatives of every order are right at zeros.
   vjp = function(cotangent, _, x, dims, dtype)
-    local is_zero = x:eq(0)
-    local zeros, nonzero = prims.sum(is_zero, dims, "int64"), aten.where(is_zero, 1, x)
-    local others = aten.where(zeros:eq(is_zero), prims.prod(nonzero, dims, dtype) / nonzero, 0)
-    return cotangent * support.conj(others)
+    local gradient, factors = cotangent, support.conj(x:to(support.working_dtype(dtype)))
+    for _, dim in ipairs(dims) do
+      gradient = gradient * products_before(factors, dim) * products_before(factors:flip({ dim }), dim):flip({ dim })
+      factors = prims.prod(factors, { dim }, factors.dtype)
+    end
+    return gradient
   end,
 })
 
