@@ -50,12 +50,27 @@ local function parse(text)
   return items
 end
 
+--- Any integer dtype gives positions, as in NumPy, whereas `aten::index` takes uint8 for a mask.
+---@param index tenon.Tensor
+---@return tenon.Tensor
+local function index_tensor(index)
+  local dtype = index.dtype
+  if dtype == "int64" or dtype == "int32" or dtype == "bool" then return index end
+  if core.dtypes[dtype].kind ~= "integer" then
+    errors.raise("an index tensor must hold integers or bools, not %s; convert it with :long()", dtype)
+  end
+  return index:long()
+end
+
 ---@param key any
 ---@return any An integer, NEW_DIM or a tensor.
 local function plain_item(key)
-  if core.is_tensor(key) then return key end
+  if core.is_tensor(key) then return index_tensor(key) end
   if key == core.none then return NEW_DIM end
-  if type(key) == "table" then return require("tenon").tensor(key, #key == 0 and { dtype = "int64" } or nil) end
+  if type(key) == "boolean" then return core.tensor(key, "bool") end
+  if type(key) == "table" then
+    return index_tensor(require("tenon").tensor(key, #key == 0 and { dtype = "int64" } or nil))
+  end
   local index = type(key) == "number" and math.tointeger(key)
   if not index then
     errors.raise("an index must be an integer, a slice string, a tensor or a list of those, not %s", core.describe(key))
@@ -81,7 +96,7 @@ end
 ---@return integer
 local function dims_taken(item)
   if item == ELLIPSIS or item == NEW_DIM then return 0 end
-  return core.is_tensor(item) and (item.dtype == "bool" or item.dtype == "uint8") and item.ndim or 1
+  return core.is_tensor(item) and item.dtype == "bool" and item.ndim or 1
 end
 
 --- Applies the items that give views. Gives the tensors among them too, by dim, as `aten::index` takes them.
@@ -90,17 +105,14 @@ end
 ---@return tenon.Tensor view
 ---@return any[]? tensors
 local function apply(x, items)
-  local left, ellipses, has_tensor = x.ndim, 0, false
+  local left, ellipses = x.ndim, 0
   for _, item in ipairs(items) do
     left, ellipses = left - dims_taken(item), ellipses + (item == ELLIPSIS and 1 or 0)
-    has_tensor = has_tensor or (core.is_tensor(item) and item.ndim > 0)
   end
   if left < 0 then errors.raise("too many indices for a tensor of shape %s", errors.list(x.shape)) end
   if ellipses > 1 then errors.raise("an index may have only one ...") end
   local view, dim, tensors, listed = x, 0, nil, 0
   for _, item in ipairs(items) do
-    -- Beside an index tensor, an integer counts as one too, which decides where the picked dims go.
-    if has_tensor and math.type(item) then item = require("tenon").tensor(item) end
     if math.type(item) then
       view = aten.select(view, dim, item)
     elseif item == ELLIPSIS then
@@ -122,13 +134,40 @@ local function apply(x, items)
   return view, tensors
 end
 
+--- Whether all the items that pick, which are the integers and tensors, stand side by side.
+---@param items any[]
+---@return boolean
+local function picks_in_one_run(items)
+  local previous
+  for i, item in ipairs(items) do
+    if math.type(item) or core.is_tensor(item) then
+      if previous and previous < i - 1 then return false end
+      previous = i
+    end
+  end
+  return true
+end
+
+--- NumPy puts the picked dims first if anything stands between two items that pick. `aten::index` sees neither integers
+--- nor a `...` for no dims, so where those decide, it is given an index into a new first dim.
+---@param items any[]
+---@param view tenon.Tensor
+---@param tensors any[]
+---@return tenon.Tensor view
+---@return any[] tensors
+local function place_picked_dims(items, view, tensors)
+  if tensors[1] ~= core.none or picks_in_one_run(items) or not picks_in_one_run(tensors) then return view, tensors end
+  return aten.unsqueeze(view, 0), { core.tensor(0, "int64"), table.unpack(tensors) }
+end
+
 ---@param x tenon.Tensor
 ---@param key any
 ---@return tenon.Tensor
 function indexing.get(x, key)
   if math.type(key) == "integer" and x.ndim > 0 then return aten.select(x, 0, key) end
-  local view, tensors = apply(x, items_of(key))
-  if tensors then return aten.index(view, tensors) end
+  local items = items_of(key)
+  local view, tensors = apply(x, items)
+  if tensors then return aten.index(place_picked_dims(items, view, tensors)) end
   return rawequal(view, x) and aten.alias(x) or view
 end
 
@@ -136,18 +175,21 @@ end
 ---@param key any
 ---@param value any
 function indexing.set(x, key, value)
-  local view, tensors = apply(x, items_of(key))
-  if type(value) == "table" or (tensors and not core.is_tensor(value)) then
-    value = require("tenon").tensor(value, { dtype = x.dtype })
-  end
-  while core.is_tensor(value) and not tensors and value.ndim > view.ndim and #value == 1 do
-    value = aten.select(value, 0, 0)
-  end
-  if tensors then
-    aten.index_put_(view, tensors, value:to(x.dtype))
-  else
+  local items = items_of(key)
+  local view, tensors = apply(x, items)
+  if type(value) == "table" then value = require("tenon").tensor(value, { dtype = x.dtype }) end
+  local has_dims = core.is_tensor(value) and value.ndim > 0
+  if not tensors then
+    while has_dims and value.ndim > view.ndim and #value == 1 do
+      value = aten.select(value, 0, 0)
+    end
     aten.copy_(view, value)
+    return
   end
+  if has_dims then
+    view, tensors = place_picked_dims(items, view, tensors)
+  end
+  aten.index_put_(view, tensors, core.is_tensor(value) and value:to(x.dtype) or value)
 end
 
 return indexing
