@@ -6,7 +6,7 @@ local normalizing = require("ops.normalizing")
 local samples = require("ops.samples")
 local support = require("ops.support")
 
-local aten = bundled.aten
+local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
 local NONE, MEAN, SUM = 0, 1, 2
@@ -70,7 +70,7 @@ local function class_losses(log_chances, target, weight, ignore_index)
   check(support.kind(target) == "integer", "a target of classes must have an integer dtype, not %s", target.dtype)
   if dim == 0 and target:numel() == 1 then target = target:reshape(shape) end
   local is_ignored = normalizing.parameter("target", target, shape):eq(ignore_index)
-  local classes = aten.where(is_ignored, 0, target:long()):unsqueeze(dim)
+  local classes = prims.within(aten.where(is_ignored, 0, target), 0, log_chances:size(dim) - 1, "a class"):unsqueeze(dim)
   local function pick(values) return aten.where(is_ignored, 0, floats.widen(values:gather(dim, classes)):squeeze(dim)) end
   local losses = 0 - pick(log_chances)
   if not weights then return losses, is_ignored, (~is_ignored):sum() end

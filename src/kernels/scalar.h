@@ -127,6 +127,12 @@ TN_INLINE float tn_log1p(float x) {
   return tn_choose(fabsf(logarithm) < INFINITY, corrected, logarithm);
 }
 
+/* The exponential is kept from overflowing, so that subnormal results are reached. */
+TN_INLINE float tn_sigmoid(float x) {
+  float small = tn_exp(-fabsf(x));
+  return tn_choose(x < 0.0f, small, 1.0f) / (1.0f + small);
+}
+
 TN_INLINE float tn_tanh(float x) {
   static const float tail[] = {-0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505843f, -0.00571704237f};
   float size = fabsf(x), square = x * x;
