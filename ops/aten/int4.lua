@@ -1,6 +1,7 @@
 -- Products with 4-bit weights that stay packed.
 local bundled = require("tenon.bundled")
 local samples = require("ops.samples")
+local stacks = require("ops.stacks")
 local support = require("ops.support")
 
 local aten, tenon = bundled.aten, bundled.tenon
@@ -11,11 +12,7 @@ local BLOCK_WEIGHTS = 1 << 20
 
 --- Calls `f(start, stop)` for each block of the weight's rows, and lists the results.
 local function map_blocks(weight, f)
-  local results, rows = {}, math.max(1, BLOCK_WEIGHTS // math.max(1, 2 * weight:size(1)))
-  for start = 0, math.max(#weight, 1) - 1, rows do
-    results[#results + 1] = f(start, start + rows)
-  end
-  return results
+  return stacks.map_blocks(#weight, BLOCK_WEIGHTS // math.max(1, 2 * weight:size(1)), f)
 end
 
 --- The codes less 8, as `[N, groups, group_size]`.

@@ -1,6 +1,7 @@
 -- Products of matrices and vectors.
 local bundled = require("tenon.bundled")
 local samples = require("ops.samples")
+local stacks = require("ops.stacks")
 local support = require("ops.support")
 
 local aten, prims = bundled.aten, bundled.prims
@@ -35,7 +36,7 @@ prims:op("matmul(Tensor a, Tensor b, Tensor? addend=None, Scalar? low=None, Scal
   vjp = function(cotangent, product, a, b, addend, low, high)
     cotangent = unclamped(cotangent, product, low, high)
     local function of_a()
-      if a.ndim == 2 and b.ndim > 2 then return summed_product(cotangent.mT, b.mT, 2):conj_physical() end
+      if a.ndim == 2 and b.ndim > 2 then return summed_product(b.mT, cotangent.mT, 2).mT end
       return prims.matmul(cotangent, adjoint(b))
     end
     return of_a, function() return summed_product(a, cotangent, b.ndim) end, addend and cotangent
@@ -47,15 +48,11 @@ prims:op("matmul(Tensor a, Tensor b, Tensor? addend=None, Scalar? low=None, Scal
     return unclamped(total, product, low, high)
   end,
   batch = function(batched, a, b, addend, low, high)
-    local ndim = math.max(a.ndim + (batched[1] and 0 or 1), b.ndim + (batched[2] and 0 or 1))
-    if not (batched[1] or batched[2]) then a, batched = support.with_batch(a, false, #addend), { true, false, true } end
-    local function aligned(x, is_batched)
-      while is_batched and x.ndim < ndim do
-        x = x:unsqueeze(1)
-      end
-      return x
+    if not (batched[1] or batched[2]) then
+      a, batched = support.with_batch(a, false, #addend), { true, false, true }
     end
-    return prims.matmul(aligned(a, batched[1]), aligned(b, batched[2]), aligned(addend, batched[3]), low, high)
+    a, b, addend = stacks.align(batched, a, b, addend)
+    return prims.matmul(a, b, addend, low, high)
   end,
   epilogue = { addend = "addend", low = "low", high = "high" },
   examples = function()

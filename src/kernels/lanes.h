@@ -93,6 +93,10 @@ TN_INLINE tn_lanes tn_lanes_add(tn_dtype dtype, tn_lanes a, tn_lanes b) {
   }
 }
 
+TN_INLINE tn_lanes tn_lanes_subtract(tn_dtype dtype, tn_lanes a, tn_lanes b) {
+  return dtype == TN_FLOAT64 ? (tn_lanes)((tn_double_lanes)a - (tn_double_lanes)b) : a - b;
+}
+
 /* a * b + sum */
 TN_INLINE tn_lanes tn_lanes_multiply_add(tn_dtype dtype, tn_lanes a, tn_lanes b, tn_lanes sum) {
   switch (dtype) {

@@ -1,0 +1,85 @@
+local expect = require("spec.support.expect")
+local tn = require("tenon")
+
+local attention = tn.scaled_dot_product_attention
+
+local function random(...) return tn.randn({ ... }, { dtype = "float64" }) end
+
+local function plain(query, key, value, bias)
+  local scores = query:double():matmul(key:double().mT) / math.sqrt(query:size(-1))
+  return (scores + (bias or 0)):softmax(-1):matmul(value:double())
+end
+
+local function bias_of(mask) return tn.where(mask, 0.0, -math.huge) end
+local function causal_bias(queries, keys) return bias_of(tn.arange(keys):le(tn.arange(queries):unsqueeze(1))) end
+
+local function near(got, wanted, tolerance)
+  expect.shape(got, wanted.shape)
+  expect.close((got:double() - wanted):abs():amax(), 0, tolerance or 1e-12)
+end
+
+describe("scaled_dot_product_attention", function()
+  before_each(function() tn.manual_seed(1) end)
+
+  for dtype, tolerance in pairs({ float64 = 1e-12, float32 = 5e-6, bfloat16 = 2 ^ -6 }) do
+    it("agrees with the plain formula over several blocks in " .. dtype, function()
+      for _, queries in ipairs({ 1, 5, 601 }) do
+        local q = random(queries, 2, 20):to(dtype):transpose(0, 1)
+        local k, v = random(2, 700, 20):to(dtype), random(1, 19, 700):to(dtype).mT
+        local bias, mask = random(700, queries):to(dtype).T, random(2, 1, 700):gt(0)
+        near(attention(q, k, v), plain(q, k, v), tolerance)
+        near(attention(q, k, v, bias), plain(q, k, v, bias), tolerance)
+        near(attention(q, k, v, mask), plain(q, k, v, bias_of(mask)), tolerance)
+        near(attention(q, k, v, { is_causal = true }), plain(q, k, v, causal_bias(queries, 700)), tolerance)
+      end
+    end)
+  end
+
+  it("gives zeros to a query that sees no key, and goes on past a block that is all hidden", function()
+    local q, k, v = random(2, 4), random(600, 4), random(600, 3)
+    local mask = tn.stack({ tn.arange(600):lt(0), tn.arange(600):ge(550) })
+    local got = attention(q, k, v, mask)
+    expect.equal(got[0], { 0, 0, 0 })
+    near(got[1], plain(q, k, v, bias_of(mask))[1])
+    expect.equal(attention(q, k[":0"], v[":0"]), tn.zeros(2, 3))
+  end)
+
+  it("survives large scores and spreads NaN", function()
+    local q, k, v = tn.tensor({ { 1000.0 }, { 0 / 0 } }), tn.tensor({ { 1.0 }, { 2.0 } }), tn.tensor({ { 5.0 }, { 7.0 } })
+    expect.equal(attention(q, k, v), { 7, 0 / 0 })
+  end)
+
+  it("shares each key head among a group of query heads", function()
+    local q, k, v, bias = random(2, 6, 3, 4), random(2, 2, 5, 4), random(2, 2, 5, 4), random(6, 3, 5)
+    local function spread(x) return x:index_select(1, tn.arange(6) // (6 // x:size(1))) end
+    near(attention(q, k, v, bias, { enable_gqa = true }), plain(q, spread(k), spread(v), bias))
+    v = random(2, 3, 5, 4)
+    near(attention(q, k, v, { enable_gqa = true }), plain(q, spread(k), spread(v)))
+  end)
+
+  it("drops weights and scales up the rest", function()
+    local q, k, identity = random(50, 4), random(40, 4), tn.eye(40):double()
+    local weights, dropped = plain(q, k, identity), attention(q, k, identity, { dropout_p = 0.25 })
+    near(dropped, tn.where(dropped:eq(0), 0, weights / 0.75))
+    expect.close(dropped:eq(0):double():mean(), 0.25, 0.04)
+  end)
+
+  it("never holds all the scores", function()
+    local x = tn.randn(4096, 8)
+    local before = tn.memory()
+    attention(x, x, x, { is_causal = true })
+    assert.is_true(tn.memory().peak <= math.max(before.peak, before.live + 4096 * 4096))
+  end)
+
+  it("says what is wrong", function()
+    local x = tn.ones(4, 3, 2)
+    expect.raises(function() return attention(x, x.mT, x) end, "[..., S, E]")
+    expect.raises(function() return attention(x, x.mT, x, { dropout_p = 0.5 }) end, "[..., S, E]")
+    expect.raises(function() return attention(x, x:double(), x) end, "one float dtype")
+    expect.raises(function() return attention(x, x, x, tn.ones(2, 2)) end, "mask of [2, 2]")
+    expect.raises(function() return attention(x, x, x, tn.ones(3, 3):long()) end, "bool or float")
+    expect.raises(function() return attention(x, x[":2"], x[":2"]) end, "do not broadcast")
+    expect.raises(function() return attention(x, x[":3"], x[":3"], { enable_gqa = true }) end, "must divide")
+    expect.raises(function() return attention(x, x, x, { dropout_p = 2 }) end, "from 0 to 1")
+  end)
+end)

@@ -1,0 +1,25 @@
+/* Distances under a p-norm between some points and a strip of others. */
+#ifndef TN_KERNELS_DISTANCE_H
+#define TN_KERNELS_DISTANCE_H
+
+#include "kernels/product.h"
+
+/* A strip is [depth][width] with a point in each column, and its rows are this long. */
+enum { TN_STRIP_BYTES = 64 };
+
+typedef struct {
+  /* For each of `rows` points and each column, joins the norm's terms over `depth` coordinates to `totals`, which is
+     [rows][width] and starts at zero. `points` is aligned. Terms are summed in order, so keep the depth short. */
+  void (*accumulate)(double *totals, const tn_matrix *points, const void *strip, int64_t rows, int64_t depth, double p);
+
+  /* Turns totals into distances. */
+  void (*finish)(void *distances, const double *totals, int64_t count, double p);
+} tn_distance_loops;
+
+typedef struct {
+  tn_distance_loops of_floats, of_doubles;
+} tn_distance_kernels;
+
+TN_DECLARE_BUILDS(tn_distance_kernels, tn_distances);
+
+#endif

@@ -1,0 +1,148 @@
+/* attention(query, key, value, mask?, is_causal, scale). A task takes some queries past all the keys, a block at a
+   time, so only one block of scores is ever held. */
+#include "kernels/attention.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/pool.h"
+#include "prims/blas.h"
+#include "prims/primitive.h"
+
+enum { QUERY, KEY, VALUE, MASK, IS_CAUSAL, SCALE };
+enum { BLOCK_QUERIES = 96, BLOCK_KEYS = 512, SHARED_WORK = 1 << 17 };
+
+typedef struct {
+  const tn_tensor *query, *key, *value, *result;
+  tn_tensor mask; /* broadcast to the scores; its data is NULL if there is none */
+  bool is_causal;
+  double scale;
+  tn_dtype dtype;
+  const tn_attention_loops *loops;
+  tn_batch batch;
+  int64_t queries, keys, depth, width; /* the last two are the lengths of a key and of a value */
+  int64_t block_queries, blocks, score_stride;
+  char *scratch;
+  int64_t scratch_bytes;
+} plan;
+
+static void apply_mask(const plan *p, char *scores, tn_matrix mask, int64_t count) {
+  double copy[BLOCK_KEYS];
+  tn_dtype dtype = mask.dtype == TN_BOOL ? TN_BOOL : p->dtype;
+  if (mask.column_stride != 1 || !tn_matrix_is_of(&mask, dtype)) {
+    tn_copy_matrix(tn_dense_matrix(copy, dtype, 0), mask, 1, count);
+    mask.data = (char *)copy;
+  }
+  if (dtype == TN_BOOL) p->loops->hide(scores, (const uint8_t *)mask.data, count);
+  else p->loops->add(scores, mask.data, count);
+}
+
+/* Turns one query's scores for `count` keys from `first` into weights, and gives the factor for its earlier ones. */
+static double weigh(const plan *p, char *scores, const tn_matrix *mask, int64_t query, int64_t first, int64_t count,
+                    tn_running_softmax *softmax) {
+  int64_t visible = p->is_causal ? tn_clamp(query + 1 - first, 0, count) : count, size = tn_dtype_size(p->dtype);
+  if (mask) apply_mask(p, scores, tn_matrix_from(*mask, query, first), visible);
+  memset(scores + visible * size, 0, (size_t)((count - visible) * size));
+  return p->loops->weigh(scores, visible, softmax);
+}
+
+static void run_block(void *job, int64_t task, int worker) {
+  const plan *p = job;
+  int64_t number = task / p->blocks, start = task % p->blocks * p->block_queries;
+  int64_t rows = tn_min(p->block_queries, p->queries - start);
+  tn_matrix scores = tn_dense_matrix(p->scratch + worker * p->scratch_bytes, p->dtype, p->score_stride);
+  tn_matrix sums = tn_dense_matrix(tn_matrix_from(scores, rows, 0).data, p->dtype, p->width);
+  tn_matrix queries = tn_dense_matrix(tn_matrix_from(sums, rows, 0).data, p->dtype, p->depth);
+  tn_matrix keys = tn_matrix_transposed(tn_matrix_in_batch(p->key, &p->batch, number));
+  tn_matrix values = tn_matrix_in_batch(p->value, &p->batch, number);
+  tn_matrix mask = p->mask.data ? tn_matrix_in_batch(&p->mask, &p->batch, number) : (tn_matrix){0};
+
+  tn_copy_matrix(queries, tn_matrix_from(tn_matrix_in_batch(p->query, &p->batch, number), start, 0), rows, p->depth);
+  p->loops->scale(queries.data, rows * p->depth, p->scale);
+  memset(sums.data, 0, (size_t)(rows * p->width * tn_dtype_size(p->dtype)));
+  tn_running_softmax softmaxes[BLOCK_QUERIES];
+  for (int64_t i = 0; i < rows; i++) softmaxes[i] = (tn_running_softmax){-INFINITY, 0};
+
+  int64_t stop = p->is_causal ? tn_min(p->keys, start + rows) : p->keys;
+  for (int64_t first = 0; first < stop; first += BLOCK_KEYS) {
+    int64_t count = tn_min(BLOCK_KEYS, stop - first);
+    tn_gemm(&(tn_product){scores, queries, tn_matrix_from(keys, 0, first), rows, count, p->depth, false});
+    for (int64_t i = 0; i < rows; i++) {
+      char *row = tn_matrix_from(scores, i, 0).data;
+      double shrinkage = weigh(p, row, mask.data ? &mask : NULL, start + i, first, count, &softmaxes[i]);
+      if (shrinkage != 1) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, shrinkage);
+    }
+    tn_gemm(&(tn_product){sums, scores, tn_matrix_from(values, first, 0), rows, p->width, count, true});
+  }
+  /* A query that sees no key gives zeros. */
+  for (int64_t i = 0; i < rows; i++) {
+    if (softmaxes[i].total != 0) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, 1 / softmaxes[i].total);
+  }
+  tn_copy_matrix(tn_matrix_from(tn_matrix_in_batch(p->result, &p->batch, number), start, 0), sums, rows, p->width);
+}
+
+static tn_status broadcast_mask(const tn_call *call, const tn_tensor *result, tn_tensor *mask) {
+  const tn_tensor *key = call->args[KEY].tensor, *given = call->args[MASK].tensor;
+  tn_tensor scores = *result;
+  scores.shape[scores.ndim - 1] = key->shape[key->ndim - 2];
+  if (tn_broadcast_to(given, scores.shape, scores.ndim, mask, &call->context->error) == TN_OK) return TN_OK;
+  return tn_refuse(call, "a mask of %s does not broadcast to the scores, which are %s", tn_shape_text(given),
+                   tn_shape_text(&scores));
+}
+
+static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
+  if (tn_numel(result) == 0) return TN_OK;
+  const tn_value *args = call->args;
+  const tn_attention_kernels *kernels = TN_ACTIVE_BUILD(tn_attention);
+  plan p = {args[QUERY].tensor, args[KEY].tensor, args[VALUE].tensor, result, .is_causal = args[IS_CAUSAL].integer};
+  if (args[MASK].tensor) TN_TRY(broadcast_mask(call, result, &p.mask));
+  p.scale = args[SCALE].real;
+  p.dtype = tn_compute_dtype(result->dtype);
+  p.loops = p.dtype == TN_FLOAT64 ? &kernels->of_doubles : &kernels->of_floats;
+  p.batch = tn_batch_of(result);
+  p.queries = result->shape[result->ndim - 2];
+  p.width = result->shape[result->ndim - 1];
+  p.keys = p.key->shape[p.key->ndim - 2];
+  p.depth = p.key->shape[p.key->ndim - 1];
+  p.block_queries =
+      tn_min(BLOCK_QUERIES, tn_round_up(tn_divide_up(p.queries, tn_divide_up(p.queries, BLOCK_QUERIES)), 6));
+  p.blocks = tn_divide_up(p.queries, p.block_queries);
+  p.score_stride = tn_round_up(tn_min(p.keys, BLOCK_KEYS), 16) + 16; /* no power of two, whose rows share cache sets */
+
+  double work =
+      (double)p.batch.count * (double)tn_max(p.queries, 4) * (double)p.keys * (double)(p.depth + p.width + 16);
+  int64_t tasks = p.batch.count * p.blocks, rows = tn_min(p.block_queries, p.queries);
+  int threads = work < SHARED_WORK ? 1 : (int)tn_min(tn_min(call->context->threads, TN_MAX_BLAS_THREADS), tasks);
+  p.scratch_bytes = tn_round_up(rows * (p.score_stride + p.width + p.depth) * tn_dtype_size(p.dtype), 64);
+  TN_TRY(tn_workspace(call->context, threads * tn_min(p.scratch_bytes, TN_MAX_EXTENT / threads), &p.scratch));
+  tn_parallel(threads, tasks, run_block, &p);
+  return TN_OK;
+}
+
+static tn_status infer_attention(const tn_call *call, tn_tensor *result) {
+  const tn_tensor *query = call->args[QUERY].tensor, *key = call->args[KEY].tensor, *value = call->args[VALUE].tensor;
+  if (tn_dtype_kind(query->dtype) != TN_KIND_FLOAT || key->dtype != query->dtype || value->dtype != query->dtype) {
+    return tn_refuse(call, "query, key and value must have one float dtype, not %s, %s and %s",
+                     tn_dtype_name(query->dtype), tn_dtype_name(key->dtype), tn_dtype_name(value->dtype));
+  }
+  if (query->ndim < 2 || key->ndim < 2 || value->ndim < 2 ||
+      query->shape[query->ndim - 1] != key->shape[key->ndim - 1] ||
+      key->shape[key->ndim - 2] != value->shape[value->ndim - 2]) {
+    return tn_refuse(call, "query, key and value must be [..., L, E], [..., S, E] and [..., S, V], not %s, %s and %s",
+                     tn_shape_text(query), tn_shape_text(key), tn_shape_text(value));
+  }
+  TN_TRY(tn_shape_batched(result, (const tn_tensor *[]){query, key, value}, 3, query->shape[query->ndim - 2],
+                          value->shape[value->ndim - 1], &call->context->error));
+  const tn_tensor *mask = call->args[MASK].tensor;
+  if (!mask) return TN_OK;
+  if (mask->dtype != TN_BOOL && tn_dtype_kind(mask->dtype) != TN_KIND_FLOAT) {
+    return tn_refuse(call, "the mask must be bool or float, not %s", tn_dtype_name(mask->dtype));
+  }
+  tn_tensor broadcast;
+  return broadcast_mask(call, result, &broadcast);
+}
+
+const tn_primitive tn_attention_primitives[] = {
+    {"attention", "TTTT?bf>T", infer_attention, run_attention, TN_ANY_TARGET, 0},
+    {0},
+};
