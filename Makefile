@@ -91,7 +91,7 @@ test:
 	@tools/packages.sh install build test
 	@$(MAKE) run-specs
 
-include tools/test.mk tools/lint.mk tools/python.mk
+include tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk
 
 clean:
 	rm -rf $(BUILD)

@@ -1,0 +1,43 @@
+-- Classifies a photograph with the pretrained timm/resnet18.a1_in1k. `make resnet` fills the folder and runs this.
+--
+--   build/tenon examples/resnet.lua [FOLDER]
+local tn = require("tenon")
+
+local model = dofile((arg[0]:match("^(.*)/") or ".") .. "/resnet/model.lua")
+
+local RUNS, TOLERANCE = 21, 1e-3
+
+local folder = arg[1] or "build/resnet18"
+local classes = io.open(folder .. "/classes.txt")
+if not classes then
+  io.stderr:write(("%s holds no prepared model; run `make resnet`, or name the folder that it filled\n"):format(folder))
+  os.exit(1)
+end
+local names = {}
+for name in classes:lines() do
+  names[#names + 1] = name
+end
+classes:close()
+
+local sample, metadata = tn.load(folder .. "/sample.safetensors")
+local forward = model.load(folder)
+local logits = forward(sample.image) -- The first call also packs the weights.
+
+print(metadata.credit)
+local probabilities, indices = logits[0]:softmax(0):topk(5)
+for rank = 0, 4 do
+  print(("%6.2f%%  %s"):format(100 * probabilities:get(rank), names[indices:get(rank) + 1]))
+end
+
+local times = {}
+for run = 1, RUNS do
+  local start = tn.clock()
+  forward(sample.image)
+  times[run] = tn.clock() - start
+end
+table.sort(times)
+print(("time: %.1f ms, the median of %d runs; threads: %d"):format(1e3 * times[RUNS // 2 + 1], RUNS, tn.get_num_threads()))
+
+local difference = (logits - sample.logits):abs():amax():item()
+print(("largest difference from PyTorch's logits: %.1e"):format(difference))
+assert(difference <= TOLERANCE, "the logits do not match PyTorch's")

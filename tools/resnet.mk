@@ -1,0 +1,17 @@
+# Downloads a pretrained ResNet-18, and classifies a photograph with it.
+.PHONY: resnet
+
+RESNET := $(BUILD)/resnet18
+
+resnet: $(RESNET)/sample.safetensors
+	@tools/packages.sh install build
+	@$(MAKE) all
+	@$(BUILD)/tenon examples/resnet.lua $(RESNET)
+
+$(RESNET)/model.safetensors: | $(VENV)/ready
+	@echo "download timm/resnet18.a1_in1k (47 MB) from huggingface.co"
+	@$(VENV)/bin/python tools/prepare_resnet.py download $(RESNET)
+
+$(RESNET)/sample.safetensors: $(RESNET)/model.safetensors tools/prepare_resnet.py | $(VENV)/ready
+	@echo "prepare $@"
+	@$(VENV)/bin/python tools/prepare_resnet.py sample $(RESNET)
