@@ -77,7 +77,7 @@ local CASES = {
   ["more outputs than a block"] = case({ x = { 1, 2, 9 }, w = { 300, 2, 2 } }),
   ["groups with dilation"] = case({ x = { 2, 6, 11, 12 }, w = { 21, 2, 3, 2 }, groups = 3, dilation = 2, padding = 2 }),
   ["depthwise"] = case({ x = { 2, 37, 35, 33 }, w = { 37, 1, 3, 3 }, groups = 37, padding = 1 }),
-  ["depthwise with a stride"] = case({ x = { 1, 32, 20, 21 }, w = { 32, 1, 5, 3 }, groups = 32, stride = 2 }),
+  ["depthwise with a stride"] = case({ x = { 1, 160, 20, 21 }, w = { 160, 1, 5, 3 }, groups = 160, stride = 2 }),
   ["one channel"] = case({ x = { 2, 1, 40, 150 }, w = { 1, 1, 3, 4 }, padding = 2, dilation = { 1, 2 } }),
   ["a long kernel"] = case({ x = { 1, 2, 1500 }, w = { 3, 2, 301 }, padding = 7 }),
   ["three dims"] = case({ x = { 2, 5, 9, 10, 11 }, w = { 18, 5, 2, 3, 2 }, padding = { 1, 0, 2 }, stride = { 1, 2, 1 } }),

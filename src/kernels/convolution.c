@@ -42,10 +42,10 @@ TN_INLINE void multiply_block(const block *part, int rows, int vectors) {
   vector sums[BLOCK_ROWS][BLOCK_VECTORS] = {0};
   const float *weights = part->weights;
   const char *ahead = part->ahead;
+  const float *windows[BLOCK_ROWS];
+  TN_UNROLLED
+  for (int row = 0; row < rows; row++) windows[row] = part->source + part->windows[row];
   for (const tn_run *run = part->first_run; run < part->end_run; run++) {
-    const float *windows[BLOCK_ROWS];
-    TN_UNROLLED
-    for (int row = 0; row < rows; row++) windows[row] = part->source + part->windows[row];
 #pragma GCC unroll 2
     for (int64_t k = run->start, end = k + run->length; k < end; k++, weights += TN_PANEL, ahead += part->ahead_step) {
       __builtin_prefetch(ahead, 0, 2);
@@ -115,11 +115,11 @@ static void multiply(const tn_panel_product *product) {
   }
 }
 
-TN_INLINE void multiply_depthwise_block(const tn_panel_product *product, int64_t first, int rows) {
+TN_INLINE void multiply_depthwise_block(const tn_depthwise_product *product, int64_t first, int rows) {
   enum { VECTORS = TN_PANEL / LANES };
   vector sums[BLOCK_ROWS][VECTORS] = {0};
-  for (int64_t tap = 0; tap < product->run_count; tap++) {
-    const float *source = product->source + product->runs[tap].start, *weights = product->weights + tap * TN_PANEL;
+  for (int64_t tap = 0; tap < product->tap_count; tap++) {
+    const float *source = product->source + product->taps[tap], *weights = product->weights + tap * TN_PANEL;
     TN_UNROLLED
     for (int row = 0; row < rows; row++) {
       const float *pixel = source + product->windows[first + row];
@@ -137,7 +137,7 @@ TN_INLINE void multiply_depthwise_block(const tn_panel_product *product, int64_t
   }
 }
 
-static void multiply_depthwise(const tn_panel_product *product) {
+static void multiply_depthwise(const tn_depthwise_product *product) {
   enum { ROWS = 8 * LANES / TN_PANEL };
   int64_t done = 0;
   for (; done + ROWS <= product->window_count; done += ROWS) multiply_depthwise_block(product, done, ROWS);

@@ -29,6 +29,15 @@ typedef struct {
   float *sums;   /* a row for each window */
 } tn_panel_product;
 
+/* Lane by lane, sums[i] is the sum over j of source[windows[i] + taps[j]] * weights[j]. Each of those is a panel wide.
+ */
+typedef struct {
+  const float *source, *weights;
+  const int32_t *windows, *taps;
+  int64_t window_count, tap_count;
+  float *sums;
+} tn_depthwise_product;
+
 /* Winograd's F(tile x tile, 3x3), for a tile of 2 or 4, turns a window into (tile + 2)^2 points. Strides count floats.
  */
 typedef struct {
@@ -46,9 +55,7 @@ typedef struct {
 
 typedef struct {
   void (*multiply)(const tn_panel_product *product);
-
-  /* Each run is a whole panel of channels instead, and meets one row of weights lane by lane. */
-  void (*multiply_depthwise)(const tn_panel_product *product);
+  void (*multiply_depthwise)(const tn_depthwise_product *product);
 
   /* From a panel's 9 taps of `channels` rows each to its points. */
   void (*weights_to_points)(int tile, const float *taps, int64_t channels, float *points);

@@ -312,7 +312,11 @@ static tn_status run_weight(const tn_call *call, const tn_tensor *result) {
   }
   const tn_value *args = call->args;
   tn_correlation problem = correlation_of(args, result, args[OUTPUT].tensor, args[WEIGHT_GROUPS].integer);
-  return tn_correlate_into_weight(call->context, &problem);
+  bool done = false;
+  if (tn_compute_dtype(result->dtype) == TN_FLOAT32) {
+    TN_TRY(tn_correlate_into_depthwise_weight(call->context, &problem, &done));
+  }
+  return done ? TN_OK : tn_correlate_into_weight(call->context, &problem);
 }
 
 const tn_primitive tn_convolution_primitives[] = {

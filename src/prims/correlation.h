@@ -40,6 +40,20 @@ static inline void tn_swap_dims(tn_tensor *tensor, int a, int b) {
   tensor->strides[b] = stride;
 }
 
+/* Whether there are several groups, each of one channel and one output. */
+static inline bool tn_is_depthwise(const tn_correlation *problem) {
+  const int64_t *shape = problem->weight.shape;
+  return shape[TN_WEIGHT_GROUP] > 1 && shape[TN_WEIGHT_OUTPUT] == 1 && shape[TN_CHANNEL] == 1;
+}
+
+/* Puts the groups of a depthwise correlation in the place of its channels and outputs. */
+static inline void tn_groups_as_channels(tn_correlation *problem) {
+  tn_swap_dims(&problem->weight, TN_WEIGHT_GROUP, TN_WEIGHT_OUTPUT);
+  tn_swap_dims(&problem->input, TN_GROUP, TN_CHANNEL);
+  tn_swap_dims(&problem->output, TN_GROUP, TN_CHANNEL);
+  tn_swap_dims(&problem->addend, TN_GROUP, TN_CHANNEL);
+}
+
 /* The threads that are worth waking for `tasks` that share a correlation's work. */
 static inline int tn_correlation_threads(const tn_context *context, const tn_correlation *problem, int64_t tasks) {
   enum { UNSHARED_PRODUCTS = 1 << 18, PRODUCTS_PER_STORE = 16 };
@@ -54,7 +68,8 @@ tn_status tn_correlate_unfolded(tn_context *context, const tn_correlation *probl
 /* Fills `weight`, which is row-major and not empty, with the sum over all outputs of the output times its window. */
 tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem);
 
-/* The tuned float32 paths. Where none suits, this writes nothing and *done is false. */
+/* The tuned forms of those two, for sums in float32. Where they do not suit, they leave *done false. */
 tn_status tn_correlate_in_panels(tn_context *context, const tn_correlation *problem, bool *done);
+tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_correlation *problem, bool *done);
 
 #endif

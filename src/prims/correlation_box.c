@@ -4,6 +4,9 @@
 
 enum { LAST = TN_BOX_DIMS - 1 };
 
+/* In floats. A patch should leave room in the second-level cache. */
+enum { GOOD_PATCH = 48 << 10, LARGEST_PATCH = 2 << 20 };
+
 int64_t tn_volume(tn_extent extent) {
   int64_t volume = 1;
   for (int d = 0; d < TN_BOX_DIMS; d++) {
@@ -12,7 +15,7 @@ int64_t tn_volume(tn_extent extent) {
   return tn_min(volume, TN_MAX_EXTENT);
 }
 
-tn_extent tn_patch_extent(const tn_correlation *problem, tn_extent box) {
+static tn_extent patch_extent(const tn_correlation *problem, tn_extent box) {
   for (int d = 1; d < TN_BOX_DIMS; d++) {
     int dim = tn_dim_of_box(d);
     tn_sliding along = problem->along[dim];
@@ -34,12 +37,12 @@ static int dim_to_cut(tn_extent box, tn_extent unit) {
   return is_wide && box.at[LAST] > unit.at[LAST] ? LAST : longest;
 }
 
-tn_extent tn_choose_box(const tn_correlation *problem, const tn_box_limits *limits) {
+static tn_extent choose_size(const tn_correlation *problem, const tn_box_limits *limits) {
   tn_extent whole, box;
   for (int d = 0; d < TN_BOX_DIMS; d++) {
     whole.at[d] = box.at[d] = tn_round_up(problem->output.shape[tn_dim_of_box(d)], limits->unit.at[d]);
   }
-  while (tn_volume(box) > limits->most || tn_volume(tn_patch_extent(problem, box)) > limits->patch_pixels) {
+  while (tn_volume(box) > limits->most || tn_volume(patch_extent(problem, box)) > GOOD_PATCH / limits->channels) {
     int d = dim_to_cut(box, limits->unit);
     if (d < 0) break;
     /* About an eighth less, and then as small as gives no more boxes. */
@@ -49,6 +52,24 @@ tn_extent tn_choose_box(const tn_correlation *problem, const tn_box_limits *limi
     smaller.at[d] = tn_divide_up(whole.at[d] / unit, parts) * unit;
     if (tn_volume(smaller) < limits->fewest && tn_volume(box) <= limits->most) break;
     box = smaller;
+  }
+  return box;
+}
+
+bool tn_cut_boxes(const tn_correlation *problem, const tn_box_limits *limits, tn_boxes *boxes) {
+  boxes->size = choose_size(problem, limits);
+  boxes->patch = patch_extent(problem, boxes->size);
+  for (int d = 0; d < TN_BOX_DIMS; d++) {
+    boxes->counts.at[d] = tn_divide_up(problem->output.shape[tn_dim_of_box(d)], boxes->size.at[d]);
+  }
+  return tn_volume(boxes->patch) <= LARGEST_PATCH / limits->channels;
+}
+
+tn_box tn_box_at(const tn_correlation *problem, const tn_boxes *boxes, int64_t number) {
+  tn_box box;
+  for (int d = LAST; d >= 0; number /= boxes->counts.at[d--]) {
+    box.corner.at[d] = number % boxes->counts.at[d] * boxes->size.at[d];
+    box.extent.at[d] = tn_min(boxes->size.at[d], problem->output.shape[tn_dim_of_box(d)] - box.corner.at[d]);
   }
   return box;
 }
@@ -105,13 +126,13 @@ void tn_copy_pixels(tn_pixels to, tn_pixels from, tn_extent extent, int64_t chan
   }
 }
 
-void tn_fill_patch(const tn_correlation *problem, tn_extent corner, tn_extent box, int64_t group, int64_t channel,
-                   int64_t channels, tn_pixels patch) {
-  tn_extent wanted = tn_patch_extent(problem, box), inside = wanted, first = corner;
+void tn_fill_patch(const tn_correlation *problem, tn_box box, int64_t group, int64_t channel, int64_t channels,
+                   tn_pixels patch) {
+  tn_extent wanted = patch_extent(problem, box.extent), inside = wanted, first = box.corner;
   int64_t skipped = 0;
   for (int d = 1; d < TN_BOX_DIMS; d++) {
     int dim = tn_dim_of_box(d);
-    int64_t start = problem->along[dim].origin + corner.at[d] * problem->along[dim].stride;
+    int64_t start = problem->along[dim].origin + box.corner.at[d] * problem->along[dim].stride;
     first.at[d] = tn_max(start, 0);
     inside.at[d] = tn_max(tn_min(start + wanted.at[d], problem->input.shape[dim]) - first.at[d], 0);
     skipped += (first.at[d] - start) * patch.strides[d];
@@ -122,4 +143,35 @@ void tn_fill_patch(const tn_correlation *problem, tn_extent corner, tn_extent bo
   if (tn_volume(inside) == 0) return;
   patch.data += skipped * (int64_t)sizeof(float);
   tn_copy_pixels(patch, tn_pixels_of(&problem->input, first, group, channel), inside, channels);
+}
+
+static void list_grid(tn_extent counts, tn_extent steps, int32_t *starts) {
+  for (int64_t image = 0; image < counts.at[0]; image++) {
+    for (int64_t layer = 0; layer < counts.at[1]; layer++) {
+      for (int64_t row = 0; row < counts.at[2]; row++) {
+        int64_t start = image * steps.at[0] + layer * steps.at[1] + row * steps.at[2];
+        for (int64_t i = 0; i < counts.at[LAST]; i++) *starts++ = (int32_t)(start + i * steps.at[LAST]);
+      }
+    }
+  }
+}
+
+int64_t tn_list_windows(const tn_correlation *problem, tn_pixels patch, tn_extent box, tn_extent unit,
+                        int32_t *starts) {
+  tn_extent steps = {{patch.strides[0]}};
+  for (int d = 1; d < TN_BOX_DIMS; d++) {
+    box.at[d] /= unit.at[d];
+    if (box.at[d] > 1) steps.at[d] = patch.strides[d] * problem->along[tn_dim_of_box(d)].stride * unit.at[d];
+  }
+  list_grid(box, steps, starts);
+  return tn_volume(box);
+}
+
+void tn_list_taps(const tn_correlation *problem, tn_pixels patch, int32_t *starts) {
+  tn_extent counts = {{1}}, steps = {{0}};
+  for (int d = 1; d < TN_BOX_DIMS; d++) {
+    counts.at[d] = problem->weight.shape[tn_dim_of_box(d)];
+    if (counts.at[d] > 1) steps.at[d] = patch.strides[d] * problem->along[tn_dim_of_box(d)].dilation;
+  }
+  list_grid(counts, steps, starts);
 }

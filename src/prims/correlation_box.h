@@ -1,4 +1,5 @@
-/* Boxes of pixels: how an output is cut into them, and how they are copied between layouts. */
+/* Boxes of pixels: how an output is cut into them, and how the input that one reads is copied to a patch, which is
+   dense float32, channels-last and padded. */
 #ifndef TN_PRIMS_CORRELATION_BOX_H
 #define TN_PRIMS_CORRELATION_BOX_H
 
@@ -11,6 +12,8 @@ typedef struct {
   int64_t at[TN_BOX_DIMS];
 } tn_extent;
 
+#define TN_ONE_PIXEL ((tn_extent){{1, 1, 1, 1}})
+
 /* Where the pixels of a box lie. Strides count elements. */
 typedef struct {
   char *data;
@@ -21,18 +24,28 @@ typedef struct {
 typedef struct {
   tn_extent unit;       /* a box is a whole number of these */
   int64_t fewest, most; /* pixels, unless the output has fewer */
-  int64_t patch_pixels; /* how much input a box should read at most */
+  int64_t channels;     /* of a patch */
 } tn_box_limits;
+
+/* An output, cut into boxes. */
+typedef struct {
+  tn_extent size, counts;
+  tn_extent patch; /* the input that a whole box reads, padding included */
+} tn_boxes;
+
+typedef struct {
+  tn_extent corner, extent;
+} tn_box;
 
 static inline int tn_dim_of_box(int d) { return d == 0 ? TN_BATCH : TN_DEPTH - 1 + d; }
 
 /* Saturates at TN_MAX_EXTENT. */
 int64_t tn_volume(tn_extent extent);
 
-/* The input that a box of outputs reads, padding included. */
-tn_extent tn_patch_extent(const tn_correlation *problem, tn_extent box);
+/* Gives false if the windows are so far-flung that a patch of so many channels would be too large. */
+bool tn_cut_boxes(const tn_correlation *problem, const tn_box_limits *limits, tn_boxes *boxes);
 
-tn_extent tn_choose_box(const tn_correlation *problem, const tn_box_limits *limits);
+tn_box tn_box_at(const tn_correlation *problem, const tn_boxes *boxes, int64_t number);
 
 tn_pixels tn_dense_pixels(float *data, tn_extent extent, int64_t channels);
 tn_pixels tn_pixels_of(const tn_tensor *image, tn_extent corner, int64_t group, int64_t channel);
@@ -42,8 +55,14 @@ tn_matrix tn_line_of(const tn_pixels *pixels, int64_t image, int64_t layer, int6
 
 void tn_copy_pixels(tn_pixels to, tn_pixels from, tn_extent extent, int64_t channels);
 
-/* Copies to the dense `patch` what a box of outputs reads of some channels. */
-void tn_fill_patch(const tn_correlation *problem, tn_extent corner, tn_extent box, int64_t group, int64_t channel,
-                   int64_t channels, tn_pixels patch);
+/* Copies to `patch` what a box of outputs reads of some channels. */
+void tn_fill_patch(const tn_correlation *problem, tn_box box, int64_t group, int64_t channel, int64_t channels,
+                   tn_pixels patch);
+
+/* Lists where in the patch the window of each `unit` of a box starts, and gives their number. */
+int64_t tn_list_windows(const tn_correlation *problem, tn_pixels patch, tn_extent box, tn_extent unit, int32_t *starts);
+
+/* Lists where in a window each tap lies. */
+void tn_list_taps(const tn_correlation *problem, tn_pixels patch, int32_t *starts);
 
 #endif

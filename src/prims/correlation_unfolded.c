@@ -270,6 +270,10 @@ tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *pr
   int64_t copies = tn_clamp(PARTIAL_BYTES / bytes, 1, MOST_PARTIALS);
   job.shares = cut_evenly(job.pixels.count, tn_divide_up(job.pixels.count, copies));
   int64_t tasks = job.shares.count * job.groups * job.outputs.count * job.channels.count * job.taps.count;
+  if (job.shares.count == 1 && sum.dtype == job.dtype) {
+    job.weights = sum.data;
+    return run_plan(context, &job, 0, tasks, compute_weights);
+  }
   TN_TRY(run_plan(context, &job, job.shares.count * bytes, tasks, compute_weights));
 
   tn_matrix partials = tn_dense_matrix(job.weights, job.dtype, count);
