@@ -1,0 +1,27 @@
+#include "kernels/fft.h"
+
+#include <string.h>
+
+#include "kernels/scalar.h"
+
+#ifdef __AVX2__
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define UNROLLED _Pragma("GCC unroll 8")
+#define OWN(name) TN_JOIN(name, real)
+
+#define real float
+#include "kernels/fft.def"
+#undef real
+
+#define real double
+#include "kernels/fft.def"
+#undef real
+
+const tn_fft_kernels TN_THIS_BUILD(tn_fft) = {
+    .complex64 = {transform_float, twist_float, untangle_float},
+    .complex128 = {transform_double, twist_double, untangle_double},
+};
