@@ -1,0 +1,163 @@
+/* Fortran takes every argument by address, and after them the length of each string. */
+#include "prims/lapack.h"
+
+#include <string.h>
+
+typedef const int *in;
+typedef const char *letter;
+
+typedef void getrf(in m, in n, void *a, in lda, int *pivots, int *info);
+typedef void getrs(letter trans, in n, in nrhs, const void *a, in lda, in pivots, void *b, in ldb, int *info, size_t);
+typedef void potrf(letter uplo, in n, void *a, in lda, int *info, size_t);
+typedef void trsm(letter side, letter uplo, letter trans, letter diag, in m, in n, const void *alpha, const void *a,
+                  in lda, void *b, in ldb, size_t, size_t, size_t, size_t);
+typedef void geqrf(in m, in n, void *a, in lda, void *tau, void *work, in lwork, int *info);
+typedef void orgqr(in m, in n, in k, void *a, in lda, const void *tau, void *work, in lwork, int *info);
+typedef void syevd(letter job, letter uplo, in n, void *a, in lda, void *w, void *work, in lwork, int *iwork, in liwork,
+                   int *info, size_t, size_t);
+typedef void heevd(letter job, letter uplo, in n, void *a, in lda, void *w, void *work, in lwork, void *rwork,
+                   in lrwork, int *iwork, in liwork, int *info, size_t, size_t);
+typedef void real_gesdd(letter job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt, in ldvt,
+                        void *work, in lwork, int *iwork, int *info, size_t);
+typedef void complex_gesdd(letter job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt, in ldvt,
+                           void *work, in lwork, void *rwork, int *iwork, int *info, size_t);
+typedef void real_gelsy(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, int *pivots, const void *rcond,
+                        int *rank, void *work, in lwork, int *info);
+typedef void complex_gelsy(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, int *pivots, const void *rcond,
+                           int *rank, void *work, in lwork, void *rwork, int *info);
+typedef void real_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, void *s, const void *rcond, int *rank,
+                        void *work, in lwork, int *iwork, int *info);
+typedef void complex_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, void *s, const void *rcond, int *rank,
+                           void *work, in lwork, void *rwork, int *iwork, int *info);
+
+getrf sgetrf_, dgetrf_, cgetrf_, zgetrf_;
+getrs sgetrs_, dgetrs_, cgetrs_, zgetrs_;
+potrf spotrf_, dpotrf_, cpotrf_, zpotrf_;
+trsm strsm_, dtrsm_, ctrsm_, ztrsm_;
+geqrf sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_;
+orgqr sorgqr_, dorgqr_, cungqr_, zungqr_;
+syevd ssyevd_, dsyevd_;
+heevd cheevd_, zheevd_;
+real_gesdd sgesdd_, dgesdd_;
+complex_gesdd cgesdd_, zgesdd_;
+real_gelsy sgelsy_, dgelsy_;
+complex_gelsy cgelsy_, zgelsy_;
+real_gelsd sgelsd_, dgelsd_;
+complex_gelsd cgelsd_, zgelsd_;
+
+static bool is_complex(const tn_lapack *lapack) { return tn_dtype_kind(lapack->dtype) == TN_KIND_COMPLEX; }
+static bool is_double(const tn_lapack *lapack) { return tn_dtypes[lapack->dtype].real == TN_FLOAT64; }
+
+#define REAL(name) (is_double(lapack) ? d##name##_ : s##name##_)
+#define COMPLEX(name) (is_double(lapack) ? z##name##_ : c##name##_)
+#define EITHER(name) (is_complex(lapack) ? COMPLEX(name) : REAL(name))
+
+/* The address of a real number that can be read as any of the dtypes. */
+#define NUMBER(value) (is_double(lapack) ? (void *)(double[2]){value} : (void *)(float[2]){(float)(value)})
+
+int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a) {
+  int info;
+  EITHER(getrf)(&a.rows, &a.columns, a.data, &a.rows, lapack->integers, &info);
+  return info;
+}
+
+int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b) {
+  int info = 0;
+  EITHER(getrs)("N", &lu.rows, &b.columns, lu.data, &lu.rows, lapack->integers, b.data, &b.rows, &info, 1);
+  return info;
+}
+
+int tn_potrf(const tn_lapack *lapack, tn_lapack_matrix a) {
+  int info;
+  EITHER(potrf)("L", &a.rows, a.data, &a.rows, &info, 1);
+  return info;
+}
+
+void tn_trsm(const tn_lapack *lapack, tn_lapack_matrix a, tn_lapack_matrix b, bool upper, bool unit_diagonal) {
+  trsm *solve = EITHER(trsm);
+  letter triangle = upper ? "U" : "L", diagonal = unit_diagonal ? "U" : "N";
+  solve("L", triangle, "N", diagonal, &b.rows, &b.columns, NUMBER(1), a.data, &a.rows, b.data, &b.rows, 1, 1, 1, 1);
+}
+
+int tn_geqrf(const tn_lapack *lapack, tn_lapack_matrix a, void *scales) {
+  int info;
+  EITHER(geqrf)(&a.rows, &a.columns, a.data, &a.rows, scales, lapack->work, &lapack->work_size, &info);
+  return info;
+}
+
+int tn_orgqr(const tn_lapack *lapack, tn_lapack_matrix q, int count, const void *scales) {
+  int info;
+  orgqr *expand = is_complex(lapack) ? COMPLEX(ungqr) : REAL(orgqr);
+  expand(&q.rows, &q.columns, &count, q.data, &q.rows, scales, lapack->work, &lapack->work_size, &info);
+  return info;
+}
+
+int tn_syevd(const tn_lapack *lapack, tn_lapack_matrix a, void *values, bool with_vectors) {
+  int info;
+  letter job = with_vectors ? "V" : "N";
+  if (is_complex(lapack)) {
+    heevd *solve = COMPLEX(heevd);
+    solve(job, "L", &a.rows, a.data, &a.rows, values, lapack->work, &lapack->work_size, lapack->reals,
+          &lapack->real_size, lapack->integers, &lapack->integer_size, &info, 1, 1);
+  } else {
+    syevd *solve = REAL(syevd);
+    solve(job, "L", &a.rows, a.data, &a.rows, values, lapack->work, &lapack->work_size, lapack->integers,
+          &lapack->integer_size, &info, 1, 1);
+  }
+  return info;
+}
+
+int tn_gesdd(const tn_lapack *lapack, tn_lapack_matrix a, void *values, tn_lapack_matrix u, tn_lapack_matrix vh) {
+  int info, vh_stride = vh.rows > 0 ? vh.rows : 1;
+  letter job = u.columns == 0 ? "N" : u.columns == vh.rows ? "S" : "A";
+  if (is_complex(lapack)) {
+    complex_gesdd *solve = COMPLEX(gesdd);
+    solve(job, &a.rows, &a.columns, a.data, &a.rows, values, u.data, &u.rows, vh.data, &vh_stride, lapack->work,
+          &lapack->work_size, lapack->reals, lapack->integers, &info, 1);
+  } else {
+    real_gesdd *solve = REAL(gesdd);
+    solve(job, &a.rows, &a.columns, a.data, &a.rows, values, u.data, &u.rows, vh.data, &vh_stride, lapack->work,
+          &lapack->work_size, lapack->integers, &info, 1);
+  }
+  return info;
+}
+
+int tn_gelsy(const tn_lapack *lapack, tn_lapack_matrix a, tn_lapack_matrix b, double cutoff, int *rank) {
+  int info;
+  if (lapack->work_size != TN_LAPACK_QUERY)
+    memset(lapack->integers, 0, sizeof(int) * a.columns); /* any column may move */
+  if (is_complex(lapack)) {
+    complex_gelsy *solve = COMPLEX(gelsy);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, lapack->integers, NUMBER(cutoff), rank,
+          lapack->work, &lapack->work_size, lapack->reals, &info);
+  } else {
+    real_gelsy *solve = REAL(gelsy);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, lapack->integers, NUMBER(cutoff), rank,
+          lapack->work, &lapack->work_size, &info);
+  }
+  return info;
+}
+
+int tn_gelsd(const tn_lapack *lapack, tn_lapack_matrix a, tn_lapack_matrix b, double cutoff, int *rank, void *values) {
+  int info;
+  if (is_complex(lapack)) {
+    complex_gelsd *solve = COMPLEX(gelsd);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, values, NUMBER(cutoff), rank, lapack->work,
+          &lapack->work_size, lapack->reals, lapack->integers, &info);
+  } else {
+    real_gelsd *solve = REAL(gelsd);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, values, NUMBER(cutoff), rank, lapack->work,
+          &lapack->work_size, lapack->integers, &info);
+  }
+  return info;
+}
+
+/* Fortran's `//` on strings, which is all that these routines need of its runtime. With it here the linker drops
+   libgfortran, which cannot be linked into a module statically, and which every start would have to load. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+void _gfortran_concat_string(size_t size, char *joined, size_t first_size, const char *first, size_t second_size,
+                             const char *second) {
+  for (size_t i = 0; i < size; i++) {
+    joined[i] = i < first_size ? first[i] : i - first_size < second_size ? second[i - first_size] : ' ';
+  }
+}
