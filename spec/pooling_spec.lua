@@ -1,0 +1,203 @@
+local expect = require("spec.support.expect")
+local tn = require("tenon")
+
+local function channels_last(x) return x:movedim(1, -1):contiguous():movedim(-1, 1) end
+
+local function is_channels_last(x) return x:movedim(1, -1):is_contiguous() end
+
+local function in_both_layouts(x, f)
+  f(x)
+  f(channels_last(x))
+end
+
+local function dot(a, b) return (a:double() * b:double()):sum():item() end
+
+--- The windows of a batch of images as a view, [N, C, rows, columns, window rows, window columns].
+local function windows_of(x, fill, kernel, stride, padding, dilation)
+  local view = x:constant_pad_nd({ padding[2], padding[2], padding[1], padding[1] }, fill)
+  for i = 1, 2 do
+    view = view:unfold(i + 1, (kernel[i] - 1) * dilation[i] + 1, stride[i]):slice(-1, nil, nil, dilation[i])
+  end
+  return view
+end
+
+-- The widths and channel counts reach blocks of vectors, single vectors, overlapping tails, and more than one task.
+local SHAPES = { { 2, 43, 19, 23 }, { 1, 3, 61, 131 }, { 3, 8, 6, 7 } }
+local GEOMETRIES = {
+  { { 3, 3 }, { 2, 2 }, { 1, 1 }, { 1, 1 } },
+  { { 3, 2 }, { 1, 1 }, { 1, 1 }, { 2, 3 } },
+  { { 1, 4 }, { 2, 3 }, { 0, 2 }, { 1, 1 } },
+  { { 5, 3 }, { 3, 5 }, { 2, 0 }, { 1, 1 } },
+}
+
+local function each_case(f)
+  for _, shape in ipairs(SHAPES) do
+    for _, geometry in ipairs(GEOMETRIES) do
+      in_both_layouts(tn.randn(shape), function(x) f(x, table.unpack(geometry)) end)
+    end
+  end
+end
+
+describe("pooling", function()
+  before_each(function() tn.manual_seed(1) end)
+
+  it("takes the maxima of windows, and finds where they are", function()
+    each_case(function(x, ...)
+      local wanted = windows_of(x, -math.huge, ...):amax({ -2, -1 })
+      local values, indices = x:max_pool2d_with_indices(...)
+      expect.equal(x:max_pool2d(...), wanted)
+      expect.equal(values, wanted)
+      expect.equal(x:flatten(2):gather(2, indices:flatten(2)), wanted:flatten(2))
+    end)
+  end)
+
+  it("takes the means of windows, with or without their padding", function()
+    each_case(function(x, kernel, stride, padding)
+      local function sums(y) return windows_of(y, 0, kernel, stride, padding, { 1, 1 }):sum({ -2, -1 }) end
+      assert.is_true(x:avg_pool2d(kernel, stride, padding):allclose(sums(x) / (kernel[1] * kernel[2]), 1e-5, 1e-6))
+      assert.is_true(x:avg_pool2d(kernel, stride, padding, false, false):allclose(sums(x) / sums(x:ones_like()), 1e-5, 1e-6))
+    end)
+  end)
+
+  it("pools three dims as it does two and then one", function()
+    in_both_layouts(tn.randn(2, 9, 7, 10, 37), function(x)
+      for _, name in ipairs({ "max_pool", "avg_pool" }) do
+        local planes = tn[name .. "2d"](x:flatten(0, 1), 3, 2, 1, name == "max_pool" and 1 or false)
+        local wanted = tn[name .. "1d"](planes:flatten(2):transpose(1, 2), 2, 1):transpose(1, 2)
+        expect.close(tn[name .. "3d"](x, { 2, 3, 3 }, { 1, 2, 2 }, { 0, 1, 1 }):flatten(0, 1):flatten(2), wanted)
+      end
+    end)
+  end)
+
+  it("has backward ops that are the adjoints of the means", function()
+    each_case(function(x, kernel, stride, padding)
+      local pooled = x:avg_pool2d(kernel, stride, padding, true, false)
+      local back = tn.avg_pool2d_backward(pooled, x, kernel, stride, padding, true, false, nil)
+      assert.is_near(1, dot(back, x) / dot(pooled, pooled), 1e-5)
+      pooled = x:adaptive_avg_pool2d({ 3 * kernel[1], 3 * kernel[2] })
+      assert.is_near(1, dot(tn._adaptive_avg_pool2d_backward(pooled, x), x) / dot(pooled, pooled), 1e-5)
+    end)
+  end)
+
+  it("keeps channels last", function()
+    local x = channels_last(tn.randn(2, 4, 6, 6))
+    local values, indices = x:max_pool2d_with_indices(2)
+    for _, result in ipairs({ x:max_pool2d(2), values, indices, x:avg_pool2d(2), x:adaptive_avg_pool2d(4) }) do
+      assert.is_true(is_channels_last(result))
+    end
+  end)
+
+  it("gives the same bits on any number of threads", function()
+    local x, threads = tn.randn(2, 16, 64, 64), tn.get_num_threads()
+    finally(function() tn.set_num_threads(threads) end)
+    tn.set_num_threads(1)
+    local alone = x:avg_pool2d(3, 1, 1)
+    tn.set_num_threads(3)
+    expect.equal(x:avg_pool2d(3, 1, 1), alone)
+  end)
+
+  it("lets NaN win, and gives a tie to the first element", function()
+    local x = tn.zeros(1, 2, 40)
+    x:set(0, 1, 21, 0 / 0)
+    local values, indices = x:max_pool2d_with_indices(2)
+    expect.equal(x:max_pool2d(2)["0, 0, 9:12"], { 0, 0 / 0, 0 })
+    expect.equal(values["0, 0, 9:12"], { 0, 0 / 0, 0 })
+    expect.equal(indices["0, 0, 9:12"], { 18, 61, 22 })
+  end)
+
+  it("marks a dilated window that steps over the whole input", function()
+    local x = tn.ones(1, 1, 2)
+    local values, indices = x:max_pool2d_with_indices({ 1, 2 }, 1, { 0, 1 }, { 1, 3 })
+    expect.equal(values, { -math.huge })
+    expect.equal(indices, { -1 })
+    local back = tn.max_pool2d_with_indices_backward(tn.ones(1, 1, 1), x, { 1, 2 }, 1, { 0, 1 }, { 1, 3 }, false, indices)
+    expect.equal(back, { 0, 0 })
+  end)
+
+  it("stays accurate over long windows", function()
+    expect.close(tn.full({ 1, 1 << 20 }, 0.1):avg_pool1d(1 << 19), { 0.1, 0.1 }, 1e-8)
+  end)
+
+  it("takes empty batches, odd strides and narrow dtypes", function()
+    expect.shape(tn.zeros(0, 3, 8, 8):max_pool2d(2), { 0, 3, 4, 4 })
+    expect.equal(tn._adaptive_avg_pool2d_backward(tn.zeros(1, 0, 2), tn.ones(1, 1, 3)), { 0, 0, 0 })
+    local x = tn.arange(12):view(1, 3, 4)["..., ::-1"]
+    expect.equal(x:to("uint8"):max_pool2d(2), { 7, 5 }, "uint8")
+    expect.equal(x:half():avg_pool2d(2), { 4.5, 2.5 }, "float16")
+    expect.equal((-x):avg_pool2d(2), { -4, -2 }, "int64")
+  end)
+
+  it("refuses windows that make no sense", function()
+    local x = tn.zeros(1, 4, 4)
+    expect.raises(function() x:max_pool2d(5) end, "spans 5", "dim of 4")
+    expect.raises(function() x:max_pool2d(2, 0) end, "stride")
+    expect.raises(function() x:max_pool2d(2, 2, 2) end, "more than half")
+    expect.raises(function() x:max_pool2d(math.maxinteger) end, "kernel_size")
+    expect.raises(function() x:max_pool2d({ 1, 1, 1 }) end, "one for each of 2 dims")
+    expect.raises(function() x:max_pool3d(1) end, "needs 4 dims")
+    expect.raises(function() x:avg_pool2d(2, { divisor_override = 0 }) end, "cannot be 0")
+    expect.raises(function() x:adaptive_avg_pool2d(-1) end, "output_size")
+    expect.raises(function() tn.zeros(1, 0, 4):adaptive_avg_pool2d(1) end, "empty dim")
+    expect.raises(function() x:cfloat():max_pool2d(2) end, "complex64")
+    expect.raises(function() tn.avg_pool2d_backward(x, x, 2, 2, 0, false, true, nil) end, "does not fit")
+  end)
+end)
+
+describe("resampling", function()
+  before_each(function() tn.manual_seed(2) end)
+
+  --- The points at which `align_corners` puts the pixels of an image of that size.
+  local function even_grid(batch, height, width)
+    local axes = tn.meshgrid({ tn.linspace(-1, 1, width, { dtype = "float64" }), tn.linspace(-1, 1, height, { dtype = "float64" }) }, { indexing = "xy" })
+    return tn.stack(axes, -1):expand(batch, -1, -1, -1)
+  end
+
+  it("repeats and skips pixels", function()
+    for _, shape in ipairs(SHAPES) do
+      in_both_layouts(tn.randn(shape), function(x)
+        local larger = x:upsample_nearest2d(nil, { 2, 4 })
+        expect.equal(larger, x:repeat_interleave(2, 2):repeat_interleave(4, 3))
+        expect.equal(larger:upsample_nearest2d({ shape[3], shape[4] }), x)
+        assert.equal(is_channels_last(x), is_channels_last(larger))
+      end)
+    end
+  end)
+
+  it("resizes as sampling an even grid does", function()
+    for _, shape in ipairs(SHAPES) do
+      in_both_layouts(tn.randn(shape):double(), function(x)
+        for _, size in ipairs({ { 50, 37 }, { 5, shape[4] } }) do
+          local sampled = x:grid_sampler_2d(even_grid(#x, size[1], size[2]), 0, 1, true)
+          assert.is_true(x:upsample_bilinear2d(size, true):allclose(sampled, 0, 1e-12))
+          assert.is_true(x:float():upsample_bilinear2d(size, true):allclose(sampled:float(), 0, 1e-5))
+        end
+      end)
+    end
+  end)
+
+  it("rounds bytes", function()
+    local x = tn.tensor({ 0, 255 }, { dtype = "uint8" }):view(1, 1, 1, 2)
+    expect.equal(x:upsample_bilinear2d({ 1, 5 }, true), { 0, 64, 128, 191, 255 }, "uint8")
+  end)
+
+  it("stays within the image, wherever the points are", function()
+    local far = { 0 / 0, math.huge, -math.huge, 1e30, -1e30, 3e9 }
+    local x, grid = tn.ones(1, 1, 3, 3), tn.tensor(far):view(1, 1, -1, 1):expand(1, 1, -1, 2)
+    expect.equal(x:grid_sampler_2d(grid, 1, 0, false), { 0, 0, 0, 0, 0, 0 })
+    for _, mode in ipairs({ { 0, 1 }, { 1, 1 }, { 0, 2 }, { 1, 2 } }) do
+      expect.equal(x:grid_sampler_2d(grid, mode[1], mode[2], false), { 1, 1, 1, 1, 1, 1 })
+    end
+  end)
+
+  it("refuses sizes and modes that make no sense", function()
+    local x, grid = tn.zeros(1, 1, 4, 4), tn.zeros(1, 2, 2, 2)
+    expect.raises(function() x:upsample_nearest2d({ 2, 2 }, { 1, 1 }) end, "exactly one")
+    expect.raises(function() x:upsample_nearest2d(nil, { 0 / 0, 1 }) end, "no usable size")
+    expect.raises(function() x:upsample_bilinear2d({ 0, 2 }, false) end, "output_size")
+    expect.raises(function() x[0]:upsample_bilinear2d({ 2, 2 }, false) end, "[batch, channels, height, width]")
+    expect.raises(function() x:grid_sampler_2d(grid, 3, 0, false) end, "interpolation_mode")
+    expect.raises(function() x:grid_sampler_2d(grid, 0, -1, false) end, "padding_mode")
+    expect.raises(function() x:grid_sampler_2d(grid:double(), 0, 0, false) end, "one float dtype")
+    expect.raises(function() x:grid_sampler_2d(x, 0, 0, false) end, "[N, rows, columns, 2]")
+  end)
+end)
