@@ -21,19 +21,32 @@ TN_INLINE uint64_t key_of_double(double value) {
   return (number.bits ^ (-(number.bits >> 63) | (uint64_t)1 << 63)) | -(uint64_t)(value != value);
 }
 
+/* Whether `a` is on the side of `b` that the operator names, or is the only NaN. */
+#define BEATS(a, PASSES, b) ((((a)PASSES(b)) | ((a) != (a))) & ((b) == (b)))
 #define ABOVE(a, b) (!((a) <= (b)) & ((b) == (b)))
-#define BELOW_OR_NAN(a, b) (!((a) >= (b)) & ((b) == (b)))
 
 /* A long dense lane is reduced a run at a time, with vectors, and only the best run is searched. */
-#define DEFINE_EXTREME(dtype, T, name, reduction, BEATS) \
+#define DEFINE_EXTREME(dtype, T, name, reduction, PASSES) \
+  TN_INLINE int64_t name##_in_short_lane_##dtype(const T *lane, int64_t length) { \
+    T best = lane[0]; \
+    int64_t at = 0; \
+    for (int64_t i = 0; i < length; i++) { \
+      if (lane[i] != lane[i]) return i; \
+      at += (i - at) & -(int64_t)(lane[i] PASSES best); \
+      best = lane[i] PASSES best ? lane[i] : best; \
+    } \
+    return at; \
+  } \
+\
   static int64_t name##_in_lane_##dtype(const T *lane, int64_t length) { \
-    enum { RUN = 512 }; \
+    enum { RUN = 512, SHORT_LANE = 24 }; \
+    if (length <= SHORT_LANE) return name##_in_short_lane_##dtype(lane, length); \
     tn_reduce_loop reduce = tn_reduce_loops_for(reduction, dtype)->across; \
     T best = lane[0], extreme; \
     int64_t at = 0; \
     for (int64_t start = 0; start < length; start += RUN) { \
       reduce(&extreme, lane + start, 1, length - start < RUN ? length - start : RUN, 0); \
-      if (!BEATS(extreme, best)) continue; \
+      if (!BEATS(extreme, PASSES, best)) continue; \
       best = extreme; \
       at = start; \
     } \
@@ -55,7 +68,7 @@ TN_INLINE uint64_t key_of_double(double value) {
       TN_SIMD \
       for (int64_t c = 0; c < columns; c++) { \
         T value = row[c], so_far = best[c]; \
-        int64_t beats = BEATS(value, so_far); \
+        int64_t beats = BEATS(value, PASSES, so_far); \
         best[c] = beats ? value : so_far; \
         out[c] += (r - out[c]) & -beats; \
       } \
@@ -88,8 +101,8 @@ TN_INLINE uint64_t key_of_double(double value) {
   }
 
 #define DEFINE_LOOPS(dtype, T, ...) \
-  DEFINE_EXTREME(dtype, T, largest, TN_REDUCE_MAX, ABOVE) \
-  DEFINE_EXTREME(dtype, T, smallest, TN_REDUCE_MIN, BELOW_OR_NAN) \
+  DEFINE_EXTREME(dtype, T, largest, TN_REDUCE_MAX, >) \
+  DEFINE_EXTREME(dtype, T, smallest, TN_REDUCE_MIN, <) \
   DEFINE_SEARCH(dtype, T) \
 \
   static void make_keys_##dtype(uint64_t *restrict keys, const void *values, int64_t count, int64_t stride, \

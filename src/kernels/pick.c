@@ -85,11 +85,20 @@ typedef uint64_t two_words __attribute__((vector_size(16)));
 
 SIZES(DEFINE_MOVES)
 
+/* NaN is tested apart, so that the comparison that is hard to predict needs no branch. */
+#define KEEP_EXTREME(picked, other, PASSES) \
+  do { \
+    __auto_type value = (other); \
+    __auto_type so_far = (picked); \
+    __auto_type extreme = value PASSES so_far ? value : so_far; \
+    (picked) = value != value ? value : extreme; \
+  } while (0)
+
 #define ADD(picked, other) (picked) += (other)
 #define MULTIPLY(picked, other) (picked) *= (other)
 #define MULTIPLY_COMPLEX(picked, other) (picked) = TN_COMPLEX_PRODUCT(picked, other)
-#define RAISE(picked, other) (picked) = TN_LARGER(picked, other)
-#define LOWER(picked, other) (picked) = TN_SMALLER(picked, other)
+#define RAISE(picked, other) KEEP_EXTREME(picked, other, >)
+#define LOWER(picked, other) KEEP_EXTREME(picked, other, <)
 #define EITHER(picked, other) (picked) = ((picked) | (other)) != 0
 #define BOTH(picked, other) (picked) = ((picked) != 0) & ((other) != 0)
 #define COMBINE_ROW(VISIT, picked, other, count) \
