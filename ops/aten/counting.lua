@@ -1,5 +1,6 @@
 -- Between values and how often they occur: histograms, one-hot rows, repetition and distinct values.
 local bundled = require("tenon.bundled")
+local core = require("tenon.core")
 local samples = require("ops.samples")
 local selection = require("ops.selection")
 local support = require("ops.support")
@@ -11,15 +12,18 @@ local LARGEST_SIZE = 1 << 58
 
 local function small_integers(...) return samples.integers(3, ...) end
 
---- The length of the shortest table that the indices fit.
-local function extent_of(indices) return indices:numel() > 0 and indices:amax():item() + 1 or 0 end
+--- The length of the shortest table that the indices fit. They may not be negative.
+local function extent_of(indices, name)
+  if indices:numel() == 0 then return 0 end
+  return prims.within(aten.stack({ indices:amin(), indices:amax() }), 0, LARGEST_SIZE, name):amax():item() + 1
+end
 
 aten:op("one_hot(Tensor self, int num_classes=-1) -> Tensor", function(x, count)
   check(count >= -1, "num_classes must be a count, or -1 to infer it, not %d", count)
   check(count ~= -1 or x:numel() > 0, "an empty tensor does not tell the number of classes; give num_classes")
-  local classes = prims.within(x, 0, count == -1 and LARGEST_SIZE or count - 1, "a class")
-  local rows = classes:new_zeros(concat(x.shape, count == -1 and extent_of(classes) or count))
-  return rows:scatter_(-1, classes:unsqueeze(-1), 1)
+  if count == -1 then count = extent_of(x, "a class") end
+  local classes = prims.within(x, 0, count - 1, "a class")
+  return classes:new_zeros(concat(x.shape, count)):scatter_(-1, classes:unsqueeze(-1), 1)
 end, {
   doc = "For each class, a row of int64 zeros with a 1 at that position. Recording it needs `num_classes`.",
   examples = samples.call(small_integers, { 2, 3 }, 4),
@@ -29,8 +33,9 @@ end, {
 aten:op("bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor", function(x, weights, least)
   check(x.ndim == 1, "the tensor must be a vector, not %s", x.shape)
   check(least >= 0, "minlength cannot be negative, but is %d", least)
-  local bins = prims.within(x, 0, LARGEST_SIZE, "a value to count")
-  local counts = bins:new_zeros({ math.max(extent_of(bins), least) })
+  check(support.kind(x) == "integer", "the values to count must be integers, not %s", x.dtype)
+  local bins = x:long()
+  local counts = bins:new_zeros({ math.max(extent_of(bins, "a value to count"), least) })
   if not weights then return counts:scatter_add_(0, bins, 1) end
   check(support.same_sizes(weights.shape, x.shape), "the weights must have the shape %s, not %s", x.shape, weights.shape)
   if #x == 0 then return counts end -- int64, as in PyTorch
@@ -42,16 +47,21 @@ end, {
   inplace = false,
 })
 
+prims:op("repeat_positions(Tensor repeats, int total) -> Tensor", "repeat_positions", {
+  batch = function(_, repeats, total)
+    local count, length = #repeats, repeats:size(1)
+    local sums = prims.within(repeats:sum(1, true), total, total, "the sum of the repeats")
+    local starts = aten.arange(count, { device = repeats.device }):unsqueeze(1) * length + (sums - total)
+    return prims.repeat_positions(repeats:flatten(), count * total):view({ count, total }) - starts
+  end,
+  examples = function() return { { core.tensor({ 2, 0, 3 }, "int64"), 5 } } end,
+  inplace = false,
+})
+
 local function repeat_positions(repeats, total)
   check(repeats.ndim == 1, "the repeats must be a vector, not %s", repeats.shape)
-  local ends = prims.within(repeats, 0, math.maxinteger // (#repeats + 1), "a number of repeats"):cumsum(0)
-  local sum = #ends > 0 and ends:slice(0, -1) or ends:new_zeros({ 1 })
-  total = total or sum:item()
-  check(total >= 0 and total < LARGEST_SIZE, "the result cannot have %d elements", total)
-  sum = prims.within(sum, total, total, "with that output_size, the sum of the repeats")
-  -- The position goes up by one wherever a run ends.
-  local steps = ends:new_zeros({ total + 1 }):scatter_add_(0, aten.cat({ sum, ends }), 1)
-  return steps:slice(0, 0, total):cumsum(0)
+  repeats = prims.within(repeats, 0, math.maxinteger // (#repeats + 1), "a number of repeats")
+  return prims.repeat_positions(repeats, total or repeats:sum():item())
 end
 
 local function flat_unless(x, dim)

@@ -115,13 +115,12 @@ prims:op("bag_argmax(Tensor table, Tensor indices, Tensor bags, int count) -> Te
 
 local SUM, MEAN, MAX = 0, 1, 2
 
---- The bag of each of `length` indices. Those from a last offset on, where there is one, get a bag after the real ones.
-local function bags_from(offsets, length)
+--- How many of `length` indices lie from each offset up to the next.
+local function sizes_from(offsets, length)
   offsets = prims.within(offsets, 0, length, "an offset")
   local first = prims.within(offsets:slice(0, 0, 1), 0, 0, "the first offset")
-  local steps = prims.within(offsets:slice(0, 1) - offsets:slice(0, 0, -1), 0, length, "the step between two offsets")
-  local starts = offsets:new_zeros({ length + 1 }):scatter_add(0, aten.cat({ first, steps }):cumsum(0), 1)
-  return starts:slice(0, 0, length):cumsum(0) - 1
+  local bounds = aten.cat({ first, offsets:slice(0, 1), offsets:new_full({ 1 }, length) })
+  return prims.within(bounds:slice(0, 1) - bounds:slice(0, 0, -1), 0, length, "the step between two offsets")
 end
 
 local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, scales, has_last_offset, padding_idx)
@@ -133,14 +132,16 @@ local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, sc
   check(#offsets > 0 or not has_last_offset, "include_last_offset needs at least one offset")
   local row_count, count = #weight, #offsets - (has_last_offset and 1 or 0)
 
-  -- Indices that count for nothing go to one more bag, which is dropped.
-  local bags = bags_from(offsets, #indices)
+  -- Padding, and indices past a last offset, go to one more bag, which is dropped.
+  local sizes = sizes_from(offsets, #indices)
+  local bags = #offsets > 0 and prims.repeat_positions(sizes, #indices) or indices:zeros_like()
   local counted = bags
   if padding_idx then
     check(padding_idx >= -row_count and padding_idx < row_count, "padding_idx %d is not one of %d rows", padding_idx, row_count)
     counted = aten.where(picks_row(indices, padding_idx % row_count, row_count), count, bags)
+    sizes = frequencies(counted, count + 1, "int64")
   end
-  local sizes = frequencies(counted, count + 1, "int64"):slice(0, 0, count)
+  sizes = sizes:slice(0, 0, count)
   if by_frequency then
     weight = prims.scale_gradient(weight, 1 / frequencies(indices, row_count, weight.dtype):clamp_min(1):unsqueeze(1))
   end
@@ -151,7 +152,7 @@ local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, sc
     pooled = row_count > 0 and aten.where(sizes:gt(0):unsqueeze(1), weight:gather(0, winners), 0) or winners
   else
     pooled = prims.bag_sum(weight, indices, counted, count + 1, scales):slice(0, 0, count)
-    if mode == MEAN then pooled = pooled / sizes:clamp_min(1):unsqueeze(1) end
+    if mode == MEAN then pooled = pooled / sizes:clamp_min(1):to(pooled.dtype):unsqueeze(1) end
   end
   local index_dtype = core.promote_types(indices.dtype, offsets.dtype)
   return pooled:to(weight.dtype), bags:to(index_dtype), sizes:to(index_dtype), (winners or sizes:clone()):to(index_dtype)

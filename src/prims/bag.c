@@ -10,7 +10,7 @@
 #include "prims/selection.h"
 
 enum { SUM, ARGMAX };
-enum { STAGE_COLUMNS = 512, ELEMENTS_PER_TASK = 32 << 10, PREFETCH_ROWS = 8, PREFETCH_BYTES = 512, CACHE_LINE = 64 };
+enum { STAGE_COLUMNS = 512, ELEMENTS_PER_TASK = 32 << 10, LONGEST_RUN = 32 };
 
 static const tn_tensor *scales_of(const tn_call *call) {
   return call->primitive->variant == SUM ? call->args[4].tensor : NULL;
@@ -43,23 +43,22 @@ static int64_t wrapped_item(const tn_tensor *list, int64_t i, int64_t size) {
   return index < 0 ? index + size : index;
 }
 
-static const char *table_row(const bagging *job, int64_t i) {
-  const tn_tensor *table = job->table;
-  return table->data +
-         wrapped_item(&job->indices, i, table->shape[0]) * table->strides[0] * tn_dtype_size(table->dtype);
+static const char *scale_of(const bagging *job, int64_t i) {
+  return job->scales.data ? job->scales.data + i * tn_dtype_size(job->scales.dtype) : NULL;
 }
 
-static void add_to_bag(const bagging *job, int64_t i, int64_t bag, const void *one) {
+/* Takes a table of any layout and float dtype. */
+static void fold_row(const bagging *job, int64_t i, int64_t bag) {
   const tn_tensor *table = job->table;
   const tn_bag_loops *loops = &TN_ACTIVE_BUILD(tn_bag)->loops[job->totals.dtype];
-  int64_t stored = tn_dtype_size(table->dtype), size = tn_dtype_size(job->totals.dtype),
-          step = table->strides[1] * stored;
+  int64_t stored = tn_dtype_size(table->dtype), size = tn_dtype_size(job->totals.dtype);
+  int64_t index = wrapped_item(&job->indices, i, table->shape[0]), step = table->strides[1] * stored;
   _Alignas(64) char dense[STAGE_COLUMNS * sizeof(double)], wide[STAGE_COLUMNS * sizeof(float)];
   for (int64_t column = 0, width = table->shape[1]; column < width; column += STAGE_COLUMNS) {
     int64_t count = tn_min(STAGE_COLUMNS, width - column), at = bag * width + column;
-    const char *row = table_row(job, i) + column * step;
+    char *row = table->data + index * table->strides[0] * stored + column * step;
     if (step != stored || !tn_is_aligned(table)) {
-      tn_move_block((tn_block){dense, 0, stored}, (tn_block){(char *)row, 0, step}, 1, count, stored);
+      tn_move_block((tn_block){dense, 0, stored}, (tn_block){row, 0, step}, 1, count, stored);
       row = dense;
     }
     if (stored != size) {
@@ -67,25 +66,34 @@ static void add_to_bag(const bagging *job, int64_t i, int64_t bag, const void *o
       row = wide;
     }
     char *totals = job->totals.data + at * size;
-    if (job->winners)
-      loops->compete(totals, job->winners + at, row, wrapped_item(&job->indices, i, table->shape[0]), count);
-    else loops->add(totals, row, job->scales.data ? job->scales.data + i * size : one, count);
+    if (job->winners) loops->compete(totals, job->winners + at, row, index, count);
+    else loops->add(totals, &(tn_bag_rows){row, row, 0, &index, scale_of(job, i), 1}, count);
   }
+}
+
+/* Folds the rows from `first` up to `end`, which all go into one bag. */
+static void fold_run(const bagging *job, int64_t first, int64_t end, int64_t bag) {
+  const tn_tensor *table = job->table;
+  if (job->winners || table->dtype != job->totals.dtype || table->strides[1] != 1 || !tn_is_aligned(table)) {
+    for (int64_t i = first; i < end; i++) fold_row(job, i, bag);
+    return;
+  }
+  int64_t size = tn_dtype_size(table->dtype), stride = table->strides[0] * size, width = table->shape[1];
+  const int64_t *indices = (const int64_t *)job->indices.data + first;
+  tn_bag_rows rows = {table->data, table->data + table->shape[0] * stride, stride, indices, scale_of(job, first),
+                      end - first};
+  TN_ACTIVE_BUILD(tn_bag)->loops[table->dtype].add(job->totals.data + bag * width * size, &rows, width);
 }
 
 /* Each task owns a range of the bags, so rows meet in their own order whatever the thread count. */
 static void fill_bags(void *argument, int64_t task, int worker) {
   const bagging *job = argument;
-  int64_t bag_count = job->totals.shape[0], share = tn_divide_up(bag_count, job->tasks), length = job->indices.shape[0];
-  int64_t prefetched = tn_min(PREFETCH_BYTES, job->table->shape[1] * tn_dtype_size(job->table->dtype));
-  _Alignas(double) char one[sizeof(double)];
-  tn_store_number(&(tn_value){.kind = TN_VALUE_FLOAT, .real = 1}, job->totals.dtype, one);
-  for (int64_t i = 0; i < length; i++) {
-    int64_t bag = wrapped_item(&job->bags, i, bag_count);
-    if (bag < task * share || bag >= (task + 1) * share) continue;
-    const char *upcoming = table_row(job, tn_min(i + PREFETCH_ROWS, length - 1));
-    for (int64_t at = 0; at < prefetched; at += CACHE_LINE) __builtin_prefetch(upcoming + at);
-    add_to_bag(job, i, bag, one);
+  const int64_t *bags = (const int64_t *)job->bags.data;
+  int64_t bag_count = job->totals.shape[0], share = tn_divide_up(bag_count, job->tasks), length = job->bags.shape[0];
+  for (int64_t first = 0, end = 0; first < length; first = end) {
+    for (int64_t limit = tn_min(first + LONGEST_RUN, length); end < limit && bags[end] == bags[first];) end++;
+    int64_t bag = wrapped_item(&job->bags, first, bag_count);
+    if (bag >= task * share && bag < (task + 1) * share) fold_run(job, first, end, bag);
   }
 }
 

@@ -38,6 +38,45 @@ static tn_status run_within(const tn_call *call, const tn_tensor *result) {
   return status;
 }
 
+/* repeat_positions(repeats, total): each position i of an int64 vector, repeats[i] times. */
+static tn_status infer_repeat_positions(const tn_call *call, tn_tensor *result) {
+  const tn_tensor *repeats = call->args[0].tensor;
+  if (repeats->dtype != TN_INT64 || repeats->ndim != 1) return tn_refuse(call, "the repeats must be an int64 vector");
+  return tn_shape(result, TN_INT64, &call->args[1].integer, 1, &call->context->error);
+}
+
+static tn_status check_repeats(const tn_call *call, const int64_t *repeats, int64_t count, int64_t total) {
+  int64_t left = total;
+  for (int64_t i = 0; i < count && left >= 0; left -= repeats[i++]) {
+    if (repeats[i] < 0) return tn_refuse(call, "a number of repeats must be at least 0, not %ld", repeats[i]);
+  }
+  return left == 0 ? TN_OK : tn_refuse(call, "the repeats do not add up to the output size %ld", total);
+}
+
+static void write_runs(int64_t *out, const int64_t *end, const int64_t *repeats, int64_t count) {
+  enum { STEP = 4 }; /* writing whole steps, which later runs overwrite, saves a branch on each short run's length */
+  for (int64_t i = 0; i < count; out += repeats[i++]) {
+    int64_t length = repeats[i], done = 0;
+    if (end - out >= length + STEP) {
+      do {
+        for (int k = 0; k < STEP; k++) out[done + k] = i;
+        done += STEP;
+      } while (done < length);
+    }
+    for (; done < length; done++) out[done] = i;
+  }
+}
+
+static tn_status run_repeat_positions(const tn_call *call, const tn_tensor *result) {
+  tn_tensor dense;
+  TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_INT64, &dense));
+  int64_t *out = (int64_t *)result->data, total = result->shape[0];
+  tn_status status = check_repeats(call, (const int64_t *)dense.data, dense.shape[0], total);
+  if (status == TN_OK) write_runs(out, out + total, (const int64_t *)dense.data, dense.shape[0]);
+  tn_release(&dense);
+  return status;
+}
+
 /* nonzero(mask): a row of coordinates for each true element of a contiguous bool tensor. */
 static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
   const tn_tensor *mask = call->args[0].tensor;
@@ -85,6 +124,7 @@ static tn_status run_nonzero(const tn_call *call, const tn_tensor *result) {
 const tn_primitive tn_gather_primitives[] = {
     {"gather", "TLII>T", tn_infer_selection, run_gather, TN_ANY_TARGET, 0},
     {"within", "Tiiw>T", infer_within, run_within, TN_ANY_TARGET, 0},
+    {"repeat_positions", "Ti>T", infer_repeat_positions, run_repeat_positions, 0, 0},
     {"nonzero", "T>T", infer_nonzero, run_nonzero, TN_VALUE_DEPENDENT, 0},
     {0},
 };

@@ -34,8 +34,8 @@ typedef struct {
   int64_t *positions;
 
   /* For sorting. */
-  tn_sort_item *scratch; /* twice the capacity for each worker */
-  int64_t capacity;
+  tn_sort_item *scratch;
+  int64_t capacity, scratch_per_worker;
   int threads_per_lane;
 } lane_job;
 
@@ -113,7 +113,7 @@ static int64_t list_candidates(const lane_job *job, int64_t outer, int64_t inner
 static void sort_lane(void *argument, int64_t outer, int64_t inner, int64_t width, int worker) {
   const lane_job *job = argument;
   int64_t first = job->call->args[3].integer, count = job->call->args[4].integer, stride = job->lanes.inner;
-  tn_sort_item *items = job->scratch + 2 * job->capacity * worker;
+  tn_sort_item *items = job->scratch + job->scratch_per_worker * worker;
   int64_t listed = list_candidates(job, outer, inner, first + count, items);
   tn_radix_sort(items, items + job->capacity, listed, first, first + count, job->threads_per_lane);
   int64_t *positions = job->positions + outer * count * stride + inner;
@@ -121,7 +121,7 @@ static void sort_lane(void *argument, int64_t outer, int64_t inner, int64_t widt
 }
 
 static tn_status run_argsort(const tn_call *call, const tn_tensor *result) {
-  enum { SPARE_CANDIDATES = 16, LARGEST_WORKSPACE = 1 << 20 };
+  enum { SPARE_CANDIDATES = 16, PAGE_ITEMS = 4096 / sizeof(tn_sort_item), LARGEST_WORKSPACE = 1 << 20 };
   if (tn_numel(result) == 0) return TN_OK;
   tn_context *context = call->context;
   lane_job job;
@@ -130,8 +130,9 @@ static tn_status run_argsort(const tn_call *call, const tn_tensor *result) {
   int workers = has_few_lanes ? 1 : context->threads;
   job.threads_per_lane = has_few_lanes ? context->threads : 1;
   job.capacity = tn_min(job.lanes.length, 2 * (call->args[3].integer + call->args[4].integer) + SPARE_CANDIDATES);
+  job.scratch_per_worker = tn_round_up(2 * job.capacity, PAGE_ITEMS); /* no worker prefetches another's lines */
   /* Much scratch memory is not worth keeping between calls. */
-  int64_t bytes = 2 * job.capacity * workers * (int64_t)sizeof *job.scratch;
+  int64_t bytes = job.scratch_per_worker * workers * (int64_t)sizeof *job.scratch;
   tn_tensor large = {0};
   tn_status status = bytes > LARGEST_WORKSPACE ? tn_empty(context, TN_UINT8, &bytes, 1, &large)
                                                : tn_workspace(context, bytes, &large.data);
