@@ -38,6 +38,8 @@ avx2_FLAGS := -mavx2 -mfma -mf16c
 KERNEL_SOURCES := $(wildcard src/kernels/*.c)
 LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c)
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
+# The native backend builds its kernels from the text of these.
+KERNEL_TEXTS := src/kernels/scalar.h src/kernels/rows.def
 LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
   $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/objects/sources.o
 CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) $(BUILD)/objects/cli_sources.o
@@ -66,8 +68,8 @@ endef
 $(foreach isa,$(ISAS),$(eval $(call kernel_rule,$(isa))))
 
 # The folders are prerequisites so that removing a file counts as a change.
-$(BUILD)/sources.c: tools/embed.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
-	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) > $@
+$(BUILD)/sources.c: tools/embed.lua $(LUA_SOURCES) $(KERNEL_TEXTS) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
+	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(KERNEL_TEXTS) > $@
 
 $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
 	@$(LUA) tools/embed.lua tn_cli_sources src/cli/main.lua > $@

@@ -42,7 +42,7 @@ local function promote_batched_scalars(batched, arguments, first)
     local x = arguments[i]
     local is_scalar = batched[i] and x.ndim == 1
     if is_scalar then scalars[#scalars + 1] = i end
-    if core.is_tensor(x) then stand_ins[#stand_ins + 1] = is_scalar and core.tensor(0, x.dtype) or x end
+    if core.is_tensor(x) then stand_ins[#stand_ins + 1] = is_scalar and core.meta(x.dtype, {}) or x end
   end
   local common = scalars[1] and core.result_type(table.unpack(stand_ins))
   for _, i in ipairs(scalars) do

@@ -1,4 +1,5 @@
--- Writes a C file that holds Lua sources as bytecode, with their line numbers.
+-- Writes a C file that holds Lua sources as bytecode, with their line numbers. Any other file becomes a module that
+-- gives its text.
 -- usage: lua5.4 tools/embed.lua SYMBOL FILE... > FILE.c
 local symbol = arg[1]
 
@@ -16,7 +17,9 @@ print('#include "bind/sources.h"')
 print(("const tn_source %s[] = {"):format(symbol))
 for i = 2, #arg do
   local file <close> = assert(io.open(arg[i]))
-  local bytecode = string.dump(assert(load(file:read("a"), "@tenon:" .. arg[i], "t")))
+  local source = file:read("a")
+  if not arg[i]:find("%.lua$") then source = ("return %q"):format(source) end
+  local bytecode = string.dump(assert(load(source, "@tenon:" .. arg[i], "t")))
   print(('{"%s", "%s", %d},'):format(module_name(arg[i]), bytecode:gsub("%W", escapes), #bytecode))
 end
 print("{0}};")

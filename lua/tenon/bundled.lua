@@ -12,6 +12,8 @@ local Bundled = {}
 ---
 --- * `composite`: beside a kernel, the same op in terms of others. Transforms see through it where they have no rule.
 --- * `same_as`: another overload with arguments in the same order, which this one only calls. Give no impl then.
+--- * `structural`, `epilogue`, `bounds`: what the planner needs to know; see lua/tenon/backends.
+--- * `reads_offset`: the result depends on where in its storage the argument lies.
 --- * `value_dependent`: the result's shape depends on values, so `opcheck` neither records nor batches it.
 ---
 --- A gradient that `vjp` gives may be a function that computes it, which is called only if the gradient is needed.

@@ -22,6 +22,8 @@ local schemas = require("tenon.schema")
 ---@field body? function What an eager call runs, where there is no kernel.
 ---@field composite? function The op in terms of other ops, for transforms to see through.
 ---@field rules tenon.Rules
+---@field structural? "window"|"put"
+---@field is_nondeterministic? boolean
 ---@field fuse? boolean
 ---@field is_forwarding? boolean It only calls another overload.
 ---@field is_bundled boolean
@@ -127,6 +129,8 @@ function impls.resolve(definition, stack)
     traits = kernel and core.kernel_traits(kernel) or {},
     body = adapt(chosen and chosen.body, 0, true),
     composite = adapt(composite and composite.body or rules.composite, 0, true),
+    structural = options.structural,
+    is_nondeterministic = options.nondeterministic,
     fuse = options.fuse and chosen ~= nil and chosen == composite,
     is_bundled = chosen ~= nil and chosen.library.is_bundled,
     rules = {

@@ -8,6 +8,7 @@ local namespaces = require("tenon.namespaces")
 ---@field [string] any The `aten` ops, the dtypes, and the functions in LAZY.
 local tn = {
   ops = namespaces.ops,
+  op_names = namespaces.op_names,
   find_op = namespaces.find_op,
   check = errors.check,
   none = core.none,
@@ -30,6 +31,28 @@ local tn = {
 --- For each name, its module, and its field there unless it is the module itself.
 local LAZY = {
   Library = { "tenon.library" },
+  eval_shape = { "tenon.transforms.recording", "eval_shape" },
+  graph = { "tenon.transforms.recording", "graph" },
+  grad = { "tenon.transforms.reverse", "grad" },
+  value_and_grad = { "tenon.transforms.reverse", "value_and_grad" },
+  vjp = { "tenon.transforms.reverse", "vjp" },
+  jvp = { "tenon.transforms.forward", "jvp" },
+  vmap = { "tenon.transforms.batching", "vmap" },
+  jit = { "tenon.transforms.jit", "jit" },
+  cond = { "tenon.transforms.control", "cond" },
+  while_loop = { "tenon.transforms.control", "while_loop" },
+  fori_loop = { "tenon.transforms.control", "fori_loop" },
+  foreach_loop = { "tenon.transforms.control", "foreach_loop" },
+  scan = { "tenon.transforms.control", "scan" },
+  backend = { "tenon.backends", "backend" },
+  register_backend = { "tenon.backends", "register_backend" },
+  set_default_backend = { "tenon.backends", "set_default_backend" },
+  types = { "tenon.backends.types", "constructors" },
+  metadata = { "tenon.metadata", "scope" },
+  with_metadata = { "tenon.metadata", "with_metadata" },
+  tag = { "tenon.metadata", "tag" },
+  profile = { "tenon.profile" },
+  opcheck = { "tenon.opcheck" },
   load = { "tenon.files", "load" },
   save = { "tenon.files", "save" },
 }
@@ -38,6 +61,11 @@ for name, traits in pairs(core.dtypes) do
   tn[name] = traits.name
 end
 
+--- Inside a transform, a new tensor must be one that the transform follows.
+---@param tensor tenon.Tensor
+---@return tenon.Tensor
+local function introduced(tensor) return core.is_traced() and core.hooks.literal(tensor) or tensor end
+
 --- A tensor from a number, from nested lists of them, or as a copy of another.
 ---@param nested any
 ---@param options { dtype: string? }?
@@ -45,7 +73,7 @@ end
 function tn.tensor(nested, options)
   local dtype = options ~= nil and errors.options(options, { dtype = "string" }, "tensor").dtype or nil
   if core.is_tensor(nested) then return namespaces.table("aten").to(nested, dtype or nested.dtype, { copy = true }) end
-  return core.tensor(nested, dtype)
+  return introduced(core.tensor(nested, dtype))
 end
 
 --- A tensor whose row-major elements are a copy of `bytes`.
@@ -53,7 +81,7 @@ end
 ---@param dtype string
 ---@param shape integer[]? One dim by default.
 ---@return tenon.Tensor
-function tn.frombytes(bytes, dtype, shape) return core.frombytes(bytes, dtype, shape) end
+function tn.frombytes(bytes, dtype, shape) return introduced(core.frombytes(bytes, dtype, shape)) end
 
 ---@param seed integer
 ---@return tenon.Generator
@@ -83,6 +111,7 @@ function tn.register_function(name, f)
     errors.raise("'%s' is not a function, so it cannot be overridden", name)
   end
   tn[name], methods[name] = f, f
+  core.invalidate_compiled()
   return previous
 end
 

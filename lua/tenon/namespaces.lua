@@ -59,6 +59,20 @@ function namespaces.names(namespace)
   return names
 end
 
+--- The ops that are defined in a namespace, or in all, as a sorted list of names such as "aten::add".
+---@param namespace string?
+---@return string[]
+function namespaces.op_names(namespace)
+  local names = {}
+  for own in pairs(known) do
+    for name in pairs((namespace == nil or namespace == own) and namespaces.names(own) or {}) do
+      names[#names + 1] = own .. "::" .. name
+    end
+  end
+  table.sort(names)
+  return names
+end
+
 --- The ops of a namespace, as a table that raises on an unknown name.
 ---@param namespace string
 ---@return table<string, any>
@@ -110,6 +124,11 @@ function namespaces.find_op(qualified)
 end
 
 local hooks = core.hooks
+
+---@param op tenon.Overload
+---@param ... any
+---@return any ...
+function hooks.abstract(op, ...) return require("tenon.transforms.abstract")(op, { ... }) end
 
 ---@param name string
 ---@return function?

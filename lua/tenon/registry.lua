@@ -106,7 +106,8 @@ local function implement(record, definition, stack)
     record[key] = value
   end
   local needs_rule = record.reads_elements or record.rules.meta ~= nil
-  core.set_impl(record.op, record.kernel or record.body, needs_rule)
+  local body = record.fuse and require("tenon.transforms.jit").fuse(record.body, record.is_bundled) or record.body
+  core.set_impl(record.op, record.kernel or body, needs_rule)
 end
 
 ---@param name string
@@ -182,6 +183,7 @@ end
 
 ---@param name string
 local function changed(name)
+  if packets[name] or packets[name .. "_"] then core.invalidate_compiled() end
   if packets[name] then fill(packets[name]) end
   if packets[name .. "_"] then fill(packets[name .. "_"]) end
 end

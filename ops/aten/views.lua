@@ -12,6 +12,7 @@ local function on(shape, ...) return samples.call(samples.real, shape, ...) end
 aten:op("alias(Tensor(a) self) -> Tensor(a)", "alias", { doc = "A view of the whole of `self`.", examples = samples.unary })
 
 aten:op("as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)", "as_strided", {
+  reads_offset = true,
   doc = "Any view of the storage of `self` that stays within it.",
   examples = on({ 8 }, { 2, 3 }, { 1, 2 }),
 })

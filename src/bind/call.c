@@ -1,5 +1,6 @@
 /* The path of every op call: match the arguments, run the interpreter, kernel or body, then write to any targets. */
 #include "bind/arguments.h"
+#include "bind/compiled.h"
 #include "bind/kernel_call.h"
 #include "bind/tensor.h"
 #include "bind/values.h"
@@ -44,7 +45,7 @@ static void make_list_fresh(lua_State *L, tn_vm *vm, const tn_match *match, int 
 }
 
 /* Checks what a body or an interpreter left on the stack above `base`. */
-static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, int base) {
+static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, int base, const int *targets) {
   int given = lua_gettop(L) - base;
   if (given > op->result_count) {
     tn_raise(L, "the body returned %d values, but the schema has %d", given, op->result_count);
@@ -58,7 +59,7 @@ static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_mat
       tn_raise(L, "result %d must be %s, but the body returned %s", i + 1, result->text,
                tn_value_text(L, vm, slot).text);
     }
-    if (result->type != TN_TYPE_TENSOR || result->is_aliased) continue;
+    if (result->type != TN_TYPE_TENSOR || result->is_aliased || (targets && lua_rawequal(L, slot, targets[i]))) continue;
     if (lua_istable(L, slot)) make_list_fresh(L, vm, match, slot);
     else make_fresh(L, vm, match, slot);
   }
@@ -72,7 +73,7 @@ static void call_hook(lua_State *L, tn_vm *vm, const char *hook, const tn_op *op
   tn_push_op_value(L, op, TN_OP_RECORD);
   tn_push_arguments(L, vm, match, op->count);
   tn_call_unyielding(L, op->count + 1);
-  check_results(L, vm, op, match, base);
+  check_results(L, vm, op, match, base, NULL);
 }
 
 static void call_body(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, const int *targets) {
@@ -80,8 +81,9 @@ static void call_body(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *
   if (tn_push_op_value(L, op, TN_OP_BODY) == LUA_TNIL)
     tn_raise(L, "it is defined but has no impl; give it one with lib:impl");
   tn_push_arguments(L, vm, match, op->count);
-  tn_call_unyielding(L, op->count);
-  check_results(L, vm, op, match, base);
+  if (!tn_is_compiled(L, base + 1)) tn_call_unyielding(L, op->count);
+  else tn_call_compiled(L, vm, base + 1, targets, targets ? op->result_count : 0);
+  check_results(L, vm, op, match, base, targets);
 }
 
 static inline void compute(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, const int *targets) {
@@ -148,7 +150,7 @@ int tn_call_op(lua_State *L) { return call(L, tn_vm_of(L), tn_check_op(L, 1)); }
 static int invoke(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   tn_match match;
-  tn_match_in_order(L, vm, tn_check_op(L, 1), &match);
+  tn_match_in_order(L, vm, tn_check_op(L, 1), lua_gettop(L), &match);
   return call_matched(L, vm, &match);
 }
 
@@ -157,7 +159,7 @@ static int infer(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   const tn_op *op = tn_check_op(L, 1);
   tn_match match;
-  tn_match_in_order(L, vm, op, &match);
+  tn_match_in_order(L, vm, op, lua_gettop(L), &match);
   luaL_argexpected(L, op->kernel, 1, "op with a kernel");
   tn_settle_arguments(L, vm, op, &match);
   match.tensor_flags |= TN_META;

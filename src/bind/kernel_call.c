@@ -14,16 +14,10 @@ static inline void check_still_alive(lua_State *L, const tn_value *args, int cou
   }
 }
 
-static bool has_strides_of(const tn_tensor *target, const tn_tensor *result) {
-  for (int d = 0; d < target->ndim; d++) {
-    if (target->shape[d] > 1 && target->strides[d] != result->strides[d]) return false;
-  }
-  return tn_is_aligned(target);
-}
-
 static bool can_fill(const tn_call *call, int count, const tn_tensor *target, const tn_tensor *result) {
   unsigned traits = call->primitive->traits;
-  if (!tn_accepts_as_is(target, result) || !(traits & TN_ANY_TARGET || has_strides_of(target, result))) return false;
+  if (!tn_accepts_as_is(target, result)) return false;
+  if (!(traits & TN_ANY_TARGET) && !(tn_same_strides(target, result) && tn_is_aligned(target))) return false;
   for (int i = 0; i < count; i++) {
     bool may_be_same = traits & TN_ELEMENTWISE || (i == 0 && traits & TN_UPDATES_FIRST);
     const tn_tensor *const *tensors;

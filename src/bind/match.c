@@ -315,8 +315,8 @@ void tn_match_call(lua_State *L, tn_vm *vm, const tn_op *called, tn_match *match
   if (!best || try_overload(&site, best, match) != FITS) raise_mismatch(&site, ops, count);
 }
 
-void tn_match_in_order(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match) {
-  call_site site = {.L = L, .vm = vm, .top = lua_gettop(L), .in_order = true};
+void tn_match_in_order(lua_State *L, tn_vm *vm, const tn_op *op, int last, tn_match *match) {
+  call_site site = {.L = L, .vm = vm, .top = last, .in_order = true};
   check_defined(L, op);
   luaL_argexpected(L, !op->is_packet, 1, "overload");
   if (try_overload(&site, op, match) != FITS) raise_mismatch(&site, &op, 1);

@@ -17,8 +17,8 @@ typedef struct {
 /* The op that was called is in stack slot 1, and its arguments follow. Both raise if nothing fits. */
 void tn_match_call(lua_State *L, tn_vm *vm, const tn_op *called, tn_match *match);
 
-/* Takes every argument by position, keyword-only ones too. */
-void tn_match_in_order(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match);
+/* Takes every argument by position, keyword-only ones too, up to stack slot `last`. */
+void tn_match_in_order(lua_State *L, tn_vm *vm, const tn_op *op, int last, tn_match *match);
 
 /* Whether the value at `index` has the type of a result. */
 bool tn_result_fits(lua_State *L, tn_vm *vm, const tn_parameter *result, int index);

@@ -1,5 +1,6 @@
 /* The Lua entry point. The engine's modules load into an environment of their own, with a private `require`: scripts
    cannot reach the internals, and nothing depends on a search path. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "bind/sources.h"
@@ -60,7 +61,11 @@ static void push_environment(lua_State *L) {
 }
 
 static int close_vm(lua_State *L) {
-  tn_context_close(&tn_vm_of(L)->context);
+  tn_vm *vm = tn_vm_of(L);
+  tn_context_close(&vm->context);
+  free(vm->signature);
+  vm->signature = NULL;
+  vm->signature_capacity = 0;
   return 0;
 }
 
@@ -78,7 +83,7 @@ static tn_vm *new_vm(lua_State *L) {
 static void push_core(lua_State *L, tn_vm *vm) {
   static void (*const parts[])(lua_State *, tn_vm *) = {
       tn_open_errors, tn_open_values, tn_open_generators, tn_open_tensors, tn_open_elements, tn_open_ops,
-      tn_open_calls,  tn_open_writes, tn_open_capsules,   tn_open_files,   tn_open_settings,
+      tn_open_calls,  tn_open_writes, tn_open_capsules,   tn_open_files,   tn_open_settings, tn_open_tracing, tn_open_plans, tn_open_compiled, tn_open_toolchain,
   };
   lua_newtable(L);
   lua_newtable(L);

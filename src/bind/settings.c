@@ -1,7 +1,6 @@
 /* The state's settings and statistics. */
-#include <time.h>
-
 #include "bind/values.h"
+#include "core/clock.h"
 #include "core/isa.h"
 #include "core/pool.h"
 #include "include/tenon.h"
@@ -18,8 +17,11 @@ static void set_string(lua_State *L, const char *key, const char *value) {
 }
 
 static int memory(lua_State *L) {
-  tn_heap *heap = tn_vm_of(L)->context.heap;
-  tn_memory counts = heap ? tn_heap_memory(heap) : (tn_memory){0};
+  const tn_context *context = &tn_vm_of(L)->context;
+  tn_memory counts = context->heap ? tn_heap_memory(context->heap) : (tn_memory){0};
+  int64_t scratch = (context->workspace ? context->workspace->bytes : 0) + (context->arena ? context->arena->bytes : 0);
+  counts.live -= scratch;
+  counts.cached += scratch;
   lua_createtable(L, 0, 4);
   set_integer(L, "live", counts.live);
   set_integer(L, "peak", counts.peak);
@@ -72,9 +74,7 @@ static int set_default_dtype(lua_State *L) {
 
 /* Seconds on the wall clock. os.clock adds up the time of all threads. */
 static int wall_clock(lua_State *L) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  lua_pushnumber(L, (double)now.tv_sec + (double)now.tv_nsec * 1e-9);
+  lua_pushnumber(L, tn_seconds());
   return 1;
 }
 

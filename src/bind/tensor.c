@@ -69,6 +69,7 @@ static inline tn_tensor_box *push_box(lua_State *L, const tn_vm *vm, bool has_fi
   tn_tensor_box *box = lua_newuserdatauv(L, sizeof *box, 1);
   box->magic = TN_TENSOR_MAGIC;
   box->has_finalizer = has_finalizer;
+  box->walk = 0;
   box->tensor.data = NULL;
   box->tensor.storage = NULL;
   box->tensor.dtype = TN_BOOL;

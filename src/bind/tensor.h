@@ -18,6 +18,8 @@ enum { TN_INLINE_BYTES = 64 };
 typedef struct {
   tn_magic magic;
   bool has_finalizer;
+  int place_in_walk; /* among the captured tensors of the signature walk that last met it */
+  uint64_t walk;
   _Alignas(8) char elements[TN_INLINE_BYTES];
   tn_tensor tensor;
 } tn_tensor_box;

@@ -11,6 +11,15 @@ typedef struct {
   tn_context context;
   lua_State *traced_thread; /* the coroutine whose ops go to an interpreter, or NULL */
 
+  bool is_profiling;
+
+  /* For the signatures of compiled functions. */
+  int64_t registry_version; /* changes when any op's impl does */
+  int labelled_threads;     /* reference to the metadata of each coroutine, as text */
+  uint64_t walks;
+  char *signature;
+  size_t signature_capacity;
+
   /* References into the registry. */
   int hooks; /* the Lua functions that the binding calls, by name */
   int dtype_by_name;
@@ -72,6 +81,10 @@ void tn_open_elements(lua_State *L, tn_vm *vm);
 void tn_open_ops(lua_State *L, tn_vm *vm);
 void tn_open_calls(lua_State *L, tn_vm *vm);
 void tn_open_writes(lua_State *L, tn_vm *vm);
+void tn_open_tracing(lua_State *L, tn_vm *vm);
+void tn_open_plans(lua_State *L, tn_vm *vm);
+void tn_open_compiled(lua_State *L, tn_vm *vm);
+void tn_open_toolchain(lua_State *L, tn_vm *vm);
 void tn_open_capsules(lua_State *L, tn_vm *vm);
 void tn_open_files(lua_State *L, tn_vm *vm);
 void tn_open_settings(lua_State *L, tn_vm *vm);

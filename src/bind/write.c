@@ -100,7 +100,7 @@ static int assign(lua_State *L) {
   if (vm->traced_thread == L) {
     lua_pushvalue(L, 1);
     lua_pushvalue(L, 2);
-    tn_call_hook(L, vm, "write", 2, 0);
+    tn_call_hook(L, vm, "assign", 2, 0);
   } else {
     if (source->flags & TN_META && target->data) tn_raise(L, "cannot copy from a meta tensor, which has no elements");
     copy_into(L, vm, target, source);

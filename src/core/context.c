@@ -21,16 +21,25 @@ tn_status tn_context_open(tn_context *context) {
 
 void tn_context_close(tn_context *context) {
   tn_storage_release(context->workspace);
-  context->workspace = NULL;
+  tn_storage_release(context->arena);
+  context->workspace = context->arena = NULL;
   if (context->heap) tn_heap_close(context->heap);
   context->heap = NULL;
 }
 
-tn_status tn_workspace(tn_context *context, int64_t bytes, char **memory) {
-  if (!context->workspace || context->workspace->bytes < bytes) {
-    tn_storage_release(context->workspace);
-    TN_TRY(tn_storage_allocate(context->heap, bytes, &context->workspace, &context->error));
+static tn_status lend(tn_context *context, tn_storage **kept, int64_t bytes, char **memory) {
+  if (!*kept || (*kept)->bytes < bytes) {
+    tn_storage_release(*kept);
+    TN_TRY(tn_storage_allocate(context->heap, bytes, kept, &context->error));
   }
-  *memory = context->workspace->data;
+  *memory = (*kept)->data;
   return TN_OK;
+}
+
+tn_status tn_workspace(tn_context *context, int64_t bytes, char **memory) {
+  return lend(context, &context->workspace, bytes, memory);
+}
+
+tn_status tn_arena(tn_context *context, int64_t bytes, char **memory) {
+  return lend(context, &context->arena, bytes, memory);
 }

@@ -12,7 +12,8 @@ typedef struct {
 
 typedef struct {
   tn_heap *heap;
-  tn_storage *workspace;
+  tn_storage *workspace; /* lent to one kernel at a time */
+  tn_storage *arena;     /* lent to one plan at a time, for the values between its steps */
   int threads;
   tn_dtype default_dtype;
   tn_generator generator;
@@ -28,5 +29,8 @@ void tn_context_close(tn_context *context);
    calls, so that warm kernels allocate nothing. Only fused programs and primitives ask for it, so a primitive may
    copy, convert and reduce while it holds the memory. */
 tn_status tn_workspace(tn_context *context, int64_t bytes, char **memory);
+
+/* The same, for plans. */
+tn_status tn_arena(tn_context *context, int64_t bytes, char **memory);
 
 #endif

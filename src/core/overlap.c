@@ -13,11 +13,7 @@ bool tn_may_overlap(const tn_tensor *a, const tn_tensor *b) {
 }
 
 bool tn_same_elements(const tn_tensor *a, const tn_tensor *b) {
-  if (a->data != b->data || tn_dtype_size(a->dtype) != tn_dtype_size(b->dtype) || !tn_same_shape(a, b)) return false;
-  for (int d = 0; d < a->ndim; d++) {
-    if (a->shape[d] > 1 && a->strides[d] != b->strides[d]) return false;
-  }
-  return true;
+  return a->data == b->data && tn_dtype_size(a->dtype) == tn_dtype_size(b->dtype) && tn_same_shape(a, b) && tn_same_strides(a, b);
 }
 
 /* Settles it by marking every element. */

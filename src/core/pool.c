@@ -10,11 +10,11 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "core/arithmetic.h"
+#include "core/clock.h"
 
-enum { SPIN_NANOSECONDS = 50000, PAUSES_PER_LOOK = 16, CACHE_LINE = 64 };
+enum { SPIN_MICROSECONDS = 50, PAUSES_PER_LOOK = 16, CACHE_LINE = 64 };
 
 typedef struct {
   _Alignas(CACHE_LINE) atomic_llong next;
@@ -41,12 +41,6 @@ static void relax(void) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static void run_tasks(int worker) {
   for (int turn = 0; turn < pool.threads; turn++) {
     share *from = &pool.shares[(worker + turn) % pool.threads];
@@ -58,7 +52,7 @@ static void run_tasks(int worker) {
 }
 
 static unsigned await_new_phase(unsigned seen) {
-  for (int64_t deadline = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < deadline;) {
+  for (double deadline = tn_seconds() + SPIN_MICROSECONDS * 1e-6; tn_seconds() < deadline;) {
     for (int i = 0; i < PAUSES_PER_LOOK; i++) {
       unsigned phase = pool.phase;
       if (phase != seen) return phase;

@@ -71,6 +71,14 @@ static inline bool tn_same_shape(const tn_tensor *a, const tn_tensor *b) {
   return true;
 }
 
+/* For tensors of one shape. The stride of a dim with one index says nothing. */
+static inline bool tn_same_strides(const tn_tensor *a, const tn_tensor *b) {
+  for (int d = 0; d < a->ndim; d++) {
+    if (a->shape[d] > 1 && a->strides[d] != b->strides[d]) return false;
+  }
+  return true;
+}
+
 /* Whether the elements lie in row-major order with no gaps. */
 static inline bool tn_is_contiguous(const tn_tensor *tensor) {
   int64_t expected = 1;

@@ -4,7 +4,7 @@
 #include "prims/elementwise.h"
 
 enum {
-  STACK_SCRATCH = 40 << 10, /* more than any single op needs, so that only fused programs use the workspace */
+  STACK_SCRATCH = 32 << 10, /* more than any single op needs, so that only fused programs use the workspace */
   CACHE_BUDGET = 16 << 10,  /* for the tiles of one pass, which should stay in the first-level cache */
   SMALLEST_TILE = 256,
   LARGEST_TILE = 8192,
@@ -24,6 +24,8 @@ typedef struct {
   int64_t tile_bytes, scratch_bytes;
   int64_t tiles, tiles_per_task;
   char *workspace;
+  char *uniform_tiles; /* filled once, and read by every thread */
+  int uniform_count;
 } execution;
 
 static const tn_instruction *instruction_for(const execution *run, int operand) {
@@ -90,15 +92,17 @@ static int place_registers(execution *run) {
   }
   int count = 0;
   for (int i = 0; i < program->count; i++) {
-    if (program->code[i].opcode == TN_UNUSED) run->home[i] = NOT_STAGED;
-    if (run->home[i] == NOT_STAGED || program->code[i].slot < 0) continue;
+    if (program->code[i].opcode == TN_UNUSED || program->code[i].slot == TN_NO_TILE) run->home[i] = NOT_STAGED;
+    if (run->home[i] == NOT_STAGED || program->code[i].slot == TN_OWN_TILE) continue;
     run->home[i] = program->code[i].slot;
     count = (int)tn_max(count, run->home[i] + 1);
   }
+  run->uniform_count = 0;
   for (int i = 0; i < program->count; i++) {
-    if (run->home[i] != NOT_STAGED && program->code[i].slot < 0) run->home[i] = (int16_t)count++;
+    if (run->home[i] == NOT_STAGED || program->code[i].slot != TN_OWN_TILE) continue;
+    run->home[i] = (int16_t)(program->code[i].width == TN_UNIFORM ? run->uniform_count++ : count++);
   }
-  return count;
+  return count + run->uniform_count;
 }
 
 static int64_t largest_element(const tn_program *program) {
@@ -133,7 +137,7 @@ static void plan_tiles(execution *run) {
   }
   /* The extra line keeps the tiles out of one another's cache sets. */
   run->tile_bytes = tn_round_up(size * run->space.tile_rows * run->space.tile_columns, CACHE_LINE) + CACHE_LINE;
-  run->scratch_bytes = staged * run->tile_bytes;
+  run->scratch_bytes = (staged - run->uniform_count) * run->tile_bytes;
 }
 
 static inline void execute(const tn_instruction *instruction, char *const *registers, char *out, int64_t rows,
@@ -150,25 +154,35 @@ static inline void execute(const tn_instruction *instruction, char *const *regis
   }
 }
 
-/* Fills the tiles of the values that are the same everywhere. Lists the other instructions in `steps`. */
-static int prepare_registers(const execution *run, char *scratch, char **registers, int16_t *steps) {
+static void fill_uniform_tiles(const execution *run) {
   const tn_program *program = run->program;
   int64_t elements = run->space.tile_rows * run->space.tile_columns;
+  char *registers[TN_MAX_REGISTERS];
+  registers[0] = NULL;
+  for (int i = 0; i < program->count; i++) {
+    const tn_instruction *instruction = &program->code[i];
+    if (instruction->opcode == TN_UNUSED || instruction->width != TN_UNIFORM) continue;
+    _Alignas(TN_LARGEST_ELEMENT) char computed[TN_LARGEST_ELEMENT];
+    char *element = computed;
+    if (instruction->opcode == TN_LOAD) element = run->operands[program->output_count + instruction->detail]->data;
+    else if (instruction->opcode == TN_CONSTANT) element = (char *)program->constants[instruction->detail];
+    else execute(instruction, registers, computed, 1, 1);
+    registers[i] = run->uniform_tiles + run->home[i] * run->tile_bytes;
+    int64_t size = tn_dtype_size(instruction->dtype);
+    tn_move_block((tn_block){registers[i], 0, size}, (tn_block){element, 0, 0}, 1, elements, size);
+  }
+}
+
+/* Lists in `steps` the instructions to run on each tile. */
+static int prepare_registers(const execution *run, char *scratch, char **registers, int16_t *steps) {
+  const tn_program *program = run->program;
   int step_count = 0;
   for (int i = 0; i < program->count; i++) {
     const tn_instruction *instruction = &program->code[i];
-    registers[i] = run->home[i] == NOT_STAGED ? NULL : scratch + run->home[i] * run->tile_bytes;
-    if (instruction->opcode == TN_UNUSED) continue;
-    if (instruction->width != TN_UNIFORM) {
-      if (instruction->opcode != TN_LOAD) steps[step_count++] = (int16_t)i;
-    } else if (instruction->opcode == TN_LOAD || instruction->opcode == TN_CONSTANT) {
-      char *element = instruction->opcode == TN_LOAD ? run->operands[program->output_count + instruction->detail]->data
-                                                     : (char *)program->constants[instruction->detail];
-      int64_t size = tn_dtype_size(instruction->dtype);
-      tn_move_block((tn_block){registers[i], 0, size}, (tn_block){element, 0, 0}, 1, elements, size);
-    } else {
-      execute(instruction, registers, registers[i], 1, elements);
-    }
+    bool is_uniform = instruction->width == TN_UNIFORM;
+    char *tiles = is_uniform ? run->uniform_tiles : scratch;
+    registers[i] = run->home[i] == NOT_STAGED ? NULL : tiles + run->home[i] * run->tile_bytes;
+    if (!is_uniform && instruction->opcode != TN_LOAD && !program->generated) steps[step_count++] = (int16_t)i;
   }
   return step_count;
 }
@@ -211,6 +225,7 @@ static void run_tiles(void *job, int64_t task, int worker) {
         staged_from[operand] = memory.data;
       }
     }
+    if (program->generated) program->generated(registers, tile.rows, tile.columns, program->loops);
     for (int i = 0; i < step_count; i++) {
       execute(&program->code[steps[i]], registers, registers[steps[i]], tile.rows, tile.columns);
     }
@@ -255,10 +270,16 @@ tn_status tn_program_run(tn_context *context, const tn_program *program, const i
   tasks = context->threads == 1 ? 1 : tn_clamp(tasks, 1, (int64_t)TASKS_PER_THREAD * context->threads);
   run.tiles_per_task = tn_divide_up(run.tiles, tasks);
   tasks = tn_divide_up(run.tiles, run.tiles_per_task);
+  _Alignas(CACHE_LINE) char uniform_tiles[STACK_SCRATCH];
+  int64_t uniform_bytes = run.uniform_count * run.tile_bytes;
+  run.uniform_tiles = uniform_tiles;
   run.workspace = NULL;
-  if (run.scratch_bytes > STACK_SCRATCH) {
-    TN_TRY(tn_workspace(context, run.scratch_bytes * tn_min(context->threads, tasks), &run.workspace));
+  if (tn_max(run.scratch_bytes, uniform_bytes) > STACK_SCRATCH) {
+    int64_t bytes = uniform_bytes + run.scratch_bytes * tn_min(context->threads, tasks);
+    TN_TRY(tn_workspace(context, bytes, &run.uniform_tiles));
+    run.workspace = run.uniform_tiles + uniform_bytes;
   }
+  fill_uniform_tiles(&run);
   tn_parallel(context->threads, tasks, run_tiles, &run);
   return TN_OK;
 }

@@ -9,6 +9,7 @@ void tn_program_begin(tn_program *program, bool by_rows) {
   program->count = program->input_count = program->output_count = program->constant_count = program->slot_count = 0;
   program->by_rows = by_rows;
   program->overflowed = false;
+  program->generated = NULL;
 }
 
 static bool same_work(const tn_instruction *a, const tn_instruction *b) {
@@ -148,7 +149,7 @@ static void assign_slots(tn_program *program) {
   int16_t holders[TN_MAX_REGISTERS];
   for (int i = 0; i < program->count; i++) {
     tn_instruction *instruction = &program->code[i];
-    instruction->slot = -1;
+    instruction->slot = TN_OWN_TILE;
     if (instruction->opcode == TN_LOAD || instruction->width == TN_UNIFORM) continue;
     int slot = 0;
     for (; slot < program->slot_count; slot++) {

@@ -35,14 +35,22 @@ typedef struct {
   int16_t inputs[TN_MAX_LOOP_INPUTS];
   int16_t detail;   /* which input, constant, row or reduction */
   int16_t last_use; /* the last instruction that reads it; TN_MAX_REGISTERS if it is an output */
-  int16_t slot;     /* the temporary tile that holds it, or -1 if it needs one to itself */
+  int16_t slot;     /* the temporary tile that holds it, or TN_OWN_TILE, or TN_NO_TILE in generated code */
   uint8_t opcode, width, dtype, input_count;
 } tn_instruction;
+
+/* Generated code that does the work of a program's instructions on one tile, but for the uniform ones. It may call
+   their loops, which it finds by register number. */
+typedef void (*tn_tile_function)(char *const *registers, int64_t rows, int64_t columns, const tn_loop *loops);
+
+enum { TN_OWN_TILE = -1, TN_NO_TILE = -2 };
 
 typedef struct {
   int count, input_count, output_count, constant_count, slot_count;
   bool by_rows;    /* the last dim of the shape is a row, which no tile may split */
   bool overflowed; /* it outgrew a limit while being built */
+  tn_tile_function generated;
+  const tn_loop *loops;
   int16_t outputs[TN_MAX_OPERANDS];
   tn_instruction code[TN_MAX_REGISTERS];
   _Alignas(8) char constants[TN_MAX_CONSTANTS][TN_LARGEST_ELEMENT];

@@ -50,27 +50,42 @@ static tn_status infer_alias(const tn_call *call, tn_tensor *view) {
   return TN_OK;
 }
 
+/* Puts a shaped view `bytes` on from the first element of `base`, if it then lies within the storage. */
+static tn_status place_view(const tn_call *call, tn_tensor *view, const tn_tensor *base, int64_t bytes) {
+  take_storage(view, base);
+  tn_span span = tn_span_of(view);
+  if (span.high == 0) return TN_OK;
+  int64_t offset = base->offset + tn_clamp(bytes, -TN_MAX_EXTENT, TN_MAX_EXTENT);
+  int64_t available = base->storage ? base->storage->bytes : TN_MAX_EXTENT;
+  if ((base->storage && offset + span.low < 0) || offset + span.high > available) {
+    return tn_refuse(call, "the view reaches bytes %ld to %ld, which is out of bounds for its storage of %ld",
+                     offset + span.low, offset + span.high, available);
+  }
+  view->offset = offset;
+  if (view->data) view->data += bytes;
+  return TN_OK;
+}
+
+/* restride(self, size, stride, bytes, dtype) */
+static tn_status infer_restride(const tn_call *call, tn_tensor *view) {
+  const tn_value *args = call->args;
+  TN_TRY(tn_shape(view, args[4].dtype, args[1].integers, args[1].count, ERROR));
+  TN_TRY(tn_set_strides(view, args[2].integers, args[2].count, ERROR));
+  return place_view(call, view, args[0].tensor, args[3].integer);
+}
+
 /* as_strided(self, size, stride, storage_offset?) */
 static tn_status infer_as_strided(const tn_call *call, tn_tensor *view) {
   const tn_value *args = call->args;
   const tn_tensor *base = args[0].tensor;
   TN_TRY(tn_shape(view, base->dtype, args[1].integers, args[1].count, ERROR));
   TN_TRY(tn_set_strides(view, args[2].integers, args[2].count, ERROR));
-  take_storage(view, base);
   int64_t size = tn_dtype_size(base->dtype), start = base->offset / size;
   int64_t wanted = tn_is_none(&args[3]) ? start : args[3].integer;
-  if (wanted < 0 || wanted > TN_MAX_EXTENT / size)
+  if (wanted < 0 || wanted > TN_MAX_EXTENT / size) {
     return tn_refuse(call, "the storage offset %ld is out of range", wanted);
-  tn_span span = tn_span_of(view);
-  if (span.high == 0) return TN_OK;
-  int64_t offset = base->offset + (wanted - start) * size;
-  int64_t available = base->storage ? base->storage->bytes : TN_MAX_EXTENT;
-  if (offset + span.low < 0 || offset + span.high > available) {
-    return tn_refuse(call, "the view reaches bytes %ld to %ld, which is out of bounds for its storage of %ld",
-                     offset + span.low, offset + span.high, available);
   }
-  tn_advance(view, wanted - start);
-  return TN_OK;
+  return place_view(call, view, base, (wanted - start) * size);
 }
 
 /* expand(self, size, implicit) */
@@ -310,6 +325,7 @@ const tn_primitive tn_view_primitives[] = {
     {"diagonal", "Tiii>T", infer_diagonal, NULL, TN_VIEW, 0},
     {"expand", "TIb>T", infer_expand, NULL, TN_VIEW, 0},
     {"permute", "TI>T", infer_permute, NULL, TN_VIEW, 0},
+    {"restride", "TIIid>T", infer_restride, NULL, TN_VIEW, 0},
     {"select", "Tii>T", infer_select, NULL, TN_VIEW, 0},
     {"slice", "Tii?i?i>T", infer_slice, NULL, TN_VIEW, 0},
     {"squeeze", "TI>T", infer_squeeze, NULL, TN_VIEW, 0},

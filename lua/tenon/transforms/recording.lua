@@ -1,0 +1,154 @@
+-- The interpreter that records a graph: `tn.graph`, `tn.eval_shape`, and the first step of `tn.jit` and of control flow.
+local abstract = require("tenon.transforms.abstract")
+local core = require("tenon.core")
+local errors = require("tenon.errors")
+local graphs = require("tenon.transforms.graph")
+local Level = require("tenon.transforms.level")
+local metadata = require("tenon.metadata")
+local stack = require("tenon.transforms.stack")
+local tree = require("tenon.transforms.tree")
+
+local recording = {}
+
+---@class tenon.Recorder: tenon.Level Its boxes are the graph's values.
+---@field nodes tenon.Node[]
+---@field known table<string, any> Nodes and constants by what they compute, so that each is recorded once.
+---@field inputs tenon.Value[] The arguments' and then the captured tensors'.
+---@field sources tenon.Tensor[] The tensor that each input was made from.
+---@field dependencies table<any, boolean> Functions that it ran but that the recorded one may not capture.
+---@field keeps_rules? boolean The graph will be differentiated or batched, so ops with rules stay whole.
+---@field trusts_meta? boolean Only shapes are wanted.
+---@field outcome tenon.Outcome
+local Recorder = Level.subclass()
+Recorder.records = true
+
+local function meta_of(value) return value.meta end
+
+---@param item any
+---@return string
+local function key_of(item)
+  if type(item) == "table" then return item.id and "%" .. item.id or "[" .. table.concat(tree.map(item, key_of), ",") .. "]" end
+  if core.is_cnumber(item) then return ("%q+%qi"):format(item.re, item.im) end
+  if type(item) == "string" or type(item) == "number" then return ("%q"):format(item) end
+  return tostring(item)
+end
+
+---@param tensor tenon.Tensor
+---@return tenon.Value
+function Recorder:input(tensor)
+  local value = graphs.value(core.meta_like(tensor))
+  self.inputs[#self.inputs + 1], self.sources[#self.sources + 1] = value, tensor
+  return value
+end
+
+function Recorder:lift(tensor)
+  if not Level.is_literal(tensor) then return self:input(tensor) end
+  local number = nil
+  if core.is_weak(tensor) then number = stack.run(nil, tensor.item, tensor) end
+  local key = number == nil and tensor or key_of(number)
+  if not self.known[key] then
+    self.known[key] = graphs.value(core.meta_like(tensor))
+    self.known[key].constant, self.known[key].number = tensor, number
+  end
+  return self.known[key]
+end
+
+function Recorder.model(_, value) return value.meta end
+
+function Recorder:lower(value, reader)
+  if value.constant then return value.constant end
+  errors.raise("%s needs a value, but %s is recording; branch with tn.cond or tn.where", reader, self.name)
+end
+
+function Recorder:sees_through(op)
+  local rules = op.rules
+  if op.subgraphs then return op.keeps_rules and not self.keeps_rules end
+  if op.kernel or (self.trusts_meta and rules.meta) then return false end
+  if self.keeps_rules then return not (rules.vjp or rules.jvp or rules.batch) end
+  return true
+end
+
+function Recorder:apply(op, arguments)
+  local schema = op.schema
+  local is_opaque = not (op.kernel or op.structural or op.composite)
+  local has_effect = op.traits.draws or op.draws or (is_opaque and (op.is_nondeterministic or #schema.results == 0))
+  local parts = { tostring(op) }
+  for i = 1, #schema.arguments do
+    parts[i + 1] = key_of(arguments[i])
+  end
+  local key = table.concat(parts, " ")
+  local node = not (has_effect or op.is_nondeterministic) and self.known[key]
+  if not node then
+    local metas = tree.map_tensors(schema.arguments, arguments, meta_of)
+    local results = op.kernel and { abstract(op, metas) } or { stack.run(nil, abstract, op, metas) }
+    node = graphs.node(op, arguments, metadata.current())
+    node.results = tree.map_tensors(schema.results, results, function(meta) return graphs.value(meta, node) end)
+    node.has_effect = has_effect
+    self.nodes[#self.nodes + 1], self.known[key] = node, node
+  end
+  return table.unpack(node.results, 1, node.results.n)
+end
+
+function Recorder:tag(tensor, labels)
+  local node = self:unwrap(tensor).node
+  -- A view is made of its base's value, so the op that made that gets the labels too.
+  while node do
+    node.metadata = metadata.merge(labels, node.metadata)
+    node = node.overload.structural == "window" and node.arguments[1].node or nil
+  end
+end
+
+function Recorder:depend_on(f)
+  self.dependencies[f] = true
+  Level.depend_on(self, f)
+end
+
+--- The graph of what the function gave and wrote. Tensors that it rebound come after its results among the outputs.
+---@param inputs tenon.Value[]? To use in place of the recorder's own, which are among them.
+---@param outputs tenon.Value[]? To use in place of the results.
+---@return tenon.Graph
+function Recorder:graph(inputs, outputs)
+  outputs = outputs or table.move(self.outcome.boxes, 1, #self.outcome.boxes, 1, {})
+  local updates = {}
+  for _, effect in ipairs(self.outcome.effects) do
+    if effect.replaces then
+      outputs[#outputs + 1] = effect.box
+    else
+      updates[#updates + 1] = { input = effect.base.initial, value = effect.box }
+    end
+  end
+  return graphs.new(inputs or self.inputs, self.nodes, outputs, updates)
+end
+
+--- Records `f` on a packed list of arguments. `settings` has the recorder's `name` and any of its options.
+---@param settings table
+---@param f function
+---@param arguments table
+---@return tenon.Recorder
+function recording.record(settings, f, arguments)
+  errors.check_callable(f, settings.name)
+  settings.nodes, settings.known, settings.inputs, settings.sources, settings.dependencies = {}, {}, {}, {}, {}
+  settings.lowers = not (settings.keeps_rules or settings.trusts_meta)
+  local recorder = Recorder:new(settings)
+  local leaves, structure = tree.flatten(arguments)
+  local tracers = tree.map(leaves, function(leaf) return recorder:argument(leaf, recorder:input(leaf)) end)
+  recorder.outcome = recorder:run(f, tree.unflatten(structure, tracers))
+  return recorder
+end
+
+--- The graph of `f(...)`. Its inputs are the tensors among the arguments, and then those that `f` captures.
+---@param f function
+---@param ... any
+---@return tenon.Graph
+function recording.graph(f, ...) return recording.record({ name = "tn.graph" }, f, table.pack(...)):graph() end
+
+--- The results of `f(...)` as meta tensors, with nothing computed.
+---@param f function
+---@param ... any
+---@return any ...
+function recording.eval_shape(f, ...)
+  local outcome = recording.record({ name = "tn.eval_shape", trusts_meta = true }, f, table.pack(...)).outcome
+  return tree.unpack(outcome.structure, tree.map(outcome.tracers, core.meta_like))
+end
+
+return recording

@@ -1,0 +1,33 @@
+/* Plans as Lua values, which are called with their inputs and give their outputs. */
+#ifndef TN_BIND_PLAN_H
+#define TN_BIND_PLAN_H
+
+#include "bind/vm.h"
+#include "prims/plan.h"
+
+#define TN_PLAN_MAGIC TN_MAGIC(5)
+
+/* A plan's user value is the table that it was made from. That anchors its constants and its steps' arguments. */
+typedef struct {
+  tn_magic magic;
+  tn_plan plan;
+  int constant_count; /* the last inputs, which the plan holds itself */
+  tn_step *building;  /* the program that is being added */
+  void *library;      /* of its generated code */
+} tn_plan_box;
+
+static inline tn_plan_box *tn_test_plan(lua_State *L, int index) {
+  return tn_test_userdata(L, index, TN_PLAN_MAGIC, sizeof(tn_plan_box));
+}
+
+/* Raises unless the value is a plan that has not been finalized. */
+tn_plan_box *tn_check_plan(lua_State *L, int index);
+
+/* Runs the plan at `index` on the tensors from stack slot `first` on, and pushes its outputs. Where it can, it writes
+   them straight to the tensors in the slots `targets`, and pushes those. `targets` may be NULL. */
+void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targets);
+
+/* Adds the functions that build plans to the table on top of the stack. */
+void tn_open_plan_building(lua_State *L, tn_vm *vm);
+
+#endif
