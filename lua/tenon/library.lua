@@ -202,7 +202,7 @@ return function(namespace, kind)
   if kind ~= nil and not KINDS[kind] then
     errors.raise("a library's kind must be DEF, FRAGMENT or IMPL, not %s", core.describe(kind))
   end
-  namespaces.load(namespace)
+  namespaces.load(namespace, kind == nil or kind == "DEF")
   if kind == "DEF" and (owners[namespace] or next(namespaces.names(namespace))) then
     errors.raise('the namespace \'%s\' is already defined; add to it with "FRAGMENT", or close its library', namespace)
   end

@@ -26,11 +26,12 @@ local tables = {}
 
 --- Loads the bundled library of that name, if there is one.
 ---@param namespace string
-function namespaces.load(namespace)
+---@param is_being_defined boolean? A script's own copy of et_vk takes the place of the bundled one, if it comes first.
+function namespaces.load(namespace, is_being_defined)
   local module = BUNDLED[namespace]
   if module and not started[module] then
     started[module] = true
-    require(module)
+    if not (is_being_defined and namespace == "et_vk") then require(module) end
   end
 end
 

@@ -11,6 +11,8 @@ Runs Lua 5.4 with Tenon loaded as the global `tn`.
   -l MODULE    require MODULE into the global of that name (or -l NAME=MODULE)
   -            run standard input, and stop reading options
   --           stop reading options
+  --check WHAT test the variants and rules of every op that a file defines,
+               of a library (aten), or of one op (aten::add)
   --info       show the instruction set, the threads and the BLAS in use
   --version    show the version
   --help       show this text
@@ -53,6 +55,41 @@ local function require_global(text)
   _G[name or text] = require(module or text)
 end
 
+--- Runs a file, and gives the names of the ops that it defined.
+---@param path string
+---@return string[]
+local function ops_defined_by(path)
+  local Library, existing, names = tn.Library, {}, {}
+  tn.Library = function(namespace, ...)
+    local library = Library(namespace, ...)
+    existing[namespace] = existing[namespace] or " " .. table.concat(tn.op_names(namespace), " ") .. " "
+    return library
+  end
+  loaded(loadfile(path, "t"))()
+  tn.Library = Library
+  for namespace, before in pairs(existing) do
+    for _, name in ipairs(tn.op_names(namespace)) do
+      names[#names + 1] = not before:find(" " .. name .. " ", 1, true) and name or nil
+    end
+  end
+  table.sort(names)
+  return names
+end
+
+local checked = { passed = 0, failed = 0 }
+
+---@param what string
+local function check(what)
+  local names = what:find("^[%w_]+::") and { what } or tn.op_names(what)
+  if #names == 0 then names = ops_defined_by(what) end
+  if #names == 0 then loaded(nil, what .. " defines no ops") end
+  for _, name in ipairs(names) do
+    local is_right, problem = pcall(tn.opcheck, name)
+    checked[is_right and "passed" or "failed"] = checked[is_right and "passed" or "failed"] + 1
+    if not is_right then print("FAIL " .. tostring(problem):gsub("^opcheck: ", "")) end
+  end
+end
+
 ---@type table<string, fun()>
 local FLAGS = {
   ["--help"] = show_help,
@@ -63,7 +100,7 @@ local FLAGS = {
 }
 
 ---@type table<string, fun(value: string)>
-local OPTIONS = { ["-e"] = run_code, ["-l"] = require_global }
+local OPTIONS = { ["-e"] = run_code, ["-l"] = require_global, ["--check"] = check }
 
 ---@return fun()[]? actions
 ---@return integer|string script The place of the script among the words, or else what is wrong with them.
@@ -110,6 +147,12 @@ if not actions then
   return MISUSE
 end
 
+-- Whatever follows the options of a check is more to check.
+while words[script] and words[script - 2] == "--check" do
+  local what = table.remove(words, script)
+  actions[#actions + 1] = function() check(what) end
+end
+
 local path = words[script]
 _G.arg = table.move(words, 0, #words, path and -script or 0, {})
 if not path and #actions == 0 and input_is_terminal then
@@ -131,4 +174,5 @@ for _, action in ipairs(actions) do
     return FAILURE
   end
 end
-return SUCCESS
+if checked.passed + checked.failed > 0 then print(("%d passed, %d failed"):format(checked.passed, checked.failed)) end
+return checked.failed == 0 and SUCCESS or FAILURE

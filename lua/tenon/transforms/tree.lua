@@ -130,6 +130,20 @@ function tree.align_like(structure, models, value, what)
   return items
 end
 
+--- Raises if, where the structure has something other than a tensor, `value` has something else.
+---@param structure tenon.Structure
+---@param value any
+---@param what string Names the two.
+function tree.check_constants(structure, value, what)
+  if structure.keys and type(value) == "table" then
+    for i, key in ipairs(structure.keys) do
+      tree.check_constants(structure.children[i], value[key], what)
+    end
+  elseif not structure.has_leaves and not structure.keys and structure.constant ~= value then
+    errors.raise("%s give %s and %s, but only tensors can differ", what, core.describe(structure.constant), core.describe(value))
+  end
+end
+
 --- Applies `f` to a tensor, or to each in a list of tensors and Nones, which is what an op's argument or result may be.
 --- `f` also gets the matching item of `other`.
 ---@param value any

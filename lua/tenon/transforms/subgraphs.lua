@@ -1,0 +1,148 @@
+-- Turns the functions given to a control-flow construct into graphs, and those into one op. Tensors that the functions
+-- capture become its last operands.
+local core = require("tenon.core")
+local errors = require("tenon.errors")
+local graphs = require("tenon.transforms.graph")
+local recording = require("tenon.transforms.recording")
+local stack = require("tenon.transforms.stack")
+local tree = require("tenon.transforms.tree")
+
+local subgraphs = {}
+
+local TENSOR_LIST = { { kind = "tensor", list = true } }
+
+---@class tenon.Closure Functions recorded on the same operands.
+---@field name string
+---@field recorders tenon.Recorder[]
+---@field operand_count integer
+---@field read tenon.Tensor[] What they capture and only read.
+---@field written tenon.Tensor[] What they capture and write to.
+---@field keeps_rules boolean
+---@field draws boolean Running them again would not give the same.
+local Closure = {}
+Closure.__index = Closure
+
+--- Each function gets tensors like `examples`, and gives a flat list of tensors.
+---@param name string
+---@param functions function[]
+---@param examples tenon.Tensor[]
+---@return tenon.Closure
+function subgraphs.record(name, functions, examples)
+  local current = stack.current()
+  local closure = setmetatable({ name = name, operand_count = #examples, read = {}, written = {}, draws = false }, Closure)
+  closure.keeps_rules = stack.any(current, "differentiates") or stack.any(current, "batches")
+  closure.recorders = tree.map(functions, function(f)
+    local arguments = tree.map(examples, function(example) return core.dense_like(example) end)
+    arguments.n = #arguments
+    local recorder = recording.record({ name = name, keeps_rules = closure.keeps_rules }, f, arguments)
+    for _, node in ipairs(recorder.nodes) do
+      closure.draws = closure.draws or node.has_effect == true
+    end
+    return recorder
+  end)
+  -- The operands are the functions' own to change.
+  local seen = {}
+  for _, recorder in ipairs(closure.recorders) do
+    for i = 1, #examples do
+      seen[recorder.sources[i]] = true
+    end
+  end
+  for _, recorder in ipairs(closure.recorders) do
+    for _, effect in ipairs(recorder.outcome.effects) do
+      if effect.replaces then errors.raise("inside %s, a tensor cannot be resized or replaced", name) end
+      if not seen[effect.external] then
+        closure.written[#closure.written + 1], seen[effect.external] = effect.external, true
+      end
+    end
+  end
+  for _, recorder in ipairs(closure.recorders) do
+    for i = #examples + 1, #recorder.sources do
+      local source = recorder.sources[i]
+      if not seen[source] then
+        closure.read[#closure.read + 1], seen[source] = source, true
+      end
+    end
+  end
+  return closure
+end
+
+---@generic T
+---@param ... T[]
+---@return T[]
+function subgraphs.join(...)
+  local joined = {}
+  for _, list in ipairs({ ... }) do
+    table.move(list, 1, #list, #joined + 1, joined)
+  end
+  return joined
+end
+
+--- Cuts a list into pieces of the given lengths, and what is left.
+---@generic T
+---@param list T[]
+---@param total integer Its length, since it may have holes.
+---@param ... integer
+---@return T[] ...
+function subgraphs.cut(list, total, ...)
+  local pieces, taken = {}, 0
+  for i, length in ipairs({ ... }) do
+    pieces[i], taken = table.move(list, taken + 1, taken + length, 1, {}), taken + length
+  end
+  pieces[#pieces + 1] = table.move(list, taken + 1, total, 1, {})
+  return table.unpack(pieces)
+end
+
+--- The graph of one function. It takes the written tensors, its operands, then the read ones, and gives the written
+--- tensors' new values, then its results.
+---@param index integer
+---@return tenon.Graph
+function Closure:graph(index)
+  local recorder, input_of, final_of = self.recorders[index], {}, {}
+  for i, source in ipairs(recorder.sources) do
+    input_of[source] = recorder.inputs[i]
+  end
+  for _, effect in ipairs(recorder.outcome.effects) do
+    final_of[effect.external] = effect.box
+  end
+  local function input_for(source) return input_of[source] or graphs.value(core.dense_like(source)) end
+  local written, operands = tree.map(self.written, input_for), table.move(recorder.inputs, 1, self.operand_count, 1, {})
+  local finals = tree.map(self.written, function(source, i) return final_of[source] or written[i] end)
+  local inputs = subgraphs.join(written, operands, tree.map(self.read, input_for))
+  return graphs.new(inputs, recorder.nodes, subgraphs.join(finals, recorder.outcome.boxes))
+end
+
+--- Calls an op made of the graphs, carries out its writes, and gives its other results.
+---@param parts { subgraphs: tenon.Graph[], runner: function, rules: tenon.Rules, rebuild: function, is_unrolled: boolean? }
+---@param operands tenon.Tensor[] What the op takes.
+---@return tenon.Tensor[]
+function Closure:call(parts, operands)
+  local replays = tree.map(parts.subgraphs, function(graph)
+    return function(...) return graph:replay(...) end
+  end)
+  local op = {
+    name = "tenon::" .. self.name:sub(#"tn." + 1),
+    schema = { arguments = TENSOR_LIST, results = TENSOR_LIST },
+    traits = {},
+    rules = parts.rules,
+    subgraphs = parts.subgraphs,
+    runner = parts.runner,
+    run = parts.runner(table.unpack(replays)),
+    composite = self.keeps_rules and parts.rebuild or nil,
+    keeps_rules = self.keeps_rules,
+    draws = self.draws,
+    is_bundled = true,
+  }
+  local results = parts.is_unrolled and op.run(operands) or stack.call(op, { operands })
+  for i, target in ipairs(self.written) do
+    core.assign(target, results[i])
+  end
+  return table.move(results, #self.written + 1, #results, 1, {})
+end
+
+---@param values tenon.Value[]
+---@return tenon.Tensor[]
+function subgraphs.metas(values)
+  return tree.map(values, function(value) return core.dense_like(value.meta) end)
+end
+
+return subgraphs
