@@ -2,6 +2,7 @@
 -- compile the graph.
 local backends = require("tenon.backends")
 local core = require("tenon.core")
+local errors = require("tenon.errors")
 local graphs = require("tenon.transforms.graph")
 local Level = require("tenon.transforms.level")
 local namespaces = require("tenon.namespaces")
@@ -10,6 +11,25 @@ local tree = require("tenon.transforms.tree")
 local windows = require("tenon.transforms.windows")
 
 local prims = namespaces.table(namespaces.INTERNAL)
+
+-- A network has many shapes, so those are suspect only once they overflow the cache.
+local SUSPECT_FOR_ONE_SHAPE, SUSPECT_IN_ALL = 8, 65
+
+---@param compilation tenon.Compilation
+---@param tensors tenon.Tensor[]
+local function count_compile(compilation, tensors)
+  local counts = compilation.counts
+  if not counts then return end
+  local shapes = table.concat(tree.map(tensors, core.describe))
+  counts.all, counts[shapes] = counts.all + 1, (counts[shapes] or 0) + 1
+  if counts.all < SUSPECT_IN_ALL and counts[shapes] < SUSPECT_FOR_ONE_SHAPE then return end
+  compilation.counts = nil
+  errors.warn(
+    "this function keeps recompiling (%d times). Each new shape, and each new number among its arguments and "
+      .. "upvalues, compiles it again: numbers that keep changing belong in 0-d tensors",
+    counts.all
+  )
+end
 
 ---@param signature table
 ---@return table<tenon.Tensor, boolean>
@@ -111,6 +131,7 @@ end
 return function(compilation, ...)
   local compiled, arguments = compilation.compiled, table.pack(...)
   local before = core.signature(compiled, ...)
+  count_compile(compilation, before.tensors)
   local recorder = recording.record({ name = "tn.jit" }, compilation.f, arguments)
   local argument_count = #tree.flatten(arguments)
 

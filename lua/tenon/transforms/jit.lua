@@ -9,10 +9,8 @@ local jit = {}
 ---@field compiled userdata
 ---@field roots any[] What the signature follows besides the arguments: `f`, and what else its traces have used.
 ---@field backend? any
----@field count integer How often it has been compiled.
+---@field counts table<string, integer>? How often it has been compiled, in `all` and by its tensors' shapes, until it warns.
 ---@field sightings? table<integer, integer> By signature, for one that waits to see whether compiling will pay.
-
-local WARN_AT_COMPILES = 16
 
 -- A bundled op runs plainly until its tensors are this large, or the same signature has come this often.
 local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
@@ -21,7 +19,7 @@ local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
 ---@param fields table
 ---@return function
 local function new_compiled(f, fields)
-  fields.f, fields.count = f, 0
+  fields.f, fields.counts = f, not fields.sightings and { all = 0 } or nil
   fields.roots = fields.sightings and {} or { f }
   fields.compiled = core.new_compiled(fields, fields.roots)
   return fields.compiled
@@ -64,14 +62,6 @@ end
 ---@return any ...
 function core.hooks.miss(compilation, call, ...)
   if not is_worth_compiling(compilation, call[1], call[2]) then return compilation.f(...) end
-  compilation.count = compilation.count + 1
-  if compilation.count == WARN_AT_COMPILES and not compilation.sightings then
-    errors.warn(
-      "this function keeps recompiling (%d times). Each new shape, and each new number among its arguments and "
-        .. "upvalues, compiles it again: numbers that keep changing belong in 0-d tensors",
-      compilation.count
-    )
-  end
   return require("tenon.transforms.compiling")(compilation, ...)
 end
 
