@@ -230,9 +230,11 @@ void tn_read_selection(const tn_context *context, const tn_selection *selection,
 
 void tn_write_selection(const tn_context *context, const tn_selection *selection, const tn_tensor *values,
                         tn_pick_loop loop) {
-  tn_tensor row_major;
-  tn_assign(&row_major, &selection->origin);
+  tn_tensor row_major = selection->origin;
   int64_t stride = 1;
-  for (int d = row_major.ndim - 1; d >= 0; stride *= row_major.shape[d--]) row_major.strides[d] = stride;
+  for (int d = row_major.ndim - 1; d >= 0; d--) {
+    row_major.strides[d] = stride;
+    stride *= row_major.shape[d];
+  }
   run_walk(context, selection, &row_major, values, loop, ORIGIN);
 }
