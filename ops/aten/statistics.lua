@@ -99,7 +99,8 @@ local function norm(x, order, dims)
 end
 
 aten:op(
-  "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+  "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, "
+    .. "ScalarType? dtype=None) -> Tensor",
   function(x, order, dims, keepdim, dtype)
     dtype = dtype or x.dtype
     check_inexact(x.dtype)
