@@ -1,16 +1,7 @@
 #include "kernels/fft.h"
 
-#include <string.h>
+#include "kernels/lanes.h"
 
-#include "kernels/scalar.h"
-
-#ifdef __AVX2__
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
-
-#define UNROLLED _Pragma("GCC unroll 8")
 #define OWN(name) TN_JOIN(name, real)
 
 #define real float

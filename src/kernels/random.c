@@ -1,29 +1,61 @@
 /* Nothing here fuses a multiply with an add or calls the math library, since either would make the builds differ. */
 #include "kernels/random.h"
 
-#include "kernels/scalar.h"
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "kernels/lanes.h"
+
+/* A 32-bit word in the low half of each lane. The high halves may hold anything. */
+typedef uint64_t words __attribute__((vector_size(TN_REGISTER_BYTES)));
+
+enum { LANES = TN_REGISTER_BYTES / 8, CHAINS = 2 }; /* one chain's multiplications hide the latency of another's */
+
+TN_INLINE words wide_product(words a, uint32_t factor) {
+#if defined(__AVX2__)
+  return (words)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(factor));
+#elif defined(__SSE2__)
+  return (words)_mm_mul_epu32((__m128i)a, _mm_set1_epi64x(factor));
+#else
+  return (a & UINT32_MAX) * factor;
+#endif
+}
+
+TN_INLINE void philox_round(words *state, uint64_t low_key, uint64_t high_key) {
+  words first = wide_product(state[0], 0xD2511F53), second = wide_product(state[2], 0xCD9E8D57);
+  state[0] = second >> 32 ^ (state[1] ^ low_key);
+  state[1] = second;
+  state[2] = first >> 32 ^ (state[3] ^ high_key);
+  state[3] = first;
+}
 
 /* Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011). The seed is the cipher's key,
    and the counter holds the block's number and the draw's. */
-static void blocks(void *bits, tn_generator key, uint64_t first, int count) {
-  uint32_t *words = bits;
-  TN_SIMD
-  for (int i = 0; i < count; i++) {
-    uint32_t a = (uint32_t)first + (uint32_t)i, b = (uint32_t)(first >> 32) + (a < (uint32_t)first);
-    uint32_t c = (uint32_t)key.draws, d = (uint32_t)(key.draws >> 32);
-#pragma GCC unroll 10
-    for (uint32_t round = 0; round < 10; round++) {
-      uint32_t from_a = (uint32_t)((uint64_t)a * 0xD2511F53 >> 32) ^ d;
-      uint32_t from_c = (uint32_t)((uint64_t)c * 0xCD9E8D57 >> 32) ^ b;
-      b = c * 0xCD9E8D57;
-      d = a * 0xD2511F53;
-      a = from_c ^ ((uint32_t)key.seed + round * 0x9E3779B9);
-      c = from_a ^ ((uint32_t)(key.seed >> 32) + round * 0xBB67AE85);
+static void blocks(uint64_t *bits, tn_generator key, uint64_t first, int64_t count) {
+  words number, draw = (words){0} + key.draws;
+  for (int lane = 0; lane < LANES; lane++) number[lane] = first + lane;
+  for (int64_t done = 0; done < count; done += CHAINS * LANES) {
+    words states[CHAINS][4];
+    TN_UNROLLED
+    for (int chain = 0; chain < CHAINS; chain++, number += LANES) {
+      memcpy(states[chain], (words[]){number, number >> 32, draw, draw >> 32}, sizeof states[chain]);
     }
-    words[4 * i] = a;
-    words[4 * i + 1] = b;
-    words[4 * i + 2] = c;
-    words[4 * i + 3] = d;
+    TN_UNROLLED
+    for (uint64_t round = 0; round < 10; round++) {
+      for (int chain = 0; chain < CHAINS; chain++) {
+        philox_round(states[chain], key.seed + round * 0x9E3779B9, (key.seed >> 32) + round * 0xBB67AE85);
+      }
+    }
+    TN_UNROLLED
+    for (int chain = 0; chain < CHAINS; chain++) {
+      const words *state = states[chain];
+      words low = (state[0] & UINT32_MAX) | state[1] << 32, high = (state[2] & UINT32_MAX) | state[3] << 32;
+      for (int lane = 0; lane < LANES; lane++) {
+        *bits++ = low[lane];
+        *bits++ = high[lane];
+      }
+    }
   }
 }
 
@@ -56,8 +88,6 @@ TN_INLINE double mantissa_double(double x, double *power) {
   return double_of((bits & 0xFFFFFFFFFFFFF) + root_of_half);
 }
 
-#define UNROLLED _Pragma("GCC unroll 16")
-
 /* Normal values come in pairs, by the Box-Muller transform. The angle lies within pi/4 of 0, where short power series
    suffice, and two spare bits reflect it into the other quarters of the circle. */
 #define DEFINE_DISTRIBUTIONS(T, Bits, LOG_TERMS, CIRCLE_TERMS) \
@@ -72,7 +102,8 @@ TN_INLINE double mantissa_double(double x, double *power) {
 \
   TN_INLINE T log_##T(T x) { \
     T power, mantissa = mantissa_##T(x, &power), ratio = (mantissa - 1) / (mantissa + 1), series = 0; \
-    UNROLLED for (int k = LOG_TERMS; k-- > 0;) series = series * (ratio * ratio) + (T)2 / (2 * k + 1); \
+    TN_UNROLLED \
+    for (int k = LOG_TERMS; k-- > 0;) series = series * (ratio * ratio) + (T)2 / (2 * k + 1); \
     return power * (T)M_LN2 + ratio * series; \
   } \
 \
@@ -83,7 +114,8 @@ TN_INLINE double mantissa_double(double x, double *power) {
       Bits for_radius = ((Bits *)values)[2 * i], for_angle = ((Bits *)values)[2 * i + 1]; \
       T radius = sqrt(-2 * log_##T(positive_##T(for_radius))) * (for_angle & 1 ? -scale : scale); \
       T angle = (fraction_##T(for_angle) - (T)0.5) * (T)M_PI_2, cosine = 1, sine = 1; \
-      UNROLLED for (int k = CIRCLE_TERMS; k > 0; k--) { \
+      TN_UNROLLED \
+      for (int k = CIRCLE_TERMS; k > 0; k--) { \
         cosine = 1 - cosine * (angle * angle * ((T)1 / (2 * k * (2 * k - 1)))); \
         sine = 1 - sine * (angle * angle * ((T)1 / (2 * k * (2 * k + 1)))); \
       } \

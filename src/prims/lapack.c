@@ -1,6 +1,7 @@
 /* Fortran takes every argument by address, and after them the length of each string. */
 #include "prims/lapack.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef const int *in;
@@ -55,13 +56,72 @@ static bool is_double(const tn_lapack *lapack) { return tn_dtypes[lapack->dtype]
 /* The address of a real number that can be read as any of the dtypes. */
 #define NUMBER(value) (is_double(lapack) ? (void *)(double[2]){value} : (void *)(float[2]){(float)(value)})
 
+/* OpenBLAS takes a lock and a buffer for every LU, which costs more than a small one does. */
+enum { LARGEST_SMALL_ORDER = 8 };
+
+#define DEFINE_SMALL_LU(T) \
+  static void swap_rows_##T(T *a, int rows, int columns, int first, int second) { \
+    for (T *column = a; column < a + rows * columns; column += rows) { \
+      T held = column[first]; \
+      column[first] = column[second]; \
+      column[second] = held; \
+    } \
+  } \
+\
+  static int factor_##T(T *a, int n, int *swaps) { \
+    int info = 0; \
+    for (int k = 0; k < n; k++) { \
+      T *column = a + k * n; \
+      int largest = k; \
+      for (int i = k + 1; i < n; i++) largest = fabs(column[i]) > fabs(column[largest]) ? i : largest; \
+      swaps[k] = largest + 1; \
+      swap_rows_##T(a, n, n, k, largest); \
+      if (column[k] == 0 && info == 0) info = k + 1; \
+      for (int i = k + 1; i < n; i++) { \
+        if (column[k] != 0) column[i] /= column[k]; \
+        for (int j = k + 1; j < n; j++) a[j * n + i] -= column[i] * a[j * n + k]; \
+      } \
+    } \
+    return info; \
+  } \
+\
+  static int substitute_##T(const T *lu, int n, const int *swaps, T *b, int columns) { \
+    for (int k = 0; k < n; k++) swap_rows_##T(b, n, columns, k, swaps[k] - 1); \
+    for (T *x = b; x < b + n * columns; x += n) { \
+      for (int k = 0; k < n; k++) { \
+        for (int i = k + 1; i < n; i++) x[i] -= lu[k * n + i] * x[k]; \
+      } \
+      for (int k = n - 1; k >= 0; k--) { \
+        x[k] /= lu[k * n + k]; \
+        for (int i = 0; i < k; i++) x[i] -= lu[k * n + i] * x[k]; \
+      } \
+    } \
+    return 0; \
+  }
+
+DEFINE_SMALL_LU(float)
+DEFINE_SMALL_LU(double)
+
+static bool is_small(const tn_lapack *lapack, tn_lapack_matrix a) {
+  return !is_complex(lapack) && a.rows <= LARGEST_SMALL_ORDER && a.columns <= LARGEST_SMALL_ORDER;
+}
+
 int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a) {
+  if (is_small(lapack, a)) {
+    if (is_double(lapack)) return factor_double((double *)a.data, a.rows, lapack->integers);
+    return factor_float((float *)a.data, a.rows, lapack->integers);
+  }
   int info;
   EITHER(getrf)(&a.rows, &a.columns, a.data, &a.rows, lapack->integers, &info);
   return info;
 }
 
 int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b) {
+  if (is_small(lapack, b)) {
+    if (is_double(lapack))
+      return substitute_double((double *)lu.data, b.rows, lapack->integers, (double *)b.data, b.columns);
+    return substitute_float((float *)lu.data, b.rows, lapack->integers, (float *)b.data, b.columns);
+  }
   int info = 0;
   EITHER(getrs)("N", &lu.rows, &b.columns, lu.data, &lu.rows, lapack->integers, b.data, &b.rows, &info, 1);
   return info;

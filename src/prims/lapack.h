@@ -23,7 +23,7 @@ typedef struct {
 
 enum { TN_LAPACK_QUERY = -1 };
 
-/* LU with row swaps, which it leaves in `integers`, counted from 1. tn_getrs solves with both. */
+/* LU of a square matrix, with row swaps that it leaves in `integers`, counted from 1. tn_getrs solves with both. */
 int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a);
 int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b);
 

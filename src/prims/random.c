@@ -46,7 +46,7 @@ uint64_t tn_random_below(tn_random_reader *reader, uint64_t range) {
   uint64_t position = reader->position;
   unsigned __int128 scaled = (unsigned __int128)tn_random_word(reader) * range;
   for (uint64_t attempt = 1; attempt < 64 && (uint64_t)scaled < range && (uint64_t)scaled < -range % range; attempt++) {
-    uint64_t block[2];
+    uint64_t block[2 * TN_RANDOM_BLOCK_GROUP];
     TN_ACTIVE_BUILD(tn_random)->blocks(block, reader->key, attempt * TN_MAX_EXTENT + position, 1);
     scaled = (unsigned __int128)block[0] * range;
   }
@@ -185,7 +185,7 @@ static tn_status infer_fill(const tn_call *call, tn_tensor *result) {
 static void draw_piece(const fill_job *job, tn_generator key, int64_t first, int count, uint64_t *values) {
   if (job->distribution) {
     int64_t per_block = TN_RANDOM_BLOCK_BYTES / tn_dtype_size(job->drawn), blocks = tn_divide_up(count, per_block);
-    TN_ACTIVE_BUILD(tn_random)->blocks(values, key, first / per_block, (int)blocks);
+    TN_ACTIVE_BUILD(tn_random)->blocks(values, key, first / per_block, blocks);
     job->distribution(values, blocks * per_block, &job->spread);
   } else {
     tn_random_reader reader = {.key = key, .position = first};
