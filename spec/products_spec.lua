@@ -48,7 +48,7 @@ local function with_threads(count, f)
 end
 
 describe("matmul", function()
-  -- Rows, depth and columns that reach each loop, its ragged edges, and OpenBLAS.
+  -- Rows, depth and columns that reach each loop and its ragged edges.
   local SIZES = {
     { 1, 1, 1 },
     { 3, 5, 2 },
@@ -60,6 +60,8 @@ describe("matmul", function()
     { 7, 300, 21 },
     { 200, 20, 5 },
     { 35, 270, 37 },
+    { 13, 40, 300 },
+    { 13, 4, 300 },
   }
 
   for _, dtype in ipairs({ "float32", "float64", "bfloat16", "float16", "complex64", "int8", "int64" }) do
@@ -96,9 +98,18 @@ describe("matmul", function()
     end
   end)
 
+  it("is right at sizes that go to OpenBLAS in tiles", function()
+    local a, b, addend = numbers("float32", 700, 520), numbers("float32", 520, 790), numbers("float32", 790)
+    local wanted = tn.addmm(addend:int(), a:int(), b:int())
+    for i, layout in ipairs(LAYOUTS) do
+      local dtype = ({ "float32", "float64", "float32", "bfloat16", "float32" })[i]
+      same(tn.addmm(addend:to(dtype), layout(a:to(dtype)), layout(b:to(dtype))), wanted:to(dtype))
+    end
+  end)
+
   it("gives the same bits with any number of threads", function()
     for _, dtype in ipairs({ "float32", "float64", "complex64" }) do
-      for _, size in ipairs({ { 301, 330, 275 }, { 1, 1100, 1003 }, { 7, 500, 1003 }, { 2, 40000, 3 } }) do
+      for _, size in ipairs({ { 301, 530, 275 }, { 130, 300, 140 }, { 1, 1100, 1003 }, { 7, 500, 1003 }, { 2, 40000, 3 } }) do
         local a, b = numbers(dtype, size[1], size[2]) / 7, numbers(dtype, size[2], size[3]) / 3
         for _, right in ipairs({ b, LAYOUTS[2](b) }) do
           local alone = with_threads(1, function() return a:mm(right) end)

@@ -93,18 +93,18 @@ end
 
 --- Takes the diagonal of repeated labels, and drops dims of size 1, which leaves nothing to broadcast.
 local function simplified(x, labels)
-  local kept = {}
+  local kept, dims = {}, {}
   for _, label in ipairs(labels) do
-    local dim, earlier = #kept, operand_of(x, kept).dims[label]
+    local dim, earlier = #kept, dims[label]
     if x:size(dim) == 1 then
       x = x:select(dim, 0)
     elseif earlier then
       x = x:diagonal(0, earlier, dim):movedim(-1, earlier)
     else
-      kept[dim + 1] = label
+      kept[dim + 1], dims[label] = label, dim
     end
   end
-  return operand_of(x, kept)
+  return { tensor = x, labels = kept, dims = dims }
 end
 
 local function dims_of(operand, labels)

@@ -100,14 +100,18 @@ static norm norm_of(double p) {
     } \
   } \
 \
-  static void finish_##T(void *distances, const double *totals, int64_t count, double p) { \
-    T *restrict out = distances; \
-    if (norm_of(p) == GENERAL) { \
-      for (int64_t i = 0; i < count; i++) out[i] = (T)pow(totals[i], 1 / p); \
-    } else if (norm_of(p) == EUCLIDEAN) { \
-      for (int64_t i = 0; i < count; i++) out[i] = sqrt((T)totals[i]); \
-    } else { \
-      for (int64_t i = 0; i < count; i++) out[i] = (T)totals[i]; \
+  static void finish_##T(const tn_matrix *distances, const double *totals, int64_t rows, double p) { \
+    enum { WIDTH = TN_STRIP_BYTES / sizeof(T) }; \
+    norm kind = norm_of(p); \
+    for (int64_t i = 0; i < rows; i++, totals += WIDTH) { \
+      T *restrict out = (T *)distances->data + i * distances->row_stride; \
+      if (kind == GENERAL) { \
+        TN_SIMD \
+        for (int j = 0; j < WIDTH; j++) out[j] = (T)pow(totals[j], 1 / p); \
+      } else { \
+        TN_SIMD \
+        for (int j = 0; j < WIDTH; j++) out[j] = kind == EUCLIDEAN ? sqrt((T)totals[j]) : (T)totals[j]; \
+      } \
     } \
   }
 

@@ -4,16 +4,14 @@
 
 #include "kernels/product.h"
 
-/* A strip is [depth][width] with a point in each column, and its rows are this long. */
-enum { TN_STRIP_BYTES = 64 };
-
 typedef struct {
-  /* For each of `rows` points and each column, joins the norm's terms over `depth` coordinates to `totals`, which is
+  /* `strip` is [depth][width], with a point in each column and rows of TN_STRIP_BYTES.
+     For each of `rows` points and each column, joins the norm's terms over `depth` coordinates to `totals`, which is
      [rows][width] and starts at zero. `points` is aligned. Terms are summed in order, so keep the depth short. */
   void (*accumulate)(double *totals, const tn_matrix *points, const void *strip, int64_t rows, int64_t depth, double p);
 
-  /* Turns totals into distances. */
-  void (*finish)(void *distances, const double *totals, int64_t count, double p);
+  /* Turns totals into dense rows of distances. */
+  void (*finish)(const tn_matrix *distances, const double *totals, int64_t rows, double p);
 } tn_distance_loops;
 
 typedef struct {

@@ -80,15 +80,27 @@ TN_INLINE void tn_lanes_store_first(tn_dtype dtype, void *to, tn_lanes lanes, in
 
 /* One element in every lane. */
 TN_INLINE tn_lanes tn_lanes_repeat(tn_dtype dtype, const void *element) {
+#ifdef __AVX2__
+  if (dtype == TN_FLOAT64) return (tn_lanes)_mm256_broadcast_sd(element);
+#endif
   if (tn_lane_source_size(dtype) == 4) return (tn_lanes)((tn_int32_lanes){0} + *(const int32_t *)element);
   return (tn_lanes)((tn_int64_lanes){0} + *(const int64_t *)element);
+}
+
+/* Hides where a value came from. GCC otherwise carries a sum through a loop in both its types, and runs out of
+   registers. */
+TN_INLINE tn_lanes tn_lanes_retyped(tn_lanes lanes) {
+#ifdef __x86_64__
+  __asm__("" : "+x"(lanes));
+#endif
+  return lanes;
 }
 
 TN_INLINE tn_lanes tn_lanes_add(tn_dtype dtype, tn_lanes a, tn_lanes b) {
   switch (dtype) {
   case TN_INT32: return (tn_lanes)((tn_int32_lanes)a + (tn_int32_lanes)b);
   case TN_INT64: return (tn_lanes)((tn_int64_lanes)a + (tn_int64_lanes)b);
-  case TN_FLOAT64: return (tn_lanes)((tn_double_lanes)a + (tn_double_lanes)b);
+  case TN_FLOAT64: return tn_lanes_retyped((tn_lanes)((tn_double_lanes)a + (tn_double_lanes)b));
   default: return a + b;
   }
 }
@@ -100,13 +112,13 @@ TN_INLINE tn_lanes tn_lanes_subtract(tn_dtype dtype, tn_lanes a, tn_lanes b) {
 /* a * b + sum */
 TN_INLINE tn_lanes tn_lanes_multiply_add(tn_dtype dtype, tn_lanes a, tn_lanes b, tn_lanes sum) {
   switch (dtype) {
-  case TN_INT32: return (tn_lanes)((tn_int32_lanes)a * (tn_int32_lanes)b + (tn_int32_lanes)sum);
-  case TN_INT64: return (tn_lanes)((tn_int64_lanes)a * (tn_int64_lanes)b + (tn_int64_lanes)sum);
+  case TN_INT32: return tn_lanes_retyped((tn_lanes)((tn_int32_lanes)a * (tn_int32_lanes)b + (tn_int32_lanes)sum));
+  case TN_INT64: return tn_lanes_retyped((tn_lanes)((tn_int64_lanes)a * (tn_int64_lanes)b + (tn_int64_lanes)sum));
 #ifdef __AVX2__
-  case TN_FLOAT64: return (tn_lanes)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)sum);
+  case TN_FLOAT64: return tn_lanes_retyped((tn_lanes)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)sum));
   default: return _mm256_fmadd_ps(a, b, sum);
 #else
-  case TN_FLOAT64: return (tn_lanes)((tn_double_lanes)a * (tn_double_lanes)b + (tn_double_lanes)sum);
+  case TN_FLOAT64: return tn_lanes_retyped((tn_lanes)((tn_double_lanes)a * (tn_double_lanes)b + (tn_double_lanes)sum));
   default: return a * b + sum;
 #endif
   }

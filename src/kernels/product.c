@@ -21,14 +21,20 @@ TN_INLINE void deliver(tn_dtype dtype, char *to, tn_lanes sums, int64_t count, b
   else tn_lanes_store_first(dtype, to, sums, count);
 }
 
-/* Computes `height` rows of `width` registers. The last register of a row holds only `last` columns. */
-TN_INLINE void block(tn_dtype dtype, const tn_product *p, int64_t row, int64_t column, int height, int width,
-                     int64_t last, bool is_ragged) {
-  int64_t size = tn_lane_source_size(dtype), a_row = p->a.row_stride * size, a_step = p->a.column_stride * size;
-  int64_t b_step = p->b.row_stride * size, c_row = p->c.row_stride * size;
-  const char *a = p->a.data + row * a_row, *b = p->b.data + column * size;
+/* Where a block starts in each matrix, and the matrices' strides in bytes. */
+typedef struct {
+  char *c;
+  const char *a, *b;
+  int64_t c_row, a_row, a_column, b_row, depth;
+  bool accumulate;
+} cursor;
+
+/* Computes `height` rows of `width` registers, and moves down. The last register of a row has only `last` columns. */
+TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t last, bool is_ragged) {
+  const char *a = at->a, *b = at->b;
   tn_lanes sums[6][2] = {0};
-  _Pragma("GCC unroll 2") for (int64_t left = p->depth; left > 0; left--, a += a_step, b += b_step) {
+  int64_t left = at->depth;
+  do {
     tn_lanes line[2];
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
@@ -37,61 +43,90 @@ TN_INLINE void block(tn_dtype dtype, const tn_product *p, int64_t row, int64_t c
     }
     TN_UNROLLED
     for (int i = 0; i < height; i++) {
-      tn_lanes factor = tn_lanes_repeat(dtype, a + i * a_row);
+      tn_lanes factor = tn_lanes_repeat(dtype, a + i * at->a_row);
       TN_UNROLLED
       for (int j = 0; j < width; j++) sums[i][j] = tn_lanes_multiply_add(dtype, factor, line[j], sums[i][j]);
     }
-  }
-  char *c = p->c.data + row * c_row + column * size;
-  bool accumulate = p->accumulate;
+    a += at->a_column;
+    b += at->b_row;
+  } while (--left > 0);
   TN_UNROLLED
-  for (int i = 0; i < height; i++) {
+  for (int i = 0; i < height; i++, at->c += at->c_row) {
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
       int64_t count = j == width - 1 ? last : tn_lane_count(dtype);
-      deliver(dtype, c + i * c_row + j * TN_REGISTER_BYTES, sums[i][j], count, accumulate);
+      deliver(dtype, at->c + j * TN_REGISTER_BYTES, sums[i][j], count, at->accumulate);
     }
   }
+  at->a += height * at->a_row;
 }
 
-TN_INLINE void strip(tn_dtype dtype, const tn_product *p, int64_t column, int width, int64_t last, bool is_ragged) {
-  int64_t row = 0, rows = p->rows;
+TN_INLINE void strip(tn_dtype dtype, cursor at, int64_t rows, int width, int64_t last, bool is_ragged) {
   if (!is_ragged && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
     /* Two blocks of four keep the processor busier than six rows and two. */
-    for (; row + 6 <= rows && row + 8 != rows; row += 6) block(dtype, p, row, column, 6, width, last, is_ragged);
+    for (; rows >= 6 && rows != 8; rows -= 6) block(dtype, &at, 6, width, last, is_ragged);
   }
-  for (; row + 4 <= rows; row += 4) block(dtype, p, row, column, 4, width, last, is_ragged);
-  for (; row < rows; row++) block(dtype, p, row, column, 1, width, last, is_ragged);
+  for (; rows >= 4; rows -= 4) block(dtype, &at, 4, width, last, is_ragged);
+  if (rows & 2) block(dtype, &at, 2, width, last, is_ragged);
+  if (rows & 1) block(dtype, &at, 1, width, last, is_ragged);
 }
 
-TN_INLINE void blocks(tn_dtype dtype, const tn_product *p) {
-  int64_t lanes = tn_lane_count(dtype), column = 0;
-  for (; column + 2 * lanes <= p->columns; column += 2 * lanes) strip(dtype, p, column, 2, lanes, false);
-  for (; column < p->columns; column += lanes) strip(dtype, p, column, 1, tn_min(lanes, p->columns - column), true);
-}
-
-TN_INLINE void blocks_of_complex(tn_dtype part, const tn_product *p) {
-  for (int64_t i = 0; i < p->rows; i++) {
-    for (int64_t j = 0; j < p->columns; j++) {
-      double _Complex sum = 0;
-      for (int64_t k = 0; k < p->depth; k++) {
-        int64_t in_a = i * p->a.row_stride + k * p->a.column_stride, in_b = k * p->b.row_stride + j;
-        double _Complex a =
-            part == TN_FLOAT32 ? ((float _Complex *)p->a.data)[in_a] : ((double _Complex *)p->a.data)[in_a];
-        double _Complex b =
-            part == TN_FLOAT32 ? ((float _Complex *)p->b.data)[in_b] : ((double _Complex *)p->b.data)[in_b];
-        sum += TN_COMPLEX_PRODUCT(a, b);
-      }
-      float _Complex *narrow = (float _Complex *)p->c.data;
-      double _Complex *wide = (double _Complex *)p->c.data;
-      int64_t in_c = i * p->c.row_stride + j;
-      if (part == TN_FLOAT32) narrow[in_c] = (float _Complex)(p->accumulate ? narrow[in_c] + sum : sum);
-      else wide[in_c] = p->accumulate ? wide[in_c] + sum : sum;
+TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *series) {
+  int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), rows = p->rows;
+  cursor at = {.c_row = p->c.row_stride * size,
+               .a_row = p->a.row_stride * size,
+               .a_column = p->a.column_stride * size,
+               .b_row = p->b.row_stride * size,
+               .depth = p->depth,
+               .accumulate = p->accumulate};
+  for (int64_t n = 0; n < series->count; n++) {
+    at.c = p->c.data + n * series->c_step;
+    at.a = p->a.data + n * series->a_step;
+    at.b = p->b.data + n * series->b_step;
+    for (int64_t left = p->columns, width; left > 0; left -= width, at.b += width * size, at.c += width * size) {
+      width = left >= 2 * lanes ? 2 * lanes : tn_min(left, lanes);
+      if (width > lanes) strip(dtype, at, rows, 2, lanes, false);
+      else strip(dtype, at, rows, 1, width, true);
     }
   }
 }
 
+#define DEFINE_COMPLEX_BLOCKS(dtype, T, ...) \
+  static void blocks_##dtype(const tn_product *p, const tn_series *series) { \
+    for (int64_t n = 0; n < series->count; n++) { \
+      for (int64_t i = 0; i < p->rows; i++) { \
+        const T *a = (const T *)(p->a.data + n * series->a_step) + i * p->a.row_stride; \
+        const T *b = (const T *)(p->b.data + n * series->b_step); \
+        T *c = (T *)(p->c.data + n * series->c_step) + i * p->c.row_stride; \
+        for (int64_t j = 0; j < p->columns; j++) { \
+          T sum = 0; \
+          for (int64_t k = 0; k < p->depth; k++) { \
+            sum += TN_COMPLEX_PRODUCT(a[k * p->a.column_stride], b[k * p->b.row_stride + j]); \
+          } \
+          c[j] = p->accumulate ? c[j] + sum : sum; \
+        } \
+      } \
+    } \
+  }
+
 TN_INLINE tn_dtype compute_dtype(tn_dtype stored) { return stored == TN_FLOAT64 ? TN_FLOAT64 : TN_FLOAT32; }
+
+TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t depth, int64_t count) {
+  enum { REGISTERS = TN_STRIP_BYTES / TN_REGISTER_BYTES, ROWS_AHEAD = 8 };
+  int64_t size = tn_lane_source_size(stored), step = tn_lane_count(stored) * size, b_row = b->row_stride * size;
+  for (int64_t k = 0; k < depth; k++) {
+    const char *from = b->data + k * b_row;
+    int64_t ahead = k + ROWS_AHEAD < depth ? ROWS_AHEAD * b_row : 0;
+    for (int64_t n = 0; n < count; n++) {
+      __builtin_prefetch(from + ahead);
+      char *to = strips + (n * depth + k) * TN_STRIP_BYTES;
+      TN_UNROLLED
+      for (int j = 0; j < REGISTERS; j++, from += step)
+        tn_lanes_store(to + j * TN_REGISTER_BYTES, tn_lanes_load(stored, from));
+    }
+    __builtin_prefetch(from - 1 + ahead);
+  }
+}
 
 /* The dot products of `height` rows of `a` with `width` columns of `b`. */
 TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t column, int height, int width) {
@@ -190,16 +225,22 @@ TN_INLINE void combinations(tn_dtype stored, const tn_product *p) {
   }
 }
 
-#define DEFINE_LOOP(loop, dtype) \
-  static void loop##_##dtype(const tn_product *p) { loop(dtype, p); }
-#define LOOP_ENTRY(loop, dtype) .loop[dtype] = loop##_##dtype,
-#define ON_STORED_FLOATS(X, loop) X(loop, TN_FLOAT16) X(loop, TN_BFLOAT16) X(loop, TN_FLOAT32) X(loop, TN_FLOAT64)
-#define ON_LANE_TYPES(X, loop) X(loop, TN_INT32) X(loop, TN_INT64) X(loop, TN_FLOAT32) X(loop, TN_FLOAT64)
-#define LOOPS(X) ON_LANE_TYPES(X, blocks) ON_STORED_FLOATS(X, dots) ON_STORED_FLOATS(X, combinations)
+#define DEFINE_BLOCKS(dtype) \
+  static void blocks_##dtype(const tn_product *p, const tn_series *series) { blocks(dtype, p, series); }
 
-LOOPS(DEFINE_LOOP)
-DEFINE_LOOP(blocks_of_complex, TN_FLOAT32)
-DEFINE_LOOP(blocks_of_complex, TN_FLOAT64)
+#define DEFINE_FLOAT_LOOPS(dtype) \
+  static void dots_##dtype(const tn_product *p) { dots(dtype, p); } \
+  static void combinations_##dtype(const tn_product *p) { combinations(dtype, p); } \
+  static void pack_##dtype(char *strips, const tn_matrix *b, int64_t depth, int64_t count) { \
+    pack(dtype, strips, b, depth, count); \
+  }
+
+#define ON_STORED_FLOATS(X) X(TN_FLOAT16) X(TN_BFLOAT16) X(TN_FLOAT32) X(TN_FLOAT64)
+#define ON_LANE_TYPES(X) X(TN_INT32) X(TN_INT64) X(TN_FLOAT32) X(TN_FLOAT64)
+
+ON_LANE_TYPES(DEFINE_BLOCKS)
+TN_ON_COMPLEX(DEFINE_COMPLEX_BLOCKS, )
+ON_STORED_FLOATS(DEFINE_FLOAT_LOOPS)
 
 #define UNCLAMPED(value, bound) (value)
 
@@ -219,12 +260,15 @@ DEFINE_LOOP(blocks_of_complex, TN_FLOAT64)
       for (int64_t j = 0; high && j < columns; j++) row[j] = AT_MOST(row[j], *high); \
     } \
   }
-#define FINISH_ENTRY(dtype, T, ...) .finish[dtype] = finish_##dtype,
 
 TN_ON_REALS(DEFINE_FINISH, TN_LARGER, TN_SMALLER)
 TN_ON_COMPLEX(DEFINE_FINISH, UNCLAMPED, UNCLAMPED)
 
-const tn_product_kernels TN_THIS_BUILD(tn_products) = {.blocks[TN_UINT64] = blocks_TN_INT64,
-                                                       .blocks[TN_COMPLEX64] = blocks_of_complex_TN_FLOAT32,
-                                                       .blocks[TN_COMPLEX128] = blocks_of_complex_TN_FLOAT64,
-                                                       LOOPS(LOOP_ENTRY) TN_ON_NUMBERS(FINISH_ENTRY, )};
+/* Products wrap, so they have the same bits with or without a sign. */
+#define blocks_TN_UINT64 blocks_TN_INT64
+
+#define ENTRIES(dtype, ...) .blocks[dtype] = blocks_##dtype, .finish[dtype] = finish_##dtype,
+#define FLOAT_ENTRIES(dtype) \
+  .dots[dtype] = dots_##dtype, .combinations[dtype] = combinations_##dtype, .pack[dtype] = pack_##dtype,
+
+const tn_product_kernels TN_THIS_BUILD(tn_products) = {TN_ON_NUMBERS(ENTRIES, ) ON_STORED_FLOATS(FLOAT_ENTRIES)};

@@ -22,6 +22,16 @@ typedef struct {
 /* No size is 0. */
 typedef void (*tn_product_loop)(const tn_product *product);
 
+/* The same product on `count` sets of matrices, each so many bytes after the one before. */
+typedef struct {
+  int64_t count, c_step, a_step, b_step;
+} tn_series;
+
+typedef void (*tn_series_loop)(const tn_product *first, const tn_series *series);
+
+/* The row of a strip: as many columns of `b` as `blocks` works on at once. */
+enum { TN_STRIP_BYTES = 64 };
+
 /* Adds `addend` to dense rows of `c`, then clamps them. Each of the three may be absent. */
 typedef struct {
   const tn_matrix *addend; /* aligned, of the dtype of `c`, with a column stride of 0 or 1 */
@@ -31,7 +41,9 @@ typedef struct {
 /* Each is indexed by the dtype of `b`, and is NULL where there is no such loop. */
 typedef struct {
   /* `b` is like `c`. It sums in order, so keep the depth to a few hundred. */
-  tn_product_loop blocks[TN_DTYPE_COUNT];
+  tn_series_loop blocks[TN_DTYPE_COUNT];
+  /* Copies `count` whole strips of `b`, which has dense rows, one after another and in its compute dtype. */
+  void (*pack[TN_DTYPE_COUNT])(char *strips, const tn_matrix *b, int64_t depth, int64_t count);
   /* `a` has dense rows, and `b` dense columns. */
   tn_product_loop dots[TN_DTYPE_COUNT];
   /* `b` has dense rows, and is read once for each row of `a`. */

@@ -6,8 +6,9 @@
 enum {
   BLAS_LIMIT = 1 << 30, /* its sizes and strides are 32-bit */
   PANEL_DEPTH = 256,
-  PANEL_ROW_BYTES = 64,
-  PANEL_ROWS = 192, /* of `a`, which stay in the second-level cache while the panels of `b` pass */
+  PANEL_STRIPS = 4,
+  SHALLOW = 32,
+  PANEL_ROWS = 264, /* of `a`, which stay in the second-level cache while the panels of `b` pass */
   NEARBY_BYTES = 32 << 10,
 };
 
@@ -34,12 +35,22 @@ bool tn_blas_takes(const tn_matrix *matrix, tn_dtype dtype, int64_t rows, int64_
   return tn_matrix_is_of(matrix, dtype) && layout_of(matrix, rows, columns).leading != 0;
 }
 
+/* OpenBLAS has kernels for AVX-512, and Tenon does not. */
+static bool has_wider_registers(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512vl");
+#else
+  return false;
+#endif
+}
+
 bool tn_blas_pays(tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth) {
   if (tn_dtype_kind(dtype) == TN_KIND_COMPLEX) return (double)rows * (double)columns * (double)depth > 64;
   if (tn_dtype_kind(dtype) != TN_KIND_FLOAT) return false;
   /* Where only OpenBLAS has vector code for the processor, it wins early. */
-  int64_t small = tn_active_isa == TN_ISA_AVX2 ? 128 : 8;
-  return tn_min(rows, columns) > small / 4 && tn_max(rows, tn_max(columns, depth)) > small;
+  if (tn_active_isa != TN_ISA_AVX2) return tn_min(rows, columns) > 2 && tn_max(rows, tn_max(columns, depth)) > 8;
+  if (has_wider_registers()) return tn_min(rows, columns) > 64 && depth > SHALLOW;
+  return tn_min(rows, columns) > 256 && depth > 2 * SHALLOW && tn_max(rows, tn_max(columns, depth)) > 512;
 }
 
 static tn_product part_of(const tn_product *whole, int64_t row, int64_t column, int64_t k, int64_t rows,
@@ -101,31 +112,52 @@ static void by_blas(const tn_product *p) {
   }
 }
 
-/* Takes `b` a panel at a time, copying those that the loop cannot read or would read from all over memory. */
-static void by_panels(tn_product_loop loop, const tn_product *p, bool copies) {
-  _Alignas(64) char panel[PANEL_DEPTH * PANEL_ROW_BYTES];
-  int64_t width = PANEL_ROW_BYTES / tn_dtype_size(p->c.dtype);
-  for (int64_t k = 0; k < p->depth; k += PANEL_DEPTH) {
-    for (int64_t row = 0; row < p->rows; row += PANEL_ROWS) {
-      for (int64_t column = 0; column < p->columns; column += width) {
-        tn_product part = part_of(p, row, column, k, PANEL_ROWS, width, PANEL_DEPTH);
-        if (copies) {
-          tn_matrix copy = tn_dense_matrix(panel, p->c.dtype, width);
-          tn_copy_matrix(copy, part.b, part.depth, part.columns);
-          part.b = copy;
-        }
-        loop(&part);
-      }
-    }
+static const tn_series once = {.count = 1};
+
+static tn_series_loop blocks_for(const tn_product *p) { return TN_ACTIVE_BUILD(tn_products)->blocks[p->c.dtype]; }
+
+/* Whether the loop can read `b` where it lies, without reading from all over memory more than once. */
+static bool reads_in_place(const tn_product *p) {
+  if (!tn_matrix_is_of(&p->b, p->c.dtype) || (p->b.column_stride != 1 && p->columns > 1)) return false;
+  int64_t row_bytes = tn_abs(p->b.row_stride) * tn_dtype_size(p->c.dtype);
+  return p->depth <= 8 || row_bytes <= TN_STRIP_BYTES || tn_min(p->depth, PANEL_DEPTH) * row_bytes <= NEARBY_BYTES;
+}
+
+/* Multiplies by a copy of `b`, which has at most PANEL_STRIPS strips. */
+static void by_strips(const tn_product *p) {
+  _Alignas(64) char strips[PANEL_STRIPS * PANEL_DEPTH * TN_STRIP_BYTES];
+  const tn_product_kernels *kernels = TN_ACTIVE_BUILD(tn_products);
+  int64_t width = TN_STRIP_BYTES / tn_dtype_size(p->c.dtype), packed = 0, bytes = p->depth * TN_STRIP_BYTES;
+  tn_product part = *p;
+  part.b = tn_dense_matrix(strips, p->c.dtype, width);
+  if (kernels->pack[p->b.dtype] && p->b.column_stride == 1 && tn_compute_dtype(p->b.dtype) == p->c.dtype) {
+    packed = p->columns / width;
+    part.columns = width;
+    kernels->pack[p->b.dtype](strips, &p->b, p->depth, packed);
+    blocks_for(p)(&part, &(tn_series){packed, .c_step = TN_STRIP_BYTES, .b_step = bytes});
+  }
+  for (int64_t column = packed * width; column < p->columns; column += width) {
+    part.c = tn_matrix_from(p->c, 0, column);
+    part.columns = tn_min(width, p->columns - column);
+    tn_copy_matrix(part.b, tn_matrix_from(p->b, 0, column), p->depth, part.columns);
+    blocks_for(p)(&part, &once);
   }
 }
 
-static void by_blocks(tn_product_loop loop, const tn_product *p) {
-  bool is_readable = tn_matrix_is_of(&p->b, p->c.dtype) && (p->b.column_stride == 1 || p->columns == 1);
-  int64_t span = tn_min(p->depth, PANEL_DEPTH) * tn_abs(p->b.row_stride) * tn_dtype_size(p->c.dtype);
-  bool stays = is_readable && (span <= NEARBY_BYTES || p->rows <= 6 || tn_abs(p->b.row_stride) <= 64);
-  if (stays && p->depth <= PANEL_DEPTH && p->rows <= PANEL_ROWS) loop(p);
-  else by_panels(loop, p, !stays);
+static void by_panels(const tn_product *p) {
+  bool in_place = reads_in_place(p);
+  /* A shallow product is bound by writing `c`, which goes fastest along its rows. */
+  int64_t height = in_place && p->depth <= SHALLOW && p->columns > 64 ? 6 : PANEL_ROWS;
+  int64_t width = in_place ? p->columns : PANEL_STRIPS * TN_STRIP_BYTES / tn_dtype_size(p->c.dtype);
+  for (int64_t row = 0; row < p->rows; row += height) {
+    for (int64_t k = 0; k < p->depth; k += PANEL_DEPTH) {
+      for (int64_t column = 0; column < p->columns; column += width) {
+        tn_product part = part_of(p, row, column, k, height, width, PANEL_DEPTH);
+        if (in_place) blocks_for(p)(&part, &once);
+        else by_strips(&part);
+      }
+    }
+  }
 }
 
 tn_gemm_method tn_choose_gemm(const tn_product *p) {
@@ -142,20 +174,35 @@ tn_gemm_method tn_choose_gemm(const tn_product *p) {
   return suits_blas ? TN_BY_BLAS : TN_BY_BLOCKS;
 }
 
-void tn_gemm_by(tn_gemm_method method, const tn_product *p) {
-  if (p->rows == 0 || p->columns == 0) return;
+static void by_method(tn_gemm_method method, const tn_product *p) {
   if (p->depth == 0) {
     size_t bytes = (size_t)(p->columns * tn_dtype_size(p->c.dtype));
     for (int64_t row = 0; !p->accumulate && row < p->rows; row++) memset(tn_matrix_from(p->c, row, 0).data, 0, bytes);
     return;
   }
-  const tn_product_kernels *kernels = TN_ACTIVE_BUILD(tn_products);
   switch (method) {
-  case TN_BY_BLOCKS: by_blocks(kernels->blocks[p->c.dtype], p); break;
-  case TN_BY_DOTS: kernels->dots[p->b.dtype](p); break;
-  case TN_BY_COMBINATIONS: kernels->combinations[p->b.dtype](p); break;
+  case TN_BY_BLOCKS: by_panels(p); break;
+  case TN_BY_DOTS: TN_ACTIVE_BUILD(tn_products)->dots[p->b.dtype](p); break;
+  case TN_BY_COMBINATIONS: TN_ACTIVE_BUILD(tn_products)->combinations[p->b.dtype](p); break;
   case TN_BY_BLAS: by_blas(p); break;
   }
 }
 
-void tn_gemm(const tn_product *product) { tn_gemm_by(tn_choose_gemm(product), product); }
+void tn_gemm_by(tn_gemm_method method, const tn_product *first, const tn_series *series) {
+  if (first->rows == 0 || first->columns == 0) return;
+  bool is_small = first->depth > 0 && first->depth <= PANEL_DEPTH && first->rows <= PANEL_ROWS && first->columns <= 64;
+  if (method == TN_BY_BLOCKS && is_small && reads_in_place(first)) {
+    blocks_for(first)(first, series);
+    return;
+  }
+  by_method(method, first);
+  tn_product next = *first;
+  for (int64_t n = 1; n < series->count; n++) {
+    next.c.data += series->c_step;
+    next.a.data += series->a_step;
+    next.b.data += series->b_step;
+    by_method(method, &next);
+  }
+}
+
+void tn_gemm(const tn_product *product) { tn_gemm_by(tn_choose_gemm(product), product, &once); }

@@ -14,10 +14,10 @@ typedef enum { TN_BY_BLOCKS, TN_BY_DOTS, TN_BY_COMBINATIONS, TN_BY_BLAS } tn_gem
    any strides, dtype and alignment. It is fastest where each operand is dense along one of its dims. */
 void tn_gemm(const tn_product *product);
 
-/* The same in two steps, for a product that is cut into parts. Parts that use the method of the whole round alike,
-   wherever the cuts are. */
+/* The same in two steps, for many products or one that is cut into parts. Parts that use the method of the whole round
+   alike wherever rows and columns are cut, unless that method is BLAS. */
 tn_gemm_method tn_choose_gemm(const tn_product *product);
-void tn_gemm_by(tn_gemm_method method, const tn_product *product);
+void tn_gemm_by(tn_gemm_method method, const tn_product *first, const tn_series *series);
 
 /* Whether OpenBLAS can read the matrix where it lies, as elements of `dtype`. */
 bool tn_blas_takes(const tn_matrix *matrix, tn_dtype dtype, int64_t rows, int64_t columns);

@@ -8,7 +8,7 @@
 #include "prims/matrix.h"
 #include "prims/primitive.h"
 
-enum { TILE_ROWS = 96, TILE_COLUMNS = 256, TILE_DEPTH = 256, MOST_WIDTH = TN_STRIP_BYTES / 4, SHARED_WORK = 1 << 17 };
+enum { TILE_ROWS = 96, TILE_ROW_BYTES = 512, TILE_DEPTH = 256, MOST_WIDTH = TN_STRIP_BYTES / 4, SHARED_WORK = 1 << 17 };
 
 typedef struct {
   const tn_tensor *result, *points, *others; /* `points` is aligned, of the compute dtype */
@@ -16,7 +16,7 @@ typedef struct {
   bool is_condensed;                         /* the result lists only the pairs above the diagonal, row by row */
   double p;
   tn_batch batch;
-  int64_t rows, columns, depth, row_tiles, column_tiles;
+  int64_t rows, columns, depth, tile_columns, row_tiles, column_tiles;
 } plan;
 
 static void store_condensed(const plan *p, tn_matrix distances, int64_t row, int64_t column, int64_t rows,
@@ -31,7 +31,7 @@ static void store_condensed(const plan *p, tn_matrix distances, int64_t row, int
 }
 
 /* `others` has a point in each column. */
-static void measure_strip(const plan *p, char *distances, tn_matrix points, tn_matrix others, int64_t rows,
+static void measure_strip(const plan *p, tn_matrix distances, tn_matrix points, tn_matrix others, int64_t rows,
                           int64_t columns) {
   const tn_distance_kernels *kernels = TN_ACTIVE_BUILD(tn_distances);
   const tn_distance_loops *loops = points.dtype == TN_FLOAT64 ? &kernels->of_doubles : &kernels->of_floats;
@@ -46,29 +46,32 @@ static void measure_strip(const plan *p, char *distances, tn_matrix points, tn_m
     tn_copy_matrix(tn_dense_matrix(strip, points.dtype, width), tn_matrix_from(others, k, 0), depth, columns);
     loops->accumulate(totals, &coordinates, strip, rows, depth, p->p);
   }
-  loops->finish(distances, totals, rows * width, p->p);
+  loops->finish(&distances, totals, rows, p->p);
 }
 
 static void run_tile(void *job, int64_t task, int worker) {
   const plan *p = job;
-  int64_t first = task % p->column_tiles * TILE_COLUMNS, row = task / p->column_tiles % p->row_tiles * TILE_ROWS;
-  int64_t number = task / p->column_tiles / p->row_tiles, rows = tn_min(TILE_ROWS, p->rows - row);
+  int64_t column = task % p->column_tiles * p->tile_columns, row = task / p->column_tiles % p->row_tiles * TILE_ROWS;
+  int64_t rows = tn_min(TILE_ROWS, p->rows - row), columns = tn_min(p->tile_columns, p->columns - column);
+  if (p->is_condensed && column + columns <= row + 1) return;
+  int64_t number = task / p->column_tiles / p->row_tiles;
   tn_matrix points = tn_matrix_from(tn_matrix_in_batch(p->points, &p->batch, number), row, 0);
   tn_matrix others = tn_matrix_transposed(tn_matrix_in_batch(p->others, &p->batch, number));
-  _Alignas(64) char strip[TILE_ROWS * TN_STRIP_BYTES];
-  tn_matrix distances = tn_dense_matrix(strip, points.dtype, TN_STRIP_BYTES / tn_dtype_size(points.dtype));
-  for (int64_t column = first; column < tn_min(first + TILE_COLUMNS, p->columns); column += distances.row_stride) {
-    int64_t columns = tn_min(distances.row_stride, p->columns - column);
-    if (p->is_condensed && column + columns <= row + 1) continue;
-    measure_strip(p, strip, points, tn_matrix_from(others, 0, column), rows, columns);
-    if (p->is_condensed) {
-      store_condensed(p, distances, row, column, rows, columns);
-      continue;
-    }
-    tn_matrix result = tn_matrix_in_batch(p->result, &p->batch, number);
-    if (p->is_transposed) result = tn_matrix_transposed(result);
-    tn_copy_matrix(tn_matrix_from(result, row, column), distances, rows, columns);
+  _Alignas(64) char tile[TILE_ROWS * TILE_ROW_BYTES];
+  tn_matrix distances = tn_dense_matrix(tile, points.dtype, p->tile_columns);
+  for (int64_t j = 0, width = TN_STRIP_BYTES / tn_dtype_size(points.dtype); j < columns; j += width) {
+    int64_t height = p->is_condensed ? tn_min(rows, column + j + width - row) : rows;
+    if (height <= 0) continue;
+    measure_strip(p, tn_matrix_from(distances, 0, j), points, tn_matrix_from(others, 0, column + j), height,
+                  tn_min(width, columns - j));
   }
+  if (p->is_condensed) {
+    store_condensed(p, distances, row, column, rows, columns);
+    return;
+  }
+  tn_matrix result = tn_matrix_in_batch(p->result, &p->batch, number);
+  tn_copy_matrix(tn_matrix_from(p->is_transposed ? tn_matrix_transposed(result) : result, row, column), distances, rows,
+                 columns);
 }
 
 static tn_status measure(tn_context *context, plan *p) {
@@ -78,7 +81,8 @@ static tn_status measure(tn_context *context, plan *p) {
   if (tn_numel(p->result) == 0 || p->depth == 0)
     return tn_fill(context, p->result, &(tn_value){.kind = TN_VALUE_INTEGER});
   p->row_tiles = tn_divide_up(p->rows, TILE_ROWS);
-  p->column_tiles = tn_divide_up(p->columns, TILE_COLUMNS);
+  p->tile_columns = TILE_ROW_BYTES / tn_dtype_size(tn_compute_dtype(p->points->dtype));
+  p->column_tiles = tn_divide_up(p->columns, p->tile_columns);
   tn_tensor points;
   TN_TRY(tn_contiguous(context, p->points, tn_compute_dtype(p->points->dtype), &points));
   p->points = &points;

@@ -35,6 +35,8 @@ typedef struct {
   int64_t scratch_offsets[OPERANDS], scratch_bytes; /* for one worker */
 } plan;
 
+static bool has_epilogue(const plan *p) { return p->has_addend || p->low || p->high; }
+
 static int64_t broadcast_stride(const tn_tensor *tensor, int from_end) {
   int dim = tensor ? tensor->ndim - 1 - from_end : -1;
   return dim >= 0 && tensor->shape[dim] != 1 ? tensor->strides[dim] : 0;
@@ -74,12 +76,14 @@ static void describe(plan *p, const tn_tensor *const *tensors) {
   p->columns = result->shape[result->ndim - 1];
   p->depth = tensors[A]->shape[tensors[A]->ndim - 1];
   for (int i = 0; i < OPERANDS; i++) {
-    const tn_tensor *tensor = tensors[i];
-    p->matrices[i] = (tn_matrix){tensor ? tensor->data : NULL, tensor ? tensor->dtype : p->dtype,
-                                 broadcast_stride(tensor, 1), broadcast_stride(tensor, 0)};
+    const tn_tensor *tensor = tensors[i]; /* one that is absent or empty is never read, but still needs an address */
+    p->matrices[i] =
+        (tn_matrix){tensor && tensor->data ? tensor->data : result->data, tensor ? tensor->dtype : p->dtype,
+                    broadcast_stride(tensor, 1), broadcast_stride(tensor, 0)};
   }
   p->batch_ndim = 0;
-  p->batch_count = 1;
+  p->batch_count = p->batch_shape[0] = 1;
+  for (int i = 0; i < OPERANDS; i++) p->batch_strides[0][i] = 0;
   for (int from_end = 2; from_end < result->ndim; from_end++) {
     int64_t size = result->shape[result->ndim - 1 - from_end], *strides = p->batch_strides[p->batch_ndim];
     for (int i = 0; i < OPERANDS; i++) strides[i] = broadcast_stride(tensors[i], from_end);
@@ -90,7 +94,8 @@ static void describe(plan *p, const tn_tensor *const *tensors) {
   }
   /* The loops want a lone vector on the left, and the result's rows dense. */
   const tn_matrix *c = &p->matrices[C];
-  if (p->rows > 1 && (p->columns == 1 || (c->row_stride == 1 && c->column_stride != 1))) transpose(p);
+  bool has_short_rows = p->depth < 16 && p->matrices[A].column_stride == 1;
+  if (p->rows > 1 && (p->columns == 1 ? !has_short_rows : c->row_stride == 1 && c->column_stride != 1)) transpose(p);
   if (p->columns == 1) p->matrices[C].column_stride = 1;
 }
 
@@ -131,7 +136,7 @@ static int64_t part_size(int64_t size, int64_t parts, int64_t grain) {
 static void cut_for_blas(plan *p, double work) {
   bool is_staged = p->staged[C] || p->staged[A] || p->staged[B] || p->staged[ADDEND];
   int64_t area = is_staged ? BLAS_AREA / 2 : BLAS_AREA, down = 1, across = 1;
-  if (p->has_addend || p->low || p->high) area = tn_clamp(2048 * p->depth, area / 16, area);
+  if (has_epilogue(p)) area = tn_clamp(2048 * p->depth, area / 16, area);
   for (;;) {
     int64_t height = tn_divide_up(p->rows, down), width = tn_divide_up(p->columns, across), tiles = down * across;
     bool is_scarce = p->batch_count * tiles < 4 && work / (double)(tiles * tiles * tiles) > 4 * TASK_WORK;
@@ -146,8 +151,8 @@ static void cut_for_blas(plan *p, double work) {
 
 /* Tenon's own loops round alike wherever rows and columns are cut. */
 static void cut_for_loops(plan *p, int threads, double work) {
-  enum { MOST_ROWS = 192, MOST_COLUMNS = 4096, MOST_ELEMENTS = 1 << 15, GRAIN = 16 };
-  p->tile_rows = tn_min(p->rows, MOST_ROWS);
+  enum { MOST_ROWS = 264, MOST_COLUMNS = 4096, MOST_ELEMENTS = 1 << 16, GRAIN = 16 };
+  p->tile_rows = part_size(p->rows, tn_divide_up(p->rows, p->depth <= 32 && p->columns > 256 ? 48 : MOST_ROWS), 6);
   p->tile_columns = tn_min(p->columns, tn_min(MOST_COLUMNS, MOST_ELEMENTS / p->tile_rows / GRAIN * GRAIN));
   p->tile_depth = p->staged[A] ? tn_min(p->depth, MOST_ELEMENTS * 4 / p->tile_rows / 256 * 256) : p->depth;
   if (work < 2 * TASK_WORK || p->batch_count >= 2 * threads) return;
@@ -160,6 +165,7 @@ static void cut_for_loops(plan *p, int threads, double work) {
 static void cut(plan *p, int threads) {
   double work = (double)tn_max(p->rows, STREAMING_WEIGHT) * (double)tn_max(p->columns, STREAMING_WEIGHT) *
                 (double)tn_max(p->depth, STREAMING_WEIGHT);
+  if (tn_dtype_kind(p->dtype) == TN_KIND_COMPLEX) work *= 8;
   if (p->method == TN_BY_BLAS) cut_for_blas(p, work);
   else cut_for_loops(p, threads, work);
   p->row_tiles = tn_divide_up(p->rows, p->tile_rows);
@@ -188,17 +194,18 @@ static tn_matrix stage(const plan *p, int operand, char *scratch, tn_matrix sour
 
 /* `corners` are the operands from the tile's first row and column on. */
 static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, int64_t columns, char *scratch) {
+  static const tn_series once = {.count = 1};
   tn_product product = {.c = corners[C], .rows = rows, .columns = columns};
   if (p->staged[C]) product.c = as_staged(p, C, scratch + p->scratch_offsets[C], rows, columns);
-  if (p->depth == 0) tn_gemm_by(p->method, &product);
+  if (p->depth == 0) tn_gemm_by(p->method, &product, &once);
   for (int64_t k = 0; k < p->depth; k += p->tile_depth) {
     product.depth = tn_min(p->tile_depth, p->depth - k);
     product.a = stage(p, A, scratch, tn_matrix_from(corners[A], 0, k), rows, product.depth);
     product.b = stage(p, B, scratch, tn_matrix_from(corners[B], k, 0), product.depth, columns);
     product.accumulate = k > 0;
-    tn_gemm_by(p->method, &product);
+    tn_gemm_by(p->method, &product, &once);
   }
-  if (p->has_addend || p->low || p->high) {
+  if (has_epilogue(p)) {
     tn_matrix addend = stage(p, ADDEND, scratch, corners[ADDEND], rows, columns);
     tn_finish finish = {p->has_addend ? &addend : NULL, p->low, p->high};
     TN_ACTIVE_BUILD(tn_products)->finish[p->dtype](&product.c, rows, columns, &finish);
@@ -206,34 +213,35 @@ static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, 
   if (p->staged[C]) tn_copy_matrix(corners[C], product.c, rows, columns);
 }
 
+/* The same tile of `count` matrices along the innermost batch dim. */
+static void compute_tiles(const plan *p, tn_matrix *corners, int64_t rows, int64_t columns, int64_t count,
+                          char *scratch) {
+  const int64_t *steps = p->batch_strides[0];
+  if (!scratch && !has_epilogue(p)) {
+    tn_product first = {corners[C], corners[A], corners[B], rows, columns, p->depth, false};
+    tn_gemm_by(p->method, &first, &(tn_series){count, steps[C], steps[A], steps[B]});
+    return;
+  }
+  for (; count > 0; count--) {
+    compute_tile(p, corners, rows, columns, scratch);
+    for (int i = 0; i < OPERANDS && count > 1; i++) corners[i].data += steps[i];
+  }
+}
+
 static void run_task(void *job, int64_t task, int worker) {
   const plan *p = job;
   int64_t column = task % p->column_tiles * p->tile_columns, row = task / p->column_tiles % p->row_tiles * p->tile_rows;
-  int64_t first = task / p->column_tiles / p->row_tiles * p->matrices_per_task;
+  int64_t number = task / p->column_tiles / p->row_tiles * p->matrices_per_task;
   int64_t rows = tn_min(p->tile_rows, p->rows - row), columns = tn_min(p->tile_columns, p->columns - column);
-  tn_matrix corners[OPERANDS];
-  for (int i = 0; i < OPERANDS; i++) {
-    corners[i] = p->matrices[i];
-    if (corners[i].data) corners[i] = tn_matrix_from(corners[i], i == B ? 0 : row, i == A ? 0 : column);
-  }
-  int64_t index[TN_MAX_DIMS], offsets[OPERANDS] = {0}, rest = first;
-  for (int d = 0; d < p->batch_ndim; rest /= p->batch_shape[d++]) {
-    index[d] = rest % p->batch_shape[d];
-    for (int i = 0; i < OPERANDS; i++) offsets[i] += index[d] * p->batch_strides[d][i];
-  }
-  char *scratch = p->scratch ? p->scratch + worker * p->scratch_bytes : NULL;
-  for (int64_t left = tn_min(p->matrices_per_task, p->batch_count - first); left > 0; left--) {
-    for (int i = 0; i < OPERANDS; i++) {
-      if (corners[i].data) corners[i].data += offsets[i];
-      offsets[i] = 0;
+  for (int64_t end = tn_min(number + p->matrices_per_task, p->batch_count), count; number < end; number += count) {
+    tn_matrix corners[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++)
+      corners[i] = tn_matrix_from(p->matrices[i], i == B ? 0 : row, i == A ? 0 : column);
+    for (int64_t d = 0, rest = number; rest > 0; rest /= p->batch_shape[d++]) {
+      for (int i = 0; i < OPERANDS; i++) corners[i].data += rest % p->batch_shape[d] * p->batch_strides[d][i];
     }
-    compute_tile(p, corners, rows, columns, scratch);
-    for (int d = 0; d < p->batch_ndim; d++) {
-      int64_t steps = ++index[d] < p->batch_shape[d] ? 1 : 1 - p->batch_shape[d];
-      for (int i = 0; i < OPERANDS; i++) offsets[i] += steps * p->batch_strides[d][i];
-      if (steps == 1) break;
-      index[d] = 0;
-    }
+    count = tn_min(end - number, p->batch_shape[0] - number % p->batch_shape[0]);
+    compute_tiles(p, corners, rows, columns, count, p->scratch ? p->scratch + worker * p->scratch_bytes : NULL);
   }
 }
 
@@ -260,7 +268,9 @@ static tn_status multiply(tn_context *context, const tn_tensor *result, const tn
   int threads = (int)tn_min(context->threads, TN_MAX_BLAS_THREADS);
   cut(&p, threads);
   int64_t tasks = tn_divide_up(p.batch_count, p.matrices_per_task) * p.row_tiles * p.column_tiles;
-  threads = (int)tn_min(threads, tasks);
+  /* Each call of OpenBLAS takes a lock, which tiny products would spend their time passing around. */
+  bool is_tiny = p.method == TN_BY_BLAS && (double)p.rows * (double)p.columns * (double)p.depth < 2048;
+  threads = is_tiny ? 1 : (int)tn_min(threads, tasks);
   p.scratch = NULL;
   if (p.scratch_bytes > 0) TN_TRY(tn_workspace(context, threads * p.scratch_bytes, &p.scratch));
   tn_parallel(threads, tasks, run_task, &p);
