@@ -93,6 +93,9 @@ local CASES = {
     groups = 2,
     transposed = true,
   }),
+  ["few outputs of one tap"] = case({ x = { 3, 20, 4, 30, 10 }, w = { 2, 20, 1, 1, 1 } }),
+  ["few pixels"] = case({ x = { 2, 70, 3, 3 }, w = { 270, 70, 3, 2 } }),
+  ["a transposition to few channels"] = case({ x = { 2, 9, 300 }, w = { 9, 2, 300 }, stride = 7, transposed = true }),
   ["a depthwise transposition"] = case({
     x = { 1, 18, 3, 4, 5 },
     w = { 18, 1, 3, 3, 3 },

@@ -191,77 +191,6 @@ static tn_correlation correlation_of(const tn_value *args, const tn_tensor *weig
   return problem;
 }
 
-/* Keeps every `step`th element along a dim, from `first`, which is in range. */
-static void thin_out(tn_tensor *view, int dim, int64_t first, int64_t step) {
-  tn_advance(view, first * view->strides[dim]);
-  view->shape[dim] = tn_divide_up(view->shape[dim] - first, step);
-  if (view->shape[dim] > 1) view->strides[dim] *= step;
-}
-
-static tn_status correlate(tn_context *context, tn_correlation problem) {
-  /* A kernel of one tap skips input, which then need not be copied either. */
-  for (int d = TN_DEPTH; d < TN_CORRELATION_DIMS; d++) {
-    if (problem.weight.shape[d] != 1 || problem.along[d].origin != 0) continue;
-    thin_out(&problem.input, d, 0, problem.along[d].stride);
-    problem.along[d].stride = 1;
-  }
-  bool done = false;
-  if (tn_compute_dtype(problem.output.dtype) == TN_FLOAT32) TN_TRY(tn_correlate_in_panels(context, &problem, &done));
-  return done ? TN_OK : tn_correlate_unfolded(context, &problem);
-}
-
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-  while (b != 0) {
-    int64_t rest = a % b;
-    a = b;
-    b = rest;
-  }
-  return a;
-}
-
-/* In a transposed convolution, taps this far apart write the same outputs. */
-static int64_t tap_period(tn_sliding along) {
-  return along.stride / greatest_common_divisor(along.stride, along.dilation);
-}
-
-/* Along `dim`, the taps first, first + period, ... write every stride-th output, and are a plain correlation when taken
-   in reverse. Runs each such phase of this dim and the later ones. */
-static tn_status correlate_phases(tn_context *context, const tn_correlation *problem, int dim) {
-  if (dim == TN_CORRELATION_DIMS) return correlate(context, *problem);
-  tn_sliding along = problem->along[dim];
-  int64_t period = tap_period(along), dilation = along.dilation / (along.stride / period);
-  for (int64_t first = 0; first < tn_min(period, problem->weight.shape[dim]); first++) {
-    int64_t reach = along.origin + first * along.dilation;
-    int64_t first_output = (reach % along.stride + along.stride) % along.stride;
-    if (first_output >= problem->output.shape[dim]) continue;
-    tn_correlation phase = *problem;
-    thin_out(&phase.output, dim, first_output, along.stride);
-    if (phase.addend.data) thin_out(&phase.addend, dim, first_output, along.stride);
-    thin_out(&phase.weight, dim, first, period);
-    int64_t last = phase.weight.shape[dim] - 1;
-    tn_advance(&phase.weight, last * phase.weight.strides[dim]);
-    phase.weight.strides[dim] = -phase.weight.strides[dim];
-    phase.along[dim] = (tn_sliding){(first_output - reach) / along.stride - last * dilation, 1, dilation};
-    TN_TRY(correlate_phases(context, &phase, dim + 1));
-  }
-  return TN_OK;
-}
-
-static tn_status correlate_transposed(tn_context *context, tn_correlation problem) {
-  tn_swap_dims(&problem.weight, TN_WEIGHT_OUTPUT, TN_CHANNEL);
-  bool has_channels = problem.weight.shape[TN_CHANNEL] > 0, reaches_all = has_channels;
-  for (int d = TN_DEPTH; d < TN_CORRELATION_DIMS; d++) {
-    reaches_all &= tn_min(tap_period(problem.along[d]), problem.weight.shape[d]) == problem.along[d].stride;
-  }
-  if (!reaches_all) {
-    /* Outputs that no tap reaches get the epilogue alone. */
-    tn_correlation empty = problem;
-    empty.weight.shape[TN_CHANNEL] = 0;
-    TN_TRY(tn_correlate_unfolded(context, &empty));
-  }
-  return has_channels ? correlate_phases(context, &problem, TN_DEPTH) : TN_OK;
-}
-
 static tn_status run_convolution(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   const tn_value *args = call->args;
@@ -275,7 +204,7 @@ static tn_status run_convolution(const tn_call *call, const tn_tensor *result) {
   }
   if (!tn_is_none(&args[LOW])) problem.low = &args[LOW];
   if (!tn_is_none(&args[HIGH])) problem.high = &args[HIGH];
-  return (args[TRANSPOSED].integer ? correlate_transposed : correlate)(call->context, problem);
+  return (args[TRANSPOSED].integer ? tn_correlate_transposed : tn_correlate)(call->context, problem);
 }
 
 /* convolution_weight(input, output, kernel, stride, padding, dilation, groups): for each weight of the convolution from
@@ -312,11 +241,7 @@ static tn_status run_weight(const tn_call *call, const tn_tensor *result) {
   }
   const tn_value *args = call->args;
   tn_correlation problem = correlation_of(args, result, args[OUTPUT].tensor, args[WEIGHT_GROUPS].integer);
-  bool done = false;
-  if (tn_compute_dtype(result->dtype) == TN_FLOAT32) {
-    TN_TRY(tn_correlate_into_depthwise_weight(call->context, &problem, &done));
-  }
-  return done ? TN_OK : tn_correlate_into_weight(call->context, &problem);
+  return tn_correlate_for_weight(call->context, problem);
 }
 
 const tn_primitive tn_convolution_primitives[] = {

@@ -1,5 +1,4 @@
-/* A strided, dilated correlation in three dims. Every convolution, transposed or not, is one or more of these on views
-   of its tensors. */
+/* A strided, dilated correlation in three dims, which is what every convolution is seen as. */
 #ifndef TN_PRIMS_CORRELATION_H
 #define TN_PRIMS_CORRELATION_H
 
@@ -9,6 +8,9 @@
 /* Images are [batch, group, channel, depth, height, width]. Weights are [group, output, channel] and then the same. */
 enum { TN_BATCH, TN_GROUP, TN_CHANNEL, TN_DEPTH, TN_HEIGHT, TN_WIDTH, TN_CORRELATION_DIMS };
 enum { TN_WEIGHT_GROUP, TN_WEIGHT_OUTPUT };
+
+/* With fewer pixels of output, a correlation is over sooner than its weight could be rearranged. */
+enum { TN_FEW_PIXELS = 8 };
 
 /* Along a dim, tap k of output i reads the input at origin + i * stride + k * dilation, and zero where that is outside.
  */
@@ -31,6 +33,8 @@ typedef struct {
 static inline int64_t tn_spatial_size(const tn_tensor *tensor) {
   return tensor->shape[TN_DEPTH] * tensor->shape[TN_HEIGHT] * tensor->shape[TN_WIDTH];
 }
+
+static inline int64_t tn_pixel_count(const tn_tensor *image) { return image->shape[TN_BATCH] * tn_spatial_size(image); }
 
 static inline void tn_swap_dims(tn_tensor *tensor, int a, int b) {
   int64_t size = tensor->shape[a], stride = tensor->strides[a];
@@ -62,13 +66,30 @@ static inline int tn_correlation_threads(const tn_context *context, const tn_cor
   return is_small ? 1 : (int)tn_min(context->threads, tasks);
 }
 
+/* Fills `output`. */
+tn_status tn_correlate(tn_context *context, tn_correlation problem);
+
+/* Fills `output` with the transpose. `weight` and `along` describe the correlation that leads from `output` to `input`.
+ */
+tn_status tn_correlate_transposed(tn_context *context, tn_correlation problem);
+
+/* Fills `weight`, which is row-major and not empty, with the sum over all outputs of the output times its window. */
+tn_status tn_correlate_for_weight(tn_context *context, tn_correlation problem);
+
+/* The rest are the methods that those three choose from. */
+
 /* Works for any dtype and geometry, by multiplying blocks of unfolded windows. */
 tn_status tn_correlate_unfolded(tn_context *context, const tn_correlation *problem);
 
-/* Fills `weight`, which is row-major and not empty, with the sum over all outputs of the output times its window. */
+/* Only applies the epilogue, to `sums` that are shaped like the output, or to zeros if that is NULL. */
+tn_status tn_finish_correlation(tn_context *context, const tn_correlation *problem, const tn_tensor *sums);
+
+/* Adds each output times the weight to its window of `input`, which is aligned and of the compute type. */
+tn_status tn_correlate_into_input(tn_context *context, const tn_correlation *problem);
+
 tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem);
 
-/* The tuned forms of those two, for sums in float32. Where they do not suit, they leave *done false. */
+/* Tuned forms, for sums in float32. Where they do not suit, they leave *done false. */
 tn_status tn_correlate_in_panels(tn_context *context, const tn_correlation *problem, bool *done);
 tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_correlation *problem, bool *done);
 

@@ -257,6 +257,14 @@ static tn_box_limits limits_for(const plan *job) {
   return (tn_box_limits){job->unit, 48, job->is_depthwise ? 1024 : 512, job->patch_channels};
 }
 
+/* Whether packing the weights or the input would take longer than a plain product of the two where they lie. */
+static bool is_better_unpacked(const tn_correlation *problem) {
+  const tn_tensor *weight = &problem->weight;
+  if (tn_is_depthwise(problem)) return false;
+  if (tn_pixel_count(&problem->output) < TN_FEW_PIXELS) return !tn_can_keep_panels(weight);
+  return tn_spatial_size(weight) == 1 && weight->shape[TN_WEIGHT_OUTPUT] < TN_PANEL / 4;
+}
+
 /* Gives false if the problem does not suit. */
 static bool make_plan(const tn_correlation *given, int tile, plan *job) {
   *job = (plan){
@@ -299,6 +307,7 @@ static int winograd_tile(const tn_correlation *problem) {
 }
 
 tn_status tn_correlate_in_panels(tn_context *context, const tn_correlation *problem, bool *done) {
+  if (is_better_unpacked(problem)) return TN_OK;
   plan job;
   int tile = winograd_tile(problem);
   if (tile > 1 && make_plan(problem, tile, &job)) {

@@ -5,7 +5,7 @@
 #include "core/pool.h"
 #include "prims/blas.h"
 #include "prims/copy.h"
-#include "prims/correlation.h"
+#include "prims/correlation_lines.h"
 
 enum {
   BLOCK_BYTES = 256 << 10, /* of unfolded windows, and of outputs */
@@ -14,11 +14,6 @@ enum {
   PARTIAL_BYTES = 4 << 20, /* for the partial sums of a weight, unless it is larger itself */
   MOST_PARTIALS = 256,
 };
-
-/* The indices from `first` up to `first + count`. */
-typedef struct {
-  int64_t first, count;
-} range;
 
 /* `total` indices in `count` pieces, of which all but the last have `size`. */
 typedef struct {
@@ -32,8 +27,8 @@ static cut cut_evenly(int64_t total, int64_t most) {
   return (cut){total, size, tn_divide_up(total, size)};
 }
 
-static range piece_of(cut whole, int64_t i) {
-  return (range){i * whole.size, tn_min(whole.size, whole.total - i * whole.size)};
+static tn_range piece_of(cut whole, int64_t i) {
+  return (tn_range){i * whole.size, tn_min(whole.size, whole.total - i * whole.size)};
 }
 
 typedef struct {
@@ -41,95 +36,35 @@ typedef struct {
   tn_dtype dtype; /* the compute type */
   int64_t groups;
   cut pixels, outputs;
-  cut channels, taps; /* a block has all the taps, or only one channel */
-  cut shares;         /* of the blocks of pixels, each with a partial sum of the weight */
-  char *weights;      /* row-major: the weight, or its partial sums */
+  cut channels, taps;    /* a block has all the taps, or only one channel */
+  cut shares;            /* of the blocks of pixels, each with a partial sum of the weight */
+  char *weights;         /* row-major: the weight, or its partial sums */
+  const tn_tensor *sums; /* if they are there already, and only need the epilogue */
   char *scratch;
   int64_t window_bytes, output_bytes;
 } plan;
 
-/* Pixels that follow each other along the width. */
+/* A block of the windows: its part of the input, its taps, and the rows that those make. */
 typedef struct {
-  int64_t index[TN_CORRELATION_DIMS]; /* of the first */
-  int64_t count, column;              /* `column` is its place in the block */
-} line;
+  tn_image_block input;
+  tn_range taps, rows;
+} window_block;
 
-/* Moves on to the next line of a block of pixels, starting from a line of zeros. Gives false after the last. */
-static bool next_line(const tn_tensor *output, range pixels, line *at) {
-  at->column += at->count;
-  if (at->column == pixels.count) return false;
-  int64_t rest = pixels.first + at->column;
-  for (int d = TN_WIDTH; d >= TN_DEPTH; rest /= output->shape[d--]) at->index[d] = rest % output->shape[d];
-  at->index[TN_BATCH] = rest;
-  at->count = tn_min(pixels.count - at->column, output->shape[TN_WIDTH] - at->index[TN_WIDTH]);
-  return true;
+static int64_t window_block_count(const plan *job) { return job->channels.count * job->taps.count; }
+
+static window_block window_block_at(const plan *job, int64_t number, const tn_image_block *output) {
+  tn_range channels = piece_of(job->channels, number / job->taps.count);
+  tn_range taps = piece_of(job->taps, number % job->taps.count);
+  tn_range rows = {channels.first * job->taps.total + taps.first, channels.count * taps.count};
+  return (window_block){{output->group, channels, output->pixels}, taps, rows};
 }
 
-/* Channels by pixels, from an element on. */
-static tn_matrix matrix_at(const tn_tensor *image, const int64_t *index) {
-  int64_t offset = 0;
-  for (int d = 0; d < TN_CORRELATION_DIMS; d++) offset += index[d] * image->strides[d];
-  char *data = image->data + offset * tn_dtype_size(image->dtype);
-  return (tn_matrix){data, image->dtype, image->strides[TN_CHANNEL], image->strides[TN_WIDTH]};
-}
-
-typedef enum { FROM_IMAGE, TO_IMAGE } direction;
-
-/* Copies between a block of outputs by pixels and its place in a tensor shaped like the output. */
-static void copy_block(tn_matrix block, direction way, const tn_tensor *image, int64_t group, range outputs,
-                       range pixels) {
-  for (line at = {.index = {[TN_GROUP] = group, [TN_CHANNEL] = outputs.first}}; next_line(image, pixels, &at);) {
-    tn_matrix inner = tn_matrix_from(block, 0, at.column), outer = matrix_at(image, at.index);
-    tn_copy_matrix(way == TO_IMAGE ? outer : inner, way == TO_IMAGE ? inner : outer, outputs.count, at.count);
-  }
-}
-
-/* Copies what one tap reads for a line of pixels, and leaves the rest of `target` alone. */
-static void unfold_tap(const tn_correlation *problem, const line *at, const int64_t *tap, int64_t channels,
-                       tn_matrix target) {
-  int64_t index[TN_CORRELATION_DIMS];
-  memcpy(index, at->index, sizeof index);
-  for (int d = TN_DEPTH; d <= TN_WIDTH; d++) {
-    tn_sliding along = problem->along[d];
-    index[d] = along.origin + index[d] * along.stride + tap[d] * along.dilation;
-    if (index[d] >= problem->input.shape[d] || (index[d] < 0 && d != TN_WIDTH)) return;
-  }
-  int64_t stride = problem->along[TN_WIDTH].stride, room = problem->input.shape[TN_WIDTH] - index[TN_WIDTH];
-  int64_t skipped = index[TN_WIDTH] < 0 ? tn_divide_up(-index[TN_WIDTH], stride) : 0;
-  int64_t count = (room > (at->count - 1) * stride ? at->count : tn_divide_up(room, stride)) - skipped;
-  if (count <= 0) return;
-  index[TN_WIDTH] += skipped * stride;
-  tn_matrix source = matrix_at(&problem->input, index);
-  if (count > 1) source.column_stride *= stride;
-  tn_copy_matrix(tn_matrix_from(target, 0, at->column + skipped), source, channels, count);
-}
-
-/* Fills `windows` with block `number` of the rows, and gives those rows. */
-static range unfold(const plan *job, int64_t group, int64_t number, range pixels, tn_matrix windows) {
-  const tn_correlation *problem = job->problem;
-  const int64_t *kernel = problem->weight.shape;
-  range channels = piece_of(job->channels, number / job->taps.count);
-  range taps = piece_of(job->taps, number % job->taps.count);
-  memset(windows.data, 0, (size_t)(channels.count * taps.count * windows.row_stride * tn_dtype_size(job->dtype)));
-  line at = {.index = {[TN_GROUP] = group, [TN_CHANNEL] = channels.first}};
-  int64_t first_tap[TN_CORRELATION_DIMS] = {0}, tap[TN_CORRELATION_DIMS];
-  for (int64_t d = TN_WIDTH, rest = taps.first; d >= TN_DEPTH; rest /= kernel[d--]) first_tap[d] = rest % kernel[d];
-  while (next_line(&problem->output, pixels, &at)) {
-    memcpy(tap, first_tap, sizeof tap);
-    for (int64_t i = 0; i < taps.count; i++) {
-      tn_matrix target = tn_matrix_from(windows, i, 0);
-      target.row_stride *= taps.count;
-      unfold_tap(problem, &at, tap, channels.count, target);
-      for (int d = TN_WIDTH; d >= TN_DEPTH && ++tap[d] == kernel[d]; d--) tap[d] = 0;
-    }
-  }
-  return (range){channels.first * job->taps.total + taps.first, channels.count * taps.count};
-}
-
-/* The part of copy `copy` of the weight that starts at an output and a row of the windows. */
-static tn_matrix weights_at(const plan *job, int64_t copy, int64_t group, int64_t output, int64_t row) {
+/* The weights that join two blocks, in one of the weight's partial sums. */
+static tn_matrix weights_at(const plan *job, int64_t partial, const tn_image_block *output,
+                            const window_block *windows) {
   tn_matrix all = tn_dense_matrix(job->weights, job->dtype, job->channels.total * job->taps.total);
-  return tn_matrix_from(all, (copy * job->groups + group) * job->outputs.total + output, row);
+  int64_t row = (partial * job->groups + output->group) * job->outputs.total + output->channels.first;
+  return tn_matrix_from(all, row, windows->rows.first);
 }
 
 /* Adds a matrix, if there is one, and clamps by the bounds, if there are any. */
@@ -146,17 +81,17 @@ static const void *bound_for(const tn_value *bound, tn_dtype dtype, void *elemen
   return element;
 }
 
-static void apply_epilogue(const plan *job, tn_matrix sums, tn_matrix spare, int64_t group, range outputs,
-                           range pixels) {
+static void apply_epilogue(const plan *job, const tn_image_block *block, tn_matrix sums, tn_matrix spare) {
   const tn_correlation *problem = job->problem;
+  tn_range outputs = block->channels, pixels = block->pixels;
   if (problem->bias.data) {
     tn_matrix column = {spare.data, job->dtype, 1, 0};
-    int64_t first = group * job->outputs.total + outputs.first;
+    int64_t first = block->group * job->outputs.total + outputs.first;
     tn_copy_matrix(column, tn_matrix_from(problem->bias, first, 0), outputs.count, 1);
     add_and_clamp(sums, outputs.count, pixels.count, &(tn_finish){.addend = &column});
   }
   if (problem->addend.data) {
-    copy_block(spare, FROM_IMAGE, &problem->addend, group, outputs, pixels);
+    tn_read_block(spare, &problem->addend, block);
     add_and_clamp(sums, outputs.count, pixels.count, &(tn_finish){.addend = &spare});
   }
   if (!problem->low && !problem->high) return;
@@ -172,54 +107,102 @@ static void apply_epilogue(const plan *job, tn_matrix sums, tn_matrix spare, int
   add_and_clamp(sums, outputs.count, pixels.count, &bounds);
 }
 
-/* A worker's scratch: windows, then two blocks of outputs. */
-static tn_matrix scratch_matrix(const plan *job, int worker, int which, int64_t columns) {
+/* A worker's dense matrices. */
+typedef struct {
+  tn_matrix windows, outputs, spare;
+} worker_space;
+
+static worker_space space_of(const plan *job, int worker, int64_t columns) {
   char *own = job->scratch + worker * (job->window_bytes + 2 * job->output_bytes);
-  return tn_dense_matrix(which == 0 ? own : own + job->window_bytes + (which - 1) * job->output_bytes, job->dtype,
-                         columns);
+  return (worker_space){
+      .windows = tn_dense_matrix(own, job->dtype, columns),
+      .outputs = tn_dense_matrix(own + job->window_bytes, job->dtype, columns),
+      .spare = tn_dense_matrix(own + job->window_bytes + job->output_bytes, job->dtype, columns),
+  };
 }
 
+/* Tasks are numbered by group, then pixels, then outputs. */
 static void compute_outputs(void *shared, int64_t task, int worker) {
   const plan *job = shared;
-  range outputs = piece_of(job->outputs, task % job->outputs.count);
-  range pixels = piece_of(job->pixels, task / job->outputs.count % job->pixels.count);
-  int64_t group = task / job->outputs.count / job->pixels.count;
-  tn_product product = {.rows = outputs.count, .columns = pixels.count};
-  product.b = scratch_matrix(job, worker, 0, pixels.count);
-  product.c = scratch_matrix(job, worker, 1, pixels.count);
-  if (job->channels.count == 0) memset(product.c.data, 0, (size_t)job->output_bytes);
-  for (int64_t block = 0; block < job->channels.count * job->taps.count; block++) {
-    range rows = unfold(job, group, block, pixels, product.b);
-    product.a = weights_at(job, 0, group, outputs.first, rows.first);
-    product.depth = rows.count;
-    product.accumulate = block > 0;
-    tn_gemm(&product);
+  tn_image_block output = {
+      .group = task / job->outputs.count / job->pixels.count,
+      .pixels = piece_of(job->pixels, task / job->outputs.count % job->pixels.count),
+      .channels = piece_of(job->outputs, task % job->outputs.count),
+  };
+  worker_space space = space_of(job, worker, output.pixels.count);
+  if (job->sums) tn_read_block(space.outputs, job->sums, &output);
+  else if (window_block_count(job) == 0) memset(space.outputs.data, 0, (size_t)job->output_bytes);
+  for (int64_t number = 0; number < window_block_count(job); number++) {
+    window_block windows = window_block_at(job, number, &output);
+    tn_gemm(&(tn_product){
+        .c = space.outputs,
+        .a = weights_at(job, 0, &output, &windows),
+        .b = tn_unfold(job->problem, &windows.input, windows.taps, space.windows),
+        .rows = output.channels.count,
+        .columns = output.pixels.count,
+        .depth = windows.rows.count,
+        .accumulate = number > 0,
+    });
   }
-  apply_epilogue(job, product.c, scratch_matrix(job, worker, 2, pixels.count), group, outputs, pixels);
-  copy_block(product.c, TO_IMAGE, &job->problem->output, group, outputs, pixels);
+  apply_epilogue(job, &output, space.outputs, space.spare);
+  tn_write_block(&job->problem->output, &output, space.outputs);
 }
 
+/* Tasks are numbered by share, then group, then outputs, then block of the windows. */
 static void compute_weights(void *shared, int64_t task, int worker) {
   const plan *job = shared;
-  int64_t blocks = job->channels.count * job->taps.count, block = task % blocks;
-  range outputs = piece_of(job->outputs, task / blocks % job->outputs.count);
-  int64_t rest = task / blocks / job->outputs.count, group = rest % job->groups, copy = rest / job->groups;
-  range share = piece_of(job->shares, copy);
+  int64_t number = task % window_block_count(job), rest = task / window_block_count(job);
+  int64_t partial = rest / job->outputs.count / job->groups;
+  tn_image_block output = {
+      .group = rest / job->outputs.count % job->groups,
+      .channels = piece_of(job->outputs, rest % job->outputs.count),
+  };
+  tn_range share = piece_of(job->shares, partial);
   for (int64_t i = 0; i < share.count; i++) {
-    range pixels = piece_of(job->pixels, share.first + i);
-    tn_matrix windows = scratch_matrix(job, worker, 0, pixels.count);
-    range rows = unfold(job, group, block, pixels, windows);
-    tn_product product = {
-        .c = weights_at(job, copy, group, outputs.first, rows.first),
-        .a = scratch_matrix(job, worker, 1, pixels.count),
-        .b = tn_matrix_transposed(windows),
-        .rows = outputs.count,
-        .columns = rows.count,
-        .depth = pixels.count,
+    output.pixels = piece_of(job->pixels, share.first + i);
+    worker_space space = space_of(job, worker, output.pixels.count);
+    window_block windows = window_block_at(job, number, &output);
+    tn_read_block(space.outputs, &job->problem->output, &output);
+    tn_gemm(&(tn_product){
+        .c = weights_at(job, partial, &output, &windows),
+        .a = space.outputs,
+        .b = tn_matrix_transposed(tn_unfold(job->problem, &windows.input, windows.taps, space.windows)),
+        .rows = output.channels.count,
+        .columns = windows.rows.count,
+        .depth = output.pixels.count,
         .accumulate = i > 0,
-    };
-    copy_block(product.a, FROM_IMAGE, &job->problem->output, group, outputs, pixels);
-    tn_gemm(&product);
+    });
+  }
+}
+
+/* Gives the transposed weights times the outputs. With few pixels, the product is quicker the other way round. */
+static tn_matrix spread_outputs(const plan *job, int worker, tn_image_block output, const window_block *windows) {
+  int64_t rows = windows->rows.count, pixels = output.pixels.count;
+  worker_space space = space_of(job, worker, pixels);
+  tn_matrix flipped = tn_dense_matrix(space.windows.data, job->dtype, rows);
+  for (int64_t i = 0; i < job->outputs.count; i++) {
+    output.channels = piece_of(job->outputs, i);
+    tn_read_block(space.outputs, &job->problem->output, &output);
+    tn_matrix weights = weights_at(job, 0, &output, windows);
+    int64_t depth = output.channels.count;
+    if (pixels < TN_FEW_PIXELS) {
+      tn_gemm(&(tn_product){flipped, tn_matrix_transposed(space.outputs), weights, pixels, rows, depth, i > 0});
+    } else {
+      tn_gemm(&(tn_product){space.windows, tn_matrix_transposed(weights), space.outputs, rows, pixels, depth, i > 0});
+    }
+  }
+  return pixels < TN_FEW_PIXELS ? tn_matrix_transposed(flipped) : space.windows;
+}
+
+/* Windows overlap, so a task has some channels of a group to itself. */
+static void compute_inputs(void *shared, int64_t task, int worker) {
+  const plan *job = shared;
+  for (int64_t i = 0; i < job->pixels.count; i++) {
+    tn_image_block output = {.group = task / job->channels.count, .pixels = piece_of(job->pixels, i)};
+    for (int64_t taps = 0; taps < job->taps.count; taps++) {
+      window_block windows = window_block_at(job, task % job->channels.count * job->taps.count + taps, &output);
+      tn_fold(job->problem, &windows.input, windows.taps, spread_outputs(job, worker, output, &windows));
+    }
   }
 }
 
@@ -229,10 +212,10 @@ static plan make_plan(const tn_correlation *problem) {
   int64_t size = tn_dtype_size(job.dtype);
   job.outputs = cut_evenly(output->shape[TN_CHANNEL], BLOCK_OUTPUTS);
   job.taps = cut_evenly(tn_spatial_size(weight), BLOCK_DEPTH);
-  job.channels = cut_evenly(weight->shape[TN_CHANNEL], BLOCK_DEPTH / job.taps.total);
+  job.channels = cut_evenly(weight->shape[TN_CHANNEL], BLOCK_DEPTH / tn_max(job.taps.total, 1));
   int64_t depth = job.channels.size * job.taps.size;
   int64_t most_pixels = BLOCK_BYTES / size / tn_max(tn_max(depth, job.outputs.size), 32);
-  job.pixels = cut_evenly(output->shape[TN_BATCH] * tn_spatial_size(output), most_pixels);
+  job.pixels = cut_evenly(tn_pixel_count(output), most_pixels);
   job.window_bytes = tn_round_up(depth * job.pixels.size * size, 64);
   job.output_bytes = tn_round_up(job.outputs.size * job.pixels.size * size, 64);
   return job;
@@ -250,16 +233,33 @@ static tn_status run_plan(tn_context *context, plan *job, int64_t weight_bytes, 
   return TN_OK;
 }
 
-tn_status tn_correlate_unfolded(tn_context *context, const tn_correlation *problem) {
-  plan job = make_plan(problem);
+static tn_status run_with_weight(tn_context *context, plan *job, int64_t tasks, tn_task task) {
   tn_tensor weight;
-  tn_status status = tn_contiguous(context, &problem->weight, job.dtype, &weight);
+  tn_status status = tn_contiguous(context, &job->problem->weight, job->dtype, &weight);
   if (status == TN_OK) {
-    job.weights = weight.data;
-    status = run_plan(context, &job, 0, job.groups * job.pixels.count * job.outputs.count, compute_outputs);
+    job->weights = weight.data;
+    status = run_plan(context, job, 0, tasks, task);
   }
   tn_release(&weight);
   return status;
+}
+
+tn_status tn_correlate_unfolded(tn_context *context, const tn_correlation *problem) {
+  plan job = make_plan(problem);
+  return run_with_weight(context, &job, job.groups * job.pixels.count * job.outputs.count, compute_outputs);
+}
+
+tn_status tn_finish_correlation(tn_context *context, const tn_correlation *problem, const tn_tensor *sums) {
+  tn_correlation without_products = *problem;
+  without_products.weight.shape[TN_CHANNEL] = 0;
+  plan job = make_plan(&without_products);
+  job.sums = sums;
+  return run_plan(context, &job, 0, job.groups * job.pixels.count * job.outputs.count, compute_outputs);
+}
+
+tn_status tn_correlate_into_input(tn_context *context, const tn_correlation *problem) {
+  plan job = make_plan(problem);
+  return run_with_weight(context, &job, job.groups * job.channels.count, compute_inputs);
 }
 
 tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem) {
@@ -267,9 +267,9 @@ tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *pr
   tn_tensor sum = problem->weight;
   int64_t count = tn_numel(&sum), bytes = count * tn_dtype_size(job.dtype);
   /* The shares give tasks to the threads and keep long sums accurate. They depend on the sizes alone. */
-  int64_t copies = tn_clamp(PARTIAL_BYTES / bytes, 1, MOST_PARTIALS);
-  job.shares = cut_evenly(job.pixels.count, tn_divide_up(job.pixels.count, copies));
-  int64_t tasks = job.shares.count * job.groups * job.outputs.count * job.channels.count * job.taps.count;
+  int64_t most_shares = tn_clamp(PARTIAL_BYTES / bytes, 1, MOST_PARTIALS);
+  job.shares = cut_evenly(job.pixels.count, tn_divide_up(job.pixels.count, most_shares));
+  int64_t tasks = job.shares.count * job.groups * job.outputs.count * window_block_count(&job);
   if (job.shares.count == 1 && sum.dtype == job.dtype) {
     job.weights = sum.data;
     return run_plan(context, &job, 0, tasks, compute_weights);
