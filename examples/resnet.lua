@@ -21,7 +21,7 @@ classes:close()
 
 local sample, metadata = tn.load(folder .. "/sample.safetensors")
 local forward = model.load(folder)
-local logits = forward(sample.image) -- The first call also packs the weights.
+local logits = forward(sample.image) -- The first call also compiles, and packs the weights.
 
 print(metadata.credit)
 local probabilities, indices = logits[0]:softmax(0):topk(5)
@@ -36,7 +36,8 @@ for run = 1, RUNS do
   times[run] = tn.clock() - start
 end
 table.sort(times)
-print(("time: %.1f ms, the median of %d runs; threads: %d"):format(1e3 * times[RUNS // 2 + 1], RUNS, tn.get_num_threads()))
+local median = times[RUNS // 2 + 1]
+print(("time: %.1f ms, the median of %d runs; threads: %d"):format(1e3 * median, RUNS, tn.get_num_threads()))
 
 local difference = (logits - sample.logits):abs():amax():item()
 print(("largest difference from PyTorch's logits: %.1e"):format(difference))

@@ -4,7 +4,7 @@ local tn = require("tenon")
 
 local lib = tn.Library("et_vk", "DEF")
 
---- Evenly spread float64 values for the examples, shuffled so that neighbours differ.
+--- Scattered float64 values from -1 to 1, for the examples that `tenon --check` runs.
 local function sample(...)
   local shape = { ... }
   return (tn.arange(tn.empty(shape):numel(), { dtype = "float64" }) * 2.4 + #shape):sin():view(shape)
@@ -39,7 +39,8 @@ lib:op(
 local function grid_priors(x, stride, offset)
   tn.check(x.ndim >= 2, "the input is %s; its last two dims must be a height and a width", x.shape)
   local height, width = x:size(-2), x:size(-1)
-  local function centres(count) return (tn.arange(count, { dtype = "float32", device = x.device }) + offset) * stride end
+  local like = { dtype = "float32", device = x.device }
+  local function centres(count) return (tn.arange(count, like) + offset) * stride end
   local across, down = centres(width):expand(height, width), centres(height):unsqueeze(1):expand(height, width)
   return tn.stack({ across, down }, -1):view(height * width, 2)
 end
@@ -98,6 +99,9 @@ lib:op(
     doc = "Rotary position embedding: turns neighbouring pairs of queries and keys, in float32.",
     fuse = true,
     check_grad = false, -- Finite differences need more precision than float32 has.
-    examples = function() return { { sample(1, 3, 2, 4), sample(1, 3, 1, 4), sample(3, 2):cos(), sample(3, 2):sin() } } end,
+    examples = function()
+      local angles = sample(3, 2)
+      return { { sample(1, 3, 2, 4), sample(1, 3, 1, 4), angles:cos(), angles:sin() } }
+    end,
   }
 )

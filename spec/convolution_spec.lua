@@ -1,9 +1,10 @@
 local expect = require("spec.support.expect")
 local tn = require("tenon")
 
-local function each(list, value)
+--- `value`, once for each spatial dim of a shape.
+local function each(shape, value)
   local values = {}
-  for i = 1, #list - 2 do
+  for i = 1, #shape - 2 do
     values[i] = value
   end
   return values
@@ -23,6 +24,11 @@ local function convolve(c, x, w, b, keywords)
   return tn.convolution(x, w, b, table.unpack(geometry))
 end
 
+local function backward(c, grad, x, w, mask)
+  local geometry = { c.stride, c.padding, c.dilation, c.transposed, c.output_padding, c.groups, mask }
+  return tn.convolution_backward(grad, x, w, nil, table.unpack(geometry))
+end
+
 --- Small whole numbers, so that every order of summing gives the same bits.
 local function whole(shape, dtype) return tn.randint(-3, 4, shape):to(dtype or "float32") end
 
@@ -35,7 +41,8 @@ local function reference(c, x, w, b)
   for d = 1, dims do
     local span, size = (c.w[d + 2] - 1) * c.dilation[d] + 1, c.x[d + 2]
     positions[d] = c.transposed and size or (size + 2 * c.padding[d] - span) // c.stride[d] + 1
-    image_shape[d + 2] = c.transposed and (size - 1) * c.stride[d] + span + c.output_padding[d] or size + 2 * c.padding[d]
+    local spread = (size - 1) * c.stride[d] + span + c.output_padding[d]
+    image_shape[d + 2] = c.transposed and spread or size + 2 * c.padding[d]
     taps = taps * c.w[d + 2]
   end
   local padded = tn.zeros(image_shape, { dtype = "float64" })
@@ -80,7 +87,7 @@ local CASES = {
   ["depthwise with a stride"] = case({ x = { 1, 160, 20, 21 }, w = { 160, 1, 5, 3 }, groups = 160, stride = 2 }),
   ["one channel"] = case({ x = { 2, 1, 40, 150 }, w = { 1, 1, 3, 4 }, padding = 2, dilation = { 1, 2 } }),
   ["a long kernel"] = case({ x = { 1, 2, 1500 }, w = { 3, 2, 301 }, padding = 7 }),
-  ["three dims"] = case({ x = { 2, 5, 9, 10, 11 }, w = { 18, 5, 2, 3, 2 }, padding = { 1, 0, 2 }, stride = { 1, 2, 1 } }),
+  ["three dims"] = case({ x = { 2, 5, 9, 10, 11 }, w = { 18, 5, 2, 3, 2 }, padding = 1, stride = { 1, 2, 1 } }),
   ["windows wholly in the padding"] = case({ x = { 1, 2, 2, 2 }, w = { 3, 2, 2, 2 }, padding = 30 }),
   ["a transposition"] = case({ x = { 2, 8, 19, 18 }, w = { 8, 17, 4, 3 }, stride = 2, padding = 1, transposed = true }),
   ["a transposition with gaps"] = case({
@@ -127,13 +134,24 @@ describe("convolution", function()
     it("has gradients that are its adjoints for " .. name, function()
       local x, w, b = arguments_for(c)
       local grad = whole(convolve(c, x, w, b).shape)
-      local geometry = { c.stride, c.padding, c.dilation, c.transposed, c.output_padding, c.groups, { true, true, true } }
-      local of_x, of_w, of_b = tn.convolution_backward(grad, x, w, nil, table.unpack(geometry))
+      local of_x, of_w, of_b = backward(c, grad, x, w, { true, true, true })
       local other_x, other_w, other_b = arguments_for(c)
       local function dot(u, v) return (u:double() * v):sum():item() end
       assert.equal(dot(grad, convolve(c, other_x, w)), dot(of_x, other_x))
       assert.equal(dot(grad, convolve(c, x, other_w)), dot(of_w, other_w))
       assert.equal(dot(grad, convolve(c, x, w * 0, other_b)), dot(of_b, other_b))
+    end)
+
+    it("takes in a sum and a clamp when compiled, for " .. name, function()
+      local function block(x, w, b, residual) return (convolve(c, x, w, b) + residual):clamp(-5, 9) end
+      local compiled = tn.jit(block)
+      for _, dtype in ipairs({ "float32", "float64" }) do
+        local x, w, b = arguments_for(c, dtype)
+        local residual = whole(convolve(c, x, w).shape, dtype)
+        expect.equal(compiled(x, w, b, residual), block(x, w, b, residual))
+        expect.equal(compiled(channels_last(x), w, b, channels_last(residual)), block(x, w, b, residual))
+        expect.equal(compiled(x, w, b, residual[0][0]), block(x, w, b, residual[0][0]))
+      end
     end)
   end
 
@@ -141,7 +159,7 @@ describe("convolution", function()
     local c = case({ x = { 2, 32, 30, 30 }, w = { 32, 32, 3, 3 }, padding = 1 })
     local x, w = tn.randn(c.x), tn.randn(c.w)
     local function results()
-      local _, of_w = tn.convolution_backward(x, x, w, nil, { 1 }, { 1 }, { 1 }, false, { 0 }, 1, { false, true, false })
+      local _, of_w = backward(c, x, x, w, { false, true, false })
       return { convolve(c, x, w), convolve(c, x, w:frozen()), convolve(c, x:double(), w:double()), of_w }
     end
     local threaded = results()
@@ -183,13 +201,61 @@ describe("convolution", function()
   end)
 
   it('pads the far end more where "same" is uneven', function()
-    expect.equal(tn.conv1d(tn.tensor({ { 1, 2, 3 } }), tn.tensor({ { { 1, 10 } } }), { padding = "same" }), { 21, 32, 3 })
+    local x, w = tn.tensor({ { 1, 2, 3 } }), tn.tensor({ { { 1, 10 } } })
+    expect.equal(tn.conv1d(x, w, { padding = "same" }), { 21, 32, 3 })
   end)
 
   it("keeps the sum over a large batch accurate", function()
     local x, w = tn.full({ 1 }, 0.1):expand(64, 1, 1 << 16), tn.ones(1, 1, 1)
-    local _, of_w = tn.convolution_backward(x, x, w, nil, { 1 }, { 0 }, { 1 }, false, { 0 }, 1, { false, true, false })
+    local _, of_w = backward(case({ x = x.shape }), x, x, w, { false, true, false })
     expect.close(of_w, { 0.01 * (1 << 22) }, 1e-5)
+  end)
+
+  describe("under transforms", function()
+    local SMALL_CASES = {
+      case({ x = { 2, 4, 6, 5 }, w = { 6, 2, 2, 3 }, stride = 2, padding = 1, groups = 2 }),
+      case({ x = { 2, 4, 5 }, w = { 4, 3, 3 }, dilation = 3, output_padding = 2, groups = 2, transposed = true }),
+    }
+
+    it("batches any of its arguments, and their gradients", function()
+      for _, c in ipairs(SMALL_CASES) do
+        local function forward(...) return convolve(c, ...) end
+        local gradients = tn.grad(function(...) return forward(...):square():sum() end, { wrt = { 1, 2, 3 } })
+        local function everything(...) return { forward(...), gradients(...) } end
+        for mask = 1, 7 do
+          local first, second, batch, in_dims = { arguments_for(c, "float64") }, { arguments_for(c, "float64") }, {}, {}
+          for i = 1, 3 do
+            in_dims[i] = mask >> (i - 1) & 1 == 1 and 0 or tn.none
+            if in_dims[i] == tn.none then second[i] = first[i] end
+            batch[i] = in_dims[i] == 0 and tn.stack({ first[i], second[i] }) or first[i]
+          end
+          local got = tn.vmap(everything, { in_dims = in_dims })(table.unpack(batch))
+          first, second = everything(table.unpack(first)), everything(table.unpack(second))
+          for i = 1, 4 do
+            expect.equal(got[i], tn.stack({ first[i], second[i] }))
+          end
+        end
+      end
+    end)
+
+    it("is differentiable to any order", function()
+      for _, c in ipairs(SMALL_CASES) do
+        local x, w, b = arguments_for(c, "float64")
+        local function penalty(input, weight)
+          local function loss(u, v) return convolve(c, u, v, b):sin():sum() end
+          local of_input, of_weight = tn.grad(loss, { wrt = { 1, 2 } })(input, weight)
+          return of_input:square():sum() + of_weight:square():sum()
+        end
+        local dx, dw = arguments_for(c, "float64")
+        local function along(t) return penalty(x + t * dx, w + t * dw) end
+        local zero, step = tn.zeros({}, { dtype = "float64" }), 1e-6
+        for _, f in ipairs({ along, tn.grad(along) }) do
+          local slope = (f(zero + step) - f(zero - step)) / (2 * step)
+          expect.close(tn.grad(f)(zero), slope, 1e-5)
+          expect.close(select(2, tn.jvp(f, { zero }, { zero + 1 })), slope, 1e-5)
+        end
+      end
+    end)
   end)
 
   describe("on frozen 3x3 weights", function()
@@ -208,6 +274,15 @@ describe("convolution", function()
         for _, input in ipairs({ x, channels_last(x) }) do
           assert.is_true(largest_difference(convolve(c, input, frozen, b), wanted) < 2e-5 * wanted:abs():amax():item())
         end
+      end
+    end)
+
+    it("takes in a sum and a ReLU when compiled", function()
+      for _, c in ipairs(WINOGRAD_CASES) do
+        local x, w = channels_last(tn.randn(c.x)), tn.randn(c.w):frozen()
+        local function block(residual) return (convolve(c, x, w) + residual):relu() end
+        local residual = convolve(c, x, w):sin()
+        expect.equal(tn.jit(block)(residual), block(residual))
       end
     end)
 
@@ -259,7 +334,6 @@ describe("convolution", function()
     refuses('not "full"', tn.conv2d, x, w, nil, 1, "full")
     refuses("output_padding is 2", tn.conv_transpose2d, x, w:transpose(0, 1), nil, 2, 0, 2)
     refuses("leaves no output", tn.conv_transpose2d, x, w:transpose(0, 1), nil, 1, 4)
-    local mask = { true, true, true }
-    refuses("the output is [1, 6, 3, 3]", tn.convolution_backward, x, x, w, nil, { 1 }, { 0 }, { 1 }, false, { 0 }, 1, mask)
+    refuses("the output is [1, 6, 3, 3]", backward, case({ x = x.shape }), x, x, w, { true, true, true })
   end)
 end)

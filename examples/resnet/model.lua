@@ -21,7 +21,8 @@ end
 local function residual_block(weights, name, stride)
   local first = folded_convolution(weights, name .. ".conv1", name .. ".bn1", stride, 0)
   local second = folded_convolution(weights, name .. ".conv2", name .. ".bn2", 1)
-  local downsample = stride > 1 and folded_convolution(weights, name .. ".downsample.0", name .. ".downsample.1", stride)
+  local branch = name .. ".downsample"
+  local downsample = stride > 1 and folded_convolution(weights, branch .. ".0", branch .. ".1", stride)
   return function(x)
     local shortcut = downsample and downsample(x) or x
     return (second(first(x)) + shortcut):relu()
@@ -41,7 +42,8 @@ function model.load(folder)
   end
   local class_weight, class_bias = weights["fc.weight"], weights["fc.bias"]
 
-  return function(images)
+  -- Compiling folds each residual sum and its ReLU into the convolution before them.
+  return tn.jit(function(images)
     -- Convolution is fastest with the channels last in memory, and every op from here on keeps that order.
     local x = images:contiguous({ memory_format = "channels_last" })
     x = tn.max_pool2d(stem(x), 3, 2, 1)
@@ -49,7 +51,7 @@ function model.load(folder)
       x = block(x)
     end
     return tn.linear(x:mean({ 2, 3 }), class_weight, class_bias)
-  end
+  end)
 end
 
 return model

@@ -103,7 +103,7 @@ local GEOMETRY = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool tra
   .. "SymInt groups"
 local ARGUMENTS = "Tensor input, Tensor weight, Tensor? bias, " .. GEOMETRY
 
--- Only the graph compiler sets the last three arguments, and it runs after the other transforms, so the rules omit them.
+-- Only the graph compiler sets these, and it runs after the other transforms, so the rules leave them out.
 local EPILOGUE = "Tensor? addend=None, Scalar? low=None, Scalar? high=None"
 
 prims:op(("convolution(%s, %s) -> Tensor"):format(ARGUMENTS, EPILOGUE), "convolution", {
@@ -135,8 +135,9 @@ prims:op(
   {
     vjp = function(cotangent, _, input, output, _, stride, padding, dilation, groups)
       local function towards(target, source, transposed)
+        local sizes = sub(target.shape, 3)
         return function()
-          return convolve_to(sub(target.shape, 3), conj(source), cotangent, stride, padding, dilation, transposed, groups)
+          return convolve_to(sizes, conj(source), cotangent, stride, padding, dilation, transposed, groups)
         end
       end
       return towards(input, output, true), towards(output, input, false)
@@ -186,11 +187,12 @@ aten:op(
     .. ", bool[3] output_mask) -> (Tensor?, Tensor?, Tensor?)",
   function(grad, x, weight, _, stride, padding, dilation, transposed, output_padding, groups, mask)
     local function outline(tensor) return aten.empty(tensor.shape, { dtype = tensor.dtype, device = "meta" }) end
-    local y = convolution(outline(x), outline(weight), nil, stride, padding, dilation, transposed, output_padding, groups)
+    local geometry = { stride, padding, dilation, transposed, output_padding, groups }
+    local y = convolution(outline(x), outline(weight), nil, table.unpack(geometry))
     check(support.same_sizes(grad.shape, y.shape), "grad_output is %s, but the output is %s", grad.shape, y.shape)
     check(grad.dtype == y.dtype, "grad_output is %s, but the output is %s", grad.dtype, y.dtype)
     check(#mask == 3, "output_mask needs 3 values, not %d", #mask)
-    local of_input, of_weight, of_bias = gradients(grad, x, weight, stride, padding, dilation, transposed, nil, groups)
+    local of_input, of_weight, of_bias = gradients(grad, x, weight, table.unpack(geometry))
     return mask[1] and of_input() or nil, mask[2] and of_weight() or nil, mask[3] and of_bias():to(y.dtype) or nil
   end,
   {
@@ -244,7 +246,7 @@ for dims = 1, 3 do
   end
 
   local function plain(x, weight, bias, stride, padding, dilation, groups)
-    return with_batch_dim(dims, prims.convolution, x, weight, bias, stride, padding, dilation, false, NO_PADDING, groups)
+    return with_batch_dim(dims, convolution, x, weight, bias, stride, padding, dilation, false, nil, groups)
   end
   local function padded(x, weight, bias, stride, padding, dilation, groups)
     if padding == "valid" then return plain(x, weight, bias, stride, NO_PADDING, dilation, groups) end
