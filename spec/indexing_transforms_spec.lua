@@ -39,7 +39,7 @@ describe("gradients", function()
 
   it("of embeddings skip the padding row and scale by frequency, inside vmap too", function()
     local weight, indices = tn.ones(3, 1):double(), tn.tensor({ 0, 2, 2, 1, 1, -2 })
-    expect.equal(gradient_of_sum(function(w) return w:embedding(indices, 1) end, weight), { 1, 0, 2 })
+    expect.equal(gradient_of_sum(function(w) return w:embedding(indices, 1):mul_(2) end, weight), { 2, 0, 4 })
     expect.equal(gradient_of_sum(function(w) return w:embedding(indices, 0, true) end, weight), { 0, 1, 1 })
     expect.equal(gradient_of_sum(function(w) return w:embedding_bag(indices, indices["0:1"], true) end, weight), { 1, 1, 1 })
     local function by_halves(w)

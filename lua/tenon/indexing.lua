@@ -105,14 +105,17 @@ end
 ---@return tenon.Tensor view
 ---@return any[]? tensors
 local function apply(x, items)
-  local left, ellipses = x.ndim, 0
+  local left, ellipses, has_positions = x.ndim, 0, false
   for _, item in ipairs(items) do
     left, ellipses = left - dims_taken(item), ellipses + (item == ELLIPSIS and 1 or 0)
+    has_positions = has_positions or (core.is_tensor(item) and item.dtype ~= "bool")
   end
   if left < 0 then errors.raise("too many indices for a tensor of shape %s", errors.list(x.shape)) end
   if ellipses > 1 then errors.raise("an index may have only one ...") end
   local view, dim, tensors, listed = x, 0, nil, 0
   for _, item in ipairs(items) do
+    -- Joining the other positions spares a view, which a recorded write would have to copy.
+    if has_positions and math.type(item) then item = core.tensor(item, "int64") end
     if math.type(item) then
       view = aten.select(view, dim, item)
     elseif item == ELLIPSIS then
@@ -148,8 +151,8 @@ local function picks_in_one_run(items)
   return true
 end
 
---- NumPy puts the picked dims first if anything stands between two items that pick. `aten::index` sees neither integers
---- nor a `...` for no dims, so where those decide, it is given an index into a new first dim.
+--- NumPy puts the picked dims first if anything stands between two items that pick. `aten::index` sees neither a `...`
+--- for no dims nor an integer that became a view, so where those decide, it is given an index into a new first dim.
 ---@param items any[]
 ---@param view tenon.Tensor
 ---@param tensors any[]

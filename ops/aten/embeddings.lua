@@ -42,15 +42,23 @@ local function gradient_factors(indices, row_count, padding_idx, by_frequency, d
   return factors and factors:unsqueeze(-1) or nil
 end
 
+local function look_up(weight, indices)
+  check_table(weight)
+  return selection.read(weight, selection.slices(weight, 0, indices))
+end
+
 aten:op(
-  "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) -> Tensor",
-  function(weight, indices, padding_idx, by_frequency)
-    check_table(weight)
-    local rows = selection.read(weight, selection.slices(weight, 0, indices))
-    local factors = gradient_factors(indices, #weight, padding_idx, by_frequency, weight.dtype)
-    return factors and prims.scale_gradient(rows, factors) or rows
-  end,
+  "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, "
+    .. "bool sparse=False) -> Tensor",
+  look_up,
   {
+    -- The options only alter the gradient, so a plain call skips them.
+    key = "CPU",
+    composite = function(weight, indices, padding_idx, by_frequency)
+      local rows = look_up(weight, indices)
+      local factors = gradient_factors(indices, #weight, padding_idx, by_frequency, weight.dtype)
+      return factors and prims.scale_gradient(rows, factors):clone() or rows
+    end,
     doc = "The rows of `weight` at `indices`. Row `padding_idx`, unless that is negative, gets no gradient.",
     examples = function() return { { samples.real(4, 3), samples.integers(4, 2, 3) } } end,
     inplace = false,
