@@ -77,12 +77,13 @@ static tn_status run_repeat_positions(const tn_call *call, const tn_tensor *resu
   return status;
 }
 
-/* nonzero(mask): a row of coordinates for each true element of a contiguous bool tensor. */
+/* nonzero(mask): a row of coordinates for each true element. A mask that is not dense is copied twice. */
 static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
-  const tn_tensor *mask = call->args[0].tensor;
-  if (mask->dtype != TN_BOOL || !tn_is_contiguous(mask)) return tn_refuse(call, "the mask must be contiguous bools");
-  int64_t count = TN_ACTIVE_BUILD(tn_pick)->count_true((const uint8_t *)mask->data, tn_numel(mask));
-  return tn_shape(result, TN_INT64, (int64_t[]){count, mask->ndim}, 2, &call->context->error);
+  tn_tensor mask;
+  TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_BOOL, &mask));
+  int64_t count = TN_ACTIVE_BUILD(tn_pick)->count_true((const uint8_t *)mask.data, tn_numel(&mask));
+  tn_release(&mask);
+  return tn_shape(result, TN_INT64, (int64_t[]){count, mask.ndim}, 2, &call->context->error);
 }
 
 /* Moves the coordinates of an element on by `distance` elements. It divides only where a row ends. */
@@ -95,11 +96,9 @@ static void advance(int64_t *coordinates, const tn_tensor *mask, int64_t distanc
   }
 }
 
-static tn_status run_nonzero(const tn_call *call, const tn_tensor *result) {
+static void list_coordinates(const tn_tensor *mask, const tn_tensor *result) {
   enum { CHUNK = 1024 };
-  const tn_tensor *mask = call->args[0].tensor;
   int ndim = mask->ndim;
-  if (tn_numel(result) == 0) return TN_OK;
   int64_t *row = (int64_t *)result->data, rows_left = result->shape[0];
   int64_t positions[CHUNK], coordinates[TN_MAX_DIMS] = {0}, previous = 0;
   for (int64_t start = 0, size = tn_numel(mask); start < size; start += CHUNK) {
@@ -118,6 +117,14 @@ static tn_status run_nonzero(const tn_call *call, const tn_tensor *result) {
     }
   }
   memset(row, 0, (size_t)(rows_left * ndim) * sizeof *row); /* in case the mask has changed since it was counted */
+}
+
+static tn_status run_nonzero(const tn_call *call, const tn_tensor *result) {
+  if (tn_numel(result) == 0) return TN_OK;
+  tn_tensor mask;
+  TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_BOOL, &mask));
+  list_coordinates(&mask, result);
+  tn_release(&mask);
   return TN_OK;
 }
 
