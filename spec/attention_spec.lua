@@ -64,11 +64,32 @@ describe("scaled_dot_product_attention", function()
     expect.close(dropped:eq(0):double():mean(), 0.25, 0.04)
   end)
 
-  it("never holds all the scores", function()
+  it("never holds all the scores, nor does its gradient", function()
     local x = tn.randn(4096, 8)
     local before = tn.memory()
-    attention(x, x, x, { is_causal = true })
-    assert.is_true(tn.memory().peak <= math.max(before.peak, before.live + 4096 * 4096))
+    tn.grad(function(y) return attention(y, y, y, { is_causal = true }):sum() end)(x)
+    assert.is_true(tn.memory().peak <= math.max(before.peak, before.live + 4096 * 4096 * 3))
+  end)
+
+  it("has the derivatives of the plain formula over several blocks", function()
+    local primals = { random(2, 420, 3), random(1, 700, 3), random(2, 700, 2), random(2, 1, 700) }
+    local cotangent, tangents = random(2, 420, 2), {}
+    for i, x in ipairs(primals) do
+      tangents[i] = x:randn_like()
+    end
+    for _, is_causal in ipairs({ false, true }) do
+      local function derivatives(f)
+        local _, pullback = tn.vjp(f, table.unpack(primals))
+        return { select(2, tn.jvp(f, primals, tangents)), pullback(cotangent) }
+      end
+      local got = derivatives(function(q, k, v, bias) return attention(q, k, v, bias, 0, is_causal) end)
+      local wanted = derivatives(function(q, k, v, bias)
+        return plain(q, k, v, is_causal and bias + causal_bias(420, 700) or bias)
+      end)
+      for i = 1, 5 do
+        near(got[i], wanted[i])
+      end
+    end
   end)
 
   it("says what is wrong", function()

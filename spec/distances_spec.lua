@@ -44,6 +44,28 @@ describe("distances", function()
     end
   end)
 
+  it("have the derivatives of their definition over several blocks", function()
+    local primals, tangents = { random(2, 70, 40), random(60, 40) }, { random(2, 70, 40), random(60, 40) }
+    local cotangent = random(2, 70, 60)
+    for _, p in ipairs({ 1, 2, 3, math.huge }) do
+      local function derivatives(distance)
+        local function f(x1, x2) return distance(x1, x2, p, nil) end
+        local _, pullback = tn.vjp(f, table.unpack(primals))
+        return { select(2, tn.jvp(f, primals, tangents)), pullback(cotangent) }
+      end
+      local got, wanted = derivatives(tn._cdist_forward), derivatives(plain)
+      for i = 1, 3 do
+        near(got[i], wanted[i], 1e-12)
+      end
+    end
+  end)
+
+  it("have no gradient between points that coincide", function()
+    for _, p in ipairs({ 0.5, 1, 2, 3 }) do
+      expect.equal(tn.grad(function(x) return tn._pdist_forward(x, p):sum() end)(tn.ones(2, 2)), { 0, 0, 0, 0 })
+    end
+  end)
+
   it("say what is wrong", function()
     local x = tn.ones(3, 2)
     expect.raises(function() return tn._cdist_forward(x, x.T, 2, nil) end, "[3, 2] and [2, 3]")

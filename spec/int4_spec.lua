@@ -63,6 +63,16 @@ describe("int4_matmul", function()
     end
   end)
 
+  it("has the gradients of unpacked weights over several blocks", function()
+    local weight, pairs = quantised(2100, 512, 128, "float64")
+    local x, cotangent = wave(0.5, 2, 512), wave(0.7, 2, 2100)
+    local function gradients(f) return { select(2, tn.vjp(f, x, pairs))(cotangent) } end
+    local got = gradients(function(y, scales) return int4_matmul(y, weight, 128, scales) end)
+    local wanted = gradients(function(y, scales) return y:linear(unpacked(weight, 128, scales)) end)
+    expect.close(got[1], wanted[1], 1e-11)
+    expect.close(got[2], wanted[2], 1e-11)
+  end)
+
   it("says what is wrong", function()
     local weight, pairs = quantised(4, 64, 32, "float32")
     local x = tn.ones(64)

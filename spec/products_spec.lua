@@ -133,6 +133,15 @@ describe("matmul", function()
     same(tn.baddbmm(addend, a, b), plain(a, b, addend))
   end)
 
+  it("clamps as it goes when compiled, keeping NaN", function()
+    local function layer(x, weight, bias) return (x:mm(weight) + bias):clamp(-3, 5) end
+    for _, depth in ipairs({ 9, 17000 }) do
+      local x, weight, bias = numbers("float32", 3, depth), numbers("float32", depth, 20), numbers("float32", 20)
+      bias:set(4, 0 / 0)
+      expect.equal(tn.jit(layer)(x, weight, bias), layer(x, weight, bias))
+    end
+  end)
+
   it("takes empty operands", function()
     expect.equal(tn.addmm(tn.ones(2, 1), tn.empty(2, 0), tn.empty(0, 2)), { { 1, 1 }, { 1, 1 } })
     expect.equal(tn.empty(0):dot(tn.empty(0)), 0)

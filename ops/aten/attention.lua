@@ -70,9 +70,9 @@ local function extended(x, dim, size)
   return x:constant_pad_nd(dim == -1 and { 0, size - x:size(dim) } or { 0, 0, 0, size - x:size(dim) })
 end
 
---- Sums `x` over the batch dims along which `model` broadcasts to it.
-local function summed_over_batch(x, model)
-  for dim = -x.ndim, -3 do
+--- Sums `x` over the dims but the last along which `model` broadcasts to it.
+local function summed_like(x, model)
+  for dim = -x.ndim, -2 do
     if -dim > model.ndim or model:size(dim) == 1 then x = x:sum(dim, true) end
   end
   return x
@@ -92,7 +92,7 @@ local function attention_vjp(cotangent, _, query, key, value, mask, is_causal, s
   end)
   local function of_mask()
     local blocks = map_blocks(query, key, mask, is_causal, scale, function(block)
-      return summed_over_batch(extended(of_scores(block), -1, keys), mask)
+      return summed_like(extended(of_scores(block), -1, keys), mask)
     end)
     return aten.cat(blocks, -2)
   end

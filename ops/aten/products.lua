@@ -1,5 +1,6 @@
 -- Products of matrices and vectors.
 local bundled = require("tenon.bundled")
+local core = require("tenon.core")
 local samples = require("ops.samples")
 local stacks = require("ops.stacks")
 local support = require("ops.support")
@@ -39,7 +40,12 @@ prims:op("matmul(Tensor a, Tensor b, Tensor? addend=None, Scalar? low=None, Scal
       if a.ndim == 2 and b.ndim > 2 then return summed_product(b.mT, cotangent.mT, 2).mT end
       return prims.matmul(cotangent, adjoint(b))
     end
-    return of_a, function() return summed_product(a, cotangent, b.ndim) end, addend and cotangent
+    local function of_b()
+      -- A transposed weight gets a gradient in its own order, so that an update reads both straight through.
+      if b:stride(-1) > b:stride(-2) then return conj(summed_product(cotangent, a, b.ndim)).mT end
+      return summed_product(a, cotangent, b.ndim)
+    end
+    return of_a, of_b, addend and cotangent
   end,
   jvp = function(tangents, product, a, b, _, low, high)
     local total = tangents[3]
@@ -61,6 +67,7 @@ prims:op("matmul(Tensor a, Tensor b, Tensor? addend=None, Scalar? low=None, Scal
       { real(2, 3, 4), real(4, 2), real(2) },
       { real(2, 1, 2, 3), real(3, 3, 2), real(3, 1, 1), -1.5, 2.5 },
       { complex(3, 4), complex(2, 4, 2) },
+      { complex(2, 3, 4), complex(2, 4).mT },
     }
   end,
   inplace = false,
@@ -150,14 +157,15 @@ local function add_product(x, a, b, beta, alpha)
     beta, alpha = a:new_full({}, beta), a:new_full({}, alpha)
     return prims.matmul(a * alpha, b, x * beta)
   end
-  check(a:is_complex() or type(beta) ~= "userdata" and type(alpha) ~= "userdata", "real tensors need real factors")
+  check(a:is_complex() or not (core.is_cnumber(beta) or core.is_cnumber(alpha)), "real tensors need real factors")
   if alpha == 0 then
     check_inner(a, b, a:size(-1), b:size(-2))
     a, b = a:slice(-1, 0, 0), b:slice(-2, 0, 0)
   end
   local product = prims.matmul(widen(a), widen(b))
   x = x:expand(product.shape)
-  return (beta == 0 and product * alpha or (widen(x) * beta):add(product, { alpha = alpha })):to(dtype)
+  if beta == 0 then return (alpha == 1 and product or product * alpha):to(dtype) end
+  return (beta == 1 and widen(x) or widen(x) * beta):add(product, { alpha = alpha }):to(dtype)
 end
 
 local FACTORS = ", *, Scalar beta=1, Scalar alpha=1) -> Tensor"
