@@ -4,7 +4,7 @@
 SPEC_MODULES := $(patsubst spec/support/%.c,$(BUILD)/spec/%.so,$(wildcard spec/support/*.c))
 SPECS ?= spec
 SPEC_RUNNER ?= $(LUA)
-SPEC_ENVIRONMENT = TENON_BUILD=$(BUILD) LUA_CPATH_5_4='$(BUILD)/?.so;$(BUILD)/spec/?.so;;' LUA_PATH_5_4='./?.lua;;'
+SPEC_ENVIRONMENT = TENON_BUILD=$(BUILD) TENON_CACHE_DIR=$(BUILD)/kernel-cache LUA_CPATH_5_4='$(BUILD)/?.so;$(BUILD)/spec/?.so;;' LUA_PATH_5_4='./?.lua;;'
 
 $(BUILD)/spec/%.so: spec/support/%.c Makefile | $(BUILD)/checked
 	@mkdir -p $(@D) && $(COMPILE) -fvisibility=default -shared $< -o $@
