@@ -1,0 +1,104 @@
+local expect = require("spec.support.expect")
+local tn = require("tenon")
+
+local T = tn.tensor
+
+--- Checks `f`, which gives a 0-d tensor, against `plain` under the transforms and their nestings.
+local function behaves_like(plain, f, inputs, has_reverse_mode)
+  local batch, values, slopes = tn.stack(inputs), {}, {}
+  local function slope(x) return (select(2, tn.jvp(f, { x }, { x:ones_like() }))) end
+  for i, x in ipairs(inputs) do
+    values[i], slopes[i] = tn.value_and_grad(plain)(x)
+    for _, run in ipairs({ f, tn.jit(f), tn.jit(f, { backend = "reference" }) }) do
+      expect.close(run(x), values[i], 1e-5)
+    end
+    expect.close(tn.grad(f)(x), slopes[i], 1e-5)
+    expect.close(tn.jit(slope)(x), slopes[i]:sum(), 1e-5)
+  end
+  expect.close(tn.vmap(f)(batch), tn.stack(values), 1e-5)
+  expect.close(tn.jit(tn.vmap(f))(batch), tn.stack(values), 1e-5)
+  if not has_reverse_mode then return end
+  expect.close(tn.jit(tn.vmap(tn.grad(f)))(batch), tn.stack(slopes), 1e-5)
+  expect.close(tn.jit(tn.grad(function(xs) return tn.vmap(f)(xs):sum() end))(batch), tn.stack(slopes), 1e-5)
+  local function curvature(g) return tn.grad(function(x) return tn.grad(g)(x):sum() end) end
+  expect.close(tn.jit(curvature(f))(inputs[1]), curvature(plain)(inputs[1]), 1e-5)
+end
+
+describe("control flow", function()
+  local inputs = { T({ 0.5, 1.5, -0.25 }), T({ -2.0, 0.25, 0.5 }), T({ 3.0, 4.0, 5.0 }) }
+
+  it("branches with cond, over operands, captured tensors and writes", function()
+    local function with(cond)
+      return function(x)
+        local extra = x * 2
+        local result = cond(x:sum():gt(0), function(p) return { (p.y * x):sin(), extra:mul_(x) * 1 } end, function(p) return { p.y, x } end, { y = x:exp() })
+        return (result[1] + result[2] + extra):sum()
+      end
+    end
+    behaves_like(with(function(test, yes, no, p) return (test:item() and yes or no)(p) end), with(tn.cond), inputs, true)
+  end)
+
+  it("scans, with a carry that changes in place and a captured tensor", function()
+    local function step(carry, item, x) return (carry * x:mean()):add_(item):tanh(), carry * item end
+    behaves_like(function(x)
+      local carry, total = x[0] * 1, 0
+      for _, item in x:iter() do
+        local y
+        carry, y = step(carry, item, x)
+        total = total + y
+      end
+      return carry + total
+    end, function(x)
+      local last, ys = tn.scan(function(carry, item) return step(carry, item, x) end, x[0], x)
+      return last + ys:sum()
+    end, inputs, true)
+  end)
+
+  it("counts with fori_loop and folds with foreach_loop, nested", function()
+    behaves_like(function(x) return (x * x):sum() * 3 + x:sum() * 3 end, function(x)
+      local seen = x:zeros_like()
+      local total = tn.fori_loop(0, 3, function(i, so_far)
+        seen:add_(x)
+        return so_far + tn.foreach_loop(x, function(sum, item) return sum + x[i] * item * 0 + item * item end, 0)
+      end, 0)
+      return total + seen:sum()
+    end, inputs, true)
+  end)
+
+  it("loops with while_loop, each example for as long as it needs", function()
+    behaves_like(function(x)
+      local steps = 0
+      while x:abs():sum():item() > 1 do
+        x, steps = x / 2, steps + 1
+      end
+      return x:sin():sum() + steps
+    end, function(x)
+      local last = tn.while_loop(function(now) return now.x:abs():sum():gt(1) end, function(now) return { x = now.x / 2, steps = now.steps + 1 } end, { x = x, steps = 0 })
+      return last.x:sin():sum() + last.steps
+    end, inputs, false)
+    local function shrink(x) return tn.while_loop(function(v) return v:gt(1) end, tn.sqrt, x) end
+    expect.raises(function() tn.jit(tn.grad(shrink))(T(9.0)) end, "reverse mode", "tn.scan")
+  end)
+
+  it("records a loop once, whatever its length", function()
+    local function sum_to(stop) return tn.fori_loop(1, stop, function(i, total) return total + i end, 0) end
+    assert.equal(1, #tn.graph(sum_to, 1000).nodes)
+    expect.equal(tn.jit(sum_to)(T(5)), 10)
+    expect.equal(sum_to(0), 0)
+    expect.shape(select(2, tn.scan(function(carry, x) return carry, x * 2 end, 0, tn.zeros(0, 3))), { 0, 3 })
+  end)
+
+  it("differentiates a scan that draws random numbers", function()
+    local function noisy(x) return tn.foreach_loop(x, function(total, item) return total + item * tn.rand({}) end, 0.0) end
+    local value, gradient = tn.jit(tn.value_and_grad(noisy))(tn.ones(4))
+    expect.close(value, gradient:sum())
+  end)
+
+  it("refuses branches and carries that differ", function()
+    local function recorded(f) return function() tn.jit(f)(tn.ones(2)) end end
+    expect.raises(recorded(function(x) return tn.cond(x[0], tn.sum, tn.neg, x) end), "second branch", "[2]")
+    expect.raises(recorded(function(x) return tn.cond(x[0], function() return 1 end, function() return 2 end) end), "only tensors")
+    expect.raises(recorded(function(x) return tn.foreach_loop(x, function(carry) return carry:double() end, x) end), "carry", "float64")
+    expect.raises(function() tn.cond(tn.ones(2), print, print) end, "one element")
+  end)
+end)
