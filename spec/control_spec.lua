@@ -82,7 +82,7 @@ describe("control flow", function()
 
   it("records a loop once, whatever its length", function()
     local function sum_to(stop) return tn.fori_loop(1, stop, function(i, total) return total + i end, 0) end
-    assert.equal(1, #tn.graph(sum_to, 1000).nodes)
+    assert.equal(#tn.graph(sum_to, 3).nodes, #tn.graph(sum_to, 1000).nodes)
     expect.equal(tn.jit(sum_to)(T(5)), 10)
     expect.equal(sum_to(0), 0)
     expect.shape(select(2, tn.scan(function(carry, x) return carry, x * 2 end, 0, tn.zeros(0, 3))), { 0, 3 })

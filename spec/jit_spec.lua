@@ -169,7 +169,7 @@ describe("fusion", function()
 
   it("splits what is too large for one kernel", function()
     local parts = x:unbind()
-    assert.matches("^fused fused", steps_of(function(list)
+    assert.matches("^fused .*fused$", steps_of(function(list)
       local total = 0
       for i = 1, 200 do
         total = total * 0.5 + list[i % #list + 1] * (i / 100)

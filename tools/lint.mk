@@ -1,0 +1,55 @@
+.PHONY: lint format lint-format lint-lua lint-python lint-layers lint-tools
+
+C_FILES := $(shell find src spec bench -name '*.[ch]' 2>/dev/null)
+LUA_FILES := $(shell find lua ops src spec examples bench tools types -name '*.lua' -not -path 'spec/answers/*' 2>/dev/null)
+PYTHON_FILES := $(shell find bench tools examples spec -name '*.py' 2>/dev/null)
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+# Debian has no package of StyLua or of the Lua language server. Any on the PATH is used, and else conda-forge's.
+LINT_TOOLS ?= $(BUILD)/lint-tools
+LINT_VENV ?= $(BUILD)/lint-venv
+lint format: export PATH := $(PATH):$(abspath $(LINT_TOOLS))/bin
+STYLUA = mkdir -p $(BUILD)/stylua && $(LUA) tools/stylua.lua $(1) stylua $(BUILD)/stylua $(LUA_FILES)
+
+lint-tools: $(LINT_VENV)/ready
+	@tools/packages.sh install build lint
+	@if ! command -v stylua >/dev/null || ! command -v lua-language-server >/dev/null; then \
+	  command -v micromamba >/dev/null || { echo "Install stylua and lua-language-server, or micromamba to fetch them."; exit 1; }; \
+	  echo "Installing StyLua and the Lua language server in $(LINT_TOOLS)"; \
+	  micromamba create -q -y -p $(abspath $(LINT_TOOLS)) -c conda-forge stylua=2.5 lua-language-server=3.17; \
+	fi
+
+$(LINT_VENV)/ready: tools/lint-requirements.txt
+	@$(call make_venv,$(LINT_VENV),$<)
+
+lint: lint-tools
+	@$(MAKE) --keep-going lint-format lint-lua lint-python lint-layers $(TIDY_STAMPS)
+	@echo "lint: clean"
+
+format: lint-tools
+	@clang-format -i $(C_FILES)
+	@$(call STYLUA,write)
+	@$(LINT_VENV)/bin/ruff format -q $(PYTHON_FILES)
+
+lint-format:
+	@clang-format --dry-run --Werror $(C_FILES)
+	@$(call STYLUA,check)
+
+lint-lua:
+	@luacheck -q --no-color $(LUA_FILES)
+	@lua-language-server --check=. --checklevel=Warning --logpath=$(BUILD)/lua-types --metapath=$(BUILD)/lua-meta \
+	  > $(BUILD)/lua-types.txt || { tr '\r' '\n' < $(BUILD)/lua-types.txt | grep -v '^[ >=]*[0-9/]* *\(\[.*\)\?$$'; exit 1; }
+
+lint-python:
+	@$(LINT_VENV)/bin/ruff check -q $(PYTHON_FILES)
+	@$(LINT_VENV)/bin/ruff format -q --check $(PYTHON_FILES)
+	@$(LINT_VENV)/bin/mypy --cache-dir=$(BUILD)/mypy --no-error-summary --ignore-missing-imports \
+	  --disallow-untyped-defs --disallow-incomplete-defs $(filter-out spec/%,$(PYTHON_FILES))
+
+lint-layers:
+	@$(LUA) tools/layers.lua $(filter src/%,$(C_FILES))
+
+# Kernels are read as their widest build, which has the most code.
+$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
+	@clang-tidy --quiet $< -- $(LANGUAGE) $(SEMANTICS) $(if $(findstring kernels/,$<),$($(lastword $(ISAS))_FLAGS)) 2>/dev/null
+	@mkdir -p $(@D) && touch $@

@@ -99,8 +99,11 @@ local function producing_group(planner, sources, shape, reduced)
   local chosen
   for _, source in ipairs(sources) do
     local group = planner:open_group_of(source)
-    chosen = chosen or group
-    if group and group ~= chosen then planner:merge(chosen, group) end
+    if group and chosen and group ~= chosen then
+      chosen = planner:merge(chosen, group)
+    else
+      chosen = chosen or group
+    end
   end
   return chosen
 end

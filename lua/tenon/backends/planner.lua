@@ -93,15 +93,21 @@ function Planner:close_among(groups, keep)
   end
 end
 
---- Closes `other` if it cannot be merged.
+--- Gives the group that stays open. If the two cannot be merged, one is closed: the fuller, if they have one shape.
 ---@param group tenon.Group
 ---@param other tenon.Group
+---@return tenon.Group
 function Planner:merge(group, other)
-  if not group:absorb(other) then return self:close(other) end
+  if not group:absorb(other) then
+    local swaps = #group.members > #other.members and windows.same_shape(group.shape, other.shape) and not group.reduced
+    self:close(swaps and group or other)
+    return swaps and other or group
+  end
   self:forget(other)
   for _, member in ipairs(other.members) do
     self.group_of[member.node.results[1]] = group
   end
+  return group
 end
 
 ---@param value tenon.Value

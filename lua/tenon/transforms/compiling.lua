@@ -132,7 +132,7 @@ return function(compilation, ...)
   local compiled, arguments = compilation.compiled, table.pack(...)
   local before = core.signature(compiled, ...)
   count_compile(compilation, before.tensors)
-  local recorder = recording.record({ name = "tn.jit" }, compilation.f, arguments)
+  local recorder = recording.record({ name = "tn.jit", has_exact_inputs = true }, compilation.f, arguments)
   local argument_count = #tree.flatten(arguments)
 
   -- A function that changes its own upvalues has no signature for what it has just done, so it is not kept.

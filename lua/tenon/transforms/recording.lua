@@ -17,6 +17,7 @@ local recording = {}
 ---@field sources tenon.Tensor[] The tensor that each input was made from.
 ---@field dependencies table<any, boolean> Functions that it ran but that the recorded one may not capture.
 ---@field keeps_rules? boolean The graph will be differentiated or batched, so ops with rules stay whole.
+---@field has_exact_inputs? boolean The graph will only be given tensors with the strides that it was recorded on.
 ---@field trusts_meta? boolean Only shapes are wanted.
 ---@field outcome tenon.Outcome
 local Recorder = Level.subclass()
@@ -36,7 +37,9 @@ end
 ---@param tensor tenon.Tensor
 ---@return tenon.Value
 function Recorder:input(tensor)
-  local value = graphs.value(core.meta_like(tensor))
+  -- Other tensors can be copied to a declared layout only if it does not overlap itself.
+  local is_usable = self.has_exact_inputs or not core.overlaps_itself(tensor)
+  local value = graphs.value(is_usable and core.meta_like(tensor) or core.dense_like(tensor))
   self.inputs[#self.inputs + 1], self.sources[#self.sources + 1] = value, tensor
   return value
 end

@@ -22,15 +22,23 @@ local TENSOR_LIST = { { kind = "tensor", list = true } }
 local Closure = {}
 Closure.__index = Closure
 
+--- Whether an op that is called now will be differentiated or batched before it is finally recorded or run.
+---@param interpreter tenon.Interpreter?
+---@return boolean
+local function will_be_transformed(interpreter)
+  if not interpreter then return false end
+  if interpreter.records then return interpreter.keeps_rules == true end
+  return interpreter.differentiates or interpreter.batches or will_be_transformed(interpreter.parent)
+end
+
 --- Each function gets tensors like `examples`, and gives a flat list of tensors.
 ---@param name string
 ---@param functions function[]
 ---@param examples tenon.Tensor[]
 ---@return tenon.Closure
 function subgraphs.record(name, functions, examples)
-  local current = stack.current()
   local closure = setmetatable({ name = name, operand_count = #examples, read = {}, written = {}, draws = false }, Closure)
-  closure.keeps_rules = stack.any(current, "differentiates") or stack.any(current, "batches")
+  closure.keeps_rules = will_be_transformed(stack.current())
   closure.recorders = tree.map(functions, function(f)
     local arguments = tree.map(examples, function(example) return core.dense_like(example) end)
     arguments.n = #arguments
