@@ -45,7 +45,8 @@ describe("scaled_dot_product_attention", function()
   end)
 
   it("survives large scores and spreads NaN", function()
-    local q, k, v = tn.tensor({ { 1000.0 }, { 0 / 0 } }), tn.tensor({ { 1.0 }, { 2.0 } }), tn.tensor({ { 5.0 }, { 7.0 } })
+    local q = tn.tensor({ { 1000.0 }, { 0 / 0 } })
+    local k, v = tn.tensor({ { 1.0 }, { 2.0 } }), tn.tensor({ { 5.0 }, { 7.0 } })
     expect.equal(attention(q, k, v), { 7, 0 / 0 })
   end)
 

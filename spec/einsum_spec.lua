@@ -48,10 +48,17 @@ describe("einsum", function()
     expect.equal(einsum("ij,jk", { x[":, :0"], x[":0"] }), { 0, 0, 0, 0 })
   end)
 
+  it("widens integers only in the sum of a lone operand", function()
+    local x = tn.ones(1, 2):int()
+    expect.equal(einsum("ij->j", { x }), { 1, 1 }, "int64")
+    expect.equal(einsum("ij->ji", { x }), { 1, 1 }, "int32")
+    expect.equal(einsum("ij,kl->k", { x, x }), { 4 }, "int32")
+  end)
+
   it("says what is wrong", function()
     local x = tn.ones(2, 3)
     for equation, fact in pairs({
-      ["ij,jk"] = "2 operands, but 1",
+      ["ij,jk"] = "for 2 tensor(s), but 1",
       ["i"] = "do not fit",
       ["i1"] = "letters",
       ["...i..."] = "at most one",

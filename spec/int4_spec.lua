@@ -13,7 +13,8 @@ end
 
 --- Packed weights and their scales and zeros.
 local function quantised(columns, depth, group_size, dtype)
-  return (wave(0.37, columns, depth // 2):abs() * 9999 % 256):byte(), (wave(1.3, depth // group_size, columns, 2) / 16):to(dtype)
+  local weight = (wave(0.37, columns, depth // 2):abs() * 9999 % 256):byte()
+  return weight, (wave(1.3, depth // group_size, columns, 2) / 16):to(dtype)
 end
 
 local function unpacked(weight, group_size, pairs)

@@ -82,7 +82,8 @@ describe("matmul", function()
 
   it("broadcasts batch dims, whether or not they fold into rows", function()
     local a, b = numbers("float32", 3, 4, 5, 6), numbers("float32", 3, 4, 6, 7)
-    for _, left in ipairs({ a, a[0], a[0][0], a[":, :1"], a:transpose(0, 1):contiguous():transpose(0, 1), a["..., :1, :"] }) do
+    local shuffled = a:transpose(0, 1):contiguous():transpose(0, 1)
+    for _, left in ipairs({ a, a[0], a[0][0], a[":, :1"], shuffled, a["..., :1, :"] }) do
       for _, right in ipairs({ b, b[0], b[0][0], b[":, :1"], b["..., :1"], b[0][0]:expand(4, 6, 7) }) do
         same(left:matmul(right), plain(left, right))
       end
@@ -108,8 +109,9 @@ describe("matmul", function()
   end)
 
   it("gives the same bits with any number of threads", function()
+    local sizes = { { 301, 530, 275 }, { 130, 300, 140 }, { 1, 1100, 1003 }, { 7, 500, 1003 }, { 2, 40000, 3 } }
     for _, dtype in ipairs({ "float32", "float64", "complex64" }) do
-      for _, size in ipairs({ { 301, 530, 275 }, { 130, 300, 140 }, { 1, 1100, 1003 }, { 7, 500, 1003 }, { 2, 40000, 3 } }) do
+      for _, size in ipairs(sizes) do
         local a, b = numbers(dtype, size[1], size[2]) / 7, numbers(dtype, size[2], size[3]) / 3
         for _, right in ipairs({ b, LAYOUTS[2](b) }) do
           local alone = with_threads(1, function() return a:mm(right) end)

@@ -28,10 +28,12 @@ end, { fuse = true, examples = samples.binary })
 ---@field keys fun(x: tenon.Tensor): tenon.Tensor Likewise for the keys that the block can see.
 ---@field pairs fun(x: tenon.Tensor): tenon.Tensor The block's part of a tensor that broadcasts to the scores.
 
+local function batch_shape(x) return support.sub(x.shape, 1, x.ndim - 2) end
+
 --- Lists `f(block)` for each block of queries. `query` and `key` are in their working dtype.
 local function map_blocks(query, key, mask, is_causal, scale, f)
   local length, keys = query:size(-2), key:size(-2)
-  local batch = support.broadcast_shapes(support.sub(query.shape, 1, query.ndim - 2), support.sub(key.shape, 1, key.ndim - 2))
+  local batch = support.broadcast_shapes(batch_shape(query), batch_shape(key))
   local step = math.max(FEWEST_QUERIES, BLOCK_SCORES // math.max(1, support.product(batch) * keys))
   return stacks.map_blocks(length, step, function(start, stop)
     local seen, block = is_causal and math.min(stop, keys) or keys, {}
@@ -113,7 +115,9 @@ local function attention_jvp(tangents, _, query, key, value, mask, is_causal, sc
   return aten.cat(blocks, -2)
 end
 
-prims:op("attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool is_causal, float scale) -> Tensor", "attention", {
+local SCHEMA = "attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool is_causal, float scale) -> Tensor"
+
+prims:op(SCHEMA, "attention", {
   composite = attend,
   vjp = attention_vjp,
   jvp = attention_jvp,
@@ -136,8 +140,9 @@ prims:op("attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool i
 
 local function attention(query, key, value, mask, dropout_p, is_causal, scale)
   if dropout_p == 0 then return prims.attention(query, key, value, mask, is_causal, scale) end
+  -- The kernel checks the arguments, and on shapes alone does nothing else.
   local function shape_only(x) return x and prims.empty(x.shape, x.dtype, true) end
-  prims.attention(shape_only(query), shape_only(key), shape_only(value), shape_only(mask), is_causal, scale) -- checks them
+  prims.attention(shape_only(query), shape_only(key), shape_only(value), shape_only(mask), is_causal, scale)
   return attend(query, key, value, mask, is_causal, scale, dropout_p)
 end
 
@@ -155,7 +160,9 @@ local function grouped_attention(query, key, value, mask, ...)
   if heads == groups and heads == value_groups then return attention(query, key, value, mask, ...) end
   local divides = groups > 0 and value_groups > 0 and heads % groups == 0 and heads % value_groups == 0
   check(divides, "the key's %d heads and the value's %d must divide the query's %d", groups, value_groups, heads)
-  if groups ~= value_groups then return attention(query, repeat_heads(key, heads), repeat_heads(value, heads), mask, ...) end
+  if groups ~= value_groups then
+    return attention(query, repeat_heads(key, heads), repeat_heads(value, heads), mask, ...)
+  end
   local split = { groups, heads // groups }
   if mask and mask.ndim > 2 then
     check(mask:size(-3) == 1 or mask:size(-3) == heads, "a mask of %s does not fit %d heads", mask.shape, heads)

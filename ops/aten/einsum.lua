@@ -144,7 +144,8 @@ local function contract(left, right, uses, sizes)
   local dtype = core.promote_types(left.tensor.dtype, right.tensor.dtype)
   local function as_matrices(operand, first, second)
     local shape = sizes_of(batch, sizes)
-    shape[#batch + 1], shape[#batch + 2] = support.product(sizes_of(first, sizes)), support.product(sizes_of(second, sizes))
+    shape[#batch + 1] = support.product(sizes_of(first, sizes))
+    shape[#batch + 2] = support.product(sizes_of(second, sizes))
     return operand.tensor:permute(dims_of(operand, concat(batch, first, second))):to(dtype):reshape(shape)
   end
   local a, b = as_matrices(left, rows, summed), as_matrices(right, summed, columns)
@@ -185,8 +186,12 @@ local function contract_all(operands, output, sizes, path)
   end
   operands = map(operands, function(operand) return summed_alone(operand, uses) end)
   for step = 1, #operands - 1 do
-    local first, second = cheapest_pair(operands, uses, sizes)
-    if path then first, second = pair_on_path(path, step, #operands) end
+    local first, second
+    if path then
+      first, second = pair_on_path(path, step, #operands)
+    else
+      first, second = cheapest_pair(operands, uses, sizes)
+    end
     local right, left = table.remove(operands, second), table.remove(operands, first)
     local product = contract(left, right, uses, sizes)
     count_uses(uses, concat(left.labels, right.labels), -1)
@@ -196,6 +201,14 @@ local function contract_all(operands, output, sizes, path)
   return operands[1]
 end
 
+local function has_summed_label(sizes, output)
+  local count = 0
+  for _ in pairs(sizes) do
+    count = count + 1
+  end
+  return count > #output
+end
+
 local function einsum(equation, tensors, path)
   equation = equation:gsub(" ", "")
   local arrow = equation:find("->", 1, true)
@@ -203,7 +216,7 @@ local function einsum(equation, tensors, path)
   for term in (inputs .. ","):gmatch("([^,]*),") do
     terms[#terms + 1] = term
   end
-  check(#terms == #tensors, "the equation has %d operands, but %d tensors are given", #terms, #tensors)
+  check(#terms == #tensors, "the equation is for %d tensor(s), but %d are given", #terms, #tensors)
   check(not path or #path == 2 * (#tensors - 1), "the path must have a pair for each of %d products", #tensors - 1)
 
   local sizes, dtype = {}, tensors[1].dtype
@@ -219,8 +232,9 @@ local function einsum(equation, tensors, path)
   local order = dims_of(result, filter(output, function(label) return result.dims[label] end))
   local x = result.tensor:permute(order):view(sizes_of(output, sizes))
   if #tensors > 1 then return x:to(dtype) end
-  -- A lone operand's sum widens integers, as `sum` does, and without a sum `x` is still a view of it.
-  return x:to(support.is_inexact(dtype) and dtype or x.dtype, false, result == operands[1])
+  -- A lone operand's sum widens integers, as `sum` does. Where nothing was added, `x` is still a view of it.
+  local widens = has_summed_label(sizes, output) and not support.is_inexact(dtype) and dtype ~= "uint64"
+  return x:to(widens and "int64" or dtype, false, result == operands[1])
 end
 
 aten:op("einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum, {

@@ -65,6 +65,8 @@ tenon:op("int4_matmul(Tensor x, Tensor weight, int group_size, Tensor scales_and
   end,
   doc = "`linear` with 4-bit weights: uint8 `[N, K / 2]`, even columns in the high halves. A weight is "
     .. "`(code - 8) * scale + zero`, with its group's pair from `[K / group_size, N, 2]`. Frozen weights are fastest.",
-  examples = function() return { { samples.real(2, 16), samples.integers(256, 3, 8):byte(), 8, samples.real(2, 3, 2) } } end,
+  examples = function()
+    return { { samples.real(2, 16), samples.integers(256, 3, 8):byte(), 8, samples.real(2, 3, 2) } }
+  end,
   inplace = false,
 })

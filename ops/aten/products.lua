@@ -73,8 +73,10 @@ prims:op("matmul(Tensor a, Tensor b, Tensor? addend=None, Scalar? low=None, Scal
   inplace = false,
 })
 
+-- These test first and describe after, because reading a shape makes a table.
 local function check_dims(x, name, ndim)
-  if x.ndim ~= ndim then check(false, "%s must have %d dim%s, but is %s", name, ndim, ndim == 1 and "" or "s", x.shape) end
+  if x.ndim == ndim then return end
+  check(false, "%s must have %d dim%s, but is %s", name, ndim, ndim == 1 and "" or "s", x.shape)
 end
 
 local function check_inner(a, b, size, other_size)
@@ -95,7 +97,7 @@ local function matmul(a, b)
 end
 
 aten:op("matmul(Tensor self, Tensor other) -> Tensor", matmul, {
-  doc = "The matrix product over the last two dims, broadcasting the others. A vector is a row on the left, else a column.",
+  doc = "The matrix product over the last two dims, broadcasting the others. Either operand may be a vector.",
   examples = function()
     local real = samples.real
     return { { real(2, 3, 4), real(4, 2) }, { real(3), real(2, 3, 2) }, { real(2, 3), real(3) }, { real(3), real(3) } }
@@ -134,7 +136,7 @@ aten:op("dot(Tensor self, Tensor tensor) -> Tensor", function(a, b)
   check_dims(a, "self", 1)
   check_dims(b, "tensor", 1)
   return matmul(a, b)
-end, { doc = "The sum of the products of two vectors' elements.", examples = of_shapes({ { 3 }, { 3 } }), inplace = false })
+end, { doc = "The inner product of two vectors.", examples = of_shapes({ { 3 }, { 3 } }), inplace = false })
 
 aten:op("vdot(Tensor self, Tensor other) -> Tensor", function(a, b)
   check_dims(a, "self", 1)
@@ -148,8 +150,12 @@ aten:op("outer(Tensor self, Tensor vec2) -> Tensor", function(a, b)
   return a:unsqueeze(1) * b
 end, { doc = "The matrix of `self[i] * vec2[j]`.", examples = of_shapes({ { 3 }, { 2 } }), inplace = false })
 
+--- A number given for the addend takes the dtype of the product.
+local function as_addend(x, factor) return x and core.is_weak(x) and x:to(factor.dtype) or x end
+
 --- `beta * x + alpha * (a @ b)`. A term whose factor is 0 is not read, so its NaNs do not spread.
 local function add_product(x, a, b, beta, alpha)
+  x = as_addend(x, a)
   if beta == 1 and alpha == 1 then return prims.matmul(a, b, x) end
   local dtype = a.dtype
   check(x.dtype == dtype and b.dtype == dtype, "the dtypes %s, %s and %s must be the same", x.dtype, dtype, b.dtype)
@@ -183,7 +189,8 @@ aten:op("addmv(Tensor self, Tensor mat, Tensor vec" .. FACTORS, function(x, matr
   check_dims(matrix, "mat", 2)
   check_dims(vector, "vec", 1)
   check_inner(matrix, vector, matrix:size(1), #vector)
-  return add_product(x:expand({ #matrix }):unsqueeze(1), matrix, vector:unsqueeze(1), beta, alpha):select(1, 0)
+  local column = as_addend(x, matrix):expand({ #matrix }):unsqueeze(1)
+  return add_product(column, matrix, vector:unsqueeze(1), beta, alpha):select(1, 0)
 end, { doc = "`beta * self + alpha * mv(mat, vec)`.", examples = of_shapes({ { 2 }, { 2, 3 }, { 3 } }) })
 
 aten:op("baddbmm(Tensor self, Tensor batch1, Tensor batch2" .. FACTORS, function(x, a, b, beta, alpha)
@@ -198,6 +205,7 @@ aten:op("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", func
   if x.ndim == 0 or weight.ndim == 0 or weight.ndim > 2 or x:size(-1) ~= weight:size(-1) then
     check(false, "cannot apply a weight of %s to %s: they must be [out, in] and [..., in]", weight.shape, x.shape)
   end
+  bias = as_addend(bias, x)
   if weight.ndim == 1 then return bias and matmul(x, weight) + bias or matmul(x, weight) end
   if x.ndim == 1 then return prims.matmul(x:unsqueeze(0), weight:transpose(0, 1), bias):select(0, 0) end
   return prims.matmul(x, weight:transpose(0, 1), bias)

@@ -2,7 +2,6 @@
 
 #include "core/pool.h"
 #include "prims/blas.h"
-#include "prims/copy.h"
 #include "prims/reduce.h"
 
 enum { C, A, B, ADDEND, OPERANDS };
@@ -314,29 +313,25 @@ static tn_status sum_parts(tn_context *context, const tn_tensor *sums, const tn_
   return sum->run(&(tn_call){context, sum, args}, sums);
 }
 
-/* Applies the epilogue to row-major sums, and stores them. There is little to do beside so long a product. */
-static void finish_sums(const tn_tensor *result, const tn_tensor *sums, const tn_epilogue *epilogue) {
-  enum { PIECE = 256 };
-  _Alignas(TN_LARGEST_ELEMENT) char terms[PIECE * TN_LARGEST_ELEMENT], bounds[2][TN_LARGEST_ELEMENT];
-  tn_matrix staged = tn_dense_matrix(terms, sums->dtype, 0);
-  tn_finish finish = {epilogue->addend ? &staged : NULL,
-                      hold_bound(epilogue->low, result->dtype, sums->dtype, bounds[0]),
-                      hold_bound(epilogue->high, result->dtype, sums->dtype, bounds[1])};
-  tn_tensor addend = *result;
-  tn_error unused;
-  if (epilogue->addend) tn_broadcast_to(epilogue->addend, result->shape, result->ndim, &addend, &unused);
-  tn_batch batch = tn_batch_of(result);
-  int64_t rows = result->shape[batch.ndim], columns = result->shape[batch.ndim + 1];
-  for (int64_t line = 0; line < batch.count * rows; line++) {
-    for (int64_t column = 0; column < columns; column += PIECE) {
-      int64_t count = tn_min(PIECE, columns - column), number = line / rows, row = line % rows;
-      tn_matrix piece = tn_matrix_from(tn_dense_matrix(sums->data, sums->dtype, columns), line, column);
-      if (finish.addend)
-        tn_copy_matrix(staged, tn_matrix_from(tn_matrix_in_batch(&addend, &batch, number), row, column), 1, count);
-      TN_ACTIVE_BUILD(tn_products)->finish[sums->dtype](&piece, 1, count, &finish);
-      tn_copy_matrix(tn_matrix_from(tn_matrix_in_batch(result, &batch, number), row, column), piece, 1, count);
-    }
+/* Each element of the last dim as a row of its own. */
+static tn_tensor as_column(const tn_tensor *tensor) {
+  tn_tensor column = *tensor;
+  column.shape[column.ndim] = column.strides[column.ndim] = 1;
+  column.ndim++;
+  return column;
+}
+
+/* Multiplying by one leaves just the epilogue and the store, which are little beside so long a product. */
+static tn_status store_sums(tn_context *context, const tn_tensor *result, const tn_tensor *sums, tn_epilogue epilogue) {
+  tn_tensor one = {.data = (char *)&(int64_t){1}, .dtype = TN_INT64, .ndim = 2, .shape = {1, 1}}, shaped, addend;
+  TN_TRY(tn_shape(&shaped, sums->dtype, result->shape, result->ndim, &context->error));
+  shaped.data = sums->data;
+  if (epilogue.addend) {
+    addend = as_column(epilogue.addend);
+    epilogue.addend = &addend;
   }
+  tn_tensor target = as_column(result), source = as_column(&shaped);
+  return multiply(context, &target, &source, &one, &epilogue);
 }
 
 /* Cutting the depth keeps long sums accurate, and gives the threads work where the result is small. */
@@ -352,7 +347,7 @@ static tn_status multiply_in_parts(tn_context *context, const tn_tensor *result,
   shape[0] = 1;
   if (status == TN_OK) status = tn_empty(context, partials.dtype, shape, partials.ndim, &sums);
   if (status == TN_OK) status = sum_parts(context, &sums, &partials, a, b, length);
-  if (status == TN_OK) finish_sums(result, &sums, epilogue);
+  if (status == TN_OK) status = store_sums(context, result, &sums, *epilogue);
   tn_release(&partials);
   tn_release(&sums);
   return status;
@@ -391,12 +386,10 @@ static tn_status infer_matmul(const tn_call *call, tn_tensor *result) {
   }
   tn_tensor broadcast;
   if (addend) TN_TRY(tn_broadcast_to(addend, result->shape, result->ndim, &broadcast, error));
-  for (const tn_value *bound = &call->args[3]; bound <= &call->args[4]; bound++) {
-    if (tn_is_none(bound)) continue;
-    if (bound->kind == TN_VALUE_COMPLEX || tn_dtype_kind(a->dtype) == TN_KIND_COMPLEX) {
-      return tn_refuse(call, "complex numbers cannot be clamped");
-    }
-  }
+  const tn_value *low = &call->args[3], *high = &call->args[4];
+  bool is_complex =
+      tn_dtype_kind(a->dtype) == TN_KIND_COMPLEX || low->kind == TN_VALUE_COMPLEX || high->kind == TN_VALUE_COMPLEX;
+  if (is_complex && !(tn_is_none(low) && tn_is_none(high))) return tn_refuse(call, "complex numbers cannot be clamped");
   return TN_OK;
 }
 
