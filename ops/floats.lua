@@ -66,4 +66,27 @@ function floats.centre(x, dims)
   return near_zero - rest, estimate + rest:nan_to_num()
 end
 
+--- `x * weight + bias`, where either may be absent.
+---@param x tenon.Tensor
+---@param weight tenon.Tensor?
+---@param bias tenon.Tensor?
+---@return tenon.Tensor
+function floats.affine(x, weight, bias)
+  if weight then x = x * floats.widen(weight) end
+  return bias and x + floats.widen(bias) or x
+end
+
+--- An argument that must have the shape `wanted` unless it is absent, reshaped to `shape` if that is given.
+---@generic T: tenon.Tensor?
+---@param name string
+---@param x T
+---@param wanted integer[]
+---@param shape integer[]?
+---@return T
+function floats.shaped(name, x, wanted, shape)
+  if not x then return x end
+  support.check(support.same_sizes(x.shape, wanted), "%s must have the shape %s, not %s", name, wanted, x.shape)
+  return shape and x:reshape(shape) or x
+end
+
 return floats

@@ -78,6 +78,15 @@ describe("a norm", function()
     expect.raises(function() return tn.zeros(0):linalg_vector_norm(INF) end, "needs at least one element")
   end)
 
+  it("sums a whole tensor, whether or not its size has divisors", function()
+    tn.manual_seed(7)
+    for _, shape in ipairs({ { 300, 7, 11 }, { 20011 } }) do
+      local x = tn.randn(shape)
+      expect.close(x:linalg_vector_norm(), x:double():square():sum():sqrt())
+      expect.close(x:linalg_vector_norm(1, { keepdim = true }), x:double():abs():sum(nil, true))
+    end
+  end)
+
   it("does not overflow 16-bit floats on the way", function()
     expect.equal(T({ 3000, 4000 }):half():linalg_vector_norm(), 5000, "float16")
   end)
@@ -101,6 +110,14 @@ describe("normalisation", function()
     end
   end)
 
+  it("by layer takes any strides, constant rows and empty ones", function()
+    tn.manual_seed(8)
+    local x = tn.randn(70, 90)
+    expect.equal(x.T:layer_norm({ 70 }, nil, x[0]["69::-1"]), x.T:contiguous():layer_norm({ 70 }) + x[0]["69::-1"])
+    expect.equal(tn.full({ 1001 }, 10000.1):layer_norm({ 1001 }), tn.zeros(1001))
+    expect.shape(tn.zeros(3, 0):layer_norm({ 0 }), { 3, 0 })
+  end)
+
   it("by group follows the formula in either memory order", function()
     tn.manual_seed(4)
     local x, weight = tn.randn(3, 6, 31, 33), tn.randn(6)
@@ -109,22 +126,26 @@ describe("normalisation", function()
     expect_near(x:contiguous({ memory_format = "channels_last" }):group_norm(2, weight), wanted, 2e-6)
   end)
 
-  it("has backward ops that agree with tn.vjp", function()
+  it("has backward ops that agree with the gradients of the formulas", function()
     tn.manual_seed(5)
     local x, weight, bias, all = tn.randn(50, 6, 6):double(), tn.randn(6):double(), tn.randn(6):double(), { true, true, true }
     local cotangent = x:cos()
-    local function compare(forward, backward)
+    local function compare(plain, forward, backward)
       local _, mean, rstd = forward(x, weight, bias)
-      local _, pullback = tn.vjp(function(...) return (forward(...)) end, x, weight, bias)
+      local _, pullback = tn.vjp(plain, x, weight, bias)
       local got = { backward(mean, rstd) }
       for i, wanted in ipairs({ pullback(cotangent) }) do
         expect_near(got[i], wanted, 1e-12)
       end
     end
-    compare(function(input, w, b) return input:native_layer_norm({ 6 }, w, b, 1e-5) end, function(mean, rstd)
+    local function by_layer(input, w, b) return standardized(input, 2, 1e-5) * w + b end
+    local function by_group(input, w, b)
+      return standardized(input:reshape(50, 2, -1), 2, 1e-5):reshape(x.shape) * w:unsqueeze(1) + b:unsqueeze(1)
+    end
+    compare(by_layer, function(input, w, b) return input:native_layer_norm({ 6 }, w, b, 1e-5) end, function(mean, rstd)
       return cotangent:native_layer_norm_backward(x, { 6 }, mean, rstd, weight, bias, all)
     end)
-    compare(function(input, w, b) return input:native_group_norm(w, b, 50, 6, 6, 2, 1e-5) end, function(mean, rstd)
+    compare(by_group, function(input, w, b) return input:native_group_norm(w, b, 50, 6, 6, 2, 1e-5) end, function(mean, rstd)
       return cotangent:native_group_norm_backward(x, mean, rstd, weight, 50, 6, 6, 2, all)
     end)
   end)

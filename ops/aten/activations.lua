@@ -120,7 +120,7 @@ activation('gelu(Tensor self, *, str approximate="none") -> Tensor', {
 })
 
 activation("hardsigmoid(Tensor self) -> Tensor", {
-  value = function(x) return (x + 3):clamp(0, 6) / 6 end,
+  value = function(x) return (x * (1 / 6) + 0.5):clamp(0, 1) end,
   doc = "A straight line from 0 at -3 to 1 at 3, and flat beyond.",
   examples = across_the_bends(),
 })

@@ -1,7 +1,6 @@
 -- Normalisation of each channel by the statistics of a batch, or by running averages of them.
 local bundled = require("tenon.bundled")
 local floats = require("ops.floats")
-local normalizing = require("ops.normalizing")
 local samples = require("ops.samples")
 local support = require("ops.support")
 
@@ -13,11 +12,12 @@ local function channels_of(x)
   return x:size(1)
 end
 
---- One value for each channel of `x`, shaped to broadcast with it.
-local function per_channel(name, values, x)
-  local shape = support.map(x.shape, function(size, i) return i == 2 and size or 1 end)
-  return normalizing.parameter(name, values, { channels_of(x) }, shape)
+local function per_channel_shape(x)
+  return support.map(x.shape, function(size, i) return i == 2 and size or 1 end)
 end
+
+--- One value for each channel of `x`, shaped to broadcast with it.
+local function per_channel(name, values, x) return floats.shaped(name, values, { channels_of(x) }, per_channel_shape(x)) end
 
 local function example(...)
   return table.pack(samples.real(3, 2, 2), samples.real(2), samples.real(2), ...)
@@ -28,8 +28,8 @@ prims:op(
   function(x, weight, bias, mean, variance, eps)
     local rstd = (floats.widen(per_channel("running_var", variance, x)) + eps):rsqrt()
     local deviations = floats.widen(x) - floats.widen(per_channel("running_mean", mean, x))
-    local scale = normalizing.affine(rstd, per_channel("weight", weight, x))
-    return normalizing.affine(deviations, scale, per_channel("bias", bias, x)):to(x.dtype)
+    local scale = floats.affine(rstd, per_channel("weight", weight, x))
+    return floats.affine(deviations, scale, per_channel("bias", bias, x)):to(x.dtype)
   end,
   { fuse = true, examples = function() return { example(samples.real(2), samples.positive(2), 1e-5) } end }
 )
@@ -46,10 +46,11 @@ local function batch_norm(x, weight, bias, running_mean, running_var, training, 
     return result, x:new_empty({ 0 }, { dtype = dtype }), x:new_empty({ 0 }, { dtype = dtype })
   end
   check(not running_mean == not running_var, "give both running_mean and running_var, or neither")
-  normalizing.parameter("running_mean", running_mean, { channels })
-  normalizing.parameter("running_var", running_var, { channels })
+  floats.shaped("running_mean", running_mean, { channels })
+  floats.shaped("running_var", running_var, { channels })
   local dims = support.concat(0, support.range(2, x.ndim))
-  local variance, mean = floats.widen(x):var_mean(dims, false)
+  -- An empty batch has no statistics, and NaN in their place would reach the gradient of the weight.
+  local variance, mean = floats.widen(x:numel() > 0 and x or x:new_zeros(per_channel_shape(x))):var_mean(dims, false)
   local result, count = prims.normalize_channels(x, weight, bias, mean, variance, eps), floats.count(x, dims)
   if running_mean and count > 0 then
     check(count > 1, "training needs more than one value for each channel, but the shape is %s", x.shape)
@@ -80,6 +81,7 @@ aten:op(
   {
     doc = "`batch_norm`, and in training the batch's mean and 1 over its standard deviation.",
     examples = function() return { with_running(true, 0.1, 1e-5), with_running(false, 0.1, 1e-5) } end,
+    check_grad = false, -- the running statistics follow the input, but take no gradient from it
   }
 )
 aten:op(

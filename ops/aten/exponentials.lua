@@ -61,7 +61,7 @@ elementwise(aten, "sigmoid(Tensor self) -> Tensor", "sigmoid", {
 
 local function logit_slope(change, _, x, eps)
   local low = eps and eps >= 0 and eps
-  return aten.where(x:ge(low or 0) & x:le(1 - (low or 0)), change / (x * (1 - x)), low and 0 or 0 / 0)
+  return change * aten.where(x:ge(low or 0) & x:le(1 - (low or 0)), 1 / (x * (1 - x)), low and 0 or 0 / 0)
 end
 
 aten:op("logit(Tensor self, float? eps=None) -> Tensor", function(x, eps)

@@ -1,6 +1,7 @@
 -- Truth values: tests of floats, logical connectives, and whether any or all elements hold. Non-zero counts as true.
 local bundled = require("tenon.bundled")
 local core = require("tenon.core")
+local elementwise = require("ops.elementwise")
 local floats = require("ops.floats")
 local samples = require("ops.samples")
 local support = require("ops.support")
@@ -25,17 +26,20 @@ aten:op("isfinite(Tensor self) -> Tensor", function(x)
   return x:is_floating_point() and support.widen(x):abs():lt(math.huge) or x:ones_like({ dtype = "bool" })
 end, { fuse = true, doc = "Where `self` is neither infinite nor NaN.", examples = special_values, inplace = false })
 
+elementwise(prims, "nan_to_num(Tensor self, Scalar nan, Scalar posinf, Scalar neginf) -> Tensor", "nan_to_num", {
+  function(change, _, x) return aten.where(x:isfinite(), change, 0) end,
+  examples = samples.call(samples.real, { 3 }, 0, 1, -1),
+})
+
 aten:op(
   "nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
   function(x, nan, high, low)
     if x:is_complex() then return x:real():nan_to_num(nan, high, low):complex(x:imag():nan_to_num(nan, high, low)) end
     if not x:is_floating_point() then return x end
-    local wide, largest = support.widen(x), floats.LARGEST[x.dtype]
-    local finite = aten.where(wide:eq(math.huge), high or largest, aten.where(wide:eq(-math.huge), low or -largest, wide))
-    return aten.where(wide:isnan(), nan or 0, finite):to(x.dtype)
+    local largest = floats.LARGEST[x.dtype]
+    return prims.nan_to_num(x, nan or 0, high or largest, low or -largest)
   end,
   {
-    fuse = true,
     doc = "Replaces NaN and the infinities: by default with 0 and the dtype's extremes.",
     examples = samples.unary_complex,
   }

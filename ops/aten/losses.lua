@@ -2,7 +2,6 @@
 local bundled = require("tenon.bundled")
 local core = require("tenon.core")
 local floats = require("ops.floats")
-local normalizing = require("ops.normalizing")
 local samples = require("ops.samples")
 local support = require("ops.support")
 
@@ -38,7 +37,7 @@ aten:op(
   "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? pos_weight=None, "
     .. "int reduction=1) -> Tensor",
   function(x, target, weight, positive_weight, reduction)
-    local logits, truth = floats.widen(x), floats.widen(normalizing.parameter("target", target, x.shape))
+    local logits, truth = floats.widen(x), floats.widen(floats.shaped("target", target, x.shape))
     local log_chance = logits:log_sigmoid()
     if positive_weight then log_chance = log_chance * ((floats.widen(positive_weight):expand(x.shape) - 1) * truth + 1) end
     local losses = (1 - truth) * logits - log_chance
@@ -59,7 +58,7 @@ local function classes_of(scores, weight)
   check(scores.ndim > 0, "the input must be [classes] or [batch, classes, ...], not 0-d")
   local dim = math.min(scores.ndim - 1, 1)
   local shape = support.map(scores.shape, function(size, i) return i == dim + 1 and size or 1 end)
-  return dim, weight and floats.widen(normalizing.parameter("weight", weight, { scores:size(dim) }, shape))
+  return dim, weight and floats.widen(floats.shaped("weight", weight, { scores:size(dim) }, shape))
 end
 
 --- Each sample's loss for its class in `target`, where it is ignored, and what the counted samples weigh together.
@@ -69,7 +68,7 @@ local function class_losses(log_chances, target, weight, ignore_index)
   shape = support.concat(support.sub(shape, 1, dim), support.sub(shape, dim + 2))
   check(support.kind(target) == "integer", "a target of classes must have an integer dtype, not %s", target.dtype)
   if dim == 0 and target:numel() == 1 then target = target:reshape(shape) end
-  local is_ignored = normalizing.parameter("target", target, shape):eq(ignore_index)
+  local is_ignored = floats.shaped("target", target, shape):eq(ignore_index)
   local classes = prims.within(aten.where(is_ignored, 0, target), 0, log_chances:size(dim) - 1, "a class"):unsqueeze(dim)
   local function pick(values) return aten.where(is_ignored, 0, floats.widen(values:gather(dim, classes)):squeeze(dim)) end
   local losses = 0 - pick(log_chances)
@@ -105,7 +104,7 @@ aten:op(
     local function weighted_sum(terms) return (weights and terms * weights or terms):sum(dim) end
     if target:is_floating_point() then
       check(ignore_index < 0, "ignore_index needs a target of classes, not of probabilities")
-      local chances = floats.widen(normalizing.parameter("a target of probabilities", target, x.shape))
+      local chances = floats.widen(floats.shaped("a target of probabilities", target, x.shape))
       local losses = -weighted_sum(log_chances * (chances * (1 - smoothing) + even_share))
       return reduce(losses, reduction, core.result_type(x, target))
     end

@@ -1,12 +1,61 @@
--- Normalisation of each sample by its own statistics: over its last dims, or over groups of its channels.
+-- Normalisation of each sample by its own statistics: over its last dims, or over groups of its channels. Both see
+-- their input as [samples, groups, channels in a group, positions], where a layer is one group with one position.
 local bundled = require("tenon.bundled")
 local floats = require("ops.floats")
-local normalizing = require("ops.normalizing")
 local samples = require("ops.samples")
 local support = require("ops.support")
 
-local aten = bundled.aten
-local affine, check, parameter = normalizing.affine, support.check, normalizing.parameter
+local aten, prims = bundled.aten, bundled.prims
+local check, shaped = support.check, floats.shaped
+
+local WITHIN_GROUP = { 2, 3 }
+
+prims:op("standardize(Tensor x, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)", "standardize", {
+  composite = function(x, weight, bias, eps)
+    local deviations, mean = floats.centre(x, WITHIN_GROUP)
+    local rstd = ((deviations * deviations):mean(WITHIN_GROUP, true) + eps):rsqrt()
+    return floats.affine(deviations * rstd, weight, bias):to(x.dtype), mean, rstd
+  end,
+  vjp = function(cotangents, results, x, weight)
+    local cotangent, mean, rstd = cotangents[1], results[2], results[3]
+    return function() return prims.standardize_backward(x, mean, rstd, weight, table.unpack(cotangents)) end,
+      function() return prims.standardize_weight_backward(x, mean, rstd, cotangent) end,
+      cotangent
+  end,
+  examples = function() return { { samples.real(2, 2, 3, 2), samples.real(2, 3, 1), samples.real(2, 3, 1), 0.5 } } end,
+})
+
+local function backward_example(...)
+  return { { samples.real(2, 2, 3, 2), samples.real(2, 2, 1, 1), samples.positive(2, 2, 1, 1), ... } }
+end
+
+prims:op(
+  "standardize_backward(Tensor x, Tensor mean, Tensor rstd, Tensor? weight, Tensor cotangent, Tensor of_mean, "
+    .. "Tensor of_rstd) -> Tensor",
+  function(x, mean, rstd, weight, cotangent, of_mean, of_rstd)
+    local standard, change, count = (x - mean) * rstd, floats.affine(cotangent, weight), floats.count(x, WITHIN_GROUP)
+    local shift = (change:sum(WITHIN_GROUP, true) * rstd - of_mean) / count
+    local stretch = ((change * standard):sum(WITHIN_GROUP, true) + of_rstd * rstd) * rstd / count
+    return change * rstd - standard * stretch - shift
+  end,
+  {
+    fuse = true,
+    examples = function() return backward_example(samples.real(2, 3, 1), samples.real(2, 2, 3, 2), 0.5, 2) end,
+  }
+)
+
+local function sum_by_channel(terms) return (terms:size(3) == 1 and terms or terms:sum(3, true)):sum(0) end
+
+prims:op(
+  "standardize_weight_backward(Tensor x, Tensor mean, Tensor rstd, Tensor cotangent) -> Tensor",
+  function(x, mean, rstd, cotangent) return sum_by_channel((x - mean) * rstd * cotangent) end,
+  { fuse = true, examples = function() return backward_example(samples.real(2, 2, 3, 2)) end, inplace = false }
+)
+
+---@class tenon.Grouping How a normalisation's arguments map to those of `standardize`.
+---@field shape integer[] The input's four sizes.
+---@field parameter_shape integer[] The shape in which the weight and the bias are given.
+---@field statistics_shape integer[] The shape in which the mean and the rstd are given.
 
 local function last_dims(x, shape)
   local first = x.ndim - #shape
@@ -16,10 +65,57 @@ local function last_dims(x, shape)
   return support.range(first, x.ndim)
 end
 
-local function layer_norm(x, shape, weight, bias, eps)
-  local standard, mean, rstd = normalizing.standardize(x, last_dims(x, shape), eps)
-  return affine(standard, parameter("weight", weight, shape), parameter("bias", bias, shape)):to(x.dtype), mean, rstd
+---@return tenon.Grouping
+local function by_layer(x, shape)
+  local outer = last_dims(x, shape)[1]
+  local per_row = support.map(x.shape, function(size, i) return i <= outer and size or 1 end)
+  return {
+    shape = { support.product(per_row), 1, support.product(shape), 1 },
+    parameter_shape = shape,
+    statistics_shape = per_row,
+  }
 end
+
+---@return tenon.Grouping
+local function by_group(x, batch, channels, positions, groups)
+  check(groups > 0 and channels % groups == 0, "%d channels cannot be split into %d groups", channels, groups)
+  local fits = math.min(batch, channels, positions) >= 0 and x:numel() == batch * 1.0 * channels * positions
+  check(fits, "N, C and HxW are %s, which does not fit the shape %s", { batch, channels, positions }, x.shape)
+  return {
+    shape = { batch, groups, channels // groups, positions },
+    parameter_shape = { channels },
+    statistics_shape = { batch, groups },
+  }
+end
+
+local function per_channel(grouping, name, parameter)
+  if parameter then floats.check(parameter.dtype) end
+  return shaped(name, parameter, grouping.parameter_shape, { grouping.shape[2], grouping.shape[3], 1 })
+end
+
+--- The statistics have the dtype of the parameters, which may be float32 beside a 16-bit input.
+local function forward(grouping, x, weight, bias, eps)
+  weight, bias = per_channel(grouping, "weight", weight), per_channel(grouping, "bias", bias)
+  local result, mean, rstd = prims.standardize(floats.widen(x):reshape(grouping.shape), weight, bias, eps)
+  local function saved(statistic) return statistic:to((weight or bias or x).dtype):reshape(grouping.statistics_shape) end
+  return result:to(x.dtype):reshape(x.shape), saved(mean), saved(rstd)
+end
+
+local function backward(grouping, cotangent, x, mean, rstd, weight, mask)
+  check(#mask == 3, "output_mask needs 3 flags, not %d", #mask)
+  local dtype, per_group = (weight or mean).dtype, { grouping.shape[1], grouping.shape[2], 1, 1 }
+  local input = floats.widen(x):reshape(grouping.shape)
+  cotangent = floats.widen(shaped("grad_out", cotangent, x.shape, grouping.shape))
+  mean, rstd = floats.widen(mean):reshape(per_group), floats.widen(rstd):reshape(per_group)
+  weight = per_channel(grouping, "weight", weight)
+  local function for_input(gradient) return gradient:to(x.dtype):reshape(x.shape) end
+  local function for_parameter(gradient) return gradient:to(dtype):reshape(grouping.parameter_shape) end
+  return mask[1] and for_input(prims.standardize_backward(input, mean, rstd, weight, cotangent, 0, 0)) or nil,
+    mask[2] and for_parameter(prims.standardize_weight_backward(input, mean, rstd, cotangent)) or nil,
+    mask[3] and for_parameter(sum_by_channel(cotangent)) or nil
+end
+
+local function layer_norm(x, shape, weight, bias, eps) return forward(by_layer(x, shape), x, weight, bias, eps) end
 
 local function layer_examples()
   return {
@@ -42,36 +138,15 @@ aten:op(
 aten:op(
   "native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) "
     .. "-> (Tensor, Tensor, Tensor)",
-  function(x, shape, weight, bias, eps)
-    local result, mean, rstd = layer_norm(x, shape, weight, bias, eps)
-    local dtype = (weight or bias or x).dtype
-    return result, mean:to(dtype), rstd:to(dtype)
-  end,
+  layer_norm,
   { fuse = true, doc = "`layer_norm`, the mean, and 1 over the standard deviation.", examples = layer_examples }
 )
-
---- The gradients that `mask` asks for. `sum_for_parameter` sums over what the weight and the bias are repeated along.
-local function gradients(mask, cotangent, x, mean, rstd, weight, dims, sum_for_parameter)
-  check(#mask == 3, "output_mask needs 3 flags, not %d", #mask)
-  cotangent, rstd = floats.widen(cotangent), floats.widen(rstd)
-  local standard, dtype = (floats.widen(x) - floats.widen(mean)) * rstd, (weight or mean).dtype
-  return mask[1] and normalizing.standardize_backward(affine(cotangent, weight), standard, rstd, dims):to(x.dtype) or nil,
-    mask[2] and sum_for_parameter(cotangent * standard):to(dtype) or nil,
-    mask[3] and sum_for_parameter(cotangent):to(dtype) or nil
-end
 
 aten:op(
   "native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, "
     .. "Tensor? weight, Tensor? bias, bool[3] output_mask) -> (Tensor?, Tensor?, Tensor?)",
-  function(cotangent, x, shape, mean, rstd, weight, bias, mask)
-    local dims = last_dims(x, shape)
-    local rows = support.range(0, dims[1])
-    local per_row = support.map(x.shape, function(size, i) return i <= #rows and size or 1 end)
-    cotangent, weight = parameter("grad_out", cotangent, x.shape), parameter("weight", weight, shape)
-    parameter("bias", bias, shape)
-    return gradients(mask, cotangent, x, mean:reshape(per_row), rstd:reshape(per_row), weight, dims, function(terms)
-      return #rows > 0 and terms:sum(rows) or terms
-    end)
+  function(cotangent, x, shape, mean, rstd, weight, _, mask)
+    return backward(by_layer(x, shape), cotangent, x, mean, rstd, weight, mask)
   end,
   {
     fuse = true,
@@ -86,10 +161,10 @@ aten:op(
 aten:op(
   "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor",
   function(x, shape, weight, eps)
-    local wide = x:is_complex() and x or floats.widen(x)
+    local dims, wide = last_dims(x, shape), x:is_complex() and x or floats.widen(x)
     eps = eps or floats.real_dtype(wide.dtype) == "float64" and 2 ^ -52 or 2 ^ -23
-    local result = wide * ((wide * wide):mean(last_dims(x, shape), true) + eps):rsqrt()
-    return (weight and result * parameter("weight", weight, shape) or result):to(x.dtype)
+    local result = wide * ((wide * wide):mean(dims, true) + eps):rsqrt()
+    return (weight and result * shaped("weight", weight, shape) or result):to(x.dtype)
   end,
   {
     fuse = true,
@@ -98,32 +173,13 @@ aten:op(
   }
 )
 
-local WITHIN_GROUP = { 2, 3 }
-
---- The shape that sets a group apart: sample, group, channel in the group, and position.
-local function grouped_shape(x, batch, channels, positions, groups)
-  check(groups > 0 and channels % groups == 0, "%d channels cannot be split into %d groups", channels, groups)
-  check(math.min(batch, channels, positions) >= 0, "N, C and HxW cannot be negative")
-  local fits = x:numel() == batch * 1.0 * channels * positions
-  check(fits, "N, C and HxW are %s, which does not fit the shape %s", { batch, channels, positions }, x.shape)
-  return { batch, groups, channels // groups, positions }
-end
-
-local function per_channel(name, x, shape) return parameter(name, x, { shape[2] * shape[3] }, { shape[2], shape[3], 1 }) end
-
-local function group_norm(x, shape, weight, bias, eps)
-  local standard, mean, rstd = normalizing.standardize(x:reshape(shape), WITHIN_GROUP, eps)
-  local result = affine(standard, per_channel("weight", weight, shape), per_channel("bias", bias, shape))
-  return result:to(x.dtype):reshape(x.shape), mean, rstd
-end
-
 aten:op(
   "group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
     .. "bool cudnn_enabled=True) -> Tensor",
   function(x, groups, weight, bias, eps)
     check(x.ndim >= 2, "the input must be [batch, channels, ...], not %s", x.shape)
-    local shape = grouped_shape(x, x:size(0), x:size(1), support.product(support.sub(x.shape, 3)), groups)
-    return (group_norm(x, shape, weight, bias, eps))
+    local grouping = by_group(x, x:size(0), x:size(1), support.product(support.sub(x.shape, 3)), groups)
+    return (forward(grouping, x, weight, bias, eps))
   end,
   {
     fuse = true,
@@ -132,14 +188,11 @@ aten:op(
   }
 )
 
-local GROUP_SIZES = "SymInt N, SymInt C, SymInt HxW, int group"
-
 aten:op(
-  "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, " .. GROUP_SIZES .. ", float eps) -> (Tensor, Tensor, Tensor)",
+  "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int group, "
+    .. "float eps) -> (Tensor, Tensor, Tensor)",
   function(x, weight, bias, batch, channels, positions, groups, eps)
-    local result, mean, rstd = group_norm(x, grouped_shape(x, batch, channels, positions, groups), weight, bias, eps)
-    local dtype = (weight or bias or x).dtype
-    return result, mean:to(dtype):reshape(batch, groups), rstd:to(dtype):reshape(batch, groups)
+    return forward(by_group(x, batch, channels, positions, groups), x, weight, bias, eps)
   end,
   {
     fuse = true,
@@ -149,17 +202,10 @@ aten:op(
 )
 
 aten:op(
-  "native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, "
-    .. GROUP_SIZES
-    .. ", bool[3] output_mask) -> (Tensor?, Tensor?, Tensor?)",
+  "native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, SymInt N, "
+    .. "SymInt C, SymInt HxW, int group, bool[3] output_mask) -> (Tensor?, Tensor?, Tensor?)",
   function(cotangent, x, mean, rstd, weight, batch, channels, positions, groups, mask)
-    local shape, per_group = grouped_shape(x, batch, channels, positions, groups), { batch, groups, 1, 1 }
-    cotangent, weight = parameter("grad_out", cotangent, x.shape, shape), per_channel("weight", weight, shape)
-    mean, rstd = mean:reshape(per_group), rstd:reshape(per_group)
-    local function sum_by_channel(terms) return terms:sum(3, true):sum(0):reshape(channels) end
-    local for_input, for_weight, for_bias =
-      gradients(mask, cotangent, x:reshape(shape), mean, rstd, weight, WITHIN_GROUP, sum_by_channel)
-    return for_input and for_input:reshape(x.shape), for_weight, for_bias
+    return backward(by_group(x, batch, channels, positions, groups), cotangent, x, mean, rstd, weight, mask)
   end,
   {
     fuse = true,

@@ -65,7 +65,7 @@ local CHEAP_POWERS = {
   [0.5] = function(x) return x:sqrt() end,
   [-0.5] = function(x) return x:rsqrt() end,
   [-1] = function(x) return x:reciprocal() end,
-  [-2] = function(x) return support.widen(x):square():reciprocal():to(x.dtype) end,
+  [-2] = function(x) return support.widen(x):reciprocal():square():to(x.dtype) end,
 }
 
 aten:op("pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", function(x, exponent)

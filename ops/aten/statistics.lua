@@ -8,6 +8,8 @@ local support = require("ops.support")
 local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
+local SHORTEST_ROW, LONGEST_ROW = 128, 2048
+
 -- The root of a sum of squares, whose gradient at 0 is taken to be 0.
 elementwise(prims, "length(Tensor squares) -> Tensor", "sqrt", {
   function(change, root) return change / aten.where(root:eq(0), math.huge, 2 * root) end,
@@ -15,6 +17,23 @@ elementwise(prims, "length(Tensor squares) -> Tensor", "sqrt", {
 })
 
 local function squared_size(x) return x:is_complex() and x:real():square() + x:imag():square() or x * x end
+
+--- A large, dense `x` as a matrix, if its size has a divisor that suits. Fusion never splits a row, so only then can a
+--- sum over all of `x` take in the steps before it.
+local function as_rows(x)
+  local count = x:numel()
+  if count < 4 * LONGEST_ROW or not x:is_contiguous() then return nil end
+  for length = LONGEST_ROW, SHORTEST_ROW, -1 do
+    if count % length == 0 then return x:view(count // length, length) end
+  end
+end
+
+--- The sum of `term(x)` over `dims`, which it keeps.
+local function sum_of(term, x, dims)
+  local rows = #dims == x.ndim and as_rows(x)
+  if not rows then return term(x):sum(dims, true) end
+  return term(rows):sum(1, true):sum():view(support.map(dims, function() return 1 end))
+end
 
 local function finish(result, dtype, dims, keepdim)
   result = result:to(dtype)
@@ -91,8 +110,8 @@ end
 local function norm(x, order, dims)
   if order == 0 then return x:ne(0):sum(dims, true) end
   if floats.count(x, dims) == 1 then return x:abs() end
-  if order == 2 then return prims.length(squared_size(x):sum(dims, true)) end
-  if order == 1 then return x:abs():sum(dims, true) end
+  if order == 2 then return prims.length(sum_of(squared_size, x, dims)) end
+  if order == 1 then return sum_of(aten.abs, x, dims) end
   if order == math.huge then return x:abs():amax(dims, true) end
   if order == -math.huge then return x:abs():amin(dims, true) end
   return power_of_size(power_of_size(x:abs(), order):sum(dims, true), 1 / order)

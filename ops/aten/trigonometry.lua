@@ -2,6 +2,7 @@
 local bundled = require("tenon.bundled")
 local elementwise = require("ops.elementwise")
 local samples = require("ops.samples")
+local support = require("ops.support")
 
 local aten = bundled.aten
 
@@ -33,15 +34,16 @@ analytic("acosh", "The inverse of `cosh`.", 1.2, 3, function(change, _, x)
   return change / (x:is_complex() and (x + 1):sqrt() * (x - 1):sqrt() or (x * x - 1):sqrt())
 end)
 
---- `change * side / (x ^ 2 + y ^ 2)`, and 0 at the origin.
-local function turn(change, side, y, x)
-  local square = x * x + y * y
-  return change * (side / aten.where(square:eq(0), math.huge, square))
+--- `side / (x ^ 2 + y ^ 2)`, and 0 at the origin. Either coordinate may be an integer.
+local function turn(side, angle, y, x)
+  local dtype = support.working_dtype(angle.dtype)
+  local square = x:to(dtype):square() + y:to(dtype):square()
+  return side / aten.where(square:eq(0), math.huge, square)
 end
 
 elementwise(aten, "atan2(Tensor self, Tensor other) -> Tensor", "atan2", {
-  function(change, _, y, x) return turn(change, x, y, x) end,
-  function(change, _, y, x) return turn(-change, y, y, x) end,
+  function(change, angle, y, x) return change * turn(x, angle, y, x) end,
+  function(change, angle, y, x) return -change * turn(y, angle, y, x) end,
   doc = "The angle of the point (`other`, `self`), from -pi to pi.",
   examples = samples.binary,
 })

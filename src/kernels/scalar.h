@@ -271,16 +271,23 @@ static inline double tn_polygamma(double n, double x) {
   return sign * tn_scaled_zeta(n, x - floor(x)) + tn_scaled_zeta(n, floor(x) + 1 - x) - tn_scaled_zeta(n, 1 - x);
 }
 
-/* The larger and the smaller of two real values, NaN winning. */
-#define TN_LARGER(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
-#define TN_SMALLER(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
+/* The larger and the smaller of two real values, NaN winning. A comparison keeps a NaN of `b`, and setting every bit
+   keeps one of `a`: with a second ?: the compiler would not vectorise one of these inside another. */
+TN_INLINE float tn_nan_if_float32(int condition, float x) { return tn_float_of(tn_bits_of(x) | -(uint32_t)condition); }
 
-/* NaN wins here too. Nesting the two above would not vectorise. */
-#define TN_CLAMP(x, low, high) \
-  __extension__({ \
-    __typeof__(x) raised = (low) > (x) ? (low) : (x), lowered = (high) < raised ? (high) : raised; \
-    ((low) != (low)) | ((high) != (high)) ? (low) + (high) : lowered; \
-  })
+TN_INLINE double tn_nan_if_float64(int condition, double x) {
+  union {
+    double value;
+    uint64_t bits;
+  } number = {x};
+  number.bits |= -(uint64_t)condition;
+  return number.value;
+}
+
+#define TN_KEEP_NAN(a, x) \
+  _Generic((a), float : tn_nan_if_float32((a) != (a), x), double : tn_nan_if_float64((a) != (a), x), default : (x))
+#define TN_LARGER(a, b) TN_KEEP_NAN(a, (a) > (b) ? (a) : (b))
+#define TN_SMALLER(a, b) TN_KEEP_NAN(a, (a) < (b) ? (a) : (b))
 
 /* Floor division and its remainder. Divisors are not 0, and -1 is kept from the instruction that would trap on it. */
 #define TN_DEFINE_INTEGER_DIVISION(T, suffix) \

@@ -1,0 +1,72 @@
+/* Three passes over a group, which stays in the cache: an estimate of its mean, its moments about that, and the result.
+   About the estimate the first moment is tiny, so the variance does not cancel. */
+#include "kernels/standardize.h"
+
+#include <math.h>
+#include <stddef.h>
+
+#include "core/arithmetic.h"
+
+/* A block is summed in independent lanes, and the blocks' sums are added in float64. */
+enum { LANE_BYTES = 128, STEPS_IN_BLOCK = 32 };
+
+typedef struct {
+  double sum, squares;
+} moments;
+
+#define DEFINE_STANDARDIZE(dtype, T, ...) \
+  static inline __attribute__((always_inline)) moments moments_##dtype(const T *x, int64_t count, T about) { \
+    enum { LANES = LANE_BYTES / sizeof(T), BLOCK = LANES * STEPS_IN_BLOCK }; \
+    moments total = {0, 0}; \
+    int64_t done = 0; \
+    while (count - done >= LANES) { \
+      T sums[LANES] = {0}, squares[LANES] = {0}; \
+      for (int64_t end = tn_min(done + BLOCK, count); end - done >= LANES; done += LANES) { \
+        _Pragma("GCC unroll 32") for (int i = 0; i < LANES; i++) { \
+          T deviation = x[done + i] - about; \
+          sums[i] += deviation; \
+          squares[i] += deviation * deviation; \
+        } \
+      } \
+      _Pragma("GCC unroll 8") for (int width = LANES / 2; width > 0; width /= 2) { \
+        for (int i = 0; i < width; i++) { \
+          sums[i] += sums[i + width]; \
+          squares[i] += squares[i + width]; \
+        } \
+      } \
+      total = (moments){total.sum + sums[0], total.squares + squares[0]}; \
+    } \
+    for (; done < count; done++) { \
+      double deviation = x[done] - about; \
+      total = (moments){total.sum + deviation, total.squares + deviation * deviation}; \
+    } \
+    return total; \
+  } \
+\
+  static void standardize_##dtype(const tn_standardization *group) { \
+    const T *in = group->in, *weight = group->weight, *bias = group->bias; \
+    T *out = group->out; \
+    int64_t channels = group->channels, positions = group->positions, count = channels * positions; \
+    T estimate = (T)(moments_##dtype(in, count, 0).sum / (double)count); \
+    moments total = moments_##dtype(in, count, estimate); \
+    double left = total.sum / (double)count, variance = total.squares / (double)count - left * left; \
+    T rest = (T)left, rstd = (T)(1 / sqrt((variance < 0 ? 0 : variance) + group->eps)); \
+    *(T *)group->mean = estimate + rest; \
+    *(T *)group->rstd = rstd; \
+    if (positions == 1) { \
+      for (int64_t i = 0; i < channels; i++) { \
+        out[i] = (in[i] - estimate - rest) * rstd * (weight ? weight[i] : 1) + (bias ? bias[i] : 0); \
+      } \
+      return; \
+    } \
+    for (int64_t c = 0; c < channels; c++, in += positions, out += positions) { \
+      T scale = rstd * (weight ? weight[c] : 1), shift = bias ? bias[c] : 0; \
+      TN_SIMD \
+      for (int64_t i = 0; i < positions; i++) out[i] = (in[i] - estimate - rest) * scale + shift; \
+    } \
+  }
+
+TN_ON_FLOATS(DEFINE_STANDARDIZE, )
+
+const tn_standardize_kernels TN_THIS_BUILD(tn_standardize) = {
+    {[TN_FLOAT32] = standardize_TN_FLOAT32, [TN_FLOAT64] = standardize_TN_FLOAT64}};
