@@ -28,7 +28,7 @@ function selection.sizes_of(x) return x.ndim > 0 and x.shape or { 1 } end
 ---@param count integer
 ---@return tenon.Tensor
 local function with_trailing_dims(index, count)
-  for _ = 1, index.ndim > 0 and count or 0 do
+  for _ = 1, index:numel() == 1 and 0 or count do -- a single index broadcasts as it is
     index = index:unsqueeze(-1)
   end
   return index
@@ -63,16 +63,17 @@ end
 ---@param index tenon.Tensor
 ---@return tenon.Selection
 function selection.slices(x, dim, index)
-  local sizes, places, index_dims = selection.sizes_of(x), {}, index.ndim
+  local sizes, places, size = selection.sizes_of(x), {}, {}
   dim = support.wrap_dim(dim, #sizes)
-  for d = 0, #sizes - 1 do
-    places[d + 1] = d < dim and d or d == dim and PICKED or d + index_dims - 1
+  for d = 1, #sizes do
+    if d == dim + 1 then
+      places[d] = PICKED
+      table.move(index.shape, 1, index.ndim, d, size)
+    else
+      places[d], size[#size + 1] = #size, sizes[d]
+    end
   end
-  return {
-    indices = { with_trailing_dims(index, #sizes - dim - 1) },
-    places = places,
-    size = concat(sub(sizes, 1, dim), index.shape, sub(sizes, dim + 2)),
-  }
+  return { indices = { with_trailing_dims(index, #sizes - dim - 1) }, places = places, size = size }
 end
 
 ---@param index tenon.Tensor|userdata A tensor or None.

@@ -160,7 +160,7 @@ local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, sc
     pooled = row_count > 0 and aten.where(sizes:gt(0):unsqueeze(1), weight:gather(0, winners), 0) or winners
   else
     pooled = prims.bag_sum(weight, indices, counted, count + 1, scales):slice(0, 0, count)
-    if mode == MEAN then pooled = pooled / sizes:clamp_min(1):to(pooled.dtype):unsqueeze(1) end
+    if mode == MEAN then pooled:div_(sizes:clamp_min(1):to(pooled.dtype):unsqueeze(1)) end
   end
   local index_dtype = core.promote_types(indices.dtype, offsets.dtype)
   return pooled:to(weight.dtype), bags:to(index_dtype), sizes:to(index_dtype), (winners or sizes:clone()):to(index_dtype)
