@@ -85,11 +85,13 @@ local function by_convolution(x, inverse, scale)
   local length, last = x:size(-1), x.ndim - 1
   support.check(length <= LONGEST_CHIRP, "the length %d is too great for its prime factors; pad it", length)
   local padded = quick_length(2 * length - 1)
+  local signal = fourier.resized(x, last, padded)
   local index = aten.arange(length, { device = x.device })
   local angle = (index * index % (2 * length)):double() * ((inverse and 1 or -1) * math.pi / length)
   local chirp = aten.complex(angle:cos(), angle:sin()):to(x.dtype)
   local filter = aten.cat({ fourier.resized(chirp, 0, padded - length + 1), chirp:slice(0, -1, 0, -1) }):conj_physical_()
-  local spectrum = prims.fft(fourier.resized(x * chirp, last, padded), last, false, 1)
+  signal:slice(last, 0, length):mul_(chirp)
+  local spectrum = prims.fft(signal, last, false, 1)
   spectrum:mul_(prims.fft(filter, 0, false, scale / padded))
   return prims.fft(spectrum, last, true, 1):slice(last, 0, length) * chirp
 end
@@ -101,6 +103,7 @@ end
 ---@return tenon.Tensor
 function fourier.complex(x, dim, inverse, scale)
   if has_small_factors(x:size(dim)) then return prims.fft(x, dim, inverse, scale) end
+  if x:numel() == 0 then return x:clone() end
   return by_convolution(x:transpose(dim, -1), inverse, scale):transpose(dim, -1)
 end
 

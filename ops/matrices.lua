@@ -21,6 +21,17 @@ function matrices.checked(a, is_square)
   return support.widen(a)
 end
 
+--- `checked` for a matrix and its right-hand sides.
+---@param a tenon.Tensor
+---@param b tenon.Tensor
+---@param is_square boolean?
+---@return tenon.Tensor a
+---@return tenon.Tensor b
+function matrices.checked_system(a, b, is_square)
+  check(a.dtype == b.dtype, "the matrix is %s but the right-hand side is %s; convert one", a.dtype, b.dtype)
+  return matrices.checked(a, is_square), matrices.checked(b)
+end
+
 --- A result in the precision of the argument that it came from.
 ---@param result tenon.Tensor
 ---@param a tenon.Tensor
@@ -42,8 +53,7 @@ function matrices.is_vector_for(a, b) return b.ndim == 1 or support.same_sizes(b
 ---@return tenon.Tensor
 ---@return any ...
 function matrices.solve_broadcast(solver, a, b, ...)
-  check(a.dtype == b.dtype, "the matrix is %s but the right-hand side is %s; convert one", a.dtype, b.dtype)
-  check(b.ndim >= 2 and b:size(-2) == a:size(-2), "a right-hand side of %s does not fit a matrix of %s", b.shape, a.shape)
+  check(b:size(-2) == a:size(-2), "a right-hand side of %s does not fit a matrix of %s", b.shape, a.shape)
   local a_batch, b_batch = sub(a.shape, 1, a.ndim - 2), sub(b.shape, 1, b.ndim - 2)
   if support.same_sizes(a_batch, b_batch) then return solver(a, b, ...) end
 

@@ -1,4 +1,5 @@
 local expect = require("spec.support.expect")
+local threads = require("spec.support.threads")
 local tn = require("tenon")
 
 local TOLERANCE = { complex64 = 1e-6, complex128 = 2e-15 }
@@ -53,13 +54,8 @@ describe("Fourier transforms", function()
   end
 
   it("give the same bits on any number of threads", function()
-    local threads, x = tn.get_num_threads(), tn.randn(3, 20000)
-    finally(function() tn.set_num_threads(threads) end)
-    local function transforms() return tn.cat({ x:fft_rfft():flatten(), x:view(300, 200):fft_fft2():flatten() }) end
-    tn.set_num_threads(1)
-    local alone = transforms()
-    tn.set_num_threads(3)
-    expect.equal(transforms(), alone)
+    local x = tn.randn(3, 20000)
+    threads.agreed(function() return x:fft_rfft(), x:view(300, 200):fft_fft2() end)
   end)
 
   it("take any strides", function()

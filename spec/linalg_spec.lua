@@ -1,4 +1,5 @@
 local expect = require("spec.support.expect")
+local threads = require("spec.support.threads")
 local tn = require("tenon")
 
 local TOLERANCE = { float32 = 2e-4, float64 = 1e-11, complex64 = 2e-4, complex128 = 1e-11 }
@@ -154,13 +155,8 @@ describe("linear algebra", function()
   end)
 
   it("gives the same bits on any number of threads", function()
-    local threads, a = tn.get_num_threads(), regular("float32", 60, 12, 12)
-    finally(function() tn.set_num_threads(threads) end)
-    local function results() return tn.cat({ a:linalg_inv(), (a:linalg_svd()), (a:linalg_qr()) }) end
-    tn.set_num_threads(1)
-    local alone = results()
-    tn.set_num_threads(3)
-    expect.equal(results(), alone)
+    local a = regular("float32", 60, 12, 12)
+    threads.agreed(function() return a:linalg_inv(), a:linalg_qr(), a:linalg_svd() end)
   end)
 
   it("names the first bad matrix, and leaves the target alone", function()
@@ -185,6 +181,7 @@ describe("linear algebra", function()
       for _, op in ipairs({ tn.linalg_eigh, tn.linalg_eigvalsh, tn.linalg_svd, tn.linalg_svdvals }) do
         expect.raises(function() op(a) end, "batch element 1", "NaN in row 2")
       end
+      expect.raises(function() tn.full({ 2, 2 }, tn.cnumber(3e38, 3e38)):linalg_svdvals() end, "infinity")
       expect.raises(function() a[0]:linalg_lstsq(a[1]) end, "NaN in row 2 of its right-hand side")
     end
   end)
@@ -195,11 +192,12 @@ describe("linear algebra", function()
     expect.raises(function() tn.ones(3):linalg_svd() end, "matrix", "[3]")
     expect.raises(function() a:long():linalg_det() end, "int64")
     expect.raises(function() a:linalg_solve(a:double()) end, "float32", "float64")
+    expect.raises(function() a:half():linalg_lstsq(a) end, "float16", "float32")
     expect.raises(function() a:linalg_solve(tn.ones(2, 2)) end, "[2, 2]", "[3, 3]")
     expect.raises(function() a:linalg_qr("thin") end, "'reduced'", "'thin'")
     expect.raises(function() a:linalg_eigh("X") end, "UPLO")
     expect.raises(function() a:linalg_lstsq(a, { driver = "fast" }) end, "'gelsd'")
-    expect.raises(function() tn.ones(1):expand(1 << 16, 1 << 16):linalg_det() end, "too large")
+    expect.raises(function() tn.ones(1):expand(1 << 16, 1 << 16):linalg_inv() end, "too large")
   end)
 end)
 
@@ -252,6 +250,11 @@ describe("derivatives match finite differences for", function()
     expect.close(tn.grad(tn.linalg_det)(tn.tensor({ { 1.0, 2 }, { 2, 4 } })), { 4, -2, -2, 1 })
     expect.close(tn.grad(tn.linalg_det)(tn.zeros(3, 3)), tn.zeros(3, 3))
     check_derivatives(tn.grad(function(a) return a:linalg_det():real():sum() end), 3, 3)
+  end)
+
+  it("det and slogdet under vmap and jit", function()
+    check_derivatives(tn.vmap(tn.linalg_det), 3, 3)
+    check_derivatives(tn.jit(function(a) return tn.stack({ a:linalg_slogdet() }) end), 3, 3)
   end)
 
   it("equal eigenvalues and singular values, where the vectors go unused", function()

@@ -1,5 +1,6 @@
 -- Seeds are fixed, and the statistical bounds are about 5 standard deviations wide.
 local expect = require("spec.support.expect")
+local threads = require("spec.support.threads")
 local tn = require("tenon")
 
 local COUNT = 200000
@@ -52,14 +53,11 @@ describe("generators", function()
 
   for name, draw in pairs(DRAWS) do
     it("replay " .. name .. " from a saved state, on any number of threads", function()
-      local generator, threads = tn.Generator(3), tn.get_num_threads()
-      finally(function() tn.set_num_threads(threads) end)
+      local generator = tn.Generator(3)
       local first, state = draw(generator), generator:get_state()
-      tn.set_num_threads(1)
       local second = draw(generator)
       assert.is_true(first:tobytes() ~= second:tobytes())
-      tn.set_num_threads(3)
-      expect.equal(draw(tn.Generator():set_state(state)), second)
+      expect.equal(threads.agreed(function() return draw(tn.Generator():set_state(state)) end), second)
     end)
   end
 
@@ -188,6 +186,12 @@ describe("distributions:", function()
     expect_frequencies(dropped:ne(0), tn.tensor({ 0.25, 0.75 }))
     expect.equal(x:dropout(0.25, false), x)
     expect.equal(x:dropout(1, true), x:zeros_like())
+  end)
+
+  it("dropout's gradient has the mask of its result, and each example of a batch its own", function()
+    local dropped, pullback = tn.vjp(tn.vmap(function(x) return x:dropout(0.5, true) end), tn.ones(2, 99))
+    expect.equal(pullback(tn.ones(2, 99)), dropped)
+    assert.is_true(dropped[0]:ne(dropped[1]):any():item())
   end)
 
   it("bad parameters are refused", function()

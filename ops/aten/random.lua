@@ -59,6 +59,7 @@ local function guarded_key(generator, values, low, high, name)
   check(support.kind(values) ~= "complex", "%s cannot be complex", name)
   local key = next_key(generator, values.device == "meta")
   if values:numel() == 0 then return key end
+  values = values:contiguous() -- a broadcast too large to hold fails here, rather than after an endless search
   return prims.guard_key(key, aten.stack({ values:amin(), values:amax() }), low, high, name)
 end
 
@@ -188,12 +189,14 @@ end
 
 random_op("normal.Tensor_float(Tensor mean, float std=1, *, Generator? generator=None) -> Tensor", function(mean, std, generator)
   return (normal_like(support.widen(mean), 0, std, generator) + mean:detach()):to(mean.dtype)
-end, { doc = "Normal random numbers with the given means and standard deviations.", examples = samples.with_scalar, inplace = false })
+end, { doc = "Normal random numbers with the given means and standard deviations.", examples = samples.with_scalar, promote_int = true, inplace = false })
 random_op("normal.float_Tensor(float mean, Tensor std, *, Generator? generator=None) -> Tensor", normal_with_stds, {
   examples = function() return { { 1.5, samples.positive(3) } } end,
+  promote_int = true,
 })
 random_op("normal.Tensor_Tensor(Tensor mean, Tensor std, *, Generator? generator=None) -> Tensor", normal_with_stds, {
   examples = samples.binary,
+  promote_int = { "mean", "std" },
   inplace = false,
 })
 random_op(

@@ -33,7 +33,7 @@ prims:op("solve_triangular(Tensor A, Tensor B, bool upper, bool unit) -> Tensor"
 --- Solves A X = B, or else X A = B as its transpose.
 local function solve_from(left, solver, a, b, ...)
   local dtype = a.dtype
-  a, b = checked(a, true), checked(b)
+  a, b = matrices.checked_system(a, b, true)
   if left then return matrices.solve_broadcast(solver, a, b, ...):to(dtype) end
   check(b:size(-1) == a:size(-1), "with left=false, a right-hand side of %s does not fit a matrix of %s", b.shape, a.shape)
   return matrices.solve_broadcast(solver, a:transpose(-2, -1), b:transpose(-2, -1), ...):transpose(-2, -1):to(dtype)
@@ -59,13 +59,15 @@ aten:op(
   }
 )
 
-aten:op("linalg_inv(Tensor A) -> Tensor", function(a)
-  local wide = checked(a, true)
-  local identity = aten.eye(a:numel() > 0 and a:size(-1) or 1, { dtype = wide.dtype, device = a.device })
-  return prims.solve(wide, identity:expand(a.shape)):to(a.dtype)
-end, {
+prims:op("inverse(Tensor A) -> Tensor", "inverse", {
   vjp = function(cotangent, inverse) return -adjoint(inverse):matmul(cotangent):matmul(adjoint(inverse)) end,
   jvp = function(tangents, inverse) return -inverse:matmul(tangents[1]):matmul(inverse) end,
+  batch = function(_, a) return prims.inverse(a) end,
+  examples = matrices.examples(3, 3),
+  inplace = false,
+})
+
+aten:op("linalg_inv(Tensor A) -> Tensor", function(a) return prims.inverse(checked(a, true)):to(a.dtype) end, {
   doc = "The inverse of each matrix.",
   examples = matrices.examples(3, 3),
   inplace = false,
@@ -75,6 +77,7 @@ local function per_matrix(x) return x:unsqueeze(-1):unsqueeze(-1) end
 
 local function trace_of_product(a, b) return (a * b:transpose(-2, -1)):sum({ -2, -1 }) end
 
+-- Numbers whose product is the determinant. The ops that use them bring their own derivatives.
 prims:op("pivots(Tensor A) -> Tensor", "pivots", {
   batch = function(_, a) return prims.pivots(a) end,
   examples = matrices.examples(3, 3),
@@ -143,15 +146,15 @@ local DRIVERS = {
 aten:op(
   "linalg_lstsq(Tensor self, Tensor b, float? rcond=None, *, str? driver=None)"
     .. " -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
-  function(given, b, rcond, driver_name)
+  function(given, sides, rcond, driver_name)
     local driver = DRIVERS[driver_name or "gelsy"]
     check(driver, "driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', not '%s'", driver_name)
-    local a, is_vector = checked(given), matrices.is_vector_for(given, b)
+    local is_vector = matrices.is_vector_for(given, sides)
+    local a, b = matrices.checked_system(given, is_vector and sides:unsqueeze(-1) or sides)
     local rows, columns = a:size(-2), a:size(-1)
     local epsilon = (a.dtype == "float32" or a.dtype == "complex64") and 2 ^ -23 or 2 ^ -52
     local cutoff = rcond == nil and epsilon * math.max(rows, columns) or rcond < 0 and epsilon or rcond
     check(cutoff == cutoff, "rcond cannot be NaN")
-    b = checked(is_vector and b:unsqueeze(-1) or b)
 
     local x, rank = matrices.solve_broadcast(prims.least_squares, a, b, cutoff, driver.by_svd or false)
     local batch, absent = support.sub(x.shape, 1, x.ndim - 2), a:real():new_empty({ 0 })

@@ -6,7 +6,8 @@
 
 #include "prims/lapack_batch.h"
 
-enum { CHOLESKY, ADJUGATE, PIVOTS, SOLVE, SOLVE_TRIANGULAR };
+/* From ADJUGATE on, the result is a second matrix. From SOLVE on, that starts as the second argument. */
+enum { CHOLESKY, PIVOTS, ADJUGATE, INVERSE, SOLVE, SOLVE_TRIANGULAR };
 
 /* cholesky(A): L, where A = L L^H, from the lower triangle of A. */
 static tn_flaw cholesky(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
@@ -14,7 +15,7 @@ static tn_flaw cholesky(const tn_lapack *lapack, const tn_lapack_matrix *matrice
   int64_t size = tn_dtype_size(lapack->dtype);
   int bad_order = tn_potrf(lapack, a);
   for (int i = 0; i < a.rows && bad_order == 0; i++) {
-    if (isnan(creal(tn_lapack_get(a, lapack->dtype, i, i)))) bad_order = i + 1;
+    if (!isfinite(creal(tn_lapack_get(a, lapack->dtype, i, i)))) bad_order = i + 1;
     memset(a.data + size * i * a.rows, 0, size * i);
   }
   return bad_order ? (tn_flaw){"is not positive definite: its leading minor of order %d is not positive", bad_order}
@@ -65,6 +66,12 @@ static tn_flaw solve(const tn_lapack *lapack, const tn_lapack_matrix *matrices, 
   return TN_NO_FLAW;
 }
 
+/* inverse(A) */
+static tn_flaw inverse(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
+  tn_lapack_set_diagonal(matrices[1], lapack->dtype, 1);
+  return solve(lapack, matrices, call);
+}
+
 /* solve_triangular(A, B, upper, unit_diagonal) */
 static tn_flaw solve_triangular(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
   bool upper = call->args[2].integer, unit_diagonal = call->args[3].integer;
@@ -87,17 +94,11 @@ static tn_status infer_elimination(const tn_call *call, tn_tensor *result) {
 }
 
 static tn_status run_elimination(const tn_call *call, const tn_tensor *result) {
-  static const tn_lapack_routine routines[] = {
-      [CHOLESKY] = cholesky,
-      [ADJUGATE] = adjugate,
-      [PIVOTS] = pivots,
-      [SOLVE] = solve,
-      [SOLVE_TRIANGULAR] = solve_triangular,
-  };
+  static const tn_lapack_routine routines[] = {cholesky, pivots, adjugate, inverse, solve, solve_triangular};
   if (tn_numel(result) == 0) return TN_OK;
   tn_lapack_batch batch;
   tn_lapack_begin(&batch, call);
-  if (has_right_sides(call) || call->primitive->variant == ADJUGATE) {
+  if (call->primitive->variant >= ADJUGATE) {
     const tn_tensor *source = has_right_sides(call) ? call->args[1].tensor : NULL;
     tn_lapack_stage(&batch, result->dtype, tn_rows_of(result), tn_columns_of(result), source);
   }
@@ -111,6 +112,7 @@ const tn_primitive tn_elimination_primitives[] = {
     {"cholesky", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, CHOLESKY},
     {"adjugate", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, ADJUGATE},
     {"pivots", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, PIVOTS},
+    {"inverse", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, INVERSE},
     {"solve", "TT>T", infer_elimination, run_elimination, TN_ANY_TARGET, SOLVE},
     {"solve_triangular", "TTbb>T", infer_elimination, run_elimination, TN_ANY_TARGET, SOLVE_TRIANGULAR},
     {0},

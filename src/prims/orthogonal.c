@@ -1,5 +1,6 @@
 /* Linear algebra by orthogonal transformations: QR, eigenvalues, singular values and least squares. */
 #include <complex.h>
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -27,13 +28,15 @@ static tn_status shape_values(const tn_call *call, int64_t count, tn_tensor *res
 static int64_t shorter_side(const tn_tensor *a) { return tn_min(tn_rows_of(a), tn_columns_of(a)); }
 static bool is_empty(tn_lapack_matrix a) { return a.rows == 0 || a.columns == 0; }
 
-/* LAPACK's iterations may never end on infinity or NaN, or may stop the process. */
+/* LAPACK's iterations may never end on infinity or NaN, or may stop the process. A modulus can overflow too. */
 static tn_flaw check_finite(const tn_lapack *lapack, tn_lapack_matrix a, bool lower_only) {
   if (lapack->work_size == TN_LAPACK_QUERY) return TN_NO_FLAW;
+  double largest = tn_dtypes[lapack->dtype].real == TN_FLOAT32 ? FLT_MAX : DBL_MAX;
   for (int column = 0; column < a.columns; column++) {
     for (int row = lower_only ? column : 0; row < a.rows; row++) {
       double _Complex value = tn_lapack_get(a, lapack->dtype, row, column);
-      if (!isfinite(creal(value)) || !isfinite(cimag(value))) return (tn_flaw){"has infinity or NaN in row %d", row};
+      double size = cimag(value) == 0 ? fabs(creal(value)) : cabs(value);
+      if (!(size <= largest)) return (tn_flaw){"has infinity or NaN in row %d", row};
     }
   }
   return TN_NO_FLAW;
@@ -43,7 +46,7 @@ static tn_flaw check_converged(int info) {
   return info == 0 ? TN_NO_FLAW : (tn_flaw){"is too ill-conditioned for LAPACK to converge (code %d)", info};
 }
 
-/* qr(A, columns): that many columns of Q, and R with as many rows, or with no fewer than a reduced one has. */
+/* qr(A, columns): that many columns of Q, and as many rows of R. 0 asks for the reduced R alone. */
 static tn_status infer_qr(const tn_call *call, tn_tensor *results) {
   const tn_tensor *a = call->args[0].tensor;
   TN_TRY(tn_check_matrices(call, false));
