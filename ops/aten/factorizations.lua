@@ -77,7 +77,7 @@ aten:op('linalg_qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)', funct
   local q, r = prims.qr(wide, columns)
   return mode == "r" and a:new_empty({ 0 }) or q:to(a.dtype), r:to(a.dtype)
 end, {
-  doc = 'Q with orthonormal columns and upper triangular R, whose product is A. Q is square if `mode` is "complete", and empty if "r".',
+  doc = 'Orthonormal Q and upper triangular R, where A = Q R. The mode "complete" makes Q square, and "r" empty.',
   examples = matrices.examples(4, 3),
 })
 
@@ -120,7 +120,7 @@ aten:op('linalg_eigh(Tensor self, str UPLO="L") -> (Tensor eigenvalues, Tensor e
   local values, vectors = prims.eigenvectors(with_triangle_below(a, triangle))
   return rounded_like(values, a), vectors:to(a.dtype)
 end, {
-  doc = "The rising eigenvalues of a Hermitian matrix, given by its lower or upper triangle, and its eigenvectors as columns.",
+  doc = "The rising eigenvalues of a Hermitian matrix, read from one triangle, and its eigenvectors as columns.",
   examples = matrices.examples(3, 3),
   out = "eigvals",
   check_grad = false,

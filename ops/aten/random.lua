@@ -103,7 +103,8 @@ local function with_and_without_generator(names, positional, keywords, body, opt
   options.inplace = false
   random_op(("%s(%s, *, %s) -> Tensor"):format(names[1], parameters, keywords), function(...)
     local arguments = table.pack(...)
-    table.move(arguments, count + 1, arguments.n, count + 2)[count + 1] = nil
+    table.move(arguments, count + 1, arguments.n, count + 2)
+    arguments[count + 1] = nil -- the generator
     return body(table.unpack(arguments, 1, arguments.n + 1))
   end, options)
   random_op(("%s(%s, *, Generator? generator, %s) -> Tensor"):format(names[2], parameters, keywords), body, {

@@ -101,8 +101,8 @@ static void write_lane_roots(const pass *p) {
   }
 }
 
-/* Transforms each line along `dim`. If there are several `parts`, they are the size of the next dim, and term k of
-   the line at index j there is then multiplied by root j * k of the two dims' joint length. */
+/* Transforms each line along `dim`. `parts` is 1, or else the size of the next dim: term k of the line at index j of
+   that dim is then twisted, which multiplies it by root j * k of the two dims' joint length. */
 static tn_status run_pass(settings how, const tn_tensor *target, const tn_tensor *source, int dim, int64_t parts) {
   int64_t length = target->shape[dim];
   pass p = {.plan = {.length = length, .inverse = how.inverse, .scale = how.scale}, .source = source, .target = target};
@@ -114,9 +114,8 @@ static tn_status run_pass(settings how, const tn_tensor *target, const tn_tensor
   tn_space_over(&p.space, target->shape, target->ndim, TN_ALL_DIMS, dim, operands, TN_COUNT_OF(operands));
   cut_into_panels(&p);
 
-  int64_t tasks = tn_divide_up(p.tiles, p.tiles_per_task), threads = tn_min(how.context->threads, tasks), bytes;
-  if (__builtin_mul_overflow(3 * threads + 3, p.panel_bytes, &bytes)) bytes = INT64_MAX;
-  TN_TRY(tn_workspace(how.context, tn_min(bytes, TN_MAX_EXTENT) + tn_roots_bytes(length * parts), &p.scratch));
+  int64_t tasks = tn_divide_up(p.tiles, p.tiles_per_task), threads = tn_min(how.context->threads, tasks);
+  TN_TRY(tn_workspace(how.context, (3 * threads + 2) * p.panel_bytes + tn_roots_bytes(length * parts), &p.scratch));
   char *tables = p.scratch + 3 * threads * p.panel_bytes;
   p.roots = tn_make_roots(length * parts, how.inverse, target->dtype, tables + 2 * p.panel_bytes);
   tn_write_roots(&p.roots, parts, length, tables, 1);
@@ -220,7 +219,8 @@ static void untangle_lines(void *shared, int64_t task, int worker) {
 
 static tn_status untangle(tn_context *context, const tn_tensor *to, const tn_tensor *from, bool inverse) {
   int64_t half = last_size(from) - 1, table_bytes = tn_roots_bytes(2 * half);
-  untangling job = {to, from, half, tn_numel(from) / (half + 1), tn_divide_up(ELEMENTS_PER_TASK, half), NULL, inverse};
+  untangling job = {to, from, half, 1, tn_divide_up(ELEMENTS_PER_TASK, half), NULL, inverse};
+  for (int d = 0; d < from->ndim - 1; d++) job.lines *= from->shape[d];
   char *tables;
   TN_TRY(tn_workspace(context, table_bytes + (half / 2 + 1) * tn_dtype_size(to->dtype), &tables));
   job.roots = tables + table_bytes;

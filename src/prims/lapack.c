@@ -1,8 +1,8 @@
 /* Fortran takes every argument by address, and after them the length of each string. */
 #include "prims/lapack.h"
 
-#include <math.h>
 #include <string.h>
+#include <tgmath.h>
 
 typedef const int *in;
 typedef const char *letter;

@@ -124,11 +124,12 @@ static tn_status run_choices(const tn_call *call, const tn_tensor *result) {
       .keys = call->args[0].tensor,
       .categories = weights->shape[weights->ndim - 1],
       .samples = call->args[2].integer,
+      .rows_per_key = 1,
       .replacement = call->args[3].integer,
       .choices = (int64_t *)result->data,
   };
-  job.rows = tn_numel(result) / job.samples;
-  job.rows_per_key = job.rows / (tn_numel(job.keys) / 2);
+  for (int d = job.keys->ndim - 1; d < weights->ndim - 1; d++) job.rows_per_key *= weights->shape[d];
+  job.rows = tn_numel(job.keys) / 2 * job.rows_per_key;
   job.rows_per_task = tn_divide_up(WORK_PER_TASK, job.categories + job.samples);
   tn_status status = tn_contiguous(call->context, weights, tn_compute_dtype(weights->dtype), &job.weights);
   if (status == TN_OK) status = choose(call, &job);
