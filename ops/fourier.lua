@@ -89,7 +89,8 @@ local function by_convolution(x, inverse, scale)
   local index = aten.arange(length, { device = x.device })
   local angle = (index * index % (2 * length)):double() * ((inverse and 1 or -1) * math.pi / length)
   local chirp = aten.complex(angle:cos(), angle:sin()):to(x.dtype)
-  local filter = aten.cat({ fourier.resized(chirp, 0, padded - length + 1), chirp:slice(0, -1, 0, -1) }):conj_physical_()
+  local filter =
+    aten.cat({ fourier.resized(chirp, 0, padded - length + 1), chirp:slice(0, -1, 0, -1) }):conj_physical_()
   signal:slice(last, 0, length):mul_(chirp)
   local spectrum = prims.fft(signal, last, false, 1)
   spectrum:mul_(prims.fft(filter, 0, false, scale / padded))
@@ -136,8 +137,6 @@ end
 
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
-function fourier.as_complex(x)
-  return x:is_complex() and x or x:to(x.dtype == "float64" and "complex128" or "complex64")
-end
+function fourier.as_complex(x) return x:is_complex() and x or x:to(x.dtype == "float64" and "complex128" or "complex64") end
 
 return fourier

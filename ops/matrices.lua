@@ -17,7 +17,12 @@ function matrices.adjoint(a) return support.conj(a:transpose(-2, -1)) end
 ---@return tenon.Tensor
 function matrices.checked(a, is_square)
   local is_matrix = a.ndim >= 2 and (not is_square or a:size(-1) == a:size(-2))
-  check(is_matrix, "the last two dims must form a %s, but the shape is %s", is_square and "square matrix" or "matrix", a.shape)
+  check(
+    is_matrix,
+    "the last two dims must form a %s, but the shape is %s",
+    is_square and "square matrix" or "matrix",
+    a.shape
+  )
   return support.widen(a)
 end
 

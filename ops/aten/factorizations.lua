@@ -126,14 +126,16 @@ end, {
   check_grad = false,
 })
 
-aten:op('linalg_eigvalsh(Tensor self, str UPLO="L") -> Tensor', function(a, triangle)
-  return rounded_like(prims.eigenvalues(with_triangle_below(a, triangle)), a)
-end, {
-  doc = "The eigenvalues of `linalg_eigh`.",
-  examples = matrices.examples(3, 3, "U"),
-  inplace = false,
-  check_grad = false,
-})
+aten:op(
+  'linalg_eigvalsh(Tensor self, str UPLO="L") -> Tensor',
+  function(a, triangle) return rounded_like(prims.eigenvalues(with_triangle_below(a, triangle)), a) end,
+  {
+    doc = "The eigenvalues of `linalg_eigh`.",
+    examples = matrices.examples(3, 3, "U"),
+    inplace = false,
+    check_grad = false,
+  }
+)
 
 factorization("singular_vectors(Tensor A, bool full) -> (Tensor, Tensor, Tensor)", {
   -- The vectors that only `full` adds are arbitrary, and have no derivative.

@@ -55,33 +55,44 @@ end
 
 local function complex_to_real(x, dims, normalization, length)
   local last, scale = last_of(dims), scale_for(length, normalization)
-  local half = complex_to_complex(fourier.resized(x, last, length // 2 + 1), sub(dims, 1, #dims - 1), normalization, true)
+  local half =
+    complex_to_complex(fourier.resized(x, last, length // 2 + 1), sub(dims, 1, #dims - 1), normalization, true)
   return fourier.to_real(half, last, length, scale)
 end
 
-aten:op("_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor", function(x, dims, normalization, forward)
-  return complex_to_complex(x, distinct_dims(x, dims), normalization, not forward)
-end, {
-  doc = "A complex Fourier transform, divided by 1, sqrt(n) or n for a `normalization` of 0, 1 or 2.",
-  examples = samples.call(samples.complex, { 3, 4 }, { 0, 1 }, 1, true),
-  inplace = false,
-})
+aten:op(
+  "_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor",
+  function(x, dims, normalization, forward)
+    return complex_to_complex(x, distinct_dims(x, dims), normalization, not forward)
+  end,
+  {
+    doc = "A complex Fourier transform, divided by 1, sqrt(n) or n for a `normalization` of 0, 1 or 2.",
+    examples = samples.call(samples.complex, { 3, 4 }, { 0, 1 }, 1, true),
+    inplace = false,
+  }
+)
 
-aten:op("_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor", function(x, dims, normalization, onesided)
-  return (onesided and real_to_complex or complex_to_complex)(x, distinct_dims(x, dims), normalization, false)
-end, {
-  doc = "`_fft_c2c` of real numbers. If `onesided`, the last of the dims keeps only its first n // 2 + 1 terms.",
-  examples = samples.call(samples.real, { 3, 4 }, { 0, 1 }, 0, true),
-  inplace = false,
-})
+aten:op(
+  "_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
+  function(x, dims, normalization, onesided)
+    return (onesided and real_to_complex or complex_to_complex)(x, distinct_dims(x, dims), normalization, false)
+  end,
+  {
+    doc = "`_fft_c2c` of real numbers. If `onesided`, the last of the dims keeps only its first n // 2 + 1 terms.",
+    examples = samples.call(samples.real, { 3, 4 }, { 0, 1 }, 0, true),
+    inplace = false,
+  }
+)
 
-aten:op("_fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor", function(x, dims, ...)
-  return complex_to_real(x, distinct_dims(x, dims), ...)
-end, {
-  doc = "The inverse of a one-sided `_fft_r2c`.",
-  examples = samples.call(samples.complex, { 3, 3 }, { 0, 1 }, 2, 5),
-  inplace = false,
-})
+aten:op(
+  "_fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor",
+  function(x, dims, ...) return complex_to_real(x, distinct_dims(x, dims), ...) end,
+  {
+    doc = "The inverse of a one-sided `_fft_r2c`.",
+    examples = samples.call(samples.complex, { 3, 3 }, { 0, 1 }, 2, 5),
+    inplace = false,
+  }
+)
 
 --- `x` with each of `dims` cut or padded to its size. A size that is absent or -1 leaves its dim alone.
 local function with_sizes(x, sizes, dims)
@@ -138,14 +149,22 @@ for name, doc in pairs({
     examples = function() return { { make(2, 4) }, { make(3, 2), 5, 0, "ortho" } } end,
     inplace = false,
   })
-  aten:op("fft_" .. name .. "2(Tensor self, SymInt[1]? s=None, int[1] dim=[-2, -1], str? norm=None) -> Tensor", over_several, {
-    doc = doc:format("over two dims", "s"),
-    examples = samples.call(make, { 3, 4 }),
-    inplace = false,
-  })
-  aten:op("fft_" .. name .. "n(Tensor self, SymInt[1]? s=None, int[1]? dim=None, str? norm=None) -> Tensor", over_several, {
-    doc = doc:format("over some dims, or over all", "s"),
-    examples = samples.call(make, { 2, 3, 2 }, { 2, 4 }),
-    inplace = false,
-  })
+  aten:op(
+    "fft_" .. name .. "2(Tensor self, SymInt[1]? s=None, int[1] dim=[-2, -1], str? norm=None) -> Tensor",
+    over_several,
+    {
+      doc = doc:format("over two dims", "s"),
+      examples = samples.call(make, { 3, 4 }),
+      inplace = false,
+    }
+  )
+  aten:op(
+    "fft_" .. name .. "n(Tensor self, SymInt[1]? s=None, int[1]? dim=None, str? norm=None) -> Tensor",
+    over_several,
+    {
+      doc = doc:format("over some dims, or over all", "s"),
+      examples = samples.call(make, { 2, 3, 2 }, { 2, 4 }),
+      inplace = false,
+    }
+  )
 end

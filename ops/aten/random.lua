@@ -108,9 +108,7 @@ local function with_and_without_generator(names, positional, keywords, body, opt
     return body(table.unpack(arguments, 1, arguments.n + 1))
   end, options)
   random_op(("%s(%s, *, Generator? generator, %s) -> Tensor"):format(names[2], parameters, keywords), body, {
-    examples = function()
-      return { support.concat(options.examples()[1], { { generator = core.Generator(1) } }) }
-    end,
+    examples = function() return { support.concat(options.examples()[1], { { generator = core.Generator(1) } }) } end,
     inplace = false,
   })
 end
@@ -122,12 +120,20 @@ for name, kind in pairs({
   rand = { distribution = standard_uniform, doc = "Uniform random numbers from 0 up to but not including 1." },
   randn = { distribution = normal, doc = "Normal random numbers of mean 0 and variance 1." },
 }) do
-  with_and_without_generator({ name, name .. ".generator" }, { "SymInt[] size" }, OPTIONS, function(...)
-    return draw(kind.distribution, ...)
-  end, { doc = kind.doc, examples = called_with({ 2, 3 }) })
-  with_and_without_generator({ name .. "_like", name .. "_like.generator" }, { "Tensor self" }, LIKE_OPTIONS, function(...)
-    return draw_like(kind.distribution, ...)
-  end, { doc = "`" .. name .. "`, with the shape and dtype of `self`.", examples = samples.unary })
+  with_and_without_generator(
+    { name, name .. ".generator" },
+    { "SymInt[] size" },
+    OPTIONS,
+    function(...) return draw(kind.distribution, ...) end,
+    { doc = kind.doc, examples = called_with({ 2, 3 }) }
+  )
+  with_and_without_generator(
+    { name .. "_like", name .. "_like.generator" },
+    { "Tensor self" },
+    LIKE_OPTIONS,
+    function(...) return draw_like(kind.distribution, ...) end,
+    { doc = "`" .. name .. "`, with the shape and dtype of `self`.", examples = samples.unary }
+  )
 end
 
 local function randint(low, high, size, generator, dtype, ...)
@@ -164,16 +170,24 @@ with_and_without_generator(
   { examples = samples.call(samples.real, { 2, 3 }, -5, 5) }
 )
 
-with_and_without_generator({ "randperm", "randperm.generator" }, { "SymInt n" }, INTEGER_OPTIONS, function(n, generator, dtype, ...)
-  return draw(prims.random_permutation, n, generator, dtype or "int64", ...)
-end, { doc = "The integers from 0 up to but not including `n`, in a random order.", examples = called_with(5) })
+with_and_without_generator(
+  { "randperm", "randperm.generator" },
+  { "SymInt n" },
+  INTEGER_OPTIONS,
+  function(n, generator, dtype, ...) return draw(prims.random_permutation, n, generator, dtype or "int64", ...) end,
+  { doc = "The integers from 0 up to but not including `n`, in a random order.", examples = called_with(5) }
+)
 
-random_op("uniform(Tensor self, float from=0, float to=1, *, Generator? generator=None) -> Tensor", function(x, from, to, generator)
-  return prims.random_uniform(next_key(generator, x.device == "meta"), x.shape, x.dtype, from, to)
-end, {
-  doc = "A tensor like `self` of uniform random numbers from `from` up to but not including `to`.",
-  examples = samples.call(samples.real, { 2, 3 }, -1, 2),
-})
+random_op(
+  "uniform(Tensor self, float from=0, float to=1, *, Generator? generator=None) -> Tensor",
+  function(x, from, to, generator)
+    return prims.random_uniform(next_key(generator, x.device == "meta"), x.shape, x.dtype, from, to)
+  end,
+  {
+    doc = "A tensor like `self` of uniform random numbers from `from` up to but not including `to`.",
+    examples = samples.call(samples.real, { 2, 3 }, -1, 2),
+  }
+)
 
 local function normal_like(x, mean, std, generator)
   return normal(next_key(generator, x.device == "meta"), x.shape, x.dtype, mean, std)
@@ -188,9 +202,18 @@ local function normal_with_stds(mean, std, generator)
   return (noise * std:detach() + (is_tensor and mean:detach() or mean)):to(dtype)
 end
 
-random_op("normal.Tensor_float(Tensor mean, float std=1, *, Generator? generator=None) -> Tensor", function(mean, std, generator)
-  return (normal_like(support.widen(mean), 0, std, generator) + mean:detach()):to(mean.dtype)
-end, { doc = "Normal random numbers with the given means and standard deviations.", examples = samples.with_scalar, promote_int = true, inplace = false })
+random_op(
+  "normal.Tensor_float(Tensor mean, float std=1, *, Generator? generator=None) -> Tensor",
+  function(mean, std, generator)
+    return (normal_like(support.widen(mean), 0, std, generator) + mean:detach()):to(mean.dtype)
+  end,
+  {
+    doc = "Normal random numbers with the given means and standard deviations.",
+    examples = samples.with_scalar,
+    promote_int = true,
+    inplace = false,
+  }
+)
 random_op("normal.float_Tensor(float mean, Tensor std, *, Generator? generator=None) -> Tensor", normal_with_stds, {
   examples = function() return { { 1.5, samples.positive(3) } } end,
   promote_int = true,
@@ -207,9 +230,11 @@ random_op(
   end,
   { examples = called_with(1, 2, { 2, 3 }) }
 )
-random_op("normal_(Tensor(a!) self, float mean=0, float std=1, *, Generator? generator=None) -> Tensor(a!)", function(x, ...)
-  return x:copy_(normal_like(x, ...))
-end, { doc = "Fills `self` with normal random numbers.", examples = samples.call(samples.real, { 2, 3 }, 1, 2) })
+random_op(
+  "normal_(Tensor(a!) self, float mean=0, float std=1, *, Generator? generator=None) -> Tensor(a!)",
+  function(x, ...) return x:copy_(normal_like(x, ...)) end,
+  { doc = "Fills `self` with normal random numbers.", examples = samples.call(samples.real, { 2, 3 }, 1, 2) }
+)
 
 local function noise_dtype(x) return x.dtype == "float64" and "float64" or "float32" end
 
@@ -233,13 +258,15 @@ end
 
 local function probabilities(...) return samples.between(0.1, 0.9, ...) end
 
-random_op("bernoulli(Tensor self, *, Generator? generator=None) -> Tensor", function(p, generator)
-  return bernoulli_each(p, p, generator)
-end, {
-  doc = "1 with the probability `p`, which is `self` unless given, and else 0.",
-  examples = samples.call(probabilities, { 2, 3 }),
-  inplace = false,
-})
+random_op(
+  "bernoulli(Tensor self, *, Generator? generator=None) -> Tensor",
+  function(p, generator) return bernoulli_each(p, p, generator) end,
+  {
+    doc = "1 with the probability `p`, which is `self` unless given, and else 0.",
+    examples = samples.call(probabilities, { 2, 3 }),
+    inplace = false,
+  }
+)
 random_op("bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor", bernoulli, {
   examples = samples.call(samples.real, { 2, 3 }, 0.25),
   inplace = false,
@@ -248,9 +275,11 @@ random_op("bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Te
 random_op("bernoulli.Tensor(Tensor self, Tensor p, *, Generator? generator=None) -> Tensor", bernoulli_each, {
   examples = function() return { { samples.real(2, 3), probabilities(3) } } end,
 })
-random_op("bernoulli_.float(Tensor(a!) self, float p=0.5, *, Generator? generator=None) -> Tensor(a!)", function(x, ...)
-  return x:copy_(bernoulli(x, ...))
-end, { doc = "Fills `self` with 1 at the probability `p`, and else with 0.", examples = samples.unary })
+random_op(
+  "bernoulli_.float(Tensor(a!) self, float p=0.5, *, Generator? generator=None) -> Tensor(a!)",
+  function(x, ...) return x:copy_(bernoulli(x, ...)) end,
+  { doc = "Fills `self` with 1 at the probability `p`, and else with 0.", examples = samples.unary }
+)
 
 random_op(
   "multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor",

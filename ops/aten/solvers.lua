@@ -35,7 +35,12 @@ local function solve_from(left, solver, a, b, ...)
   local dtype = a.dtype
   a, b = matrices.checked_system(a, b, true)
   if left then return matrices.solve_broadcast(solver, a, b, ...):to(dtype) end
-  check(b:size(-1) == a:size(-1), "with left=false, a right-hand side of %s does not fit a matrix of %s", b.shape, a.shape)
+  check(
+    b:size(-1) == a:size(-1),
+    "with left=false, a right-hand side of %s does not fit a matrix of %s",
+    b.shape,
+    a.shape
+  )
   return matrices.solve_broadcast(solver, a:transpose(-2, -1), b:transpose(-2, -1), ...):transpose(-2, -1):to(dtype)
 end
 
