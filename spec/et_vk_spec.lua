@@ -24,9 +24,9 @@ describe("et_vk", function()
 
     it("clamps by whichever bounds are given", function()
       for _, dtype in ipairs({ "float32", "float64", "bfloat16", "int8" }) do
-        local x, w = (tn.randn(2, 20, 9, 8) * 5):to(dtype), (tn.randn(20, 20, 1, 3) * 5):to(dtype)
-        local b = (tn.randn(20) * 5):to(dtype)
-        for _, transposed in ipairs({ false, true }) do
+        local w, b = (tn.randn(20, 20, 1, 3) * 5):to(dtype), (tn.randn(20) * 5):to(dtype)
+        for batch, transposed in ipairs({ false, true }) do
+          local x = (tn.randn(batch, 20, 9, 8) * 5):to(dtype)
           local y = plain(x, w, b, transposed)
           expect.equal(run(x, w, b, transposed, -3, 50), y:clamp(-3, 50), dtype)
           expect.equal(run(x, w, b, transposed, 0, nil), y:relu())

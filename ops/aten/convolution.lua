@@ -236,9 +236,7 @@ local function examples_in(dims, ...)
 end
 
 for dims = 1, 3 do
-  local function list(name, default)
-    return ("SymInt[%d] %s=[%s]"):format(dims, name, default:rep(dims, ", "))
-  end
+  local function list(name, default) return ("SymInt[%d] %s=[%s]"):format(dims, name, default:rep(dims, ", ")) end
   local function define(name, rest, body, options)
     options.inplace = false
     local schema = "%s(Tensor input, Tensor weight, Tensor? bias=None, %s, %s) -> Tensor"

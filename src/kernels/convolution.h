@@ -29,8 +29,7 @@ typedef struct {
   float *sums;   /* a row for each window */
 } tn_panel_product;
 
-/* Lane by lane, sums[i] is the sum over j of source[windows[i] + taps[j]] * weights[j]. Each of those is a panel wide.
- */
+/* Lane by lane, sums[i] is the sum over j of source[windows[i] + taps[j]] * weights[j]. Each is a panel wide. */
 typedef struct {
   const float *source, *weights;
   const int32_t *windows, *taps;
@@ -38,8 +37,8 @@ typedef struct {
   float *sums;
 } tn_depthwise_product;
 
-/* Winograd's F(tile x tile, 3x3), for a tile of 2 or 4, turns a window into (tile + 2)^2 points. Strides count floats.
- */
+/* Winograd's F(tile x tile, 3x3), for a tile of 2 or 4, turns a window into (tile + 2)^2 points.
+   Strides count floats. */
 typedef struct {
   int tile;
   int64_t point_stride, row_stride, pixel_stride;

@@ -138,9 +138,8 @@ static void put_channels_last(tn_tensor *tensor) {
   for (int d = 2; d < tensor->ndim; d++) tensor->strides[d] *= channels;
 }
 
-/* convolution(input, weight, bias?, stride, padding, dilation, transposed, output_padding, groups, addend?, low?,
-   high?) `output_padding` lengthens the result at its far end, or shortens it if negative, whether transposed or not.
- */
+/* Takes the arguments that the enum above lists. `output_padding` lengthens the result at its far end, or shortens it
+   if negative, whether transposed or not. */
 static tn_status infer_convolution(const tn_call *call, tn_tensor *result) {
   const tn_tensor *input = call->args[INPUT].tensor, *weight = call->args[WEIGHT].tensor;
   TN_TRY(check_operands(call, input, weight, "weight"));

@@ -12,14 +12,12 @@ enum { TN_WEIGHT_GROUP, TN_WEIGHT_OUTPUT };
 /* With fewer pixels of output, a correlation is over sooner than its weight could be rearranged. */
 enum { TN_FEW_PIXELS = 8 };
 
-/* Along a dim, tap k of output i reads the input at origin + i * stride + k * dilation, and zero where that is outside.
- */
+/* Along a dim, tap k of output i reads input origin + i * stride + k * dilation, or zero if that is outside. */
 typedef struct {
   int64_t origin, stride, dilation;
 } tn_sliding;
 
-/* The tensors may have any dtypes, strides and alignment. Sums are in the compute type of `output`, which is not empty.
- */
+/* The tensors have any dtypes, strides and alignment. Sums are in the compute type of `output`, which is not empty. */
 typedef struct {
   tn_tensor input, weight, output;
   tn_sliding along[TN_CORRELATION_DIMS]; /* from TN_DEPTH on */
@@ -69,8 +67,7 @@ static inline int tn_correlation_threads(const tn_context *context, const tn_cor
 /* Fills `output`. */
 tn_status tn_correlate(tn_context *context, tn_correlation problem);
 
-/* Fills `output` with the transpose. `weight` and `along` describe the correlation that leads from `output` to `input`.
- */
+/* Fills `output` with the transpose. `weight` and `along` describe the correlation from `output` to `input`. */
 tn_status tn_correlate_transposed(tn_context *context, tn_correlation problem);
 
 /* Fills `weight`, which is row-major and not empty, with the sum over all outputs of the output times its window. */
@@ -87,6 +84,7 @@ tn_status tn_finish_correlation(tn_context *context, const tn_correlation *probl
 /* Adds each output times the weight to its window of `input`, which is aligned and of the compute type. */
 tn_status tn_correlate_into_input(tn_context *context, const tn_correlation *problem);
 
+/* The general form of tn_correlate_for_weight. */
 tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem);
 
 /* Tuned forms, for sums in float32. Where they do not suit, they leave *done false. */

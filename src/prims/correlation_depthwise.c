@@ -1,5 +1,4 @@
-/* The gradient of a depthwise weight. It is the depthwise product again, with the pixels and the taps changing roles.
- */
+/* The gradient of a depthwise weight. It is the depthwise product again, with pixels and taps changing roles. */
 #include <string.h>
 
 #include "core/pool.h"
