@@ -37,9 +37,8 @@ TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
 TN_INLINE int32_t tn_rounded_integer(float shifted) { return (int32_t)(tn_bits_of(shifted) - tn_bits_of(TN_ROUNDER)); }
 TN_INLINE float tn_power_of_two(int32_t power) { return tn_float_of((uint32_t)(power + 127) << 23); }
 
-/* Gives r such that x = power ln(2) + r and |r| <= ln(2) / 2, once x is kept from `lowest` to where exp overflows. */
+/* Gives r such that x = power ln(2) + r and |r| <= ln(2) / 2, once x is raised to `lowest`. */
 TN_INLINE float tn_split_exponent(float x, float lowest, int32_t *power) {
-  x = 89.0f < x ? 89.0f : x;
   x = lowest > x ? lowest : x;
   float shifted = TN_FMA(x, 1.44269504f, TN_ROUNDER);
   float n = shifted - TN_ROUNDER;
@@ -47,18 +46,28 @@ TN_INLINE float tn_split_exponent(float x, float lowest, int32_t *power) {
   return TN_FMA(n, -TN_LN2_LOW, TN_FMA(n, -TN_LN2_HIGH, x));
 }
 
-/* 2^power exp(r), with |r| <= ln(2) / 2. */
-TN_INLINE float tn_scaled_exp(float r, int32_t power) {
+/* exp(r), with |r| <= ln(2) / 2. */
+TN_INLINE float tn_small_exp(float r) {
   static const float tail[] = {0.49999994f, 0.166665211f, 0.041668389f, 0.00836871564f, 0.00138146023f};
-  float fraction = TN_FMA(r * r, tn_polynomial(r, tail, 5), r) + 1.0f;
-  /* Scaling in two halves reaches subnormal and infinite results. */
-  return fraction * tn_power_of_two(power >> 1) * tn_power_of_two(power - (power >> 1));
+  return TN_FMA(r * r, tn_polynomial(r, tail, 5), r) + 1.0f;
+}
+
+/* Scaling in two halves reaches subnormal and infinite results. */
+TN_INLINE float tn_scaled_exp(float r, int32_t power) {
+  return tn_small_exp(r) * tn_power_of_two(power >> 1) * tn_power_of_two(power - (power >> 1));
 }
 
 TN_INLINE float tn_exp(float x) {
   int32_t power;
-  float r = tn_split_exponent(x, -104.0f, &power);
+  float r = tn_split_exponent(89.0f < x ? 89.0f : x, -104.0f, &power);
   return tn_scaled_exp(r, power);
+}
+
+/* exp(x) where x is not positive, which saves the steps that guard against overflow. */
+TN_INLINE float tn_decay(float x) {
+  int32_t power;
+  float r = tn_split_exponent(x, -104.0f, &power);
+  return tn_small_exp(r) * tn_power_of_two(power + 64) * 0x1p-64f;
 }
 
 TN_INLINE float tn_exp2(float x) {
@@ -114,7 +123,7 @@ TN_INLINE float tn_choose(int condition, float if_true, float if_false) {
 TN_INLINE float tn_expm1(float x) {
   static const float tail[] = {0.5f, 0.166665435f, 0.0416664258f, 0.0083665587f, 0.00139386614f};
   int32_t power;
-  float r = tn_split_exponent(x, -20.0f, &power);
+  float r = tn_split_exponent(89.0f < x ? 89.0f : x, -20.0f, &power);
   float half_scale = tn_power_of_two(power - 1);
   float result = 2.0f * TN_FMA(half_scale, TN_FMA(r * r, tn_polynomial(r, tail, 5), r), half_scale - 0.5f);
   return tn_choose(fabsf(x) < 0x1p-25f, x, result);
@@ -129,7 +138,7 @@ TN_INLINE float tn_log1p(float x) {
 
 /* The exponential is kept from overflowing, so that subnormal results are reached. */
 TN_INLINE float tn_sigmoid(float x) {
-  float small = tn_exp(-fabsf(x));
+  float small = tn_decay(-fabsf(x));
   return tn_choose(x < 0.0f, small, 1.0f) / (1.0f + small);
 }
 
@@ -148,7 +157,7 @@ TN_INLINE float tn_erf(float x) {
                                    0.0100464523f, -0.00201196643f, 0.000289527961f, -2.16867611e-05f};
   float size = fabsf(x);
   float near_zero = TN_FMA(size, tn_polynomial(x * x, tail, 7), size);
-  float far = 1.0f - tn_exp(tn_polynomial((4.0f < size ? 4.0f : size) - 1.0f, log_erfc, 8));
+  float far = 1.0f - tn_decay(tn_polynomial((4.0f < size ? 4.0f : size) - 1.0f, log_erfc, 8));
   return copysignf(tn_choose(size < 1.0f, near_zero, far), x);
 }
 
@@ -157,7 +166,7 @@ TN_INLINE float tn_ndtr(float x) {
   static const float smooth[] = {0.5f,         -1.09576583f,   1.30835319f,    -0.796842098f, 0.0672202036f,
                                  0.197256759f, -0.0532488897f, -0.0527820028f, 0.025603123f};
   float u = 4.0f / (fabsf(x) + 4.0f);
-  float tail = tn_exp(-0.5f * x * x) * (u * tn_polynomial(1.0f - u, smooth, 9));
+  float tail = tn_decay(-0.5f * x * x) * (u * tn_polynomial(1.0f - u, smooth, 9));
   return tn_choose(x < 0.0f, tail, 1.0f - tail);
 }
 

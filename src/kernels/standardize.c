@@ -6,9 +6,10 @@
 #include <stddef.h>
 
 #include "core/arithmetic.h"
+#include "kernels/lanes.h"
 
 /* A block is summed in independent lanes, and the blocks' sums are added in float64. */
-enum { LANE_BYTES = 128, STEPS_IN_BLOCK = 32 };
+enum { VECTORS = 4, STEPS_IN_BLOCK = 32 };
 
 typedef struct {
   double sum, squares;
@@ -16,25 +17,24 @@ typedef struct {
 
 #define DEFINE_STANDARDIZE(dtype, T, ...) \
   static inline __attribute__((always_inline)) moments moments_##dtype(const T *x, int64_t count, T about) { \
-    enum { LANES = LANE_BYTES / sizeof(T), BLOCK = LANES * STEPS_IN_BLOCK }; \
+    typedef T vector __attribute__((vector_size(TN_REGISTER_BYTES), aligned(sizeof(T)))); \
+    enum { WIDTH = TN_REGISTER_BYTES / sizeof(T), LANES = VECTORS * WIDTH, BLOCK = LANES * STEPS_IN_BLOCK }; \
     moments total = {0, 0}; \
     int64_t done = 0; \
     while (count - done >= LANES) { \
-      T sums[LANES] = {0}, squares[LANES] = {0}; \
+      vector sums[VECTORS] = {0}, squares[VECTORS] = {0}; \
       for (int64_t end = tn_min(done + BLOCK, count); end - done >= LANES; done += LANES) { \
-        _Pragma("GCC unroll 32") for (int i = 0; i < LANES; i++) { \
-          T deviation = x[done + i] - about; \
-          sums[i] += deviation; \
-          squares[i] += deviation * deviation; \
+        for (int v = 0; v < VECTORS; v++) { \
+          vector deviations = ((const vector *)(x + done))[v] - about; \
+          sums[v] += deviations; \
+          squares[v] += deviations * deviations; \
         } \
       } \
-      _Pragma("GCC unroll 8") for (int width = LANES / 2; width > 0; width /= 2) { \
-        for (int i = 0; i < width; i++) { \
-          sums[i] += sums[i + width]; \
-          squares[i] += squares[i + width]; \
-        } \
+      vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]); \
+      vector square = (squares[0] + squares[1]) + (squares[2] + squares[3]); \
+      for (int i = 0; i < WIDTH; i += 2) { \
+        total = (moments){total.sum + (sum[i] + sum[i + 1]), total.squares + (square[i] + square[i + 1])}; \
       } \
-      total = (moments){total.sum + sums[0], total.squares + squares[0]}; \
     } \
     for (; done < count; done++) { \
       double deviation = x[done] - about; \
