@@ -137,6 +137,9 @@ end
 
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
-function fourier.as_complex(x) return x:is_complex() and x or x:to(x.dtype == "float64" and "complex128" or "complex64") end
+function fourier.as_complex(x)
+  local is_double = x.dtype == "float64" or x.dtype == "complex128"
+  return x:to(is_double and "complex128" or "complex64")
+end
 
 return fourier

@@ -34,7 +34,10 @@ local function distinct_dims(x, dims)
   end)
 end
 
-local function in_working_dtype(x) return support.widen(support.is_inexact(x) and x or x:to(core.get_default_dtype())) end
+local function in_working_dtype(x)
+  local dtype = support.is_inexact(x) and x.dtype or core.get_default_dtype()
+  return x:to(support.working_dtype(dtype))
+end
 
 local function complex_to_complex(x, dims, normalization, inverse)
   x = fourier.as_complex(in_working_dtype(x))
@@ -75,7 +78,8 @@ aten:op(
 aten:op(
   "_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
   function(x, dims, normalization, onesided)
-    return (onesided and real_to_complex or complex_to_complex)(x, distinct_dims(x, dims), normalization, false)
+    dims = distinct_dims(x, dims)
+    return onesided and real_to_complex(x, dims, normalization) or complex_to_complex(x, dims, normalization, false)
   end,
   {
     doc = "`_fft_c2c` of real numbers. If `onesided`, the last of the dims keeps only its first n // 2 + 1 terms.",

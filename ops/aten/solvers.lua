@@ -20,7 +20,7 @@ prims:op("solve_triangular(Tensor A, Tensor B, bool upper, bool unit) -> Tensor"
   vjp = function(cotangent, x, a, _, upper, unit)
     local for_b = prims.solve_triangular(adjoint(a), cotangent, not upper, unit)
     local function for_a()
-      local whole, gap = -for_b:matmul(adjoint(x)), unit and 1 or 0
+      local whole, gap = for_b:matmul(adjoint(x)):neg(), unit and 1 or 0
       return upper and whole:triu(gap) or whole:tril(-gap)
     end
     return for_a, for_b
