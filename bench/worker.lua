@@ -1,0 +1,48 @@
+-- Tenon's side of the benchmarks. It reads one command a line, and answers each with one line.
+local tn = require("tenon")
+
+dofile("bench/ops.lua")
+
+local commands, state = {}, {}
+
+--- Each input is a local of the setup code and of the expression to time.
+---@param path string
+---@param setup string
+---@param expression string
+function commands.prepare(path, setup, expression)
+  local inputs, lines = tn.load(path), { "local tn, inputs = ..." }
+  for name in pairs(inputs) do
+    lines[#lines + 1] = ("local %s = inputs.%s"):format(name, name)
+  end
+  lines[#lines + 1] = setup
+  lines[#lines + 1] = ("return function() return %s end,"):format(expression)
+  lines[#lines + 1] = ("function(calls) for _ = 1, calls do local _ = %s end end"):format(expression)
+  state.once, state.repeatedly = assert(load(table.concat(lines, "\n"), "=row"))(tn, inputs)
+end
+
+--- Saves the first result, and gives the most bytes that the call held at once.
+---@param path string
+---@return integer
+function commands.result(path)
+  local before = tn.memory().live
+  local result = state.once()
+  local bytes = tn.memory().peak - before
+  tn.save(path, { result = result })
+  return bytes
+end
+
+---@param calls string
+---@return number seconds
+function commands.time(calls)
+  local start = tn.clock()
+  state.repeatedly(tonumber(calls))
+  return tn.clock() - start
+end
+
+for line in io.lines() do
+  local words = {}
+  for word in (line .. "\t"):gmatch("([^\t]*)\t") do
+    words[#words + 1] = word
+  end
+  io.write(tostring(commands[words[1]](table.unpack(words, 2))), "\n"):flush()
+end
