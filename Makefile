@@ -68,8 +68,11 @@ endef
 $(foreach isa,$(ISAS),$(eval $(call kernel_rule,$(isa))))
 
 # The folders are prerequisites so that removing a file counts as a change.
-$(BUILD)/sources.c: tools/embed.lua $(LUA_SOURCES) $(KERNEL_TEXTS) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
-	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(KERNEL_TEXTS) > $@
+$(BUILD)/op_index.lua: tools/index_ops.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
+	@$(LUA) tools/index_ops.lua $(filter ops/aten/%,$(LUA_SOURCES)) > $@
+
+$(BUILD)/sources.c: tools/embed.lua $(BUILD)/op_index.lua $(KERNEL_TEXTS)
+	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(BUILD)/op_index.lua $(KERNEL_TEXTS) > $@
 
 $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
 	@$(LUA) tools/embed.lua tn_cli_sources src/cli/main.lua > $@

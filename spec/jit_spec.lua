@@ -188,6 +188,7 @@ describe("fusion", function()
     local update = tn.jit(function(row, place)
       cache[3] = row * 2
       cache:index_copy_(0, place, row:unsqueeze(0))
+      cache["500:"]:index_copy_(0, place, row:unsqueeze(0))
       total:add_(row)
     end)
     local place = T({ 7 })
@@ -195,7 +196,7 @@ describe("fusion", function()
     for _, event in ipairs(tn.profile(update, w, place).events) do
       assert.are_not.equal("copy", event.name)
     end
-    expect.close(cache:sum(0), w * 3)
+    expect.close(cache:sum(0), w * 4)
     lib:close()
   end)
 end)

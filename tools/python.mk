@@ -9,8 +9,8 @@ make_venv = tools/packages.sh install python && echo "Installing the Python pack
 $(VENV)/ready: tools/requirements.txt
 	@$(call make_venv,$(VENV),$<)
 
-# `make bench ROWS='cast matmul'` runs the rows whose names hold one of the words.
-bench: $(VENV)/ready
+# `make bench ROWS='casts matmul'` runs some groups of rows, and ROWS=sweep every family of ops.
+bench: $(VENV)/ready $(BUILD)/resnet18/model.safetensors
 	@tools/packages.sh install build
 	@$(MAKE) all $(BUILD)/bench/sgemm
 	@$(VENV)/bin/python bench/run.py --build $(BUILD) $(ROWS)

@@ -6,8 +6,6 @@ local schemas = require("tenon.schema")
 
 local namespaces = {}
 
-local BUNDLED = { aten = "ops.aten", prims = "ops.aten", tenon = "ops.aten", et_vk = "ops.et_vk" }
-
 --- The primitives under the bundled libraries. They may change, so `tn.ops` does not offer them.
 namespaces.INTERNAL = "prims"
 
@@ -24,15 +22,32 @@ local known = { aten = true, tenon = true, et_vk = true }
 ---@type table<string, table>
 local tables = {}
 
---- Loads the bundled library of that name, if there is one.
+---@param module string?
+local function start(module)
+  if not module or started[module] then return end
+  started[module] = true
+  require(module)
+end
+
+--- Loads the whole of the bundled library of that name, if there is one.
 ---@param namespace string
 ---@param is_being_defined boolean? A script's own copy of et_vk takes the place of the bundled one, if it comes first.
 function namespaces.load(namespace, is_being_defined)
-  local module = BUNDLED[namespace]
-  if module and not started[module] then
-    started[module] = true
-    if not (is_being_defined and namespace == "et_vk") then require(module) end
+  if namespace == "et_vk" and is_being_defined then started["ops.et_vk"] = true end
+  if namespace == "et_vk" then return start("ops.et_vk") end
+  for name, module in pairs(require("op_index")) do
+    if name:sub(1, #namespace + 2) == namespace .. "::" then start(module) end
   end
+end
+
+--- Of the ops in ops/aten/, this loads only the families that define the name or the op that it is a variant of.
+---@param name string
+---@return tenon.Packet?
+function namespaces.packet(name)
+  local index = require("op_index")
+  start(name:find("^et_vk::") and "ops.et_vk" or index[name])
+  start(index[name:match("^(.*)_$")])
+  return registry.packet(name)
 end
 
 ---@param namespace string
@@ -42,9 +57,8 @@ function namespaces.declare(namespace) known[namespace] = true end
 ---@param name string
 ---@return function?
 function namespaces.find(namespace, name)
-  namespaces.load(namespace)
-  local packet = registry.packet(namespace .. "::" .. name)
-    or RESERVED_NAMES[name] and registry.packet(namespace .. "::" .. RESERVED_NAMES[name])
+  local packet = namespaces.packet(namespace .. "::" .. name)
+    or RESERVED_NAMES[name] and namespaces.packet(namespace .. "::" .. RESERVED_NAMES[name])
   return packet and packet.op or nil
 end
 

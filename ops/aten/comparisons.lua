@@ -50,6 +50,10 @@ aten:op("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor", 
   examples = function() return { { samples.real(2, 3), samples.mask(3), 0.5 } } end,
 })
 
+aten:op("where(Tensor condition) -> Tensor[]", function(condition)
+  return (condition.ndim > 0 and condition or condition:unsqueeze(0)):nonzero():unbind(1)
+end, { examples = samples.call(samples.mask, { 2, 3 }), value_dependent = true, out = false })
+
 --- At a tie, each side gets half of the gradient.
 local function share(change, wins, ties) return aten.where(ties, change / 2, aten.where(wins, change, 0)) end
 

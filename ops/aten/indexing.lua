@@ -59,10 +59,6 @@ aten:op("nonzero(Tensor self) -> Tensor", function(x) return prims.nonzero(x:to(
   inplace = false,
 })
 
-aten:op("where(Tensor condition) -> Tensor[]", function(condition)
-  return (condition.ndim > 0 and condition or condition:unsqueeze(0)):nonzero():unbind(1)
-end, { examples = samples.call(samples.mask, { 2, 3 }), value_dependent = true, out = false })
-
 aten:op("masked_select(Tensor self, Tensor mask) -> Tensor", function(x, mask)
   check(mask.dtype == "bool", "the mask must be bool, not %s", mask.dtype)
   local shape = support.broadcast_shapes(x.shape, mask.shape)

@@ -64,6 +64,7 @@ local SMOOTH = {
       return x
     end, "shift"
   end,
+  function() return function(x) return x["::-1"]:index_add_(0, tn.tensor({ 0 }), x[":1"]:sin()) end, "view:index_add_" end,
   function() return function(x) return x:index_add_(0, tn.tensor({ 0, 0 }), x[":2"] * 0.5) end, "index_add_" end,
 }
 

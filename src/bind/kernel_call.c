@@ -75,7 +75,8 @@ void tn_call_kernel(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, c
     check_still_alive(L, match->values, op->count);
   }
   const tn_primitive *kernel = op->kernel;
-  tn_call call = {&vm->context, kernel, match->values};
+  bool is_simple = false;
+  tn_call call = {&vm->context, kernel, match->values, &is_simple};
   if (match->tensor_flags & TN_META) {
     push_shapes(L, vm, &call, op->result_count);
     return;

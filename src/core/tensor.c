@@ -58,18 +58,6 @@ tn_status tn_set_strides(tn_tensor *tensor, const int64_t *strides, int64_t coun
   return TN_OK;
 }
 
-tn_span tn_span_of(const tn_tensor *tensor) {
-  int64_t low = 0, high = 1;
-  for (int d = 0; d < tensor->ndim; d++) {
-    if (tensor->shape[d] == 0) return (tn_span){0, 0};
-    int64_t reach = (tensor->shape[d] - 1) * tensor->strides[d];
-    if (reach < 0) low += reach;
-    else high += reach;
-  }
-  int64_t size = tn_dtype_size(tensor->dtype);
-  return (tn_span){low * size, high * size};
-}
-
 tn_status tn_allocate(tn_context *context, tn_tensor *tensor) {
   tn_span span = tn_span_of(tensor);
   TN_TRY(tn_storage_allocate(context->heap, span.high - span.low, &tensor->storage, &context->error));

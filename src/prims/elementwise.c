@@ -10,20 +10,24 @@ enum { DIRECT_ELEMENTS = 4096, DIRECT_NUMBER_BYTES = 256 };
 
 static int argument_count(tn_row row) { return tn_rows[row].inputs + tn_row_is_scaled(row); }
 
-/* The commonest call: tensors of one shape and one float compute type, which every promotion but two leaves alone. */
-static inline bool is_plain(const tn_call *call) {
+/* The commonest call: dense tensors of one shape and one float compute type, which these promotions leave alone. */
+static inline bool is_simple(const tn_call *call) {
   tn_row row = call->primitive->variant;
   const tn_value *args = call->args;
   if (tn_rows[row].promotion > TN_PROMOTE_DIVIDE || args[0].kind != TN_VALUE_TENSOR) return false;
   const tn_tensor *first = args[0].tensor;
   if (first->dtype != TN_FLOAT32 && first->dtype != TN_FLOAT64) return false;
   if (first->flags & TN_WEAK || !tn_is_contiguous(first) || !tn_row_loop(row, first->dtype)) return false;
+  uintptr_t addresses = (uintptr_t)first->data;
   for (int i = 1; i < tn_rows[row].inputs; i++) {
-    const tn_tensor *other = args[i].tensor;
     if (args[i].kind == TN_VALUE_COMPLEX) return false;
-    if (args[i].kind == TN_VALUE_TENSOR && (other->dtype != first->dtype || !tn_same_shape(first, other))) return false;
+    if (args[i].kind != TN_VALUE_TENSOR) continue;
+    const tn_tensor *other = args[i].tensor;
+    if (other->dtype != first->dtype || !tn_same_shape(first, other) || !tn_same_strides(first, other)) return false;
+    addresses |= (uintptr_t)other->data;
   }
-  return !tn_row_is_scaled(row) || tn_is_unit_scale(&args[2]);
+  bool is_aligned = addresses % (first->dtype == TN_FLOAT32 ? sizeof(float) : sizeof(double)) == 0;
+  return is_aligned && (!tn_row_is_scaled(row) || tn_is_unit_scale(&args[2]));
 }
 
 static tn_status type_call(const tn_call *call, tn_term *terms, tn_row_typing *typing) {
@@ -32,12 +36,8 @@ static tn_status type_call(const tn_call *call, tn_term *terms, tn_row_typing *t
   return tn_type_row(call->context, row, terms, typing);
 }
 
-static tn_status infer(const tn_call *call, tn_tensor *result) {
+__attribute__((noinline)) static tn_status infer_by_promotion(const tn_call *call, tn_tensor *result) {
   tn_error *error = &call->context->error;
-  if (is_plain(call)) {
-    const tn_tensor *first = call->args[0].tensor;
-    return tn_shape(result, first->dtype, first->shape, first->ndim, error);
-  }
   tn_term terms[TN_MAX_LOOP_INPUTS] = {0};
   tn_row_typing typing;
   TN_TRY(type_call(call, terms, &typing));
@@ -55,6 +55,13 @@ static tn_status infer(const tn_call *call, tn_tensor *result) {
   return TN_OK;
 }
 
+static tn_status infer(const tn_call *call, tn_tensor *result) {
+  if (!is_simple(call)) return infer_by_promotion(call, result);
+  if (call->is_simple) *call->is_simple = true;
+  const tn_tensor *first = call->args[0].tensor;
+  return tn_shape(result, first->dtype, first->shape, first->ndim, &call->context->error);
+}
+
 static tn_status check_divisor(const tn_call *call, const tn_value *divisor) {
   bool has_zero = divisor->kind != TN_VALUE_TENSOR && divisor->integer == 0;
   if (divisor->kind == TN_VALUE_TENSOR) {
@@ -66,16 +73,15 @@ static tn_status check_divisor(const tn_call *call, const tn_value *divisor) {
   return has_zero ? tn_refuse(call, "integer division by zero") : TN_OK;
 }
 
-static bool run_directly(const tn_call *call, const tn_tensor *result) {
+static inline bool run_directly(const tn_call *call, const tn_tensor *result) {
   int64_t count = tn_numel(result), size = tn_dtype_size(result->dtype);
-  if (count > DIRECT_ELEMENTS || !is_plain(call) || !tn_is_contiguous(result) || !tn_is_aligned(result)) return false;
+  if (count > DIRECT_ELEMENTS || !tn_is_contiguous(result) || !tn_is_aligned(result)) return false;
   tn_row row = call->primitive->variant;
   _Alignas(8) char numbers[TN_MAX_LOOP_INPUTS][DIRECT_NUMBER_BYTES];
   const void *inputs[TN_MAX_LOOP_INPUTS] = {0};
   for (int i = 0; i < tn_rows[row].inputs; i++) {
     const tn_value *argument = &call->args[i];
     if (argument->kind == TN_VALUE_TENSOR) {
-      if (!tn_is_contiguous(argument->tensor) || !tn_is_aligned(argument->tensor)) return false;
       inputs[i] = argument->tensor->data;
     } else {
       if (count * size > DIRECT_NUMBER_BYTES) return false;
@@ -112,7 +118,7 @@ __attribute__((noinline)) static tn_status run_as_program(const tn_call *call, c
 }
 
 static tn_status run(const tn_call *call, const tn_tensor *result) {
-  return run_directly(call, result) ? TN_OK : run_as_program(call, result);
+  return call->is_simple && *call->is_simple && run_directly(call, result) ? TN_OK : run_as_program(call, result);
 }
 
 #define LOOP(...)

@@ -310,7 +310,7 @@ static tn_status sum_parts(tn_context *context, const tn_tensor *sums, const tn_
                      {.kind = TN_VALUE_INTEGERS, .count = 1, .integers = (int64_t[]){0}},
                      {.kind = TN_VALUE_DTYPE, .dtype = partials->dtype}};
   const tn_primitive *sum = &tn_reduce_primitives[TN_REDUCE_SUM];
-  return sum->run(&(tn_call){context, sum, args}, sums);
+  return sum->run(&(tn_call){context, sum, args, NULL}, sums);
 }
 
 /* Each element of the last dim as a row of its own. */

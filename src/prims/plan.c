@@ -55,7 +55,7 @@ static bool primitive_fits(tn_context *context, const tn_step *step) {
   const tn_primitive *primitive = step->primitive;
   tn_tensor results[TN_MAX_RESULTS];
   if (primitive->traits & (TN_VIEW | TN_VALUE_DEPENDENT)) return false;
-  if (primitive->infer(&(tn_call){context, primitive, step->args}, results) != TN_OK) return false;
+  if (primitive->infer(&(tn_call){context, primitive, step->args, NULL}, results) != TN_OK) return false;
   for (int i = 0; i < step->written_count; i++) {
     const tn_tensor *target = &step->places[i].tensor;
     if (target->dtype != results[i].dtype || !tn_same_shape(target, &results[i])) return false;
@@ -123,7 +123,7 @@ static tn_status run_step(tn_context *context, const tn_plan *plan, tn_step *ste
   if (step->primitive) {
     tn_tensor results[TN_MAX_RESULTS];
     for (int i = 0; i < step->written_count; i++) tn_assign(&results[i], &step->places[i].tensor);
-    return step->primitive->run(&(tn_call){context, step->primitive, step->args}, results);
+    return step->primitive->run(&(tn_call){context, step->primitive, step->args, NULL}, results);
   }
   const tn_tensor *operands[TN_MAX_OPERANDS];
   for (int i = 0; i < step->place_count; i++) {

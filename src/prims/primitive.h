@@ -21,6 +21,7 @@ typedef struct {
   tn_context *context;
   const tn_primitive *primitive;
   const tn_value *args;
+  bool *is_simple; /* may be NULL; lets `infer` tell the `run` that follows it to take a short cut */
 } tn_call;
 
 struct tn_primitive {

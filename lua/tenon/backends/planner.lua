@@ -25,6 +25,7 @@ local windows = require("tenon.transforms.windows")
 ---@field results tenon.Place[]
 
 ---@class tenon.Planner
+---@field nodes tenon.Node[]
 ---@field facts tenon.Analysis
 ---@field places table<tenon.Value, tenon.Place>
 ---@field group_of table<tenon.Value, tenon.Group>
@@ -206,27 +207,46 @@ end
 
 --- The place of a node's first argument, if the node may write there: nothing needs the old elements afterwards.
 ---@param node tenon.Node
+---@param position integer
 ---@return tenon.Place?
-function Planner:reusable_place(node)
+function Planner:reusable_place(node, position)
   local facts, root = self.facts, self.facts.root[node.arguments[1]]
   for i, operand in ipairs(node:inputs()) do
     if i > 1 and facts.root[operand] == root then return nil end
   end
   local place = self:place_of(node.arguments[1])
   local is_ours = place.buffer.bytes ~= nil or (place.buffer.input ~= nil and facts.becomes[node.results[1]] ~= nil)
-  return is_ours and facts.last_use[root] == self.position and not core.overlaps_itself(windows.meta(place)) and place or nil
+  return is_ours and facts.last_use[root] == position and not core.overlaps_itself(windows.meta(place)) and place or nil
+end
+
+--- Likewise for an update of a view, whose result the next node writes back to the same window.
+---@param node tenon.Node
+---@return tenon.Place?
+function Planner:reusable_window(node)
+  local put, base_value, _, window = self.nodes[self.position + 1], self:window_of(node.arguments[1])
+  if not (put and put.overload.structural == "put" and put.arguments[1] == base_value) then return nil end
+  local base, written = windows.from_arguments(base_value, table.unpack(put.arguments, 3, 7))
+  if put.arguments[2] ~= node.results[1] or self.facts.readers[node.results[1]] > 1 then return nil end
+  for i, operand in ipairs(node:inputs()) do
+    if i > 1 and self.facts.root[operand] == self.facts.root[base_value] then return nil end
+  end
+  local place = windows.same(window, written) and self:reusable_place(put, self.position + 1)
+  return place and within(place, base, written) or nil
 end
 
 ---@param node tenon.Node
 function Planner:put(node)
   local source, result = node.arguments[2], node.results[1]
   local base, window = windows.from_arguments(node.arguments[1], table.unpack(node.arguments, 3, 7))
-  local place = self:reusable_place(node)
+  local place = self:reusable_place(node, self.position)
   local target = place and within(place, base, window)
   if not (place and target) then
     place = self:copy_of(node.arguments[1], result.meta)
     target = within(place, base, window) --[[@as tenon.Place]]
   end
+  self.places[result] = place
+  local made = self.places[source]
+  if made and made.buffer == target.buffer and windows.same(made, target) then return end
   -- Whatever reads the old elements runs first. The writer itself may read those that it writes.
   local writer, _, written = self:writer_for(source, target)
   self:close_among(place.buffer.readers, function(group)
@@ -237,7 +257,6 @@ function Planner:put(node)
   end)
   self:store(source, target)
   self:close_among(place.buffer.writers)
-  self.places[result] = place
 end
 
 --- Has the parts computed straight into their slices. Gives false if none of them could be.
@@ -272,7 +291,7 @@ end
 ---@param node tenon.Node
 function Planner:kernel(node)
   local op = node.overload
-  local reused = op.traits.updates_first and op.traits.any_target and self:reusable_place(node)
+  local reused = op.traits.updates_first and op.traits.any_target and (self:reusable_place(node, self.position) or self:reusable_window(node))
   local arguments = tree.map_tensors(op.schema.arguments, node.arguments, function(value) return self:place_of(value) end)
   -- The operands' real strides may differ from the recorded ones, and a kernel chooses its results' by them.
   local metas = tree.map_tensors(op.schema.arguments, arguments, function(place)
@@ -360,7 +379,7 @@ end
 ---@return userdata plan
 return function(graph)
   local nodes = fold_epilogues(graph)
-  local planner = setmetatable({ facts = analysis.of(graph, nodes), places = {}, group_of = {}, open = {}, steps = {} }, Planner)
+  local planner = setmetatable({ nodes = nodes, facts = analysis.of(graph, nodes), places = {}, group_of = {}, open = {}, steps = {} }, Planner)
   for i, input in ipairs(graph.inputs) do
     planner.places[input] = given_place(input.meta, { input = i })
   end

@@ -2,7 +2,7 @@
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 local gradients = require("tenon.opcheck.gradients")
-local registry = require("tenon.registry")
+local namespaces = require("tenon.namespaces")
 local tn = require("tenon")
 local tree = require("tenon.transforms.tree")
 local windows = require("tenon.transforms.windows")
@@ -83,7 +83,7 @@ end
 ---@param is_wanted fun(variant: tenon.Overload): boolean
 ---@return tenon.Overload?
 local function find_variant(subject, suffix, is_wanted)
-  local packet = not subject.op.schema.mutates and registry.packet(subject.op.name .. suffix)
+  local packet = not subject.op.schema.mutates and namespaces.packet(subject.op.name .. suffix)
   for _, variant in ipairs(packet and packet.overloads or {}) do
     if is_wanted(variant) then return variant end
   end

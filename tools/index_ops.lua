@@ -1,0 +1,34 @@
+-- Writes a Lua module that gives, for each bundled op, the module that defines it, so that a script loads only the
+-- families that it uses. It finds out by running each family against libraries that only take note.
+-- usage: lua5.4 tools/index_ops.lua FILE... > op_index.lua
+package.path = "lua/?.lua;?.lua"
+
+local module_of, loading = {}, nil
+
+---@param namespace string
+---@return table
+local function noting_library(namespace)
+  local library = {}
+  function library.op(_, schema)
+    local name = namespace .. "::" .. schema:match("^[%w_]+")
+    -- The order of its overloads must not depend on which family is loaded first.
+    assert((module_of[name] or loading) == loading, ("%s is defined in both %s and %s"):format(name, module_of[name], loading))
+    module_of[name] = loading
+  end
+  return library
+end
+
+package.loaded["tenon.core"] = {}
+package.loaded["tenon.bundled"] = { aten = noting_library("aten"), prims = noting_library("prims"), tenon = noting_library("tenon") }
+
+for _, path in ipairs(arg) do
+  loading = path:gsub("%.lua$", ""):gsub("/", ".")
+  dofile(path)
+end
+
+local lines = {}
+for name, module in pairs(module_of) do
+  lines[#lines + 1] = ("  [%q] = %q,"):format(name, module)
+end
+table.sort(lines)
+print("return {\n" .. table.concat(lines, "\n") .. "\n}")
