@@ -1,4 +1,5 @@
-/* The system's OpenBLAS, called directly: reads "size calls" lines, and answers each with the seconds that they took. */
+/* The system's OpenBLAS, called directly: reads "size calls" lines, and answers each with the seconds that they took.
+ */
 #include <cblas.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -39,7 +39,9 @@ local function predict(network, x)
   return x
 end
 
-local loss_and_gradients = tn.value_and_grad(function(network) return predict(network, points):cross_entropy_loss(labels) end)
+local loss_and_gradients = tn.value_and_grad(
+  function(network) return predict(network, points):cross_entropy_loss(labels) end
+)
 
 -- The step count is a tensor, since a Lua number that changed would make the function compile again.
 local step, moments = tn.zeros({}), {}

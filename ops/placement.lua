@@ -13,7 +13,11 @@ placement.OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device
 function placement.is_meta(layout, device)
   if layout == nil and device == nil then return false end
   support.check(layout == nil or layout == "strided", "the layout must be 'strided', not '%s'", layout)
-  support.check(device == nil or device == "cpu" or device == "meta", "the device must be 'cpu' or 'meta', not '%s'", device)
+  support.check(
+    device == nil or device == "cpu" or device == "meta",
+    "the device must be 'cpu' or 'meta', not '%s'",
+    device
+  )
   return device == "meta"
 end
 
@@ -25,7 +29,9 @@ local CHANNELS_LAST_DIMS = { channels_last = 4, channels_last_3d = 5 }
 ---@return integer[]? order
 ---@return integer[]? back
 function placement.order(ndim, memory_format)
-  if memory_format == nil or memory_format == "contiguous_format" or memory_format == "preserve_format" then return nil end
+  if memory_format == nil or memory_format == "contiguous_format" or memory_format == "preserve_format" then
+    return nil
+  end
   local needed = support.check(CHANNELS_LAST_DIMS[memory_format], "unknown memory format '%s'", memory_format)
   support.check(ndim == needed, "%s needs a tensor of %d dims, not %d", memory_format, needed, ndim)
   return support.concat(0, support.range(2, ndim), 1), support.concat(0, ndim - 1, support.range(1, ndim - 1))

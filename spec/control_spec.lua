@@ -20,7 +20,9 @@ local function behaves_like(plain, f, inputs, has_reverse_mode)
   if not has_reverse_mode then return end
   expect.close(tn.jit(tn.vmap(tn.grad(f)))(batch), tn.stack(slopes), 1e-5)
   expect.close(tn.jit(tn.grad(function(xs) return tn.vmap(f)(xs):sum() end))(batch), tn.stack(slopes), 1e-5)
-  local function curvature(g) return tn.grad(function(x) return tn.grad(g)(x):sum() end) end
+  local function curvature(g)
+    return tn.grad(function(x) return tn.grad(g)(x):sum() end)
+  end
   expect.close(tn.jit(curvature(f))(inputs[1]), curvature(plain)(inputs[1]), 1e-5)
 end
 
@@ -31,11 +33,21 @@ describe("control flow", function()
     local function with(cond)
       return function(x)
         local extra = x * 2
-        local result = cond(x:sum():gt(0), function(p) return { (p.y * x):sin(), extra:mul_(x) * 1 } end, function(p) return { p.y, x } end, { y = x:exp() })
+        local result = cond(
+          x:sum():gt(0),
+          function(p) return { (p.y * x):sin(), extra:mul_(x) * 1 } end,
+          function(p) return { p.y, x } end,
+          { y = x:exp() }
+        )
         return (result[1] + result[2] + extra):sum()
       end
     end
-    behaves_like(with(function(test, yes, no, p) return (test:item() and yes or no)(p) end), with(tn.cond), inputs, true)
+    behaves_like(
+      with(function(test, yes, no, p) return (test:item() and yes or no)(p) end),
+      with(tn.cond),
+      inputs,
+      true
+    )
   end)
 
   it("scans, with a carry that changes in place and a captured tensor", function()
@@ -73,15 +85,23 @@ describe("control flow", function()
       end
       return x:sin():sum() + steps
     end, function(x)
-      local last = tn.while_loop(function(now) return now.x:abs():sum():gt(1) end, function(now) return { x = now.x / 2, steps = now.steps + 1 } end, { x = x, steps = 0 })
+      local last = tn.while_loop(
+        function(now) return now.x:abs():sum():gt(1) end,
+        function(now) return { x = now.x / 2, steps = now.steps + 1 } end,
+        { x = x, steps = 0 }
+      )
       return last.x:sin():sum() + last.steps
     end, inputs, false)
-    local function shrink(x) return tn.while_loop(function(v) return v:gt(1) end, tn.sqrt, x) end
+    local function shrink(x)
+      return tn.while_loop(function(v) return v:gt(1) end, tn.sqrt, x)
+    end
     expect.raises(function() tn.jit(tn.grad(shrink))(T(9.0)) end, "reverse mode", "tn.scan")
   end)
 
   it("records a loop once, whatever its length", function()
-    local function sum_to(stop) return tn.fori_loop(1, stop, function(i, total) return total + i end, 0) end
+    local function sum_to(stop)
+      return tn.fori_loop(1, stop, function(i, total) return total + i end, 0)
+    end
     assert.equal(#tn.graph(sum_to, 3).nodes, #tn.graph(sum_to, 1000).nodes)
     expect.equal(tn.jit(sum_to)(T(5)), 10)
     expect.equal(sum_to(0), 0)
@@ -89,16 +109,31 @@ describe("control flow", function()
   end)
 
   it("differentiates a scan that draws random numbers", function()
-    local function noisy(x) return tn.foreach_loop(x, function(total, item) return total + item * tn.rand({}) end, 0.0) end
+    local function noisy(x)
+      return tn.foreach_loop(x, function(total, item) return total + item * tn.rand({}) end, 0.0)
+    end
     local value, gradient = tn.jit(tn.value_and_grad(noisy))(tn.ones(4))
     expect.close(value, gradient:sum())
   end)
 
   it("refuses branches and carries that differ", function()
-    local function recorded(f) return function() tn.jit(f)(tn.ones(2)) end end
+    local function recorded(f)
+      return function() tn.jit(f)(tn.ones(2)) end
+    end
     expect.raises(recorded(function(x) return tn.cond(x[0], tn.sum, tn.neg, x) end), "second branch", "[2]")
-    expect.raises(recorded(function(x) return tn.cond(x[0], function() return 1 end, function() return 2 end) end), "only tensors")
-    expect.raises(recorded(function(x) return tn.foreach_loop(x, function(carry) return carry:double() end, x) end), "carry", "float64")
+    expect.raises(
+      recorded(function(x)
+        return tn.cond(x[0], function() return 1 end, function() return 2 end)
+      end),
+      "only tensors"
+    )
+    expect.raises(
+      recorded(function(x)
+        return tn.foreach_loop(x, function(carry) return carry:double() end, x)
+      end),
+      "carry",
+      "float64"
+    )
     expect.raises(function() tn.cond(tn.ones(2), print, print) end, "one element")
   end)
 end)

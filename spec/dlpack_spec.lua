@@ -57,8 +57,15 @@ describe("DLPack", function()
   end)
 
   it("widens 4-bit integers", function()
-    expect.equal(tn.from_dlpack(peer.offer({ bytes = "\xF1\x08", code = INT, bits = 4, shape = { 3 } })), { 1, -1, -8 }, "int8")
-    expect.equal(tn.from_dlpack(peer.offer({ bytes = "\xF1\x08", code = UINT, bits = 4, shape = { 2 }, flags = 4 })), { 1, 8 })
+    expect.equal(
+      tn.from_dlpack(peer.offer({ bytes = "\xF1\x08", code = INT, bits = 4, shape = { 3 } })),
+      { 1, -1, -8 },
+      "int8"
+    )
+    expect.equal(
+      tn.from_dlpack(peer.offer({ bytes = "\xF1\x08", code = UINT, bits = 4, shape = { 2 }, flags = 4 })),
+      { 1, 8 }
+    )
   end)
 
   it("names what it cannot take", function()

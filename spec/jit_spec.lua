@@ -131,7 +131,8 @@ describe("jit", function()
   end)
 
   it("warns once when it keeps recompiling, and refuses cyclic arguments", function()
-    local output = program.run({ "-e", "local f = tn.jit(tn.mul) for i = 1, 200 do assert(f(tn.ones(1), i):item() == i) end" })
+    local output =
+      program.run({ "-e", "local f = tn.jit(tn.mul) for i = 1, 200 do assert(f(tn.ones(1), i):item() == i) end" })
     assert.matches("^warning: [^\n]*0%-d tensors\n$", output)
     local cyclic = {}
     cyclic.again = cyclic
@@ -144,20 +145,29 @@ describe("fusion", function()
 
   it("makes one pass of RMSNorm, softmax and rotary embedding", function()
     assert.equal("fused", steps_of(function(t) return t * ((t * t):mean(-1, true) + 1e-6):rsqrt() * w end, x))
-    assert.equal("fused", steps_of(function(t)
-      local e = (t - t:amax(-1, true)):exp()
-      return e / e:sum(-1, true)
-    end, x))
-    assert.equal("fused", steps_of(function(t, cos, sin)
-      local even, odd = t["..., ::2"], t["..., 1::2"]
-      return tn.stack({ even * cos - odd * sin, even * sin + odd * cos }, -1):flatten(-2)
-    end, x, w[":32"], w["32:"]))
+    assert.equal(
+      "fused",
+      steps_of(function(t)
+        local e = (t - t:amax(-1, true)):exp()
+        return e / e:sum(-1, true)
+      end, x)
+    )
+    assert.equal(
+      "fused",
+      steps_of(function(t, cos, sin)
+        local even, odd = t["..., ::2"], t["..., 1::2"]
+        return tn.stack({ even * cos - odd * sin, even * sin + odd * cos }, -1):flatten(-2)
+      end, x, w[":32"], w["32:"])
+    )
   end)
 
   it("folds bias and activation into matmul and convolution", function()
     assert.equal("prims::matmul", steps_of(function(t) return (t:matmul(x.T) + w[":40"]):relu() end, x))
     local image, filters = tn.randn(1, 3, 8, 8), tn.randn(3, 3, 3, 3)
-    assert.equal("prims::convolution", steps_of(function(t) return (t:conv2d(filters, w[":3"], 1, 1) + t):clamp(0, 6) end, image))
+    assert.equal(
+      "prims::convolution",
+      steps_of(function(t) return (t:conv2d(filters, w[":3"], 1, 1) + t):clamp(0, 6) end, image)
+    )
   end)
 
   it("gives the very bits that eager does for elementwise chains", function()
@@ -169,18 +179,25 @@ describe("fusion", function()
 
   it("splits what is too large for one kernel", function()
     local parts = x:unbind()
-    assert.matches("^fused .*fused$", steps_of(function(list)
-      local total = 0
-      for i = 1, 200 do
-        total = total * 0.5 + list[i % #list + 1] * (i / 100)
-      end
-      return total
-    end, parts))
+    assert.matches(
+      "^fused .*fused$",
+      steps_of(function(list)
+        local total = 0
+        for i = 1, 200 do
+          total = total * 0.5 + list[i % #list + 1] * (i / 100)
+        end
+        return total
+      end, parts)
+    )
   end)
 
   it("allocates nothing once warm, with out or in place", function()
     local lib = tn.Library("spec")
-    local layer = lib:op("layer(Tensor x, Tensor w) -> Tensor", function(t, m) return (t:sin():matmul(m):softmax(-1)) end, { fuse = true })
+    local layer = lib:op(
+      "layer(Tensor x, Tensor w) -> Tensor",
+      function(t, m) return (t:sin():matmul(m):softmax(-1)) end,
+      { fuse = true }
+    )
     local matrix, out, layer_out = tn.randn(64, 64), tn.empty(64, 40).T, layer.out
     assert.same({ 0, 0 }, allocated_by(function() layer_out(x, matrix, out) end))
     expect.close(out, x:sin():matmul(matrix):softmax(-1))
@@ -224,10 +241,14 @@ describe("backends", function()
     local types, backend = tn.types, tn.backend("reference")
     local choice = types.union({ some = types.array("int8", { -1, 2 }), nothing = types.none })
     local tuple = types.tuple(types.scalar("float64"), choice, types.dtype, types.random_state, types.dead)
-    local value = backend:to_value({ 0.1, { tag = "some", value = { { 1, 2 } } }, "half", tn.Generator(7), "unused" }, tuple)
+    local value =
+      backend:to_value({ 0.1, { tag = "some", value = { { 1, 2 } } }, "half", tn.Generator(7), "unused" }, tuple)
     expect.equal(value[1], 0.1, "float64")
     local back = backend:from_value(value, tuple)
-    assert.same({ 0.1, { tag = "some", value = { { 1, 2 } } }, "float16", { 7, 0 } }, { back[1], back[2], back[3], back[4]:get_state(), back[5] })
+    assert.same(
+      { 0.1, { tag = "some", value = { { 1, 2 } } }, "float16", { 7, 0 } },
+      { back[1], back[2], back[3], back[4]:get_state(), back[5] }
+    )
     expect.raises(function() backend:to_value({ tag = "some", value = { 1 } }, choice) end, "int8[-1, 2]")
     expect.raises(function() backend:to_value({ tag = "other" }, choice) end, "nothing(none) | some(")
   end)
@@ -244,7 +265,10 @@ describe("the native backend", function()
     local prefix = ("TENON_CACHE_DIR=%s/cache"):format(folder.path)
     local command = ("%s %s -e %s"):format(prefix, program.path, program.quote(code))
     assert.equal(RESULT:rep(3), (program.shell(("%s & %s & %s; wait"):format(command, command, command))))
-    assert.matches("^drwx%-%-%-%-%-%-\n%x+%.so\n$", (program.shell(("cd %s/cache; stat -c %%A .; ls"):format(folder.path))))
+    assert.matches(
+      "^drwx%-%-%-%-%-%-\n%x+%.so\n$",
+      (program.shell(("cd %s/cache; stat -c %%A .; ls"):format(folder.path)))
+    )
     assert.equal(RESULT, (program.run({ "-e", code, prefix = prefix .. " TENON_CC=cc PATH=/nowhere" })))
     program.shell(("for f in %s/cache/*; do echo damaged > $f; done"):format(folder.path))
     assert.equal(RESULT, (program.shell(command)))
@@ -253,12 +277,18 @@ describe("the native backend", function()
 
   it("runs the compiler without a shell, on a source with nothing of the user's", function()
     local folder <close> = program.folder()
-    local compiler = folder:write("my cc;", ('#!/bin/sh\nfor a; do case $a in *.c) cp "$a" %s/seen;; esac; done; echo broken; exit 1'):format(folder.path))
+    local compiler = folder:write(
+      "my cc;",
+      ('#!/bin/sh\nfor a; do case $a in *.c) cp "$a" %s/seen;; esac; done; echo broken; exit 1'):format(folder.path)
+    )
     program.shell("chmod +x " .. program.quote(compiler))
     local prefix = ("TENON_CACHE_DIR=%s/cache TENON_CC="):format(folder.path)
     assert.matches("failed: broken", (program.run({ "-e", code, prefix = prefix .. program.quote(compiler) })))
     local source = folder:read("seen")
     assert.same({ true }, { source:find("tile_1") ~= nil, source:find("secret_label") or source:find("12345") })
-    assert.matches("needs a C compiler.*use the cpu backend", (program.run({ "-e", code, prefix = prefix .. "no-such-cc" })))
+    assert.matches(
+      "needs a C compiler.*use the cpu backend",
+      (program.run({ "-e", code, prefix = prefix .. "no-such-cc" }))
+    )
   end)
 end)

@@ -14,7 +14,9 @@ describe("memory", function()
       assert.equal(before + 4 * MEGABYTE, tn.memory().live)
     end
     assert.equal(before, tn.memory().live)
-    assert.is_true(kept:is_deleted() and tn.memory().cached >= 4 * MEGABYTE and tn.memory().peak >= before + 4 * MEGABYTE)
+    assert.is_true(
+      kept:is_deleted() and tn.memory().cached >= 4 * MEGABYTE and tn.memory().peak >= before + 4 * MEGABYTE
+    )
     for _, use in ipairs({ tn.neg, tn.to_dlpack, function(x) return x.shape end }) do
       expect.raises(function() use(kept) end, "deleted")
     end

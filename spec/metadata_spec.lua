@@ -13,13 +13,16 @@ end
 describe("metadata", function()
   it("attaches by scope, by function and by value, the innermost winning", function()
     local inner = tn.with_metadata({ stage = "Inner" }, tn.sin)
-    assert.same({ sin = { stage = "inner", fast = "true" }, exp = { stage = "outer", fast = "true", id = "7" }, tanh = {} }, labels_by_op(function(x)
-      do
-        local _ <close> = tn.metadata({ stage = "outer", fast = true })
-        x = tn.tag({ inner.default(x):exp() }, { stage = "late", id = 7 })[1]
-      end
-      return x:tanh()
-    end, tn.ones(2)))
+    assert.same(
+      { sin = { stage = "inner", fast = "true" }, exp = { stage = "outer", fast = "true", id = "7" }, tanh = {} },
+      labels_by_op(function(x)
+        do
+          local _ <close> = tn.metadata({ stage = "outer", fast = true })
+          x = tn.tag({ inner.default(x):exp() }, { stage = "late", id = 7 })[1]
+        end
+        return x:tanh()
+      end, tn.ones(2))
+    )
   end)
 
   it("labels an object's methods and forwards its fields", function()
@@ -32,10 +35,13 @@ describe("metadata", function()
   end)
 
   it("passes through grad and vmap, and labels the backward ops", function()
-    local labels = labels_by_op(tn.vmap(tn.value_and_grad(function(x)
-      local _ <close> = tn.metadata({ part = "wave" })
-      return tn.tag(x:sin(), { id = 1 })
-    end)), tn.ones(2))
+    local labels = labels_by_op(
+      tn.vmap(tn.value_and_grad(function(x)
+        local _ <close> = tn.metadata({ part = "wave" })
+        return tn.tag(x:sin(), { id = 1 })
+      end)),
+      tn.ones(2)
+    )
     assert.same({ { part = "wave", id = "1" }, { part = "wave" } }, { labels.sin, labels.cos })
   end)
 

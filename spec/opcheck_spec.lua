@@ -42,7 +42,10 @@ describe("opcheck", function()
   end)
 
   it("passes right ops, and leaves out what the options say", function()
-    tn.opcheck(lib:op("square(Tensor x) -> Tensor", square, { vjp = function(g, _, x) return 2 * g * x end }), tn.randn(3))
+    tn.opcheck(
+      lib:op("square(Tensor x) -> Tensor", square, { vjp = function(g, _, x) return 2 * g * x end }),
+      tn.randn(3)
+    )
     tn.opcheck(lib:op("noisy(Tensor x) -> Tensor", FAULTS.repeatability[1], { nondeterministic = true }), tn.randn(3))
     tn.opcheck(lib:op("snap(Tensor x) -> Tensor", tn.round, { vjp = function(g) return g end, check_grad = false }))
     assert.same({ "spec::noisy", "spec::snap", "spec::square" }, tn.op_names("spec"))
@@ -56,7 +59,8 @@ describe("tenon --check", function()
       lib:op("twice(Tensor x, int k) -> Tensor", function(x, k) return x * k end)
     ]]
     assert.same({ "1 passed, 0 failed\n", 0 }, { program.run({ "--check", folder:write("right.lua", right) }) })
-    local wrong = right .. [[lib:op("bad(Tensor x) -> Tensor", tn.sin, {
+    local wrong = right
+      .. [[lib:op("bad(Tensor x) -> Tensor", tn.sin, {
       vjp = function(g) return g end, examples = function() return { { tn.ones(2) } } end })]]
     local output, status = program.run({ "--check", folder:write("wrong.lua", wrong) })
     assert.matches("^FAIL mine::bad fails the vjp check.*\n1 passed, 1 failed\n$", output)

@@ -3,7 +3,8 @@ local program = require("spec.support.program")
 describe("the tenon program", function()
   it("runs a script with its arguments, as lua does", function()
     local folder <close> = program.folder()
-    local path = folder:write("script.lua", "#!/usr/bin/env tenon\nprint(arg[-1], arg[2], tn == require('tenon'), x, ...)")
+    local path =
+      folder:write("script.lua", "#!/usr/bin/env tenon\nprint(arg[-1], arg[2], tn == require('tenon'), x, ...)")
     assert.same({ "x=1\t-e\ttrue\t1\ta\t-e\n", 0 }, { program.run({ "-e", "x=1", path, "a", "-e" }) })
   end)
 
@@ -40,7 +41,8 @@ describe("the tenon program", function()
   end)
 
   it("keeps the engine's modules from scripts, and works on after they change the globals", function()
-    local code = "print((pcall(require, 'tenon.core')), getmetatable(tn.ones(1))) ipairs, require = nil print(tn.ones(2)['1:'])"
+    local code =
+      "print((pcall(require, 'tenon.core')), getmetatable(tn.ones(1))) ipairs, require = nil print(tn.ones(2)['1:'])"
     assert.equal("false\ttenon.Tensor\ntensor([1.])\n", (program.run({ "-e", code })))
   end)
 

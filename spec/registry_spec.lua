@@ -10,9 +10,11 @@ end)
 after_each(function() lib:close() end)
 
 local function define_blend(options)
-  return lib:op("blend(Tensor a, Tensor b, float weight=0.25) -> Tensor", function(a, b, weight)
-    return a + (b - a) * weight
-  end, options)
+  return lib:op(
+    "blend(Tensor a, Tensor b, float weight=0.25) -> Tensor",
+    function(a, b, weight) return a + (b - a) * weight end,
+    options
+  )
 end
 
 describe("schemas", function()
@@ -24,7 +26,10 @@ describe("schemas", function()
       function(...) seen = table.pack(...) end
     )
     ops.all({ stop = 9 })
-    assert.same({ -3, 1.0, 0.01, true, 'x,")', { 5, 5 }, { 1, 2.5 }, "int64", nil, 1, "contiguous_format", 9, n = 12 }, seen)
+    assert.same(
+      { -3, 1.0, 0.01, true, 'x,")', { 5, 5 }, { 1, 2.5 }, "int64", nil, 1, "contiguous_format", 9, n = 12 },
+      seen
+    )
     seen[6][1] = 0
     ops.all()
     assert.same({ 5, 5 }, seen[6])
@@ -48,11 +53,13 @@ describe("schemas", function()
 
   it("raise only errors of their own when mangled", function()
     math.randomseed(4)
-    local text = "f.g(Tensor(a!) x, Tensor?[] y, SymInt[2] s=[1, 2], *, str m='a', Scalar? k=None) -> (Tensor(a!) r, int)"
+    local text =
+      "f.g(Tensor(a!) x, Tensor?[] y, SymInt[2] s=[1, 2], *, str m='a', Scalar? k=None) -> (Tensor(a!) r, int)"
     for _ = 1, 1500 do
       local at, other = math.random(#text), math.random(#text)
       local trial = tn.Library("mangled")
-      local _, problem = pcall(trial.define, trial, text:sub(1, at) .. text:sub(other, other + 2) .. text:sub(at + math.random(3)))
+      local _, problem =
+        pcall(trial.define, trial, text:sub(1, at) .. text:sub(other, other + 2) .. text:sub(at + math.random(3)))
       assert.is_nil(tostring(problem):find("tenon:lua"), problem)
       trial:close()
     end
@@ -65,7 +72,10 @@ describe("calls", function()
     lib:op("pick.dim(Tensor x, int y) -> str", function() return "dim" end)
     lib:op("pick.dims(Tensor x, int[] y, bool keep=False) -> str", function() return "dims" end)
     local x = tn.ones(1)
-    assert.same({ "tensor", "dim", "tensor", "dims" }, { ops.pick(x, x), ops.pick(x, 0), ops.pick(x, 0.5), ops.pick(x, {}) })
+    assert.same(
+      { "tensor", "dim", "tensor", "dims" },
+      { ops.pick(x, x), ops.pick(x, 0), ops.pick(x, 0.5), ops.pick(x, {}) }
+    )
     assert.equal("tensor", ops.pick.tensor(x, 0))
     assert.equal(ops.pick.dim, tn.find_op("spec::pick.dim"))
     expect.raises(function() ops.pick(x, "a") end, "spec::pick.dim(Tensor x, int y) -> str", "none of its overloads")
@@ -163,8 +173,16 @@ describe("derived variants", function()
   end)
 
   it("follow the inplace and out options, and yield to hand-written ones", function()
-    lib:op("into(Tensor x, Tensor total) -> Tensor", function(x, total) return total + x end, { inplace = "total", out = "to" })
-    lib:op("append(Tensor x, Tensor row) -> Tensor", function(...) return tn.cat({ ... }) end, { inplace = { replace = true } })
+    lib:op(
+      "into(Tensor x, Tensor total) -> Tensor",
+      function(x, total) return total + x end,
+      { inplace = "total", out = "to" }
+    )
+    lib:op(
+      "append(Tensor x, Tensor row) -> Tensor",
+      function(...) return tn.cat({ ... }) end,
+      { inplace = { replace = true } }
+    )
     lib:op("plain(Tensor x) -> Tensor", tn.neg, { inplace = false, out = false })
     local x, total = tn.ones(2), tn.ones(2)
     expect.equal(ops.into_(x, total), { 2, 2 })
@@ -173,7 +191,10 @@ describe("derived variants", function()
     expect.equal(x, { 1, 1, 2, 2 })
     assert.same({}, { tn.find_op("spec::plain_"), tn.find_op("spec::plain.out") })
     lib:op("plain_(Tensor(a!) x) -> Tensor(a!)", function(t) return t:fill_(7) end)
-    lib:op("append.out(Tensor x, Tensor row, *, Tensor(a!) out) -> Tensor(a!)", function(_, _, out) return out:fill_(8) end)
+    lib:op(
+      "append.out(Tensor x, Tensor row, *, Tensor(a!) out) -> Tensor(a!)",
+      function(_, _, out) return out:fill_(8) end
+    )
     expect.equal(ops.plain_(total), { 7, 7 })
     expect.equal(ops.append(x, x, { out = total }), { 8, 8 })
     expect.raises(function() lib:op("bad(Tensor x) -> Tensor", tn.neg, { inplace = "y" }) end, "'y'")

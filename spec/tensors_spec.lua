@@ -47,7 +47,10 @@ end)
 describe("reading tensors", function()
   it("gives geometry and elements", function()
     local x = grid()
-    assert.same({ { 2, 3 }, 2, 2, 3, 3, 6, "cpu" }, { x.shape, x.ndim, #x, x:size(-1), x:stride(0), x:numel(), x.device })
+    assert.same(
+      { { 2, 3 }, 2, 2, 3, 3, 6, "cpu" },
+      { x.shape, x.ndim, #x, x:size(-1), x:stride(0), x:numel(), x.device }
+    )
     assert.same({ { 0, 3 }, { 1, 4 }, { 2, 5 } }, x.T:totable())
     assert.equal(string.pack("<i8i8", 1, 4), x[":, 1"]:tobytes())
     assert.equal(7, tn.tensor(7):totable())

@@ -46,7 +46,9 @@ describe("transforms", function()
   end)
 
   it("keep nested derivatives apart", function()
-    local function outer(x) return x * tn.grad(function(y) return x + y end)(T(1.0)) end
+    local function outer(x)
+      return x * tn.grad(function(y) return x + y end)(T(1.0))
+    end
     expect.equal(tn.grad(outer)(T(1.0)), 1)
   end)
 
@@ -62,19 +64,32 @@ describe("transforms", function()
       expect.equal(tn.cat({ x, count, seen:view(1) }), { 10, 20, 3, 1, 23 })
     end
     local batch = tn.zeros(2, 3)
-    tn.vmap(function(row, k) row:set(1, 5); row[0] = k end, { in_dims = { 1, 0 } })(batch, tn.arange(3))
+    tn.vmap(function(row, k)
+      row:set(1, 5)
+      row[0] = k
+    end, { in_dims = { 1, 0 } })(batch, tn.arange(3))
     expect.equal(batch, { 0, 1, 2, 5, 5, 5 })
-    expect.raises(function() tn.vmap(function(row) batch[":, 0"]:add_(row) end)(batch.T) end, "tn.vmap")
+    expect.raises(function()
+      tn.vmap(function(row) batch[":, 0"]:add_(row) end)(batch.T)
+    end, "tn.vmap")
   end)
 
   it("explain what cannot work", function()
     local leaked
     tn.jit(function(x) leaked = x end)(tn.ones(1))
     expect.raises(function() return leaked + 1 end, "escaped")
-    expect.raises(function() tn.grad(function(x) return x * leaked end)(1.0) end, "escaped")
-    expect.raises(function() tn.jit(function(x) return x:item() end)(T(1)) end, "item()", "tn.cond", "transforms_spec")
-    expect.raises(function() tn.vmap(function(x) return x:item() end)(T({ 1 })) end, "item()", "batch")
-    expect.raises(function() tn.jit(function(x) return x[x:gt(0)] end)(T({ 1 })) end, "depends on values")
+    expect.raises(function()
+      tn.grad(function(x) return x * leaked end)(1.0)
+    end, "escaped")
+    expect.raises(function()
+      tn.jit(function(x) return x:item() end)(T(1))
+    end, "item()", "tn.cond", "transforms_spec")
+    expect.raises(function()
+      tn.vmap(function(x) return x:item() end)(T({ 1 }))
+    end, "item()", "batch")
+    expect.raises(function()
+      tn.jit(function(x) return x[x:gt(0)] end)(T({ 1 }))
+    end, "depends on values")
     expect.raises(function() tn.grad(tn.sin)(tn.ones(2)) end, "one real float", "[2]")
     expect.raises(function() tn.grad(tn.sum)(T({ 1 })) end, "int64")
     expect.raises(function() tn.vmap(tn.add)(tn.ones(2), tn.ones(3)) end, "2 examples", "3")
@@ -82,11 +97,14 @@ describe("transforms", function()
 
   it("belong to their coroutine, and survive errors", function()
     expect.raises(coroutine.wrap(function() tn.grad(coroutine.yield)(1.0) end), "cannot yield")
-    expect.equal(tn.jit(function(x)
-      assert.is_false(coroutine.resume(coroutine.create(tn.grad(error)), 1.0))
-      assert.is_false(pcall(tn.add, x, tn.ones(3)))
-      return x * coroutine.wrap(function() return tn.arange(4):sum():item() end)()
-    end)(tn.ones(2)), { 6, 6 })
+    expect.equal(
+      tn.jit(function(x)
+        assert.is_false(coroutine.resume(coroutine.create(tn.grad(error)), 1.0))
+        assert.is_false(pcall(tn.add, x, tn.ones(3)))
+        return x * coroutine.wrap(function() return tn.arange(4):sum():item() end)()
+      end)(tn.ones(2)),
+      { 6, 6 }
+    )
   end)
 end)
 
@@ -105,7 +123,8 @@ end)
 describe("gradients", function()
   it("follow tables and wrt, pass on further results, and may branch on values", function()
     local function f(p, x) return x:item() > 0 and (p.w * x + p.b[1]):sum() or p.w:sum(), "more" end
-    local value, by_x, by_p, more = tn.value_and_grad(f, { wrt = { 2, 1 } })({ w = tn.ones(2), b = { T(0.0) }, unused = T(1.0) }, 3.0)
+    local value, by_x, by_p, more =
+      tn.value_and_grad(f, { wrt = { 2, 1 } })({ w = tn.ones(2), b = { T(0.0) }, unused = T(1.0) }, 3.0)
     expect.equal(tn.stack({ value, by_x, by_p.b[1], by_p.unused, by_p.w[0] }), { 6, 2, 2, 0, 3 })
     assert.equal("more", more)
   end)
@@ -161,7 +180,8 @@ describe("rules", function()
     local snap = lib:op("snap(Tensor x, Tensor k) -> Tensor", function(x, k) return x:round() * k end, {
       vjp = function(cotangent, _, x, k) return cotangent * k, cotangent * x end,
     })
-    local by_x, by_k = tn.grad(summed(tn.vmap(snap, { in_dims = { 0, tn.none } })), { wrt = { 1, 2 } })(T({ 0.25, 2.0 }), T(3.0))
+    local by_x, by_k =
+      tn.grad(summed(tn.vmap(snap, { in_dims = { 0, tn.none } })), { wrt = { 1, 2 } })(T({ 0.25, 2.0 }), T(3.0))
     expect.equal(by_x, { 3, 3 })
     expect.equal(by_k, 2.25)
     expect.equal(tn.jit(tn.grad(function(x) return tn.cond(x:gt(0), snap, tn.mul, x, 5) end))(T(0.25)), 5)

@@ -6,7 +6,9 @@ local symbol = arg[1]
 --- lua/tenon/init.lua is "tenon", and ops/aten/views.lua is "ops.aten.views". The generated index lies in the build folder.
 ---@param path string
 ---@return string
-local function module_name(path) return (path:gsub("^.*/op_index", "op_index"):gsub("^lua/", ""):gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")) end
+local function module_name(path)
+  return (path:gsub("^.*/op_index", "op_index"):gsub("^lua/", ""):gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", "."))
+end
 
 local escapes = {}
 for byte = 0, 255 do

@@ -12,14 +12,18 @@ local function noting_library(namespace)
   function library.op(_, schema)
     local name = namespace .. "::" .. schema:match("^[%w_]+")
     -- The order of its overloads must not depend on which family is loaded first.
-    assert((module_of[name] or loading) == loading, ("%s is defined in both %s and %s"):format(name, module_of[name], loading))
+    assert(
+      (module_of[name] or loading) == loading,
+      ("%s is defined in both %s and %s"):format(name, module_of[name], loading)
+    )
     module_of[name] = loading
   end
   return library
 end
 
 package.loaded["tenon.core"] = {}
-package.loaded["tenon.bundled"] = { aten = noting_library("aten"), prims = noting_library("prims"), tenon = noting_library("tenon") }
+package.loaded["tenon.bundled"] =
+  { aten = noting_library("aten"), prims = noting_library("prims"), tenon = noting_library("tenon") }
 
 for _, path in ipairs(arg) do
   loading = path:gsub("%.lua$", ""):gsub("/", ".")

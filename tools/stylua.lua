@@ -23,7 +23,8 @@ local function token_at(source, at)
     end
     return source:sub(at, stop)
   end
-  local patterns = { "%-%-[^\n]*", "%d[%d.]*[eE][-+]%d+", "[%w_]+ <c%a+>", "[%w_]+", "%.%.%.?", "~=", "//", "<<", ">>", "." }
+  local patterns =
+    { "%-%-[^\n]*", "%d[%d.]*[eE][-+]%d+", "[%w_]+ <c%a+>", "[%w_]+", "%.%.%.?", "~=", "//", "<<", ">>", "." }
   for _, pattern in ipairs(patterns) do
     local token = source:match("^" .. pattern, at)
     if token then return token end
@@ -64,10 +65,13 @@ local function scratch_path(i) return ("%s/%d-%s"):format(scratch, i, paths[i]:m
 local operators = {}
 for i, path in ipairs(paths) do
   operators[i] = {}
-  write(scratch_path(i), map_tokens(read(path), function(token)
-    if STAND_INS[token] or IS_COUNTED[token] then table.insert(operators[i], token) end
-    return STAND_INS[token] or token:gsub("^([%w_]+) <(c%a+)>$", "%1__%2_")
-  end))
+  write(
+    scratch_path(i),
+    map_tokens(read(path), function(token)
+      if STAND_INS[token] or IS_COUNTED[token] then table.insert(operators[i], token) end
+      return STAND_INS[token] or token:gsub("^([%w_]+) <(c%a+)>$", "%1__%2_")
+    end)
+  )
 end
 
 local is_clean = os.execute(("%s --config-path .stylua.toml %s/*.lua"):format(stylua, scratch))

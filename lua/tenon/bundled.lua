@@ -22,9 +22,7 @@ local Bundled = {}
 ---@param options table
 function Bundled:op(source, impl, options)
   local name, overload = source:match("^([%w_]+)%.?([%w_]*)")
-  if options.same_as then
-    impl = function(...) return core.invoke(self[name][options.same_as], ...) end
-  end
+  if options.same_as then impl = function(...) return core.invoke(self[name][options.same_as], ...) end end
   local is_kernel = type(impl) == "string"
   registry.define({
     name = self.namespace .. "::" .. name,

@@ -84,12 +84,20 @@ end
 ---@return table
 function errors.options(options, allowed, owner)
   if options == nil then return {} end
-  if type(options) ~= "table" then errors.raise("%s: the options must be a table, not %s", owner, core.describe(options)) end
+  if type(options) ~= "table" then
+    errors.raise("%s: the options must be a table, not %s", owner, core.describe(options))
+  end
   for key, value in pairs(options) do
     local types = allowed[key]
     if not types then errors.raise("%s: unknown option '%s'%s", owner, key, errors.suggestion(key, allowed)) end
     if not (types:find(type(value), 1, true) or (types:find("function") and errors.is_callable(value))) then
-      errors.raise("%s: the option '%s' must be a %s, not %s", owner, key, types:gsub("|", " or "), core.describe(value))
+      errors.raise(
+        "%s: the option '%s' must be a %s, not %s",
+        owner,
+        key,
+        types:gsub("|", " or "),
+        core.describe(value)
+      )
     end
   end
   return options

@@ -72,7 +72,9 @@ function files.save(path, value, options)
   check_path(path, "save")
   options = errors.options(options, { metadata = "table" }, "save")
   local function fail(format, ...) errors.raise("cannot save %s: %s", path, format:format(...)) end
-  if not path:lower():find("%.safetensors$") then fail("the name must end in .safetensors, the one format that can be written") end
+  if not path:lower():find("%.safetensors$") then
+    fail("the name must end in .safetensors, the one format that can be written")
+  end
   files.replace(path, require("tenon.formats.safetensors").writer(value, options.metadata, fail))
 end
 

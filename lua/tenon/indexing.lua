@@ -14,7 +14,9 @@ local MAX_TEXT, MAX_ITEMS, MAX_CACHED = 1024, 64, 1024
 local function parse_integer(text, part)
   if not part:find("%S") then return nil end
   local number = part:find("^%s*[-+]?%d+%s*$") and math.tointeger(tonumber(part))
-  if not number then errors.raise("bad index '%s': '%s' is not an integer, a slice, ... or None", text, part:match("%S.*")) end
+  if not number then
+    errors.raise("bad index '%s': '%s' is not an integer, a slice, ... or None", text, part:match("%S.*"))
+  end
   return number --[[@as integer]]
 end
 
@@ -83,7 +85,9 @@ end
 local function items_of(key)
   if type(key) == "string" then return parse(key) end
   if type(key) ~= "table" then return { plain_item(key) } end
-  if rawlen(key) > MAX_ITEMS then errors.raise("an index may have at most %d items; to pick many, use a tensor", MAX_ITEMS) end
+  if rawlen(key) > MAX_ITEMS then
+    errors.raise("an index may have at most %d items; to pick many, use a tensor", MAX_ITEMS)
+  end
   local items = {}
   for i = 1, rawlen(key) do
     local parts = type(key[i]) == "string" and parse(key[i]) or { plain_item(key[i]) }
@@ -123,7 +127,9 @@ local function apply(x, items)
     elseif item == NEW_DIM then
       view, dim = aten.unsqueeze(view, dim), dim + 1
     elseif type(item) == "table" then
-      if item.start or item.stop or item.step ~= 1 then view = aten.slice(view, dim, item.start, item.stop, item.step) end
+      if item.start or item.stop or item.step ~= 1 then
+        view = aten.slice(view, dim, item.start, item.stop, item.step)
+      end
       dim = dim + 1
     else
       tensors = tensors or {}

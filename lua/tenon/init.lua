@@ -92,7 +92,8 @@ function tn.manual_seed(seed) return core.default_generator:manual_seed(seed) en
 ---@return userdata capsule
 function tn.to_dlpack(x, options)
   options = errors.options(options, { take_ownership = "boolean", legacy = "boolean" }, "to_dlpack")
-  local capsule = core.to_dlpack(core.is_tensor(x) and core.is_weak(x) and core.hooks.settle(x) or x, not options.legacy)
+  local capsule =
+    core.to_dlpack(core.is_tensor(x) and core.is_weak(x) and core.hooks.settle(x) or x, not options.legacy)
   if options.take_ownership then x:free() end
   return capsule
 end

@@ -11,7 +11,8 @@ local MAX_DEPTH = 64
 ---@return table
 local function library()
   local is_found, module = pcall(core.host_require, "dkjson")
-  return is_found and module or errors.check(nil, "this needs the Lua module dkjson (the package lua-dkjson), which is not installed")
+  return is_found and module
+    or errors.check(nil, "this needs the Lua module dkjson (the package lua-dkjson), which is not installed")
 end
 
 ---@param value any

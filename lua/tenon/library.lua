@@ -44,7 +44,9 @@ local owners = {}
 
 ---@param library tenon.Library
 local function check_open(library)
-  if getmetatable(library) ~= Library then errors.raise("a library's methods are called with a colon, as in lib:op(...)") end
+  if getmetatable(library) ~= Library then
+    errors.raise("a library's methods are called with a colon, as in lib:op(...)")
+  end
   if not library.undo then errors.raise("the library '%s' is closed", library.namespace) end
 end
 
@@ -64,7 +66,10 @@ end
 ---@param options table
 local function check_overload_names(name, schema, options)
   if registry.definition(name, schema.overload) then
-    errors.raise("%s is already defined; close the library that defined it first", schemas.format(schema):match("^[^(]*"))
+    errors.raise(
+      "%s is already defined; close the library that defined it first",
+      schemas.format(schema):match("^[^(]*")
+    )
   end
   local siblings, out = registry.definitions[name] or {}, variants.out(schema, options.out)
   if #siblings == MAX_OVERLOADS then errors.raise("%s may have at most %d overloads", name, MAX_OVERLOADS) end
@@ -100,11 +105,20 @@ local function new_definition(library, source, given)
     errors.raise("%s: a CPU body reads elements, so it cannot be fused", name)
   end
   check_key(options.key)
-  if type(options.inplace) == "table" then errors.options(options.inplace, { arg = "string", replace = "boolean" }, name) end
+  if type(options.inplace) == "table" then
+    errors.options(options.inplace, { arg = "string", replace = "boolean" }, name)
+  end
   variants.in_place(schema, options.inplace)
   impls.adapter(schema, options)
   check_overload_names(name, schema, options)
-  return { name = name, overload = schema.overload, library = library, options = options, source = source, schema = schema }
+  return {
+    name = name,
+    overload = schema.overload,
+    library = library,
+    options = options,
+    source = source,
+    schema = schema,
+  }
 end
 
 ---@param library tenon.Library
@@ -153,7 +167,11 @@ local function find_definition(namespace, name)
   if definition then return definition end
   local packet = core.record_of(namespaces.table(namespace)[base])
   if #siblings == 0 or packet.by_overload[overload] then
-    errors.raise("%s::%s is a derived variant; implement the op that it comes from, or define it by hand", namespace, name)
+    errors.raise(
+      "%s::%s is a derived variant; implement the op that it comes from, or define it by hand",
+      namespace,
+      name
+    )
   end
   local names = {}
   for i, sibling in ipairs(siblings) do
@@ -204,9 +222,10 @@ return function(namespace, kind)
   end
   namespaces.load(namespace, kind == nil or kind == "DEF")
   if kind == "DEF" and (owners[namespace] or next(namespaces.names(namespace))) then
-    errors.raise('the namespace \'%s\' is already defined; add to it with "FRAGMENT", or close its library', namespace)
+    errors.raise("the namespace '%s' is already defined; add to it with \"FRAGMENT\", or close its library", namespace)
   end
-  local library = setmetatable({ namespace = namespace, kind = kind or "FRAGMENT", is_bundled = false, undo = {} }, Library)
+  local library =
+    setmetatable({ namespace = namespace, kind = kind or "FRAGMENT", is_bundled = false, undo = {} }, Library)
   if kind == "DEF" then owners[namespace] = library end
   namespaces.declare(namespace)
   return library

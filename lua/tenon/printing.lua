@@ -133,9 +133,12 @@ function printing.format(x)
   if x:is_deleted() then return PREFIX .. "<deleted>)" end
   local is_empty = x:numel() == 0
   -- Meta tensors have no elements, and nor have those that a transform is recording or batching.
-  local is_readable = is_empty or pcall(x.get, x, table.unpack({ 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, 1, x.ndim))
+  local is_readable = is_empty
+    or pcall(x.get, x, table.unpack({ 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, 1, x.ndim))
   local parts = { is_empty and "[]" or is_readable and elements_text(x) or "..." }
-  if not is_readable or edge_for(x) or (is_empty and x.ndim > 1) then parts[#parts + 1] = "shape=" .. errors.list(x.shape) end
+  if not is_readable or edge_for(x) or (is_empty and x.ndim > 1) then
+    parts[#parts + 1] = "shape=" .. errors.list(x.shape)
+  end
   local is_implied = x.dtype == "int64" or x.dtype == "bool" or x.dtype == core.get_default_dtype()
   if is_empty or not is_readable or not is_implied then parts[#parts + 1] = "dtype=" .. x.dtype end
   if x.device ~= "cpu" then parts[#parts + 1] = "device=" .. x.device end

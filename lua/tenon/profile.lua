@@ -63,7 +63,11 @@ end
 ---@return integer
 local function bytes_among(parameters, values)
   local bytes = 0
-  tree.select_tensors(parameters, values, function(x) bytes = bytes + (x:is_deleted() and 0 or x:numel() * x:element_size()) end)
+  tree.select_tensors(
+    parameters,
+    values,
+    function(x) bytes = bytes + (x:is_deleted() and 0 or x:numel() * x:element_size()) end
+  )
   return bytes
 end
 
@@ -182,7 +186,15 @@ end
 function Profile:save(path)
   local events = tree.map(self.events, function(event)
     local details = metadata.merge(event.labels, { bytes = event.bytes })
-    return { name = event.name, ph = "X", pid = 1, tid = 1, ts = event.start * 1e6, dur = event.seconds * 1e6, args = details }
+    return {
+      name = event.name,
+      ph = "X",
+      pid = 1,
+      tid = 1,
+      ts = event.start * 1e6,
+      dur = event.seconds * 1e6,
+      args = details,
+    }
   end)
   local text = require("tenon.json").encode({ traceEvents = events })
   require("tenon.files").replace(path, function(file) return file:write(text) end)

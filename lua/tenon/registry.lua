@@ -145,7 +145,11 @@ local function add_in_place_variants(name, records)
       if schema then
         local variant = blank_overload(name, schema)
         variant.base, variant.written = record, written
-        core.set_schema(variant.op, schema, { variant = replaces and "replace" or "inplace", base = record.op, written = written })
+        core.set_schema(
+          variant.op,
+          schema,
+          { variant = replaces and "replace" or "inplace", base = record.op, written = written }
+        )
         records[#records + 1] = variant
       end
     end

@@ -64,7 +64,13 @@ function variants.in_place(base, option)
   local settings = type(option) == "table" and option or { arg = type(option) == "string" and option or nil }
   local written = settings.arg == nil and 1 or schemas.position(base, settings.arg)
   local target, result = base.arguments[written], base.results[1]
-  if base.mutates or #base.results ~= 1 or not is_single_tensor(result) or not is_single_tensor(target) or target.optional then
+  if
+    base.mutates
+    or #base.results ~= 1
+    or not is_single_tensor(result)
+    or not is_single_tensor(target)
+    or target.optional
+  then
     if not option then return nil end
     errors.raise(
       "%s: inplace needs an op with one tensor result and a tensor argument%s",

@@ -37,16 +37,22 @@ local function is_in_format(x, memory_format)
   return memory_format == nil or memory_format == "preserve_format" or (order and x:permute(order) or x):is_contiguous()
 end
 
-aten:op("clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", function(x, memory_format)
-  return copy_as(x, x.dtype, memory_format)
-end, { doc = "A copy.", examples = samples.unary })
-
-aten:op("contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)", function(x, memory_format)
-  return is_in_format(x, memory_format) and x or copy_as(x, x.dtype, memory_format)
-end, { doc = "`self` if its elements lie in that order with no gaps, and else a copy whose do.", examples = samples.unary })
+aten:op(
+  "clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
+  function(x, memory_format) return copy_as(x, x.dtype, memory_format) end,
+  { doc = "A copy.", examples = samples.unary }
+)
 
 aten:op(
-  "_to_copy(Tensor self, *, " .. placement.OPTIONS .. ", bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor",
+  "contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)",
+  function(x, memory_format) return is_in_format(x, memory_format) and x or copy_as(x, x.dtype, memory_format) end,
+  { doc = "`self` if its elements lie in that order with no gaps, and else a copy whose do.", examples = samples.unary }
+)
+
+aten:op(
+  "_to_copy(Tensor self, *, "
+    .. placement.OPTIONS
+    .. ", bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor",
   function(x, dtype, layout, device, _, _, memory_format)
     local to_meta = placement.is_meta(layout, device or x.device)
     support.check(to_meta or x.device ~= "meta", "cannot copy from a meta tensor, which has no elements")
@@ -68,22 +74,28 @@ aten:op("to.dtype(Tensor(a) self, ScalarType dtype, " .. TO_OPTIONS, to, {
   examples = samples.call(samples.real, { 3 }, "complex128"),
 })
 
-aten:op("to.other(Tensor(a) self, Tensor other, " .. TO_OPTIONS, function(x, other, ...)
-  return to(x, other.dtype, ...)
-end, { examples = samples.binary })
+aten:op(
+  "to.other(Tensor(a) self, Tensor other, " .. TO_OPTIONS,
+  function(x, other, ...) return to(x, other.dtype, ...) end,
+  { examples = samples.binary }
+)
 
 aten:op("type_as(Tensor(a) self, Tensor other) -> Tensor(a)", function(x, other) return to(x, other.dtype) end, {
   doc = "`self` in the dtype of `other`.",
   examples = samples.binary,
 })
 
-aten:op("copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", function(x, source)
-  return prims.convert(source, x.dtype, false):expand(x.shape):contiguous()
-end, { doc = "`src`, broadcast and converted to be like `self`.", examples = samples.binary })
+aten:op(
+  "copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
+  function(x, source) return prims.convert(source, x.dtype, false):expand(x.shape):contiguous() end,
+  { doc = "`src`, broadcast and converted to be like `self`.", examples = samples.binary }
+)
 
-aten:op("copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)", function(x, source)
-  return core.assign(x, source)
-end, { examples = samples.binary })
+aten:op(
+  "copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
+  function(x, source) return core.assign(x, source) end,
+  { examples = samples.binary }
+)
 
 local function zero_dim_example() return { { samples.real(2, 3), samples.real() } } end
 
@@ -96,11 +108,17 @@ aten:op("fill.Scalar(Tensor self, Scalar value) -> Tensor", function(x, value) r
   doc = "A tensor like `self` with `value` everywhere.",
   examples = samples.with_scalar,
 })
-aten:op("fill.Tensor(Tensor self, Tensor value) -> Tensor", function(x, value)
-  return fill_in_place(x:empty_like(), value)
-end, { examples = zero_dim_example })
+aten:op(
+  "fill.Tensor(Tensor self, Tensor value) -> Tensor",
+  function(x, value) return fill_in_place(x:empty_like(), value) end,
+  { examples = zero_dim_example }
+)
 aten:op("fill_.Tensor(Tensor(a!) self, Tensor value) -> Tensor(a!)", fill_in_place, { examples = zero_dim_example })
-aten:op("fill_.Scalar(Tensor(a!) self, Scalar value) -> Tensor(a!)", nil, { same_as = "Tensor", examples = samples.with_scalar })
+aten:op(
+  "fill_.Scalar(Tensor(a!) self, Scalar value) -> Tensor(a!)",
+  nil,
+  { same_as = "Tensor", examples = samples.with_scalar }
+)
 
 aten:op("zero_(Tensor(a!) self) -> Tensor(a!)", function(x) return x:fill_(0) end, {
   doc = "Sets every element to 0.",

@@ -28,7 +28,9 @@ prims:op("iota(int[] size, ScalarType dtype, bool meta, Scalar start, Scalar ste
 local function filled(size, value, dtype, layout, device, memory_format)
   local order, back = placement.order(#size, memory_format)
   if order then
-    return filled(support.map(order, function(dim) return size[dim + 1] end), value, dtype, layout, device):permute(back)
+    return filled(support.map(order, function(dim) return size[dim + 1] end), value, dtype, layout, device):permute(
+      back
+    )
   end
   dtype = dtype or core.get_default_dtype()
   if value == nil then return prims.empty(size, dtype, is_meta(layout, device)) end
@@ -37,21 +39,38 @@ end
 
 local WITH_FORMAT = OPTIONS .. ", MemoryFormat? memory_format=None"
 
-aten:op("empty.memory_format(SymInt[] size, *, " .. WITH_FORMAT .. ") -> Tensor", function(size, dtype, layout, device, _, format)
-  return filled(size, nil, dtype, layout, device, format)
-end, { doc = "A tensor whose elements are not set.", examples = called_with({ 2, 3 }), nondeterministic = true, out = "out" })
+aten:op(
+  "empty.memory_format(SymInt[] size, *, " .. WITH_FORMAT .. ") -> Tensor",
+  function(size, dtype, layout, device, _, format) return filled(size, nil, dtype, layout, device, format) end,
+  {
+    doc = "A tensor whose elements are not set.",
+    examples = called_with({ 2, 3 }),
+    nondeterministic = true,
+    out = "out",
+  }
+)
 
-aten:op("empty_strided(SymInt[] size, SymInt[] stride, *, " .. OPTIONS .. ") -> Tensor", function(size, stride, dtype, layout, device)
-  return prims.empty(size, dtype or core.get_default_dtype(), is_meta(layout, device), stride)
-end, { doc = "Like `empty`, with the given strides.", examples = called_with({ 2, 3 }, { 1, 2 }), nondeterministic = true })
+aten:op(
+  "empty_strided(SymInt[] size, SymInt[] stride, *, " .. OPTIONS .. ") -> Tensor",
+  function(size, stride, dtype, layout, device)
+    return prims.empty(size, dtype or core.get_default_dtype(), is_meta(layout, device), stride)
+  end,
+  { doc = "Like `empty`, with the given strides.", examples = called_with({ 2, 3 }, { 1, 2 }), nondeterministic = true }
+)
 
-aten:op("full(SymInt[] size, Scalar fill_value, *, " .. OPTIONS .. ") -> Tensor", function(size, value, dtype, layout, device)
-  return filled(size, value, dtype or core.result_type(value), layout, device)
-end, { doc = "A tensor with `fill_value` everywhere.", examples = called_with({ 2, 3 }, 7) })
+aten:op(
+  "full(SymInt[] size, Scalar fill_value, *, " .. OPTIONS .. ") -> Tensor",
+  function(size, value, dtype, layout, device)
+    return filled(size, value, dtype or core.result_type(value), layout, device)
+  end,
+  { doc = "A tensor with `fill_value` everywhere.", examples = called_with({ 2, 3 }, 7) }
+)
 
-aten:op("scalar_tensor(Scalar s, *, " .. OPTIONS .. ") -> Tensor", function(value, dtype, layout, device)
-  return filled({}, value, dtype, layout, device)
-end, { doc = "A 0-d tensor, in the default dtype unless another is given.", examples = called_with(2.5) })
+aten:op(
+  "scalar_tensor(Scalar s, *, " .. OPTIONS .. ") -> Tensor",
+  function(value, dtype, layout, device) return filled({}, value, dtype, layout, device) end,
+  { doc = "A 0-d tensor, in the default dtype unless another is given.", examples = called_with(2.5) }
+)
 
 aten:op(
   "full_like(Tensor self, Scalar fill_value, *, " .. WITH_FORMAT .. ") -> Tensor",
@@ -63,33 +82,47 @@ aten:op(
 
 aten:op(
   "new_full(Tensor self, SymInt[] size, Scalar fill_value, *, " .. OPTIONS .. ") -> Tensor",
-  function(x, size, value, dtype, layout, device) return filled(size, value, dtype or x.dtype, layout, device or x.device) end,
-  { doc = "`full`, with the dtype and device of `self`.", examples = samples.call(samples.real, { 2 }, { 3 }, 7), inplace = false }
+  function(x, size, value, dtype, layout, device)
+    return filled(size, value, dtype or x.dtype, layout, device or x.device)
+  end,
+  {
+    doc = "`full`, with the dtype and device of `self`.",
+    examples = samples.call(samples.real, { 2 }, { 3 }, 7),
+    inplace = false,
+  }
 )
 
 for name, value in pairs({ zeros = 0, ones = 1, empty = false }) do
   local fill = value or nil
   if fill then
-    aten:op(name .. "(SymInt[] size, *, " .. OPTIONS .. ") -> Tensor", function(size, dtype, layout, device)
-      return filled(size, fill, dtype, layout, device)
-    end, { doc = "A tensor of " .. name .. ".", examples = called_with({ 2, 3 }) })
+    aten:op(
+      name .. "(SymInt[] size, *, " .. OPTIONS .. ") -> Tensor",
+      function(size, dtype, layout, device) return filled(size, fill, dtype, layout, device) end,
+      { doc = "A tensor of " .. name .. ".", examples = called_with({ 2, 3 }) }
+    )
   end
-  aten:op(name .. "_like(Tensor self, *, " .. WITH_FORMAT .. ") -> Tensor", function(x, dtype, layout, device, _, format)
-    return filled(x.shape, fill, dtype or x.dtype, layout, device or x.device, format)
-  end, {
-    doc = "`" .. name .. "`, with the shape and dtype of `self`.",
-    examples = samples.unary,
-    nondeterministic = not fill,
-    inplace = false,
-  })
-  aten:op("new_" .. name .. "(Tensor self, SymInt[] size, *, " .. OPTIONS .. ") -> Tensor", function(x, size, dtype, layout, device)
-    return filled(size, fill, dtype or x.dtype, layout, device or x.device)
-  end, {
-    doc = "`" .. name .. "`, with the dtype and device of `self`.",
-    examples = samples.call(samples.real, { 2 }, { 3 }),
-    nondeterministic = not fill,
-    inplace = false,
-  })
+  aten:op(
+    name .. "_like(Tensor self, *, " .. WITH_FORMAT .. ") -> Tensor",
+    function(x, dtype, layout, device, _, format)
+      return filled(x.shape, fill, dtype or x.dtype, layout, device or x.device, format)
+    end,
+    {
+      doc = "`" .. name .. "`, with the shape and dtype of `self`.",
+      examples = samples.unary,
+      nondeterministic = not fill,
+      inplace = false,
+    }
+  )
+  aten:op(
+    "new_" .. name .. "(Tensor self, SymInt[] size, *, " .. OPTIONS .. ") -> Tensor",
+    function(x, size, dtype, layout, device) return filled(size, fill, dtype or x.dtype, layout, device or x.device) end,
+    {
+      doc = "`" .. name .. "`, with the dtype and device of `self`.",
+      examples = samples.call(samples.real, { 2 }, { 3 }),
+      nondeterministic = not fill,
+      inplace = false,
+    }
+  )
 end
 
 local function real_number(value)
@@ -101,7 +134,13 @@ local function truncated(number) return number < 0 and math.ceil(number) or math
 
 local function range_length(start, stop, step)
   check(step ~= 0, "the step cannot be 0")
-  check(step > 0 and stop >= start or step < 0 and stop <= start, "a step of %s never leads from %s to %s", step, start, stop)
+  check(
+    step > 0 and stop >= start or step < 0 and stop <= start,
+    "a step of %s never leads from %s to %s",
+    step,
+    start,
+    stop
+  )
   local length = (stop + 0.0 - start) / step
   check(length < 2 ^ 62, "the range from %s to %s by %s is too long", start, stop, step)
   local is_exact = math.type(start + stop + step) == "integer" and math.abs(stop + 0.0 - start) < 2 ^ 62
@@ -121,9 +160,11 @@ aten:op("arange(Scalar end, *, " .. OPTIONS .. ") -> Tensor", function(stop, ...
   doc = "The numbers from `start` up to but not including `end`, `step` apart.",
   examples = called_with(5),
 })
-aten:op("arange.start(Scalar start, Scalar end, *, " .. OPTIONS .. ") -> Tensor", function(start, stop, ...)
-  return arange(start, stop, 1, ...)
-end, { examples = called_with(2, 5), out = false })
+aten:op(
+  "arange.start(Scalar start, Scalar end, *, " .. OPTIONS .. ") -> Tensor",
+  function(start, stop, ...) return arange(start, stop, 1, ...) end,
+  { examples = called_with(2, 5), out = false }
+)
 aten:op("arange.start_step(Scalar start, Scalar end, Scalar step=1, *, " .. OPTIONS .. ") -> Tensor", arange, {
   examples = called_with(1, 2, 0.25),
   out = "start_out",

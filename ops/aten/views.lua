@@ -9,13 +9,21 @@ local check, wrap_dim, concat, sub = support.check, support.wrap_dim, support.co
 
 local function on(shape, ...) return samples.call(samples.real, shape, ...) end
 
-aten:op("alias(Tensor(a) self) -> Tensor(a)", "alias", { doc = "A view of the whole of `self`.", examples = samples.unary })
+aten:op(
+  "alias(Tensor(a) self) -> Tensor(a)",
+  "alias",
+  { doc = "A view of the whole of `self`.", examples = samples.unary }
+)
 
-aten:op("as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)", "as_strided", {
-  reads_offset = true,
-  doc = "Any view of the storage of `self` that stays within it.",
-  examples = on({ 8 }, { 2, 3 }, { 1, 2 }),
-})
+aten:op(
+  "as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)",
+  "as_strided",
+  {
+    reads_offset = true,
+    doc = "Any view of the storage of `self` that stays within it.",
+    examples = on({ 8 }, { 2, 3 }, { 1, 2 }),
+  }
+)
 
 aten:op("diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)", "diagonal", {
   doc = "The diagonal of two dims, as a new last dim.",
@@ -69,9 +77,11 @@ local function move_dims(x, sources, destinations)
   return x:permute(sub(order, 1, x.ndim))
 end
 
-aten:op("movedim.int(Tensor(a) self, int source, int destination) -> Tensor(a)", function(x, source, destination)
-  return move_dims(x, { source }, { destination })
-end, { doc = "Moves dims to new places, keeping the order of the rest.", examples = on({ 2, 3, 4 }, 0, -1) })
+aten:op(
+  "movedim.int(Tensor(a) self, int source, int destination) -> Tensor(a)",
+  function(x, source, destination) return move_dims(x, { source }, { destination }) end,
+  { doc = "Moves dims to new places, keeping the order of the rest.", examples = on({ 2, 3, 4 }, 0, -1) }
+)
 aten:op("movedim.intlist(Tensor(a) self, int[] source, int[] destination) -> Tensor(a)", move_dims, {
   examples = on({ 2, 3, 4 }, { 0, 1 }, { 2, 0 }),
 })
@@ -81,16 +91,26 @@ aten:op("select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)", "selec
   examples = on({ 2, 3 }, 1, -1),
 })
 
-aten:op("slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor(a)", "slice", {
-  doc = "A range of a dim. A negative step goes backwards, as in NumPy.",
-  examples = on({ 2, 5 }, 1, 1, 5, 2),
-})
+aten:op(
+  "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor(a)",
+  "slice",
+  {
+    doc = "A range of a dim. A negative step goes backwards, as in NumPy.",
+    examples = on({ 2, 5 }, 1, 1, 5, 2),
+  }
+)
 
 local function narrow(x, dim, start, length)
   check(x.ndim > 0, "a 0-d tensor cannot be narrowed")
   local size = x:size(dim)
   local first = start < 0 and start + size or start
-  check(first >= 0 and length >= 0 and length <= size - first, "%d elements from %d do not fit a dim of size %d", length, start, size)
+  check(
+    first >= 0 and length >= 0 and length <= size - first,
+    "%d elements from %d do not fit a dim of size %d",
+    length,
+    start,
+    size
+  )
   return x:slice(dim, first, first + length)
 end
 
@@ -98,25 +118,37 @@ aten:op("narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(
   doc = "`length` indices of a dim, from `start`.",
   examples = on({ 2, 5 }, 1, 1, 3),
 })
-aten:op("narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)", function(x, dim, start, length)
-  check(start.ndim == 0 and support.kind(start) == "integer", "start must be a 0-d integer tensor")
-  return narrow(x, dim, start:item(), length)
-end, { examples = function() return { { samples.real(5), 0, samples.integers(2), 3 } } end, value_dependent = true })
+aten:op(
+  "narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)",
+  function(x, dim, start, length)
+    check(start.ndim == 0 and support.kind(start) == "integer", "start must be a 0-d integer tensor")
+    return narrow(x, dim, start:item(), length)
+  end,
+  { examples = function() return { { samples.real(5), 0, samples.integers(2), 3 } } end, value_dependent = true }
+)
 
 aten:op("unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", "unfold", {
   doc = "Sliding windows over a dim, each along a new last dim.",
   examples = on({ 2, 5 }, 1, 3, 1),
 })
 
-aten:op("unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", "unsqueeze", { doc = "Adds a dim of size 1.", examples = on({ 3 }, -1) })
+aten:op(
+  "unsqueeze(Tensor(a) self, int dim) -> Tensor(a)",
+  "unsqueeze",
+  { doc = "Adds a dim of size 1.", examples = on({ 3 }, -1) }
+)
 
 aten:op("squeeze(Tensor(a) self) -> Tensor(a)", function(x) return aten.squeeze.dims(x, support.range(0, x.ndim)) end, {
   doc = "Drops the dims of size 1: all, or those among the given ones.",
   examples = on({ 1, 3, 1 }),
 })
-aten:op("squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)", function(x, dim) return aten.squeeze.dims(x, { dim }) end, {
-  examples = on({ 1, 3, 1 }, 0),
-})
+aten:op(
+  "squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)",
+  function(x, dim) return aten.squeeze.dims(x, { dim }) end,
+  {
+    examples = on({ 1, 3, 1 }, 0),
+  }
+)
 aten:op("squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)", "squeeze", { examples = on({ 1, 3, 1 }, { 1, 2 }) })
 
 aten:op("view(Tensor(a) self, SymInt[] size) -> Tensor(a)", "view", {
@@ -125,15 +157,21 @@ aten:op("view(Tensor(a) self, SymInt[] size) -> Tensor(a)", "view", {
 })
 aten:op("view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", "view_dtype", { examples = on({ 2, 3 }, "int32") })
 
-aten:op("reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", function(x, shape)
-  return (core.can_view(x, shape) and x or prims.convert(x, x.dtype, false)):view(shape)
-end, { doc = "Like `view`, but copies where the strides allow no view.", examples = on({ 2, 3 }, { 3, -1 }) })
+aten:op(
+  "reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)",
+  function(x, shape) return (core.can_view(x, shape) and x or prims.convert(x, x.dtype, false)):view(shape) end,
+  { doc = "Like `view`, but copies where the strides allow no view.", examples = on({ 2, 3 }, { 3, -1 }) }
+)
 
 for _, name in ipairs({ "view", "reshape" }) do
-  aten:op(name .. "_as(Tensor(a) self, Tensor other) -> Tensor(a)", function(x, other) return aten[name](x, other.shape) end, {
-    doc = "`" .. name .. "` to the shape of `other`.",
-    examples = function() return { { samples.real(6), samples.real(2, 3) } } end,
-  })
+  aten:op(
+    name .. "_as(Tensor(a) self, Tensor other) -> Tensor(a)",
+    function(x, other) return aten[name](x, other.shape) end,
+    {
+      doc = "`" .. name .. "` to the shape of `other`.",
+      examples = function() return { { samples.real(6), samples.real(2, 3) } } end,
+    }
+  )
 end
 
 aten:op("flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)", function(x, first, last)
@@ -162,10 +200,14 @@ aten:op("view_as_complex(Tensor(a) self) -> Tensor(a)", "view_as_complex", {
   examples = on({ 3, 2 }),
 })
 
-aten:op("real(Tensor(a) self) -> Tensor(a)", function(x) return x:is_complex() and x:view_as_real():select(-1, 0) or x end, {
-  doc = "The real parts.",
-  examples = samples.unary_complex,
-})
+aten:op(
+  "real(Tensor(a) self) -> Tensor(a)",
+  function(x) return x:is_complex() and x:view_as_real():select(-1, 0) or x end,
+  {
+    doc = "The real parts.",
+    examples = samples.unary_complex,
+  }
+)
 
 aten:op("imag(Tensor(a) self) -> Tensor(a)", function(x) return x:view_as_real():select(-1, 1) end, {
   doc = "The imaginary parts of a complex tensor.",

@@ -90,7 +90,9 @@ prims:op("put(Tensor base, Tensor source, " .. GEOMETRY .. ") -> Tensor", functi
 end, {
   key = "CPU",
   structural = "put",
-  meta = function(x, _, ...) return core.meta(x.dtype, x.shape, geometry().home_strides(geometry().from_arguments(x, ...))) end,
+  meta = function(x, _, ...)
+    return core.meta(x.dtype, x.shape, geometry().home_strides(geometry().from_arguments(x, ...)))
+  end,
   vjp = function(cotangent, _, x, source, ...)
     local arguments = table.pack(...)
     local function for_base() return prims.put(cotangent, source:zeros_like(), table.unpack(arguments)) end

@@ -39,7 +39,8 @@ static int read_list(lua_State *L, const char *key, int64_t *items) {
   return count;
 }
 
-/* offer{bytes, code, bits, shape, strides?, byte_offset?, lanes?, device?, flags?, major?}: major 0 is the legacy form. */
+/* offer{bytes, code, bits, shape, strides?, byte_offset?, lanes?, device?, flags?, major?}: major 0 is the legacy form.
+ */
 static int make_offer(lua_State *L) {
   size_t size;
   lua_getfield(L, 1, "bytes");
@@ -57,7 +58,8 @@ static int make_offer(lua_State *L) {
   };
   uint32_t major = (uint32_t)field(L, "major", 1);
   made->legacy = (DLManagedTensor){tensor, made, delete_legacy};
-  made->versioned = (DLManagedTensorVersioned){{major, 0}, made, delete_versioned, (uint64_t)field(L, "flags", 0), tensor};
+  made->versioned =
+      (DLManagedTensorVersioned){{major, 0}, made, delete_versioned, (uint64_t)field(L, "flags", 0), tensor};
   *(void **)lua_newuserdatauv(L, sizeof(void *), 0) = major ? (void *)&made->versioned : &made->legacy;
   luaL_setmetatable(L, major ? "dltensor_versioned" : "dltensor");
   return 1;
@@ -68,7 +70,8 @@ static void *call_deleter(void *managed) {
   return NULL;
 }
 
-/* take(capsule) gives the major version, flags, type code, bits, strides and first byte, and deletes on another thread. */
+/* take(capsule) gives the major version, flags, type code, bits, strides and first byte, and deletes on another thread.
+ */
 static int take(lua_State *L) {
   DLManagedTensorVersioned **capsule = luaL_checkudata(L, 1, "dltensor_versioned"), *managed = *capsule;
   *capsule = NULL;

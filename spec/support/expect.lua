@@ -34,7 +34,9 @@ local function compare(tensor, wanted, tolerance)
   if #got ~= #want then error(("there are %d values, not %d"):format(#got, #want), 3) end
   for i, b in ipairs(want) do
     local a = got[i]
-    local is_near = tolerance > 0 and type(b) == "number" and math.abs(b) < math.huge
+    local is_near = tolerance > 0
+      and type(b) == "number"
+      and math.abs(b) < math.huge
       and math.abs(a - b) <= tolerance * math.max(1, math.abs(b))
     if not (a == b or is_near or (a ~= a and b ~= b)) then error(("value %d is %s, not %s"):format(i - 1, a, b), 3) end
   end

@@ -24,8 +24,12 @@ local SMOOTH = {
     local dim, keep = any_dim(x), math.random(3) > 1
     return function(t) return t:sum(dim, keep) / t:size(dim) end, ("mean(%d, %s)"):format(dim, keep)
   end,
-  function() return function(x) return x:softmax(-1) end, "softmax" end,
-  function() return function(x) return x - x:mean(-1, true) end, "centre" end,
+  function()
+    return function(x) return x:softmax(-1) end, "softmax"
+  end,
+  function()
+    return function(x) return x - x:mean(-1, true) end, "centre"
+  end,
   function(x)
     local a, b = any_dim(x), any_dim(x)
     return function(t) return t:transpose(a, b) end, ("transpose(%d, %d)"):format(a, b)
@@ -43,13 +47,19 @@ local SMOOTH = {
     local dim = any_dim(x)
     return function(t) return t:narrow(dim, 0, 1):expand(t.shape) end, "expand " .. dim
   end,
-  function() return function(x) return x:flatten():clone():view(x.shape) end, "reshape" end,
-  function() return function(x) return x:unfold(-1, 2, 1):sum(-1) end, "unfold" end,
+  function()
+    return function(x) return x:flatten():clone():view(x.shape) end, "reshape"
+  end,
+  function()
+    return function(x) return x:unfold(-1, 2, 1):sum(-1) end, "unfold"
+  end,
   function(x)
     local name, dim = pick({ "cat", "stack" }), any_dim(x)
     return function(a, b) return tn[name]({ a * 2, b }, dim) end, name .. " " .. dim
   end,
-  function() return function(x, y) return (x:matmul(y.mT) / x:size(-1) + 1):tanh() end, "matmul" end,
+  function()
+    return function(x, y) return (x:matmul(y.mT) / x:size(-1) + 1):tanh() end, "matmul"
+  end,
   function()
     local name = pick({ "add_", "mul_", "copy_" })
     return function(x, y) return x[name](x, y) end, name
@@ -64,8 +74,12 @@ local SMOOTH = {
       return x
     end, "shift"
   end,
-  function() return function(x) return x["::-1"]:index_add_(0, tn.tensor({ 0 }), x[":1"]:sin()) end, "view:index_add_" end,
-  function() return function(x) return x:index_add_(0, tn.tensor({ 0, 0 }), x[":2"] * 0.5) end, "index_add_" end,
+  function()
+    return function(x) return x["::-1"]:index_add_(0, tn.tensor({ 0 }), x[":1"]:sin()) end, "view:index_add_"
+  end,
+  function()
+    return function(x) return x:index_add_(0, tn.tensor({ 0, 0 }), x[":2"] * 0.5) end, "index_add_"
+  end,
 }
 
 local ROUGH = {
@@ -73,12 +87,24 @@ local ROUGH = {
     local dtype = pick({ "float32", "float64", "int32", "int8", "bool" })
     return function(x) return x:to(dtype, { copy = true }) end, "to " .. dtype
   end,
-  function() return function(x) return (x:half() * 3 + 1):float() end, "through float16" end,
-  function() return function(x, y) return tn.where(x:gt(y), x, y * 2) end, "where" end,
-  function() return function(x) return x - x:amax(-1, true) end, "amax" end,
-  function() return function(x) return (x * 4):long() // 3 % 5 end, "integer division" end,
-  function() return function(x) return x:relu() end, "relu" end,
-  function() return function(x) return x:fill_(1) end, "fill_" end,
+  function()
+    return function(x) return (x:half() * 3 + 1):float() end, "through float16"
+  end,
+  function()
+    return function(x, y) return tn.where(x:gt(y), x, y * 2) end, "where"
+  end,
+  function()
+    return function(x) return x - x:amax(-1, true) end, "amax"
+  end,
+  function()
+    return function(x) return (x * 4):long() // 3 % 5 end, "integer division"
+  end,
+  function()
+    return function(x) return x:relu() end, "relu"
+  end,
+  function()
+    return function(x) return x:fill_(1) end, "fill_"
+  end,
 }
 
 local MAX_ELEMENTS = 200000
@@ -122,7 +148,11 @@ function programs.random(seed, options)
       if is_valid and result:numel() > 0 and result:numel() <= MAX_ELEMENTS then
         steps[#steps + 1], pool[#pool + 1] = step, step.apply(x, y)
         texts[#steps] = ("%d = %s of %d, %d"):format(#pool, text, step.first, step.second)
-        is_blurred = is_blurred or text:find("mean") or text:find("ax$") or text:find("centre") or text:find("matmul")
+        is_blurred = is_blurred
+          or text:find("mean")
+          or text:find("ax$")
+          or text:find("centre")
+          or text:find("matmul")
           or text:find("sub_")
       end
     elseif math.random(50) == 1 then

@@ -45,7 +45,8 @@ static void make_list_fresh(lua_State *L, tn_vm *vm, const tn_match *match, int 
 }
 
 /* Checks what a body or an interpreter left on the stack above `base`. */
-static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, int base, const int *targets) {
+static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, int base,
+                          const int *targets) {
   int given = lua_gettop(L) - base;
   if (given > op->result_count) {
     tn_raise(L, "the body returned %d values, but the schema has %d", given, op->result_count);
@@ -59,7 +60,8 @@ static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_mat
       tn_raise(L, "result %d must be %s, but the body returned %s", i + 1, result->text,
                tn_value_text(L, vm, slot).text);
     }
-    if (result->type != TN_TYPE_TENSOR || result->is_aliased || (targets && lua_rawequal(L, slot, targets[i]))) continue;
+    if (result->type != TN_TYPE_TENSOR || result->is_aliased || (targets && lua_rawequal(L, slot, targets[i])))
+      continue;
     if (lua_istable(L, slot)) make_list_fresh(L, vm, match, slot);
     else make_fresh(L, vm, match, slot);
   }

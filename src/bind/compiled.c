@@ -149,8 +149,10 @@ static int add_entry(lua_State *L) {
 /* widen_signature(compiled, with_overlaps, with_offsets), for a function that turns out to depend on those. */
 static int widen_signature(lua_State *L) {
   tn_compiled *compiled = check_compiled(L);
-  bool overlaps = compiled->with_overlaps || lua_toboolean(L, 2), offsets = compiled->with_offsets || lua_toboolean(L, 3);
-  if (overlaps != compiled->with_overlaps || offsets != compiled->with_offsets) compiled->count = compiled->next_to_replace = 0;
+  bool overlaps = compiled->with_overlaps || lua_toboolean(L, 2),
+       offsets = compiled->with_offsets || lua_toboolean(L, 3);
+  if (overlaps != compiled->with_overlaps || offsets != compiled->with_offsets)
+    compiled->count = compiled->next_to_replace = 0;
   compiled->with_overlaps = overlaps;
   compiled->with_offsets = offsets;
   return 0;

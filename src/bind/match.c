@@ -30,7 +30,8 @@ static bool read_integer(lua_State *L, int index, tn_value *value, tn_match *mat
   return is_whole;
 }
 
-__attribute__((always_inline)) static inline bool read_single(lua_State *L, tn_vm *vm, tn_type type, int index, tn_value *value, tn_match *match) {
+__attribute__((always_inline)) static inline bool read_single(lua_State *L, tn_vm *vm, tn_type type, int index,
+                                                              tn_value *value, tn_match *match) {
   switch (type) {
   case TN_TYPE_TENSOR:
     value->kind = TN_VALUE_TENSOR;
@@ -126,7 +127,9 @@ static verdict read_other_argument(call_site *site, const tn_op *op, int i, tn_m
   const tn_parameter *parameter = &op->parameters[i];
   tn_value *value = &match->values[i];
   int slot = match->slots[i];
-  if (!parameter->is_list && parameter->type != TN_TYPE_TENSOR && read_single(L, site->vm, parameter->type, slot, value, match)) return FITS;
+  if (!parameter->is_list && parameter->type != TN_TYPE_TENSOR &&
+      read_single(L, site->vm, parameter->type, slot, value, match))
+    return FITS;
   bool is_nil = lua_isnil(L, slot);
   if (parameter->optional && (is_nil || tn_is_none_value(L, site->vm, slot))) {
     *value = (tn_value){.kind = TN_VALUE_NONE};
@@ -154,7 +157,8 @@ static inline verdict read_argument(call_site *site, const tn_op *op, int i, tn_
     return FITS;
   }
   if (slot == 0) return read_default(site, op, i, match);
-  if (parameter->type == TN_TYPE_TENSOR && !parameter->is_list && read_single(L, site->vm, TN_TYPE_TENSOR, slot, value, match)) {
+  if (parameter->type == TN_TYPE_TENSOR && !parameter->is_list &&
+      read_single(L, site->vm, TN_TYPE_TENSOR, slot, value, match)) {
     return FITS;
   }
   return read_other_argument(site, op, i, match);

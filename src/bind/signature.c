@@ -20,7 +20,8 @@ typedef struct {
 } walk;
 
 static void grow(walk *w, size_t needed) {
-  if (needed > MAX_BYTES) tn_raise(w->L, "the arguments of a compiled function are too large; capture big tables instead");
+  if (needed > MAX_BYTES)
+    tn_raise(w->L, "the arguments of a compiled function are too large; capture big tables instead");
   char *bytes = realloc(w->vm->signature, 2 * needed);
   if (!bytes) tn_raise(w->L, "out of memory");
   w->vm->signature = bytes;
@@ -105,7 +106,8 @@ static void take_function(walk *w, int depth) {
   for (int i = 0; i < w->function_count; i++) {
     if (w->functions[i] == address) return;
   }
-  if (w->function_count == MAX_FUNCTIONS) tn_raise(L, "a compiled function may capture at most %d others", MAX_FUNCTIONS);
+  if (w->function_count == MAX_FUNCTIONS)
+    tn_raise(L, "a compiled function may capture at most %d others", MAX_FUNCTIONS);
   w->functions[w->function_count++] = address;
   if (tn_is_compiled(L, -1)) {
     lua_getiuservalue(L, -1, TN_COMPILED_ROOTS);
@@ -135,7 +137,8 @@ static void take_table(walk *w, int depth) {
   put(w, TAG_END);
 }
 
-/* Takes the value on top of the stack. A table counts by its contents as an argument, and by its address if captured. */
+/* Takes the value on top of the stack. A table counts by its contents as an argument, and by its address if captured.
+ */
 static void take_value(walk *w, int depth, bool is_captured) {
   lua_State *L = w->L;
   tn_tensor_box *box = tn_test_userdata(L, -1, TN_TENSOR_MAGIC, sizeof *box);

@@ -17,7 +17,7 @@ typedef struct {
   uint64_t hash;
   int tensors;
   unsigned tensor_flags;
-  int64_t largest;                    /* the most elements that a tensor has */
+  int64_t largest; /* the most elements that a tensor has */
 } tn_signature;
 
 /* Pushes the tensors that it meets: those in the arguments, in the order of `next`, and the captured ones once each. */

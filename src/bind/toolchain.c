@@ -34,7 +34,8 @@ static void push_instruction(lua_State *L, const tn_instruction *instruction) {
   lua_setfield(L, -2, "is_stored");
 }
 
-/* programs_of(plan) gives a table for each program, which has its instructions by register, from 0, and their `count`. */
+/* programs_of(plan) gives a table for each program, which has its instructions by register, from 0, and their `count`.
+ */
 static int programs_of(lua_State *L) {
   const tn_plan *plan = &tn_check_plan(L, 1)->plan;
   lua_newtable(L);
@@ -85,7 +86,8 @@ static int load_generated(lua_State *L) {
     char name[32];
     snprintf(name, sizeof name, "tile_%d", ++count);
     void *function = dlsym(box->library, name);
-    if (lua_geti(L, 3, count) == LUA_TTABLE && function) attach(L, &box->plan, step->program, (tn_tile_function)function);
+    if (lua_geti(L, 3, count) == LUA_TTABLE && function)
+      attach(L, &box->plan, step->program, (tn_tile_function)function);
     lua_pop(L, 1);
   }
   lua_pushboolean(L, true);
@@ -105,7 +107,8 @@ static int run_program(lua_State *L) {
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log_path, O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child;
-  errno = posix_spawnp(&child, words[0], &actions, NULL, words, environ); // NOLINT(clang-analyzer-core.NonNullParamChecker)
+  errno =
+      posix_spawnp(&child, words[0], &actions, NULL, words, environ); // NOLINT(clang-analyzer-core.NonNullParamChecker)
   int cause = errno, status = 0;
   posix_spawn_file_actions_destroy(&actions);
   errno = cause;
@@ -120,7 +123,8 @@ static int run_program(lua_State *L) {
 static int private_folder(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   struct stat status;
-  if ((mkdir(path, S_IRWXU) != 0 && errno != EEXIST) || stat(path, &status) != 0) return luaL_fileresult(L, false, path);
+  if ((mkdir(path, S_IRWXU) != 0 && errno != EEXIST) || stat(path, &status) != 0)
+    return luaL_fileresult(L, false, path);
   lua_pushboolean(L, S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH)));
   return 1;
 }

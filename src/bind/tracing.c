@@ -71,7 +71,8 @@ static int new_meta(lua_State *L) {
   return 1;
 }
 
-/* dense_like(tensor, first_dim): a meta tensor with no gaps, whose dims are those from `first_dim` on, in their order. */
+/* dense_like(tensor, first_dim): a meta tensor with no gaps, whose dims are those from `first_dim` on, in their order.
+ */
 static int dense_like(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   const tn_tensor *tensor = tn_check_tensor(L, vm, 1);

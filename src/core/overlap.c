@@ -13,7 +13,8 @@ bool tn_may_overlap(const tn_tensor *a, const tn_tensor *b) {
 }
 
 bool tn_same_elements(const tn_tensor *a, const tn_tensor *b) {
-  return a->data == b->data && tn_dtype_size(a->dtype) == tn_dtype_size(b->dtype) && tn_same_shape(a, b) && tn_same_strides(a, b);
+  return a->data == b->data && tn_dtype_size(a->dtype) == tn_dtype_size(b->dtype) && tn_same_shape(a, b) &&
+         tn_same_strides(a, b);
 }
 
 /* Settles it by marking every element. */

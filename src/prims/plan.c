@@ -46,7 +46,8 @@ static bool program_fits(tn_context *context, const tn_step *step) {
   fits &= !program->by_rows || step->extent.ndim > 0;
   for (int i = 0; fits && i < step->place_count; i++) {
     tn_tensor view;
-    fits = tn_broadcast_to(&step->places[i].tensor, step->extent.shape, step->extent.ndim, &view, &context->error) == TN_OK;
+    fits = tn_broadcast_to(&step->places[i].tensor, step->extent.shape, step->extent.ndim, &view, &context->error) ==
+           TN_OK;
   }
   return fits;
 }
@@ -91,7 +92,8 @@ static const tn_place *sole_final_write(const tn_plan *plan, const tn_buffer *bu
   if (buffer->uses != 1 || buffer->first_writer != plan->last || !plan->last->program) return NULL;
   const tn_place *place = plan->last->places;
   while (&plan->buffers[place->buffer] != buffer) place++;
-  bool is_whole = tn_same_shape(&place->tensor, &buffer->declared) && tn_same_strides(&place->tensor, &buffer->declared);
+  bool is_whole =
+      tn_same_shape(&place->tensor, &buffer->declared) && tn_same_strides(&place->tensor, &buffer->declared);
   return is_whole && place->tensor.dtype == buffer->declared.dtype ? place : NULL;
 }
 

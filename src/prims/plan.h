@@ -1,5 +1,6 @@
-/* A plan is a compiled graph: primitive calls and tile programs whose operands are places in numbered buffers. Replaying
-   it infers nothing and allocates nothing. Every step is checked as it is added, so no plan reaches outside its buffers. */
+/* A plan is a compiled graph: primitive calls and tile programs whose operands are places in numbered buffers.
+   Replaying it infers nothing and allocates nothing. Every step is checked as it is added, so no plan reaches outside
+   its buffers. */
 #ifndef TN_PRIMS_PLAN_H
 #define TN_PRIMS_PLAN_H
 

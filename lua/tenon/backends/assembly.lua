@@ -14,7 +14,11 @@ local ALIGNMENT = 64
 function assembly.operands_of(step)
   local reads = {}
   if step.node then
-    tree.select_tensors(step.node.overload.schema.arguments, step.arguments, function(place) reads[#reads + 1] = place end)
+    tree.select_tensors(
+      step.node.overload.schema.arguments,
+      step.arguments,
+      function(place) reads[#reads + 1] = place end
+    )
     return reads, step.results
   end
   for _, place in pairs(step.loads) do
@@ -67,7 +71,11 @@ local function simplified(step)
   local node, operand = member.node, member.node.arguments[1]
   local source = step.loads[member.sources[operand]]
   if not windows.same_shape(source.shape, operand.shape) then return step end
-  return { node = node, arguments = { source, node.arguments[2], node.arguments[3] }, results = { step.stores[1].place } }
+  return {
+    node = node,
+    arguments = { source, node.arguments[2], node.arguments[3] },
+    results = { step.stores[1].place },
+  }
 end
 
 --- What a profile shows for a step.
@@ -107,7 +115,8 @@ function assembly.plan(planned, inputs, outputs)
   local function meta_of(place)
     local buffer = place.buffer.is_in or place.buffer
     local meta = core.meta(place.dtype, place.shape, place.strides, place.offset + (buffer.start or 0), place.is_weak)
-    local number = buffer.output and #inputs + #constants + buffer.output or buffer.constant and #inputs + constant_of[buffer]
+    local number = buffer.output and #inputs + #constants + buffer.output
+      or buffer.constant and #inputs + constant_of[buffer]
     description.buffer_of[meta] = number or buffer.input or 0
     return meta
   end

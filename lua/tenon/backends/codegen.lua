@@ -51,7 +51,8 @@ end
 local function expression_of(program, instruction)
   if not C_TYPES[instruction.dtype] then return nil end
   if instruction.opcode == "spread" then return "a" end
-  return instruction.opcode == "map" and EXPRESSIONS[instruction.row .. " " .. program[instruction[#instruction]].dtype] or nil
+  return instruction.opcode == "map" and EXPRESSIONS[instruction.row .. " " .. program[instruction[#instruction]].dtype]
+    or nil
 end
 
 --- Splits the work on a row into stages: loops over its elements, and single statements between them.
@@ -64,7 +65,9 @@ local function stages_of(program)
     local instruction = program[i]
     if instruction.width ~= "uniform" and instruction.opcode ~= "load" then
       local is_in_loop = instruction.width == "element" and expression_of(program, instruction) ~= nil
-      if not (is_in_loop and stages[1] and stages[#stages].is_loop) then stages[#stages + 1] = { is_loop = is_in_loop } end
+      if not (is_in_loop and stages[1] and stages[#stages].is_loop) then
+        stages[#stages + 1] = { is_loop = is_in_loop }
+      end
       table.insert(stages[#stages], i)
       stage_of[i], private[i] = #stages, is_in_loop and not instruction.is_stored or nil
       for _, input in ipairs(instruction) do
@@ -118,14 +121,18 @@ local function loop_text(program, stage, private)
     if not is_known[register] then
       pointer(register)
       local varies = instruction.width == "element"
-      table.insert(varies and body or before, ("%s v%d = p%d[%s];"):format(C_TYPES[instruction.dtype], register, register, varies and "i" or "0"))
+      table.insert(
+        varies and body or before,
+        ("%s v%d = p%d[%s];"):format(C_TYPES[instruction.dtype], register, register, varies and "i" or "0")
+      )
       is_known[register] = true
     end
     return "v" .. register
   end
   for _, register in ipairs(stage) do
     local text = computation(program, register, value_of)
-    body[#body + 1], is_known[register] = ("%s v%d = %s;"):format(C_TYPES[program[register].dtype], register, text), true
+    body[#body + 1], is_known[register] =
+      ("%s v%d = %s;"):format(C_TYPES[program[register].dtype], register, text), true
     if not private[register] then
       pointer(register)
       after[#after + 1] = ("p%d[i] = v%d;"):format(register, register)
@@ -145,19 +152,30 @@ local function statement_text(program, register)
   local instruction, target = program[register], address(program, register)
   local function element(input) return ("*(%s *)(%s)"):format(C_TYPES[program[input].dtype], address(program, input)) end
   if instruction.opcode == "reduce" then
-    return ("((reduction)loops[%d])(%s, %s, 1, columns, columns);"):format(register, target, address(program, instruction[1]))
+    return ("((reduction)loops[%d])(%s, %s, 1, columns, columns);"):format(
+      register,
+      target,
+      address(program, instruction[1])
+    )
   end
   if instruction.opcode == "spread" then
     local size = SIZES[instruction.dtype]
     local copy = ("__builtin_memcpy(%s + i * %d, %s, %d);"):format(target, size, address(program, instruction[1]), size)
     return "for (int64_t i = 0; i < columns; i++) " .. copy
   end
-  if expression_of(program, instruction) then return ("%s = %s;"):format(element(register), computation(program, register, element)) end
+  if expression_of(program, instruction) then
+    return ("%s = %s;"):format(element(register), computation(program, register, element))
+  end
   local inputs = { "0", "0", "0", "0" }
   for k, input in ipairs(instruction) do
     inputs[k] = address(program, input)
   end
-  return ("loops[%d](%s, %s, %s);"):format(register, target, table.concat(inputs, ", "), instruction.width == "row" and "1" or "columns")
+  return ("loops[%d](%s, %s, %s);"):format(
+    register,
+    target,
+    table.concat(inputs, ", "),
+    instruction.width == "row" and "1" or "columns"
+  )
 end
 
 local FUNCTION = [[
@@ -184,7 +202,8 @@ function codegen.source(programs)
         texts[i] = stage.is_loop and loop_text(program, stage, private) or statement_text(program, stage[1])
       end
       local as_one_row = program.by_rows and "" or "columns *= rows;\nrows = 1;"
-      functions[#functions + 1], privates[number] = FUNCTION:format(number, as_one_row, table.concat(texts, "\n")), private
+      functions[#functions + 1], privates[number] =
+        FUNCTION:format(number, as_one_row, table.concat(texts, "\n")), private
     end
   end
   return functions[1] and PRELUDE .. table.concat(functions), privates

@@ -17,7 +17,8 @@ local function contribution(user, operand)
   local arguments = user.arguments
   if user.overload.kernel == "add" then
     local other = arguments[1] == operand and arguments[2] or arguments[1]
-    return arguments[3] == 1 and not core.is_weak(other.meta) and other.dtype == operand.dtype and { addend = other } or nil
+    return arguments[3] == 1 and not core.is_weak(other.meta) and other.dtype == operand.dtype and { addend = other }
+      or nil
   end
   local bounds = options_of(user).bounds
   if not bounds or arguments[1] ~= operand then return nil end
@@ -39,11 +40,15 @@ local function fold(producer, user, operand)
   -- A narrower float would be rounded between the two.
   if not names or (operand.dtype ~= "float32" and operand.dtype ~= "float64") then return nil end
   local parts = contribution(user, operand)
-  if not parts or result.dtype ~= operand.dtype or not windows.same_shape(result.shape, operand.shape) then return nil end
+  if not parts or result.dtype ~= operand.dtype or not windows.same_shape(result.shape, operand.shape) then
+    return nil
+  end
   local schema = producer.overload.schema
   local arguments = table.move(producer.arguments, 1, #schema.arguments, 1, {})
   local function place(part) return schemas.position(schema, names[part]) end
-  if arguments[place("low")] or arguments[place("high")] or (parts.addend and arguments[place("addend")]) then return nil end
+  if arguments[place("low")] or arguments[place("high")] or (parts.addend and arguments[place("addend")]) then
+    return nil
+  end
   for part, value in pairs(parts) do
     arguments[place(part)] = value
   end

@@ -45,7 +45,9 @@ end
 ---@return table<integer, boolean>?
 local function iteration_of(node)
   local op = node.overload
-  if op.kernel == "convert" or (op.traits.elementwise and not needs_checking(node)) then return node.results[1].shape end
+  if op.kernel == "convert" or (op.traits.elementwise and not needs_checking(node)) then
+    return node.results[1].shape
+  end
   local reduced = fusion.is_reduction(node) and rows_of(node)
   if reduced then return node.arguments[1].shape, reduced end
 end
@@ -82,7 +84,8 @@ end
 ---@param reduced table?
 ---@return boolean
 local function suits(group, shape, reduced)
-  return windows.same_shape(group.shape, shape) or (not reduced and group.row_shape ~= nil and windows.same_shape(group.row_shape, shape))
+  return windows.same_shape(group.shape, shape)
+    or (not reduced and group.row_shape ~= nil and windows.same_shape(group.row_shape, shape))
 end
 
 --- The open group that has made some of `sources`, with any others that have merged into it.

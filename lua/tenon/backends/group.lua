@@ -140,7 +140,9 @@ end
 ---@return boolean
 function Group:absorb(other)
   local reduced = self.reduced or other.reduced
-  if not (windows.same_shape(self.shape, other.shape) and self:has_room(#other.members + 1, other:operand_count() + 4)) then
+  if
+    not (windows.same_shape(self.shape, other.shape) and self:has_room(#other.members + 1, other:operand_count() + 4))
+  then
     return false
   end
   if not (self:can_fold(reduced, {}) and other:can_fold(reduced, {})) then return false end

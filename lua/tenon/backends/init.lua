@@ -121,7 +121,9 @@ local function compile_run(backend, graph)
     return function(...) return graph:replay(...) end
   end
   local run = backend:compile(graph)
-  if not errors.is_callable(run) then errors.raise("a backend's compile gave %s, not a function", core.describe(run)) end
+  if not errors.is_callable(run) then
+    errors.raise("a backend's compile gave %s, not a function", core.describe(run))
+  end
   return run
 end
 
@@ -220,11 +222,15 @@ end
 ---@param graph any
 ---@return function
 function backends.compile_checked(backend, graph)
-  if not graphs.is_graph(graph) then errors.raise("compile needs a graph from tn.graph, not %s", core.describe(graph)) end
+  if not graphs.is_graph(graph) then
+    errors.raise("compile needs a graph from tn.graph, not %s", core.describe(graph))
+  end
   local stack = require("tenon.transforms.stack")
   local run = stack.run(nil, backends.compile, backend, graph, false)
   return function(...)
-    if select("#", ...) ~= #graph.inputs then errors.raise("the graph takes %d inputs, not %d", #graph.inputs, select("#", ...)) end
+    if select("#", ...) ~= #graph.inputs then
+      errors.raise("the graph takes %d inputs, not %d", #graph.inputs, select("#", ...))
+    end
     for i, input in ipairs(graph.inputs) do
       graphs.check_result((select(i, ...)), input, "the caller")
     end

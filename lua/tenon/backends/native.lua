@@ -29,7 +29,11 @@ local function cache_folder()
   end
   local is_private, problem = core.private_folder(folder)
   errors.check(is_private ~= nil, "the native backend cannot make its cache folder: %s", problem)
-  errors.check(is_private, "the native backend runs code from %s, so it must be a folder that only you can write to", folder)
+  errors.check(
+    is_private,
+    "the native backend runs code from %s, so it must be a folder that only you can write to",
+    folder
+  )
   return folder
 end
 
@@ -54,7 +58,8 @@ local function compile(command, source, path)
   local stem = files.temporary_name(path)
   local source_path, output_path, log_path = stem .. ".c", stem .. ".so", stem .. ".log"
   files.replace(source_path, function(file) return file:write(source) end)
-  local words = table.move({ source_path, "-o", output_path, "-lm" }, 1, 4, #command + 1, table.move(command, 1, #command, 1, {}))
+  local words =
+    table.move({ source_path, "-o", output_path, "-lm" }, 1, 4, #command + 1, table.move(command, 1, #command, 1, {}))
   local status, problem = core.run_program(log_path, table.unpack(words))
   local log <close> = io.open(log_path)
   local is_made = status == 0 and os.rename(output_path, path)
@@ -62,9 +67,17 @@ local function compile(command, source, path)
     os.remove(leftover)
   end
   if not status then
-    errors.raise("the native backend needs a C compiler (%s); install one, name it in TENON_CC, or use the cpu backend", problem)
+    errors.raise(
+      "the native backend needs a C compiler (%s); install one, name it in TENON_CC, or use the cpu backend",
+      problem
+    )
   end
-  errors.check(is_made, "the native backend's C compiler, %s, failed: %s", command[1], log and log:read(2000) or "it said nothing")
+  errors.check(
+    is_made,
+    "the native backend's C compiler, %s, failed: %s",
+    command[1],
+    log and log:read(2000) or "it said nothing"
+  )
 end
 
 ---@param graph tenon.Graph

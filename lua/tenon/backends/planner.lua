@@ -157,7 +157,8 @@ function Planner:place_of(value)
   else
     local base_value, base, window = self:window_of(value)
     ---@cast base_value tenon.Value
-    place = within(self:place_of(base_value), base, window) or within(self:copy_of(base_value, windows.meta(base)), base, window)
+    place = within(self:place_of(base_value), base, window)
+      or within(self:copy_of(base_value, windows.meta(base)), base, window)
   end
   self.places[value] = place
   return place --[[@as tenon.Place]]
@@ -173,10 +174,14 @@ function Planner:writer_for(value, place)
   value = self.facts.same_as[value] or value
   local base_value, base, window = self:window_of(value)
   local inverse = base_value and base.dtype == window.dtype and windows.inverse(base, window)
-  local base_place = inverse and within(place, { shape = window.shape, strides = window.strides, offset = 0, dtype = window.dtype }, inverse)
+  local base_place = inverse
+    and within(place, { shape = window.shape, strides = window.strides, offset = 0, dtype = window.dtype }, inverse)
   if base_value and base_place then return self:writer_for(base_value, base_place) end
   local group = self:open_group_of(value)
-  local fits = group and windows.same_shape(value.shape, group.shape) and group:has_room(0, 1) and group:can_fold(group.reduced, { place })
+  local fits = group
+    and windows.same_shape(value.shape, group.shape)
+    and group:has_room(0, 1)
+    and group:can_fold(group.reduced, { place })
   return fits and group or nil, value, place
 end
 
@@ -267,7 +272,8 @@ function Planner:concatenate(node)
   local place, d = temporary(result.meta), node.arguments[2] % #result.shape + 1
   local offset, is_useful = 0, false
   local slices = tree.map(parts, function(part)
-    local slice = new_place({ shape = part.shape, strides = place.strides, dtype = place.dtype, offset = offset }, place.buffer)
+    local slice =
+      new_place({ shape = part.shape, strides = place.strides, dtype = place.dtype, offset = offset }, place.buffer)
     offset = offset + part.shape[d] * place.strides[d] * core.dtypes[place.dtype].size
     is_useful = is_useful or self:writer_for(part, slice) ~= nil
     return slice
@@ -284,19 +290,32 @@ end
 function Planner:fill(node)
   local result = node.results[1]
   local element = core.invoke(node.overload.op, {}, result.dtype, false, node.arguments[4])
-  local everywhere = { shape = result.shape, strides = tree.map(result.shape, function() return 0 end), offset = 0, dtype = result.dtype }
+  local everywhere = {
+    shape = result.shape,
+    strides = tree.map(result.shape, function() return 0 end),
+    offset = 0,
+    dtype = result.dtype,
+  }
   self.places[result] = new_place(everywhere, new_buffer({ constant = element }))
 end
 
 ---@param node tenon.Node
 function Planner:kernel(node)
   local op = node.overload
-  local reused = op.traits.updates_first and op.traits.any_target and (self:reusable_place(node, self.position) or self:reusable_window(node))
-  local arguments = tree.map_tensors(op.schema.arguments, node.arguments, function(value) return self:place_of(value) end)
+  local reused = op.traits.updates_first
+    and op.traits.any_target
+    and (self:reusable_place(node, self.position) or self:reusable_window(node))
+  local arguments = tree.map_tensors(
+    op.schema.arguments,
+    node.arguments,
+    function(value) return self:place_of(value) end
+  )
   -- The operands' real strides may differ from the recorded ones, and a kernel chooses its results' by them.
-  local metas = tree.map_tensors(op.schema.arguments, arguments, function(place)
-    return core.meta(place.dtype, place.shape, place.strides, 0, place.is_weak)
-  end)
+  local metas = tree.map_tensors(
+    op.schema.arguments,
+    arguments,
+    function(place) return core.meta(place.dtype, place.shape, place.strides, 0, place.is_weak) end
+  )
   local results = tree.map({ core.infer(op.op, table.unpack(metas, 1, metas.n)) }, temporary)
   if reused and reused.dtype == results[1].dtype and windows.same_shape(reused.shape, results[1].shape) then
     self:close_among(reused.buffer.readers)
@@ -379,7 +398,10 @@ end
 ---@return userdata plan
 return function(graph)
   local nodes = fold_epilogues(graph)
-  local planner = setmetatable({ nodes = nodes, facts = analysis.of(graph, nodes), places = {}, group_of = {}, open = {}, steps = {} }, Planner)
+  local planner = setmetatable(
+    { nodes = nodes, facts = analysis.of(graph, nodes), places = {}, group_of = {}, open = {}, steps = {} },
+    Planner
+  )
   for i, input in ipairs(graph.inputs) do
     planner.places[input] = given_place(input.meta, { input = i })
   end

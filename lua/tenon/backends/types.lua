@@ -51,7 +51,9 @@ function types.constructors.scalar(dtype) return new_type({ kind = "scalar", dty
 ---@param shape integer[]? Any by default.
 ---@return tenon.Type
 function types.constructors.array(dtype, shape)
-  if shape ~= nil and type(shape) ~= "table" then errors.raise("a shape must be a list, not %s", core.describe(shape)) end
+  if shape ~= nil and type(shape) ~= "table" then
+    errors.raise("a shape must be a list, not %s", core.describe(shape))
+  end
   return new_type({ kind = "array", dtype = core.dtype(dtype), shape = shape and table.move(shape, 1, #shape, 1, {}) })
 end
 
@@ -148,7 +150,9 @@ function TO.random_state(value, wanted)
   return tn.tensor(value:get_state())
 end
 
-function FROM.random_state(value) return core.Generator():set_state(FROM.array(value, types.constructors.array("int64", { 2 }))) end
+function FROM.random_state(value)
+  return core.Generator():set_state(FROM.array(value, types.constructors.array("int64", { 2 })))
+end
 
 function TO.dtype(value) return core.dtype(value) end
 FROM.dtype = TO.dtype

@@ -62,7 +62,9 @@ local function read_header(file, size, fail)
   end
   file:seek("set", 8)
   local header, problem = json.decode(file:read(length))
-  if getmetatable(header) ~= json.OBJECT then fail("its header is not a JSON object%s", problem and ": " .. problem or "") end
+  if getmetatable(header) ~= json.OBJECT then
+    fail("its header is not a JSON object%s", problem and ": " .. problem or "")
+  end
   return header, 8 + length
 end
 
@@ -85,8 +87,12 @@ local function read_entry(name, fields, fail)
   if getmetatable(fields) ~= json.OBJECT then fail("the entry for '%s' is not an object", name) end
   local dtype, shape, offsets = DTYPES[fields.dtype], fields.shape, fields.data_offsets
   if not dtype then fail("'%s' has the dtype %s, which Tenon lacks", name, tostring(fields.dtype)) end
-  if not is_list_of_counts(shape, MAX_DIMS) then fail("the shape of '%s' is not a list of at most %d sizes", name, MAX_DIMS) end
-  if not is_list_of_counts(offsets, 2) or #offsets ~= 2 then fail("the data_offsets of '%s' are not two offsets", name) end
+  if not is_list_of_counts(shape, MAX_DIMS) then
+    fail("the shape of '%s' is not a list of at most %d sizes", name, MAX_DIMS)
+  end
+  if not is_list_of_counts(offsets, 2) or #offsets ~= 2 then
+    fail("the data_offsets of '%s' are not two offsets", name)
+  end
   local is_valid, meta = pcall(core.meta, dtype, shape)
   if not is_valid then fail("the shape of '%s' is too large", name) end
   local bytes = meta:numel() * meta:element_size()
@@ -130,7 +136,9 @@ function safetensors.read(file, read_tensor, fail)
   table.sort(entries, function(a, b) return a.first < b.first or (a.first == b.first and a.stop < b.stop) end)
   local covered = 0
   for _, entry in ipairs(entries) do
-    if entry.stop > size - data_start then fail("the file is truncated: it ends before the data of '%s' does", entry.name) end
+    if entry.stop > size - data_start then
+      fail("the file is truncated: it ends before the data of '%s' does", entry.name)
+    end
     if entry.first ~= covered then fail("the data of '%s' does not start where that before it ends", entry.name) end
     covered = entry.stop
   end
@@ -152,10 +160,14 @@ end
 ---@param fail tenon.Fail
 ---@return fun(file: file*): any, string?
 function safetensors.writer(tensors, metadata, fail)
-  if type(tensors) ~= "table" then fail("safetensors holds a table of tensors by name, not %s", core.describe(tensors)) end
+  if type(tensors) ~= "table" then
+    fail("safetensors holds a table of tensors by name, not %s", core.describe(tensors))
+  end
   local names = {}
   for name, tensor in pairs(tensors) do
-    if type(name) ~= "string" or not utf8.len(name) or name == METADATA then fail("%s cannot name a tensor", core.describe(name)) end
+    if type(name) ~= "string" or not utf8.len(name) or name == METADATA then
+      fail("%s cannot name a tensor", core.describe(name))
+    end
     if not core.is_tensor(tensor) then fail("'%s' is %s, not a tensor", name, core.describe(tensor)) end
     if not CODES[tensor.dtype] then fail("'%s' is %s, which safetensors lacks", name, tensor.dtype) end
     names[#names + 1] = name
@@ -173,17 +185,24 @@ function safetensors.writer(tensors, metadata, fail)
       keys[#keys + 1] = key
     end
     table.sort(keys)
-    members[1] = ('"%s":%s'):format(METADATA, json.encode(setmetatable(checked_metadata(metadata, fail), json.OBJECT), keys))
+    members[1] = ('"%s":%s'):format(
+      METADATA,
+      json.encode(setmetatable(checked_metadata(metadata, fail), json.OBJECT), keys)
+    )
   end
   for _, name in ipairs(names) do
     local tensor = tensors[name]
     local stop = offset + tensor:numel() * tensor:element_size()
-    local entry = { dtype = CODES[tensor.dtype], shape = setmetatable(tensor.shape, json.ARRAY), data_offsets = { offset, stop } }
-    members[#members + 1], offset = json.encode(name) .. ":" .. json.encode(entry, { "dtype", "shape", "data_offsets" }), stop
+    local entry =
+      { dtype = CODES[tensor.dtype], shape = setmetatable(tensor.shape, json.ARRAY), data_offsets = { offset, stop } }
+    members[#members + 1], offset =
+      json.encode(name) .. ":" .. json.encode(entry, { "dtype", "shape", "data_offsets" }), stop
   end
   local header = "{" .. table.concat(members, ",") .. "}"
   header = header .. (" "):rep(-#header % 8)
-  if #header > MAX_HEADER_BYTES then fail("its header would be over %d bytes, which readers refuse", MAX_HEADER_BYTES) end
+  if #header > MAX_HEADER_BYTES then
+    fail("its header would be over %d bytes, which readers refuse", MAX_HEADER_BYTES)
+  end
 
   return function(file)
     local succeeded, problem = file:write(string.pack("<s8", header))

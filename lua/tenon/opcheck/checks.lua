@@ -56,7 +56,11 @@ local function check_aliasing(subject)
   local results = { op.body(table.unpack(arguments, 1, arguments.n)) }
   for r, parameter in ipairs(op.schema.results) do
     tree.select_tensors({ parameter }, { results[r] }, function(result)
-      local shared = tree.select_tensors(op.schema.arguments, arguments, function(x) return core.may_overlap(x, result) end)
+      local shared = tree.select_tensors(
+        op.schema.arguments,
+        arguments,
+        function(x) return core.may_overlap(x, result) end
+      )
       if next(shared) and not parameter.alias then
         errors.raise("result %d aliases argument %d, which the schema does not mark as Tensor(a)", r, (next(shared)))
       end
@@ -93,7 +97,8 @@ end
 local function check_out(subject)
   local schema = subject.op.schema
   local out_schema = require("tenon.variants").out(schema, subject.options.out)
-  local variant = out_schema and find_variant(subject, "", function(other) return other.schema.overload == out_schema.overload end)
+  local variant = out_schema
+    and find_variant(subject, "", function(other) return other.schema.overload == out_schema.overload end)
   local is_list = schema.results[1] and schema.results[1].list
   if not variant or (not is_list and #subject.expected ~= #schema.results) then return end
   for _, lay_out in ipairs({ tn.clone, oddly_strided }) do
@@ -109,10 +114,14 @@ end
 ---@param subject tenon.Subject
 local function check_in_place(subject)
   local schema, wanted = subject.op.schema, subject.expected[1]
-  local variant = find_variant(subject, "_", function(other)
-    return other.schema.overload == schema.overload and #other.schema.arguments == #schema.arguments
-  end)
-  for _, lay_out in ipairs(variant and #subject.expected == 1 and not schema.results[1].alias and { tn.clone, oddly_strided } or {}) do
+  local variant = find_variant(
+    subject,
+    "_",
+    function(other) return other.schema.overload == schema.overload and #other.schema.arguments == #schema.arguments end
+  )
+  for _, lay_out in
+    ipairs(variant and #subject.expected == 1 and not schema.results[1].alias and { tn.clone, oddly_strided } or {})
+  do
     ---@cast variant tenon.Overload
     local arguments, written = subject:arguments_with(subject.tensors), variant.written or 1
     local target = lay_out(arguments[written])
@@ -135,7 +144,9 @@ end
 local function check_lower(subject)
   local op = subject.op
   if op.rules.lower then subject:compare(subject:run(subject.tensors, op.rules.lower), subject.expected) end
-  if op.composite and op.reads_elements then subject:compare(subject:run(subject.tensors, op.composite), subject.expected) end
+  if op.composite and op.reads_elements then
+    subject:compare(subject:run(subject.tensors, op.composite), subject.expected)
+  end
 end
 
 --- Other values of the same kind: those of `x` in another order, or else scaled a little.
@@ -173,7 +184,9 @@ local function check_batch_of(subject, in_dims)
     examples, results = loop_over_examples(subject, in_dims, false)
   end
   if not (examples and results) then return end
-  local function stacked(lists, i) return tn.stack(tree.map(lists, function(list) return list[i] end)) end
+  local function stacked(lists, i)
+    return tn.stack(tree.map(lists, function(list) return list[i] end))
+  end
   local batch = tree.map(subject.tensors, function(x, i) return in_dims[i] and stacked(examples, i) or x end)
   local mapped = tn.vmap(function(tensors) return subject:run(tensors) end, { in_dims = { in_dims } })
   subject:compare(mapped(batch), tree.map(results[1], function(_, i) return stacked(results, i) end))
@@ -183,7 +196,9 @@ end
 ---@param subject tenon.Subject
 local function check_batch(subject)
   local count, op = #subject.tensors, subject.op
-  if count == 0 or #subject.expected == 0 or subject.options.value_dependent or op.traits.value_dependent then return end
+  if count == 0 or #subject.expected == 0 or subject.options.value_dependent or op.traits.value_dependent then
+    return
+  end
   for alone = 0, count > 1 and count or 0 do
     check_batch_of(subject, tree.map(subject.tensors, function(_, i) return (alone == 0 or i == alone) and 0 end))
   end

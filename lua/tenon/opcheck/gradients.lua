@@ -93,7 +93,8 @@ end
 ---@param subject tenon.Subject
 function gradients.check_jvp(subject)
   for_each_direction(subject, function(f, x, direction, differences, tolerance)
-    local agrees, problem = pcall(subject.compare, subject, select(2, tn.jvp(f, { x }, { direction })), differences, tolerance)
+    local agrees, problem =
+      pcall(subject.compare, subject, select(2, tn.jvp(f, { x }, { direction })), differences, tolerance)
     return not agrees and "against finite differences: " .. tostring(problem):gsub("^[^\n]-:%d+: ", "")
   end)
 end

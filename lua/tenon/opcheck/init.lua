@@ -37,7 +37,8 @@ local function check_call(op, ...)
   for _, check in ipairs(checks) do
     local succeeded, problem = pcall(check.run, subject)
     if not succeeded then
-      local name = overload.schema.overload == "default" and overload.name or overload.name .. "." .. overload.schema.overload
+      local name = overload.schema.overload == "default" and overload.name
+        or overload.name .. "." .. overload.schema.overload
       errors.raise("opcheck: %s fails the %s check: %s", name, check.name, tostring(problem):gsub("^[^\n]-:%d+: ", ""))
     end
   end
@@ -79,7 +80,9 @@ local function check_examples(overload)
   end
   for _, call in ipairs(calls) do
     local succeeded, problem = pcall(check_call, overload.op, table.unpack(call, 1, call.n or #call))
-    if not succeeded then error(examples and problem or problem .. " (it has no `examples`, so its arguments were guessed)", 0) end
+    if not succeeded then
+      error(examples and problem or problem .. " (it has no `examples`, so its arguments were guessed)", 0)
+    end
   end
 end
 

@@ -21,7 +21,11 @@ local TOLERANCES = { float64 = 1e-9, float32 = 1e-4, float16 = 1e-2, bfloat16 = 
 ---@return tenon.Subject
 function Subject.new(op, arguments)
   local tensors = {}
-  tree.select_tensors(op.schema.arguments, arguments, function(x) tensors[#tensors + 1] = not core.is_weak(x) and x or nil end)
+  tree.select_tensors(
+    op.schema.arguments,
+    arguments,
+    function(x) tensors[#tensors + 1] = not core.is_weak(x) and x or nil end
+  )
   return setmetatable({ op = op, options = op.definition.options, arguments = arguments, tensors = tensors }, Subject)
 end
 
@@ -60,7 +64,10 @@ end
 ---@return tenon.Tensor[]
 function Subject:run(tensors, body)
   local arguments = self:arguments_with(tensors)
-  return self:outputs(arguments, body and { body(table.unpack(arguments, 1, arguments.n)) } or { stack.call(self.op, arguments) })
+  return self:outputs(
+    arguments,
+    body and { body(table.unpack(arguments, 1, arguments.n)) } or { stack.call(self.op, arguments) }
+  )
 end
 
 ---@param got tenon.Tensor
@@ -91,7 +98,8 @@ function Subject:compare(got, wanted, tolerance)
       errors.raise("result %d is %s, not %s", i, core.describe(x), core.describe(wanted[i]))
     end
     local has_values = x.device ~= "meta" and not self.options.nondeterministic
-    local difference = has_values and first_difference(x, wanted[i], tolerance or TOLERANCES[core.dtypes[x.dtype].real] or 0.3)
+    local difference = has_values
+      and first_difference(x, wanted[i], tolerance or TOLERANCES[core.dtypes[x.dtype].real] or 0.3)
     if difference then errors.raise("in result %d, %s", i, difference) end
   end
 end

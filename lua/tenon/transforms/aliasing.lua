@@ -34,14 +34,19 @@ local function common_ground(a, b)
   local memory_b, start_b = whereabouts(b)
   local _, low_a, high_a = core.locate(a)
   local _, low_b, high_b = core.locate(b)
-  local is_apart = high_a == 0 or high_b == 0 or start_a + high_a <= start_b + low_b or start_b + high_b <= start_a + low_a
+  local is_apart = high_a == 0
+    or high_b == 0
+    or start_a + high_a <= start_b + low_b
+    or start_b + high_b <= start_a + low_a
   if not rawequal(memory_a, memory_b) or is_apart then
     return ---@diagnostic disable-line: missing-return-value
   end
   local low, high = math.min(start_a + low_a, start_b + low_b), math.max(start_a + high_a, start_b + high_b)
   local first, second = windows.whole(a), windows.whole(b)
   first.offset, second.offset = start_a - low, start_b - low
-  return first, second, { shape = { (high - low) // a:element_size() }, strides = { 1 }, offset = 0, dtype = first.dtype }
+  return first,
+    second,
+    { shape = { (high - low) // a:element_size() }, strides = { 1 }, offset = 0, dtype = first.dtype }
 end
 
 --- Gives `stale` the elements that it shares with `written`.
@@ -56,12 +61,19 @@ local function refresh(level, written, stale)
   local is_plain = not (written.box.is_batched or stale.box.is_batched or core.overlaps_itself(stale.external))
   if is_same_view and written.model.ndim == stale.model.ndim then
     stale.box = written.box
-  elseif is_plain and source.dtype == target.dtype and (source.offset - target.offset) % written.external:element_size() == 0 then
+  elseif
+    is_plain
+    and source.dtype == target.dtype
+    and (source.offset - target.offset) % written.external:element_size() == 0
+  then
     local box = level:unwrap(require("tenon").zeros(buffer.shape, { dtype = buffer.dtype }))
     box = level:write_window(box, stale.box, buffer, target)
     stale.box = level:read_window(level:write_window(box, written.box, buffer, source), buffer, target)
   else
-    errors.raise("inside %s, cannot write to a tensor that overlaps another of its inputs; clone one of them", level.name)
+    errors.raise(
+      "inside %s, cannot write to a tensor that overlaps another of its inputs; clone one of them",
+      level.name
+    )
   end
 end
 

@@ -24,7 +24,10 @@ function Batch.model(_, box) return box.is_batched and core.dense_like(box.value
 
 function Batch.lower(_, box, reader)
   if not box.is_batched then return box.value end
-  errors.raise("%s needs one value, but inside tn.vmap this tensor is a whole batch; branch with tn.cond or tn.where", reader)
+  errors.raise(
+    "%s needs one value, but inside tn.vmap this tensor is a whole batch; branch with tn.cond or tn.where",
+    reader
+  )
 end
 
 --- An op with derivative rules must stay whole for a transform underneath that differentiates.
@@ -50,7 +53,10 @@ function batching.map(size, f, arguments, flags)
   local level = Batch:new({ name = "tn.vmap", size = size })
   local inputs, structure = tree.flatten(arguments)
   flags = tree.align(structure, flags)
-  local tracers = tree.map(inputs, function(input, i) return flags[i] and level:argument(input, new_box(input, true)) or input end)
+  local tracers = tree.map(
+    inputs,
+    function(input, i) return flags[i] and level:argument(input, new_box(input, true)) or input end
+  )
   local outcome = level:run(f, tree.unflatten(structure, tracers))
   return tree.unpack(outcome.structure, tree.map(outcome.boxes, function(box) return level:spread(box) end))
 end
@@ -68,7 +74,12 @@ local function batched_op(op, batched, size)
     local wanted = tree.select_tensors(schema.arguments, { ... }, rules.is_differentiable)
     local function pull(...) return rules.vjp(op, ...) end
     -- The gradient of an argument without a batch has one more dim, which is summed like any broadcast one.
-    local gradients = batching.map(size, pull, { all(cotangents), all(results), { ... }, wanted, n = 4 }, { true, true, batched })
+    local gradients = batching.map(
+      size,
+      pull,
+      { all(cotangents), all(results), { ... }, wanted, n = 4 },
+      { true, true, batched }
+    )
     return table.unpack(gradients, 1, #schema.arguments)
   end
   local function jvp(tangents, results, ...)
@@ -102,7 +113,9 @@ function Batch:loop(op, arguments, batched)
         if run[r] ~= results[r] then errors.raise("tn.vmap cannot batch %s: a result is not a tensor", op.name) end
       end
     elseif result.list then
-      results[r] = tree.map(runs[1][r], function(_, k) return stacked(function(run) return run[r][k] end) end)
+      results[r] = tree.map(runs[1][r], function(_, k)
+        return stacked(function(run) return run[r][k] end)
+      end)
     else
       results[r] = runs[1][r] and stacked(function(run) return run[r] end)
     end
@@ -183,11 +196,15 @@ function batching.evaluate(f, in_dims, out_dims, ...)
 
   local outcome = level:run(f, arguments)
   local is_single = #tree.unflatten(outcome.structure, outcome.boxes) == 1
-  local describes_first = is_single and type(out_dims) == "table" and (#out_dims ~= 1 or type(next(out_dims)) == "string")
+  local describes_first = is_single
+    and type(out_dims) == "table"
+    and (#out_dims ~= 1 or type(next(out_dims)) == "string")
   local places = tree.align(outcome.structure, describes_first and { out_dims } or out_dims)
   local results = tree.map(outcome.boxes, function(box, i)
     local dim = checked_dim(places[i], box.value.ndim + (box.is_batched and 0 or 1), "out_dims")
-    if not dim and box.is_batched then errors.raise("tn.vmap: out_dims has no dim for a result that varies over the batch") end
+    if not dim and box.is_batched then
+      errors.raise("tn.vmap: out_dims has no dim for a result that varies over the batch")
+    end
     if not dim then return box.value end
     local batch = box.is_batched and box.value or level:spread(box):clone()
     return dim == 0 and batch or batch:movedim(0, dim)

@@ -134,7 +134,9 @@ function control.while_loop(test, body, init)
   end
   local models, structure = recorded_carry(init, body)
   local function flat_test(...) return as_mask(test(tree.unflatten(structure, { ... })), "tn.while_loop") end
-  local function flat_body(...) return next_carry(structure, models, body(tree.unflatten(structure, { ... })), "tn.while_loop") end
+  local function flat_body(...)
+    return next_carry(structure, models, body(tree.unflatten(structure, { ... })), "tn.while_loop")
+  end
   return tree.unflatten(structure, control_ops().while_loop(flat_test, flat_body, models))
 end
 
@@ -171,9 +173,13 @@ local function plain_scan(f, init, xs, length)
     -- The body may go on to change in place what it has just given.
     steps[i] = steps[i] and tree.map(steps[i], function(x) return x:clone() end)
   end
-  return carry, tree.unflatten(structure, tree.map(steps[1], function(_, k)
-    return tn.stack(tree.map(steps, function(step) return step[k] end))
-  end))
+  return carry,
+    tree.unflatten(
+      structure,
+      tree.map(steps[1], function(_, k)
+        return tn.stack(tree.map(steps, function(step) return step[k] end))
+      end)
+    )
 end
 
 ---@param name string
@@ -193,7 +199,8 @@ local function scan(name, f, init, xs, length)
   end)
   local result_structure
   local results = control_ops().scan(function(...)
-    local carry, result = f(tree.unflatten(structure, { ... }), tree.unflatten(item_structure, { select(#models + 1, ...) }))
+    local carry, result =
+      f(tree.unflatten(structure, { ... }), tree.unflatten(item_structure, { select(#models + 1, ...) }))
     local flat, leaves = next_carry(structure, models, carry, name), nil
     leaves, result_structure = tree.flatten(with_tensors(result, tensor_from))
     return table.move(leaves, 1, #leaves, #models + 1, flat)
@@ -233,7 +240,10 @@ function control.fori_loop(first, stop, body, init)
   for _, bound in pairs({ first or false, stop or false }) do
     local is_tensor = core.is_tensor(bound) and bound.ndim == 0 and core.dtypes[bound.dtype].kind == "integer"
     if not (is_tensor or math.type(bound) == "integer") then
-      errors.raise("tn.fori_loop needs integers or 0-d integer tensors as its bounds, not %s", core.describe(bound or nil))
+      errors.raise(
+        "tn.fori_loop needs integers or 0-d integer tensors as its bounds, not %s",
+        core.describe(bound or nil)
+      )
     end
   end
   local state = { i = tn.tensor(first, { dtype = "int64" }), carry = init }

@@ -63,9 +63,10 @@ end
 ---@return table<integer, boolean>
 local function batch_carry(batched, operands, count)
   local flags = table.move(batched[1] or {}, 1, #operands, 1, {})
-  local carry = map(table.move(operands, 1, count, 1, {}), function(x, i)
-    return flags[i] and x or x:expand({ batched.size, unpack(x.shape) })
-  end)
+  local carry = map(
+    table.move(operands, 1, count, 1, {}),
+    function(x, i) return flags[i] and x or x:expand({ batched.size, unpack(x.shape) }) end
+  )
   for i = 1, count do
     flags[i] = true
   end
@@ -89,7 +90,9 @@ end
 
 ---@param closure tenon.Closure
 local function check_repeatable(closure)
-  if closure.draws then errors.raise("cannot differentiate a recorded %s that draws random numbers; draw them before it", closure.name) end
+  if closure.draws then
+    errors.raise("cannot differentiate a recorded %s that draws random numbers; draw them before it", closure.name)
+  end
 end
 
 --- The branches take nothing, and give flat lists of like tensors.
@@ -102,7 +105,11 @@ function control_ops.cond(predicate, if_true, if_false)
   local branches, parts = { closure:graph(1), closure:graph(2) }, {}
   local function on_each_branch(operands, f)
     local inputs = { unpack(operands, 2) }
-    return control_ops.cond(operands[1], function() return f(branches[1], inputs) end, function() return f(branches[2], inputs) end)
+    return control_ops.cond(
+      operands[1],
+      function() return f(branches[1], inputs) end,
+      function() return f(branches[2], inputs) end
+    )
   end
   local function after_predicate(list, operands) return table.move(list or {}, 2, #operands, 1, {}) end
   parts.subgraphs = branches
@@ -115,11 +122,17 @@ function control_ops.cond(predicate, if_true, if_false)
     jvp = function(tangents, _, operands)
       check_repeatable(closure)
       local changes = after_predicate(tangents[1], operands)
-      return on_each_branch(operands, function(graph, inputs) return (select(2, push_forward(graph, inputs, changes))) end)
+      return on_each_branch(
+        operands,
+        function(graph, inputs) return (select(2, push_forward(graph, inputs, changes))) end
+      )
     end,
     vjp = function(cotangents, _, operands)
       check_repeatable(closure)
-      return join({ false }, on_each_branch(operands, function(graph, inputs) return pull_back(graph, inputs, cotangents) end))
+      return join(
+        { false },
+        on_each_branch(operands, function(graph, inputs) return pull_back(graph, inputs, cotangents) end)
+      )
     end,
     batch = function(batched, operands)
       local flags = after_predicate(batched[1], operands)
@@ -160,7 +173,9 @@ function control_ops.while_loop(test, body, init)
   parts.rules = {
     meta = function() return subgraphs.metas(stepper.outputs) end,
     vjp = function()
-      errors.raise("reverse mode cannot go through a recorded tn.while_loop, whose length is unknown; use tn.scan or tn.fori_loop")
+      errors.raise(
+        "reverse mode cannot go through a recorded tn.while_loop, whose length is unknown; use tn.scan or tn.fori_loop"
+      )
     end,
     jvp = function(tangents, _, operands)
       check_repeatable(closure)
@@ -178,7 +193,9 @@ function control_ops.while_loop(test, body, init)
       local carry, flags = batch_carry(batched, operands, count)
       local _, constants = cut(operands, #operands, count)
       local function mask(...) return run_batch(batched.size, tester, join({ ... }, constants), flags)[#tester.outputs] end
-      local function step(...) return choose(mask(...), run_batch(batched.size, stepper, join({ ... }, constants), flags), { ... }) end
+      local function step(...)
+        return choose(mask(...), run_batch(batched.size, stepper, join({ ... }, constants), flags), { ... })
+      end
       return control_ops.while_loop(function(...) return mask(...):any() end, step, carry)
     end,
   }
@@ -222,12 +239,14 @@ end
 ---@return tenon.Tensor[]
 function Scan:run(run_body, operands)
   local carry, sequences, constants = self:parts(operands)
-  local stacked = map(select(2, self:results(self.graph.outputs)), function(value)
-    return tn.empty({ self.length, unpack(value.shape) }, { dtype = value.dtype })
-  end)
+  local stacked = map(
+    select(2, self:results(self.graph.outputs)),
+    function(value) return tn.empty({ self.length, unpack(value.shape) }, { dtype = value.dtype }) end
+  )
   for step = 0, self.length - 1 do
     local i, results = self.is_reversed and self.length - 1 - step or step, nil
-    carry, results = self:results({ run_body(unpack(join(carry, map(sequences, function(x) return x[i] end), constants))) })
+    carry, results =
+      self:results({ run_body(unpack(join(carry, map(sequences, function(x) return x[i] end), constants))) })
     for k, result in ipairs(results) do
       stacked[k][i]:copy_(result)
     end
@@ -241,7 +260,8 @@ function Scan:jvp(tangents, operands)
   local last, stacked = self:again(function(pairs_of_carry, pairs_of_items)
     local values, changes = cut(pairs_of_carry, 2 * #carry, #carry)
     local items, item_changes = cut(pairs_of_items, 2 * #sequences, #sequences)
-    local outputs, moved = push_forward(self.graph, join(values, items, constants), join(changes, item_changes, constant_changes))
+    local outputs, moved =
+      push_forward(self.graph, join(values, items, constants), join(changes, item_changes, constant_changes))
     local carry_moved, results_moved = self:results(moved)
     return join(self:results(outputs), carry_moved), results_moved
   end, join(carry, carry_changes), join(sequences, sequence_changes), self.is_reversed)
@@ -252,15 +272,22 @@ end
 function Scan:vjp(cotangents, results, operands)
   local carry, sequences, constants = self:parts(operands)
   local carry_changes, result_changes = self:results(filled(cotangents, results))
-  local _, history = self:again(function(values, items)
-    return (self:results(replay(self.graph, join(values, items, constants)))), values
-  end, carry, sequences, self.is_reversed)
+  local _, history = self:again(
+    function(values, items) return (self:results(replay(self.graph, join(values, items, constants)))), values end,
+    carry,
+    sequences,
+    self.is_reversed
+  )
   local totals = map(constants, function(x) return rules.is_differentiable(x) and x:zeros_like() or tn.zeros({}) end)
   local last, sequence_gradients = self:again(function(running, items)
     local changes, so_far = cut(running, #running, #carry)
     local inputs, arriving = cut(items, #items, #carry + #sequences)
-    local for_carry, for_items, for_constants = self:parts(pull_back(self.graph, join(inputs, constants), join(changes, arriving)))
-    local sums = map(so_far, function(total, i) return rules.is_differentiable(constants[i]) and total + for_constants[i] or total end)
+    local for_carry, for_items, for_constants =
+      self:parts(pull_back(self.graph, join(inputs, constants), join(changes, arriving)))
+    local sums = map(
+      so_far,
+      function(total, i) return rules.is_differentiable(constants[i]) and total + for_constants[i] or total end
+    )
     return join(for_carry, sums), for_items
   end, join(carry_changes, totals), join(history, sequences, result_changes), not self.is_reversed)
   local carry_gradients, constant_gradients = cut(last, #last, #carry)
@@ -271,9 +298,14 @@ function Scan:batch(batched, operands)
   local carry, flags = batch_carry(batched, operands, self.carry_count)
   local _, sequences, constants = self:parts(operands)
   local function steps_first(x, i) return flags[self.carry_count + i] and x:transpose(0, 1) or x end
-  local last, stacked = self:again(function(values, items)
-    return self:results(run_batch(batched.size, self.graph, join(values, items, constants), flags))
-  end, carry, map(sequences, steps_first), self.is_reversed)
+  local last, stacked = self:again(
+    function(values, items)
+      return self:results(run_batch(batched.size, self.graph, join(values, items, constants), flags))
+    end,
+    carry,
+    map(sequences, steps_first),
+    self.is_reversed
+  )
   return join(last, map(stacked, function(x) return x:transpose(0, 1) end))
 end
 
@@ -290,7 +322,9 @@ function control_ops.scan(body, init, sequences, length, is_reversed)
   local closure = subgraphs.record("tn.scan", { body }, join(init, items))
   for _, effect in ipairs(closure.recorders[1].outcome.effects) do
     for i = #init + 1, #init + #items do
-      if effect.base.initial == closure.recorders[1].inputs[i] then errors.raise("a recorded loop cannot write to what it runs over") end
+      if effect.base.initial == closure.recorders[1].inputs[i] then
+        errors.raise("a recorded loop cannot write to what it runs over")
+      end
     end
   end
   local scan = setmetatable({ graph = closure:graph(1), length = length, is_reversed = is_reversed }, Scan)

@@ -30,7 +30,8 @@ function Forward:apply(op, boxes)
   local tangents = tree.select_tensors(schema.arguments, boxes, tangent_of)
   local results = { stack.call(op, arguments) }
   local moves = next(tangents) and next(tree.select_tensors(schema.results, results, rules.is_differentiable))
-  local outputs = tree.map_tensors(schema.results, results, new_box, moves and rules.jvp(op, tangents, results, arguments))
+  local outputs =
+    tree.map_tensors(schema.results, results, new_box, moves and rules.jvp(op, tangents, results, arguments))
   return table.unpack(outputs, 1, outputs.n)
 end
 
@@ -47,9 +48,10 @@ function forward.jvp(f, primals, tangents)
   local inputs, structure = tree.flatten(table.pack(table.unpack(primals, 1, primals.n or #primals)))
   local given = tree.align(structure, tangents, "the tangents")
   local level = Forward:new({ name = "tn.jvp" })
-  local tracers = tree.map(inputs, function(input, i)
-    return level:argument(input, new_box(input, rules.check_change(given[i], input, "tangent")))
-  end)
+  local tracers = tree.map(
+    inputs,
+    function(input, i) return level:argument(input, new_box(input, rules.check_change(given[i], input, "tangent"))) end
+  )
   local outcome = level:run(f, tree.unflatten(structure, tracers))
   local changes = tree.map(outcome.boxes, function(box) return box.tangent or box.value:zeros_like() end)
   local others = tree.flatten(tangents)

@@ -90,10 +90,17 @@ function Node:outputs() return values_among(self.overload.schema.results, self.r
 function Node:run(tensors, overload)
   local schema = self.overload.schema
   local _ <close> = next(self.metadata) and metadata.use(metadata.merge(metadata.current(), self.metadata))
-  local arguments = tree.map_tensors(schema.arguments, self.arguments, function(value) return tensors[value] or value.constant end)
-  tree.select_tensors(schema.results, self.results, function(value, result)
-    tensors[value] = graphs.check_result(result, value, self.op)
-  end, { stack.call(overload or self.overload, arguments) })
+  local arguments = tree.map_tensors(
+    schema.arguments,
+    self.arguments,
+    function(value) return tensors[value] or value.constant end
+  )
+  tree.select_tensors(
+    schema.results,
+    self.results,
+    function(value, result) tensors[value] = graphs.check_result(result, value, self.op) end,
+    { stack.call(overload or self.overload, arguments) }
+  )
 end
 
 --- Makes a graph of the nodes that its outputs and updates need.
@@ -187,7 +194,9 @@ local function item_text(item, names)
     if names[item] then return names[item] end
     return item.number ~= nil and tostring(item.number) or ("constant %s%s"):format(item.dtype, errors.list(item.shape))
   end
-  if type(item) == "table" then return errors.list(tree.map(item, function(part) return item_text(part, names) end)) end
+  if type(item) == "table" then
+    return errors.list(tree.map(item, function(part) return item_text(part, names) end))
+  end
   return item == nil and "None" or tostring(item)
 end
 

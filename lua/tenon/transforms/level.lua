@@ -204,7 +204,9 @@ function Level:inline(op, body, arguments)
   local results = table.pack(body(table.unpack(arguments, 1, #schema.arguments)))
   for i, parameter in ipairs(schema.results) do
     local trace = not parameter.alias and core.is_tensor(results[i]) and select(2, self:own(results[i]))
-    local function shares_base(tensor) return not Level.is_literal(tensor) and select(2, self:own(tensor)).base == trace.base end
+    local function shares_base(tensor)
+      return not Level.is_literal(tensor) and select(2, self:own(tensor)).base == trace.base
+    end
     if trace and next(tree.select_tensors(schema.arguments, arguments, shares_base)) then
       results[i] = prims.convert(results[i], results[i].dtype, true)
     end
@@ -225,9 +227,11 @@ function Level:call(op, arguments)
   local boxes = tree.map_tensors(schema.arguments, arguments, function(tensor) return self:unwrap(tensor) end)
   -- A result that should be a view is not one here, so a write to it must not pass in silence.
   local is_alias = schema.results[1] and schema.results[1].alias ~= nil and not op.structural
-  local results = tree.map_tensors(schema.results, { self:apply(op, boxes) }, function(box)
-    return (self:wrap(box, is_alias))
-  end)
+  local results = tree.map_tensors(
+    schema.results,
+    { self:apply(op, boxes) },
+    function(box) return (self:wrap(box, is_alias)) end
+  )
   return table.unpack(results, 1, results.n)
 end
 
@@ -326,9 +330,10 @@ end
 function Level:run(f, arguments)
   return stack.run(self, function()
     local leaves, structure = tree.flatten(table.pack(f(table.unpack(arguments, 1, arguments.n))))
-    local tracers = tree.map(leaves, function(leaf)
-      return (self:own(core.is_weak(leaf) and core.hooks.settle(leaf) or leaf))
-    end)
+    local tracers = tree.map(
+      leaves,
+      function(leaf) return (self:own(core.is_weak(leaf) and core.hooks.settle(leaf) or leaf)) end
+    )
     local boxes = tree.map(tracers, function(tracer) return self:unwrap(tracer) end)
     return { boxes = boxes, tracers = tracers, structure = structure, effects = self:effects() }
   end)

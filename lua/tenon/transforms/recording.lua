@@ -28,7 +28,9 @@ local function meta_of(value) return value.meta end
 ---@param item any
 ---@return string
 local function key_of(item)
-  if type(item) == "table" then return item.id and "%" .. item.id or "[" .. table.concat(tree.map(item, key_of), ",") .. "]" end
+  if type(item) == "table" then
+    return item.id and "%" .. item.id or "[" .. table.concat(tree.map(item, key_of), ",") .. "]"
+  end
   if core.is_cnumber(item) then return ("%q+%qi"):format(item.re, item.im) end
   if type(item) == "string" or type(item) == "number" then return ("%q"):format(item) end
   return tostring(item)

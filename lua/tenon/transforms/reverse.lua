@@ -47,7 +47,8 @@ function Tape:apply(op, boxes)
     return setmetatable({ value = result, is_tracked = tracked }, Box)
   end)
   if is_taped then
-    local entry = { op = op, boxes = boxes, arguments = arguments, wanted = wanted, results = results, outputs = outputs }
+    local entry =
+      { op = op, boxes = boxes, arguments = arguments, wanted = wanted, results = results, outputs = outputs }
     entry.labels, self.entries[#self.entries + 1] = metadata.current(), entry
   end
   return table.unpack(outputs, 1, outputs.n)
@@ -62,7 +63,10 @@ function reverse.separate(tensors, others)
     seen[core.storage_of(other)] = true
   end
   for i, tensor in pairs(tensors) do
-    local is_shared = is_traced or seen[core.storage_of(tensor)] or tensor:is_read_only() or core.overlaps_itself(tensor)
+    local is_shared = is_traced
+      or seen[core.storage_of(tensor)]
+      or tensor:is_read_only()
+      or core.overlaps_itself(tensor)
     tensors[i] = is_shared and tensor:clone() or tensor
     seen[core.storage_of(tensors[i])] = true
   end
@@ -119,7 +123,10 @@ end
 --- Carries out the function's effects, and gives its results.
 ---@return any ...
 function Tape:finish()
-  local results = tree.map(self.outcome.boxes, function(box) return self.takes_snapshots and box.value:clone() or box.value end)
+  local results = tree.map(
+    self.outcome.boxes,
+    function(box) return self.takes_snapshots and box.value:clone() or box.value end
+  )
   return self:conclude(self.outcome, results, value_of)
 end
 
@@ -168,7 +175,11 @@ function reverse.differentiate(name, f, positions, ...)
     local results = table.pack(f(table.unpack(arguments, 1, arguments.n)))
     local value = results[1]
     if not (core.is_tensor(value) and value:numel() == 1 and value:is_floating_point()) then
-      errors.raise("%s needs a function that gives one real float, not %s; sum it, or use tn.vjp", name, core.describe(value))
+      errors.raise(
+        "%s needs a function that gives one real float, not %s; sum it, or use tn.vjp",
+        name,
+        core.describe(value)
+      )
     end
     return table.unpack(results, 1, results.n)
   end)
@@ -185,7 +196,11 @@ local function positions_for(name, f, options)
   local wrt, seen = errors.options(options, { wrt = "number|table" }, name).wrt or 1, {}
   return tree.map(type(wrt) == "table" and wrt or { wrt }, function(position)
     if math.type(position) ~= "integer" or position < 1 or seen[position] then
-      errors.raise("%s: wrt takes distinct positions of arguments, which count from 1, not %s", name, core.describe(position))
+      errors.raise(
+        "%s: wrt takes distinct positions of arguments, which count from 1, not %s",
+        name,
+        core.describe(position)
+      )
     end
     seen[position] = true
     return position

@@ -75,7 +75,11 @@ local function transpose(linear, domain, changes)
   local models, structure = tree.flatten(domain)
   local zeros = tree.map(models, function(model) return model:zeros_like() end)
   local reverse = require("tenon.transforms.reverse")
-  local tape = reverse.record("a derived rule", zeros, function(...) return linear(tree.unflatten(structure, { ... })) end)
+  local tape = reverse.record(
+    "a derived rule",
+    zeros,
+    function(...) return linear(tree.unflatten(structure, { ... })) end
+  )
   return tree.unflatten(structure, tape:pull_back(tree.align(tape.outcome.structure, { changes })))
 end
 
@@ -104,12 +108,19 @@ function rules.vjp(op, cotangents, results, arguments, wanted)
     local domain = tree.select_tensors(schema.arguments, arguments, where_wanted, wanted)
     return transpose(function(tangents) return rules.jvp(op, tangents, results, arguments) end, domain, cotangents)
   end
-  local filled = tree.select_tensors(schema.results, results, function(result, cotangent)
-    return cotangent or (rules.is_differentiable(result) and result:zeros_like())
-  end, cotangents)
+  local filled = tree.select_tensors(
+    schema.results,
+    results,
+    function(result, cotangent) return cotangent or (rules.is_differentiable(result) and result:zeros_like()) end,
+    cotangents
+  )
   local is_single = #schema.results == 1
   local given = {
-    op.rules.vjp(is_single and filled[1] or filled, is_single and results[1] or results, table.unpack(arguments, 1, #schema.arguments)),
+    op.rules.vjp(
+      is_single and filled[1] or filled,
+      is_single and results[1] or results,
+      table.unpack(arguments, 1, #schema.arguments)
+    ),
   }
   for i in pairs(wanted) do
     if schema.arguments[i].list and type(given[i]) == "function" then given[i] = given[i]() end
@@ -139,15 +150,32 @@ function rules.jvp(op, tangents, results, arguments)
   local schema = op.schema
   if not op.rules.jvp then
     if not op.rules.vjp then raise_missing(op, "jvp") end
-    local wanted = tree.select_tensors(schema.arguments, arguments, function(_, tangent) return tangent ~= nil end, tangents)
+    local wanted = tree.select_tensors(
+      schema.arguments,
+      arguments,
+      function(_, tangent) return tangent ~= nil end,
+      tangents
+    )
     local domain = tree.select_tensors(schema.results, results, if_differentiable)
-    return transpose(function(cotangents) return rules.vjp(op, cotangents, results, arguments, wanted) end, domain, tangents)
+    return transpose(
+      function(cotangents) return rules.vjp(op, cotangents, results, arguments, wanted) end,
+      domain,
+      tangents
+    )
   end
   local is_single = #schema.results == 1
-  local given = { op.rules.jvp(tangents, is_single and results[1] or results, table.unpack(arguments, 1, #schema.arguments)) }
+  local given =
+    { op.rules.jvp(tangents, is_single and results[1] or results, table.unpack(arguments, 1, #schema.arguments)) }
   -- Several tangents may come as one list.
-  if not is_single and #given == 1 and type(given[1]) == "table" and not schema.results[1].list then given = given[1] end
-  return tree.select_tensors(schema.results, results, function(result, tangent) return fit(op, "jvp", tangent, result) end, given)
+  if not is_single and #given == 1 and type(given[1]) == "table" and not schema.results[1].list then
+    given = given[1]
+  end
+  return tree.select_tensors(
+    schema.results,
+    results,
+    function(result, tangent) return fit(op, "jvp", tangent, result) end,
+    given
+  )
 end
 
 return rules

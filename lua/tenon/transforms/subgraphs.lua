@@ -37,7 +37,8 @@ end
 ---@param examples tenon.Tensor[]
 ---@return tenon.Closure
 function subgraphs.record(name, functions, examples)
-  local closure = setmetatable({ name = name, operand_count = #examples, read = {}, written = {}, draws = false }, Closure)
+  local closure =
+    setmetatable({ name = name, operand_count = #examples, read = {}, written = {}, draws = false }, Closure)
   closure.keeps_rules = will_be_transformed(stack.current())
   closure.recorders = tree.map(functions, function(f)
     local arguments = tree.map(examples, function(example) return core.dense_like(example) end)

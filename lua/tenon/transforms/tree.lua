@@ -24,7 +24,9 @@ local function take_apart(value, leaves, depth)
     return LEAF
   end
   if type(value) ~= "table" then return { constant = value } end
-  if depth > MAX_DEPTH then errors.raise("the tables are nested more than %d deep, or contain themselves", MAX_DEPTH) end
+  if depth > MAX_DEPTH then
+    errors.raise("the tables are nested more than %d deep, or contain themselves", MAX_DEPTH)
+  end
   local metatable, before = getmetatable(value), #leaves
   local structure = { keys = {}, children = {}, metatable = type(metatable) == "table" and metatable or nil }
   for key, item in next, value do
@@ -140,7 +142,12 @@ function tree.check_constants(structure, value, what)
       tree.check_constants(structure.children[i], value[key], what)
     end
   elseif not structure.has_leaves and not structure.keys and structure.constant ~= value then
-    errors.raise("%s give %s and %s, but only tensors can differ", what, core.describe(structure.constant), core.describe(value))
+    errors.raise(
+      "%s give %s and %s, but only tensors can differ",
+      what,
+      core.describe(structure.constant),
+      core.describe(value)
+    )
   end
 end
 

@@ -73,7 +73,9 @@ function windows.inverse(base, window)
   local view = windows.meta(window)
   local _, low, high = core.locate(view)
   local _, base_low, base_high = core.locate(windows.meta(base))
-  if low + window.offset ~= base_low or high + window.offset ~= base_high or core.overlaps_itself(view) then return nil end
+  if low + window.offset ~= base_low or high + window.offset ~= base_high or core.overlaps_itself(view) then
+    return nil
+  end
   return { shape = base.shape, strides = base.strides, offset = -window.offset, dtype = base.dtype }
 end
 
@@ -162,8 +164,12 @@ end
 ---@return tenon.Window base
 ---@return tenon.Window window
 function windows.from_arguments(base, layout, shape, strides, offset, dtype)
-  return { shape = base.shape, strides = layout, offset = 0, dtype = base.dtype },
-    { shape = shape, strides = strides, offset = offset, dtype = dtype }
+  return { shape = base.shape, strides = layout, offset = 0, dtype = base.dtype }, {
+    shape = shape,
+    strides = strides,
+    offset = offset,
+    dtype = dtype,
+  }
 end
 
 --- The reverse.
