@@ -197,7 +197,7 @@ TN_INLINE double tn_erfinv_float64(double x) {
 TN_INLINE double tn_hypot(double a, double b) {
   double size = fabs(a) + fabs(b), scale = size > 0x1p500 ? 0x1p-600 : size < 0x1p-500 ? 0x1p600 : 1;
   double x = a * scale, y = b * scale, length = sqrt(x * x + y * y) / scale;
-  return (fabs(a) == INFINITY) | (fabs(b) == INFINITY) ? INFINITY : length;
+  return ((fabs(a) == INFINITY) | (fabs(b) == INFINITY)) ? INFINITY : length;
 }
 
 /* lgamma itself writes the sign to a global. */
