@@ -1,9 +1,9 @@
--- Reading images at arbitrary points. The kernel computes values; transforms differentiate and batch the form here.
+-- Reading images at arbitrary points. The kernel computes values; gradients come from the form here.
 local bundled = require("tenon.bundled")
 local samples = require("ops.samples")
 local support = require("ops.support")
 
-local aten, prims = bundled.aten, bundled.prims
+local aten = bundled.aten
 
 local BILINEAR, NEAREST, BICUBIC = 0, 1, 2
 local ZEROS, BORDER, REFLECTION = 0, 1, 2
@@ -48,26 +48,41 @@ local function taps(coordinate, size, ...)
 end
 
 local function grid_sample(images, grid, ...)
-  local function meta(x) return prims.empty(x.shape, x.dtype, true) end
-  local shape = aten.grid_sampler_2d(meta(images), meta(grid), ...).shape -- which also checks the arguments
-  local height, width = images:size(2), images:size(3)
+  local count, channels, height, width = table.unpack(images.shape)
   local pixels, points = support.widen(images):flatten(2), support.widen(grid):flatten(1, 2):unsqueeze(1)
   local columns, total = taps(points:select(3, 0), width, ...), nil
   for _, row in ipairs(taps(points:select(3, 1), height, ...)) do
     for _, column in ipairs(columns) do
-      local values = pixels:gather(2, (row.index * width + column.index):expand({ -1, shape[2], -1 }))
+      local values = pixels:gather(2, (row.index * width + column.index):expand({ -1, channels, -1 }))
       local term = aten.where(row.inside & column.inside, values, 0) * (row.weight * column.weight)
       total = total and total + term or term
     end
   end
-  return total:reshape(shape):to(images.dtype)
+  return total:reshape(count, channels, grid:size(1), grid:size(2)):to(images.dtype)
+end
+
+local function vjp(cotangent, _, images, grid, ...)
+  local modes, reverse = { ... }, require("tenon.transforms.reverse")
+  local function gradient(f, x)
+    return function() return select(2, reverse.vjp(f, x))(cotangent) end
+  end
+  return gradient(function(x) return grid_sample(x, grid, table.unpack(modes)) end, images),
+    gradient(function(points) return grid_sample(images, points, table.unpack(modes)) end, grid)
+end
+
+local function batch(batched, images, grid, ...)
+  local size = support.batch_size(batched, images, grid)
+  images, grid = support.with_batch(images, batched[1], size), support.with_batch(grid, batched[2], size)
+  support.check(images.ndim == 5 and grid.ndim == 5, "the input and the grid must each have 4 dims")
+  return images:flatten(0, 1):grid_sampler_2d(grid:flatten(0, 1), ...):unflatten(0, { size, images:size(1) })
 end
 
 aten:op(
   "grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners) -> Tensor",
   "grid_sample",
   {
-    composite = grid_sample,
+    vjp = vjp,
+    batch = batch,
     doc = "Reads images at the (x, y) points of `grid`, where -1 and 1 are the edges. Interpolation is 0 (bilinear), "
       .. "1 (nearest) or 2 (bicubic); padding is 0 (zeros), 1 (border) or 2 (reflection).",
     examples = function()
