@@ -96,7 +96,7 @@ test:
 	@tools/packages.sh install build test
 	@$(MAKE) run-specs
 
-include tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk
+include tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/answers.mk
 
 clean:
 	rm -rf $(BUILD)

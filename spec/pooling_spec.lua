@@ -55,7 +55,8 @@ describe("pooling", function()
     each_case(function(x, kernel, stride, padding)
       local function sums(y) return windows_of(y, 0, kernel, stride, padding, { 1, 1 }):sum({ -2, -1 }) end
       assert.is_true(x:avg_pool2d(kernel, stride, padding):allclose(sums(x) / (kernel[1] * kernel[2]), 1e-5, 1e-6))
-      assert.is_true(x:avg_pool2d(kernel, stride, padding, false, false):allclose(sums(x) / sums(x:ones_like()), 1e-5, 1e-6))
+      local unpadded = x:avg_pool2d(kernel, stride, padding, { count_include_pad = false })
+      assert.is_true(unpadded:allclose(sums(x) / sums(x:ones_like()), 1e-5, 1e-6))
     end)
   end)
 
@@ -110,8 +111,7 @@ describe("pooling", function()
     local values, indices = x:max_pool2d_with_indices({ 1, 2 }, 1, { 0, 1 }, { 1, 3 })
     expect.equal(values, { -math.huge })
     expect.equal(indices, { -1 })
-    local back = tn.max_pool2d_with_indices_backward(tn.ones(1, 1, 1), x, { 1, 2 }, 1, { 0, 1 }, { 1, 3 }, false, indices)
-    expect.equal(back, { 0, 0 })
+    expect.equal(tn.grad(function(y) return y:max_pool2d({ 1, 2 }, 1, { 0, 1 }, { 1, 3 }):sum() end)(x), { 0, 0 })
   end)
 
   it("stays accurate over long windows", function()
@@ -148,7 +148,8 @@ describe("resampling", function()
 
   --- The points at which `align_corners` puts the pixels of an image of that size.
   local function even_grid(batch, height, width)
-    local axes = tn.meshgrid({ tn.linspace(-1, 1, width, { dtype = "float64" }), tn.linspace(-1, 1, height, { dtype = "float64" }) }, { indexing = "xy" })
+    local function axis(size) return tn.linspace(-1, 1, size, { dtype = "float64" }) end
+    local axes = tn.meshgrid({ axis(width), axis(height) }, { indexing = "xy" })
     return tn.stack(axes, -1):expand(batch, -1, -1, -1)
   end
 
@@ -172,6 +173,27 @@ describe("resampling", function()
           assert.is_true(x:float():upsample_bilinear2d(size, true):allclose(sampled:float(), 0, 1e-5))
         end
       end)
+    end
+  end)
+
+  local function expect_adjoint(f, x)
+    local y, pullback = tn.vjp(f, x)
+    assert.is_near(1, dot(pullback(y), x) / dot(y, y), 1e-5)
+  end
+
+  it("resizes with gradients that are the adjoints", function()
+    in_both_layouts(tn.randn(SHAPES[1]), function(x)
+      for _, factors in ipairs({ { 2.3, 0.4 }, { 0.6, 3.1 }, { 2, 1 } }) do
+        expect_adjoint(function(y) return y:upsample_nearest2d(nil, factors) end, x)
+        expect_adjoint(function(y) return y:upsample_bilinear2d(nil, false, factors) end, x)
+      end
+    end)
+  end)
+
+  it("samples grids as the form that gives their gradients does, in every mode", function()
+    local x, grid = tn.randn(2, 3, 5, 8):double(), 2 * tn.randn(2, 35, 33, 2):double()
+    for mode = 0, 17 do
+      expect_adjoint(function(y) return y:grid_sampler_2d(grid, mode % 3, mode // 3 % 3, mode >= 9) end, x)
     end
   end)
 

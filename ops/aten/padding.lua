@@ -120,7 +120,7 @@ for count, dims in ipairs({ "dim", "2 dims", "3 dims" }) do
   end
 end
 
-aten:op('pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor', function(x, pads, mode, value)
+local function pad(x, pads, mode, value)
   if mode == "constant" then return x:constant_pad_nd(pads, value or 0) end
   local margins = ({ reflect = mirrored, replicate = repeated, circular = wrapped })[mode]
   check(margins, "the mode must be 'constant', 'reflect', 'replicate' or 'circular', not '%s'", mode)
@@ -128,7 +128,9 @@ aten:op('pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) 
   check_pairs(x, pads)
   if mode == "circular" then return framed(cropped(x, pads), pads, margins) end
   return extended(x, pads, margins)
-end, {
+end
+
+aten:op('pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor', pad, {
   doc = 'Pads as `constant_pad_nd` does, in the mode "constant", "reflect", "replicate" or "circular".',
   examples = function()
     return support.map({ "constant", "reflect", "replicate", "circular" }, function(mode)

@@ -16,10 +16,11 @@ end
 
 --- How the patches lie along the height and along the width of an image of `size`.
 local function axes_of(size, kernel, dilation, padding, stride)
-  size, kernel, dilation = pair("the image's size", size, 1), pair("kernel_size", kernel, 1), pair("dilation", dilation, 1)
-  padding, stride = pair("padding", padding, 0), pair("stride", stride, 1)
+  size, kernel = pair("the image's size", size, 1), pair("kernel_size", kernel, 1)
+  dilation, padding, stride = pair("dilation", dilation, 1), pair("padding", padding, 0), pair("stride", stride, 1)
   return table.unpack(support.map(size, function(_, i)
-    local axis = { size = size[i], kernel = kernel[i], dilation = dilation[i], padding = padding[i], stride = stride[i] }
+    local axis = { size = size[i], kernel = kernel[i], dilation = dilation[i], padding = padding[i] }
+    axis.stride = stride[i]
     axis.span, axis.padded = (axis.kernel - 1) * axis.dilation + 1, axis.size + 2 * axis.padding
     check(axis.span <= axis.padded, "a patch that spans %d does not fit a padded dim of %d", axis.span, axis.padded)
     axis.count = (axis.padded - axis.span) // axis.stride + 1
@@ -36,8 +37,8 @@ local function im2col(x, ...)
   windows.check_image(x, 2)
   local rows, columns = axes_of(windows.extent(x, 2), ...)
   local padded = x:constant_pad_nd({ columns.padding, columns.padding, rows.padding, rows.padding })
-  local patches = patches_along(patches_along(padded, -2, rows), -2, columns)
-  return patches:movedim({ -2, -1 }, { -4, -3 }):clone({ memory_format = "contiguous_format" }):flatten(-2):flatten(-4, -2)
+  local patches = patches_along(patches_along(padded, -2, rows), -2, columns):movedim({ -2, -1 }, { -4, -3 })
+  return patches:clone({ memory_format = "contiguous_format" }):flatten(-2):flatten(-4, -2)
 end
 
 --- The adjoint of `patches_along`, without the padding. It loops over the patches or over their elements, whichever

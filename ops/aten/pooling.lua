@@ -37,7 +37,9 @@ end
 --- Adds each element of `gradient` at its index, within zeros shaped like `x`.
 local function unpool(gradient, x, indices, dilation)
   local first = -#dilation
-  if may_miss(x, dilation) then gradient, indices = aten.where(indices:eq(-1), 0, gradient), indices + indices:eq(-1) end
+  if may_miss(x, dilation) then
+    gradient, indices = aten.where(indices:eq(-1), 0, gradient), indices:clamp_min(0)
+  end
   local zeros = gradient:new_zeros(concat(sub(x.shape, 1, x.ndim + first), support.product(extent(x, #dilation))))
   return zeros:scatter_add_(-1, indices:flatten(first), gradient:flatten(first)):view(x.shape)
 end
@@ -46,7 +48,7 @@ local function pick(x, indices, dilation)
   local first = -#dilation
   local function at(places) return x:flatten(first):gather(-1, places:flatten(first)):reshape(indices.shape) end
   if not may_miss(x, dilation) then return at(indices) end
-  return aten.where(indices:eq(-1), 0, at(indices + indices:eq(-1)))
+  return aten.where(indices:eq(-1), 0, at(indices:clamp_min(0)))
 end
 
 local function indices_of(...) return (select(2, prims.max_pool_with_indices(...))) end
@@ -129,7 +131,8 @@ windows.linear_primitive(
 for count, dims in ipairs(DIMS) do
   local schema = "avg_poolNd(Tensor self, int[N] kernel_size, int[N] stride=[], int[N] padding=0, "
   schema = schema:gsub("N", count) .. "bool ceil_mode=False, bool count_include_pad=True"
-  aten:op(schema .. (count > 1 and ", int? divisor_override=None" or "") .. ") -> Tensor", function(x, kernel, stride, padding, ceil_mode, count_include_pad, divisor)
+  schema = schema .. (count > 1 and ", int? divisor_override=None" or "") .. ") -> Tensor"
+  aten:op(schema, function(x, kernel, stride, padding, ceil_mode, count_include_pad, divisor)
     kernel, stride, padding = sliding(x, count, kernel, stride, padding)
     return prims.average_pool(x, nil, kernel, stride, padding, ceil_mode, count_include_pad, divisor)
   end, {

@@ -35,7 +35,11 @@ aten:op("repeat(Tensor self, SymInt[] repeats) -> Tensor", repeated, {
 
 aten:op("tile(Tensor self, SymInt[] dims) -> Tensor", function(x, repeats)
   return repeated(x, with_leading_ones(repeats, x.ndim))
-end, { doc = "Like `repeat`, but leading repeats of 1 may be left out.", examples = on({ 2, 3 }, { 2 }), inplace = false })
+end, {
+  doc = "Like `repeat`, but leading repeats of 1 may be left out.",
+  examples = on({ 2, 3 }, { 2 }),
+  inplace = false,
+})
 
 local function roll_along(x, shift, dim)
   check(x.ndim > 0, "a 0-d tensor has no dim %d", dim)
@@ -46,7 +50,7 @@ end
 
 aten:op("roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor", function(x, shifts, dims)
   if #dims == 0 and #shifts == 1 then return roll_along(x:flatten(), shifts[1], 0):view(x.shape) end
-  check(#shifts > 0 and #shifts == #dims, "each dim needs one shift, but the dims are %s and the shifts %s", dims, shifts)
+  check(#shifts > 0 and #shifts == #dims, "the dims %s need one shift each, not %s", dims, shifts)
   for i, dim in ipairs(dims) do
     x = roll_along(x, shifts[i], dim)
   end

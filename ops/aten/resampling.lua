@@ -44,13 +44,15 @@ local function nearest(x, size, height_scale, width_scale)
   return prims.resample_nearest(x, nil, size, { height_scale or 0, width_scale or 0 })
 end
 
-aten:op("upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, float[]? scale_factors) -> Tensor", function(x, ...)
-  return nearest(x, size_and_scales(x, ...))
-end, {
-  doc = "Resizes a batch of images, taking the pixel at or before each position.",
-  examples = function() return { { samples.real(1, 2, 3, 4), core.none, { 1.7, 0.6 } } } end,
-  inplace = false,
-})
+aten:op(
+  "upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, float[]? scale_factors) -> Tensor",
+  function(x, ...) return nearest(x, size_and_scales(x, ...)) end,
+  {
+    doc = "Resizes a batch of images, taking the pixel at or before each position.",
+    examples = on_image(core.none, { 1.7, 0.6 }),
+    inplace = false,
+  }
+)
 aten:op(
   "upsample_nearest2d(Tensor self, SymInt[2] output_size, float? scales_h=None, float? scales_w=None) -> Tensor",
   nearest,
@@ -71,7 +73,7 @@ aten:op(
   function(x, size, align_corners, factors) return bilinear(x, align_corners, size_and_scales(x, size, factors)) end,
   {
     doc = "Resizes a batch of images, interpolating between the four nearest pixels.",
-    examples = function() return { { samples.real(1, 2, 3, 4), core.none, false, { 1.7, 0.6 } } } end,
+    examples = on_image(core.none, false, { 1.7, 0.6 }),
     inplace = false,
   }
 )

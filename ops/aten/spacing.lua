@@ -36,7 +36,8 @@ local function linspace(start, stop, steps, dtype, layout, device)
   local last, last_imaginary = parts(stop)
   if kind == "complex" then
     local real = dtype == "complex64" and "float32" or "float64"
-    return spaced(first, last, steps, real, is_meta):complex(spaced(first_imaginary, last_imaginary, steps, real, is_meta))
+    local imaginary = spaced(first_imaginary, last_imaginary, steps, real, is_meta)
+    return spaced(first, last, steps, real, is_meta):complex(imaginary)
   end
   check(support.kind(natural) ~= "complex", "complex ends need a complex dtype, not %s", dtype)
   check(kind ~= "bool", "the dtype cannot be bool")
