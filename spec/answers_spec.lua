@@ -86,7 +86,8 @@ local function check_tensor(got, wanted, what)
   end
   for i, b in ipairs(wanted.values) do
     local a, other_part = values[i], got:is_complex() and wanted.values[i % 2 == 1 and i + 1 or i - 1] or 0
-    local is_near = tolerance and math.abs(b) < math.huge
+    local is_near = tolerance
+      and math.abs(b) < math.huge
       and math.abs(a - b) <= tolerance * math.max(math.max(math.abs(b), math.abs(other_part)) + typical, 1e-3)
     if not (a == b or is_near or (a ~= a and b ~= b)) then
       error(("%s: value %d is %s, not %s"):format(what, i - 1, a, b), 0)

@@ -114,9 +114,10 @@ describe("pooling", function()
     expect.equal(tn.grad(function(y) return y:max_pool2d({ 1, 2 }, 1, { 0, 1 }, { 1, 3 }):sum() end)(x), { 0, 0 })
   end)
 
-  it("stays accurate over long windows", function()
-    expect.close(tn.full({ 1, 1 << 20 }, 0.1):avg_pool1d(1 << 19), { 0.1, 0.1 }, 1e-8)
-  end)
+  it(
+    "stays accurate over long windows",
+    function() expect.close(tn.full({ 1, 1 << 20 }, 0.1):avg_pool1d(1 << 19), { 0.1, 0.1 }, 1e-8) end
+  )
 
   it("takes empty batches, odd strides and narrow dtypes", function()
     expect.shape(tn.zeros(0, 3, 8, 8):max_pool2d(2), { 0, 3, 4, 4 })

@@ -33,9 +33,10 @@ local function neighbours(coordinate, size, interpolation, padding, align_corner
   local whole = position:floor()
   local share = position - whole
   if interpolation == BILINEAR then return { whole, whole + 1 }, { 1 - share, share } end
-  local pixels = support.map({ -1, 0, 1, 2 }, function(step)
-    return confined(whole + step, size, padding, align_corners)
-  end)
+  local pixels = support.map(
+    { -1, 0, 1, 2 },
+    function(step) return confined(whole + step, size, padding, align_corners) end
+  )
   return pixels, { cubic_far(share + 1), cubic_near(share), cubic_near(1 - share), cubic_far(2 - share) }
 end
 
@@ -87,9 +88,10 @@ aten:op(
       .. "1 (nearest) or 2 (bicubic); padding is 0 (zeros), 1 (border) or 2 (reflection).",
     examples = function()
       local modes = { { BILINEAR, ZEROS, false }, { NEAREST, BORDER, true }, { BICUBIC, REFLECTION, false } }
-      return support.map(modes, function(mode)
-        return { samples.real(2, 2, 3, 4), samples.between(-1.3, 1.3, 2, 2, 3, 2), table.unpack(mode) }
-      end)
+      return support.map(
+        modes,
+        function(mode) return { samples.real(2, 2, 3, 4), samples.between(-1.3, 1.3, 2, 2, 3, 2), table.unpack(mode) } end
+      )
     end,
     inplace = false,
   }

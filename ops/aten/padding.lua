@@ -133,9 +133,10 @@ end
 aten:op('pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor', pad, {
   doc = 'Pads as `constant_pad_nd` does, in the mode "constant", "reflect", "replicate" or "circular".',
   examples = function()
-    return support.map({ "constant", "reflect", "replicate", "circular" }, function(mode)
-      return { samples.real(2, 3, 4), { 1, 2, 1, 0 }, mode }
-    end)
+    return support.map(
+      { "constant", "reflect", "replicate", "circular" },
+      function(mode) return { samples.real(2, 3, 4), { 1, 2, 1, 0 }, mode } end
+    )
   end,
   inplace = false,
 })

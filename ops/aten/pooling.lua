@@ -158,9 +158,11 @@ aten:op(
   }
 )
 
-windows.linear_primitive("adaptive_pool", "int[] size", function()
-  return { { samples.real(2, 5, 4), core.none, { 3, 5 } }, { samples.real(2, 3), { 5 }, { 3 } } }
-end)
+windows.linear_primitive(
+  "adaptive_pool",
+  "int[] size",
+  function() return { { samples.real(2, 5, 4), core.none, { 3, 5 } }, { samples.real(2, 3), { 5 }, { 3 } } } end
+)
 
 local function adaptive_pool(count)
   local last_dims, ones = support.range(-count, 0), sub({ 1, 1, 1 }, 1, count)

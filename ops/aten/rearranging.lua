@@ -20,8 +20,12 @@ local function repeated(x, repeats)
   -- Dims of size 1 are left out on the way, to stay within the limit on dims.
   for i, size in ipairs(with_leading_ones(x.shape, #repeats)) do
     check(repeats[i] >= 0, "the repeats %s cannot be negative", repeats)
-    if repeats[i] ~= 1 then apart[#apart + 1], expanded[#expanded + 1] = 1, repeats[i] end
-    if size ~= 1 then apart[#apart + 1], expanded[#expanded + 1] = size, size end
+    if repeats[i] ~= 1 then
+      apart[#apart + 1], expanded[#expanded + 1] = 1, repeats[i]
+    end
+    if size ~= 1 then
+      apart[#apart + 1], expanded[#expanded + 1] = size, size
+    end
     merged[i] = repeats[i] * size
   end
   return row_major_copy(x:view(apart):expand(expanded)):view(merged)
@@ -33,13 +37,15 @@ aten:op("repeat(Tensor self, SymInt[] repeats) -> Tensor", repeated, {
   inplace = false,
 })
 
-aten:op("tile(Tensor self, SymInt[] dims) -> Tensor", function(x, repeats)
-  return repeated(x, with_leading_ones(repeats, x.ndim))
-end, {
-  doc = "Like `repeat`, but leading repeats of 1 may be left out.",
-  examples = on({ 2, 3 }, { 2 }),
-  inplace = false,
-})
+aten:op(
+  "tile(Tensor self, SymInt[] dims) -> Tensor",
+  function(x, repeats) return repeated(x, with_leading_ones(repeats, x.ndim)) end,
+  {
+    doc = "Like `repeat`, but leading repeats of 1 may be left out.",
+    examples = on({ 2, 3 }, { 2 }),
+    inplace = false,
+  }
+)
 
 local function roll_along(x, shift, dim)
   check(x.ndim > 0, "a 0-d tensor has no dim %d", dim)

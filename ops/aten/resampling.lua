@@ -11,15 +11,23 @@ local check = support.check
 local function on_image(...) return samples.call(samples.real, { 1, 2, 3, 4 }, ...) end
 
 -- A scale that is not positive stands for the ratio of the sizes.
-windows.linear_primitive("resample_nearest", "int[] size, float[] scales", function()
-  return { { samples.real(3, 4), core.none, { 5, 3 }, { 0, 0 } }, { samples.real(2, 5), { 3 }, { 5 }, { 1.7 } } }
-end)
-windows.linear_primitive("resample_linear", "int[] size, float[] scales, bool align_corners", function()
-  return {
-    { samples.real(3, 4), core.none, { 5, 3 }, { 0, 0 }, true },
-    { samples.real(2, 5), { 3 }, { 5 }, { 1.7 }, false },
-  }
-end)
+windows.linear_primitive(
+  "resample_nearest",
+  "int[] size, float[] scales",
+  function()
+    return { { samples.real(3, 4), core.none, { 5, 3 }, { 0, 0 } }, { samples.real(2, 5), { 3 }, { 5 }, { 1.7 } } }
+  end
+)
+windows.linear_primitive(
+  "resample_linear",
+  "int[] size, float[] scales, bool align_corners",
+  function()
+    return {
+      { samples.real(3, 4), core.none, { 5, 3 }, { 0, 0 }, true },
+      { samples.real(2, 5), { 3 }, { 5 }, { 1.7 }, false },
+    }
+  end
+)
 
 local function check_images(x, size)
   check(x.ndim == 4, "the input must be [batch, channels, height, width], not %s", x.shape)

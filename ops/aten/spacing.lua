@@ -41,7 +41,9 @@ local function linspace(start, stop, steps, dtype, layout, device)
   end
   check(support.kind(natural) ~= "complex", "complex ends need a complex dtype, not %s", dtype)
   check(kind ~= "bool", "the dtype cannot be bool")
-  if kind == "integer" then first, last = math.modf(first), (math.modf(last)) end
+  if kind == "integer" then
+    first, last = math.modf(first), (math.modf(last))
+  end
   return spaced(first, last, steps, dtype, is_meta)
 end
 

@@ -39,10 +39,9 @@ function json(value)
   return (tostring(value):gsub("inf", "Infinity"))
 end
 
-internal("tenon.namespaces").load("aten")
-for qualified, definitions in pairs(internal("tenon.registry").definitions) do
-  local name = qualified:match("^aten::(.*)")
-  for _, definition in ipairs(name and definitions or {}) do
+for _, qualified in ipairs(tn.op_names("aten")) do
+  local name = qualified:match("::(.*)")
+  for _, definition in ipairs(internal("tenon.registry").definitions[qualified]) do
     if not definition.options.nondeterministic then
       internal("ops.samples").restart()
       print(json({ name = name .. "." .. definition.overload, examples = definition.options.examples() }))
