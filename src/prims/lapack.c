@@ -56,10 +56,10 @@ static bool is_double(const tn_lapack *lapack) { return tn_dtypes[lapack->dtype]
 /* The address of a real number that can be read as any of the dtypes. */
 #define NUMBER(value) (is_double(lapack) ? (void *)(double[2]){value} : (void *)(float[2]){(float)(value)})
 
-/* OpenBLAS takes a lock and a buffer for every LU, which costs more than a small one does. */
+/* OpenBLAS takes a lock and a buffer for every factorisation, which costs more than a small one does. */
 enum { LARGEST_SMALL_ORDER = 8 };
 
-#define DEFINE_SMALL_LU(T) \
+#define DEFINE_SMALL_ROUTINES(T) \
   static void swap_rows_##T(T *a, int rows, int columns, int first, int second) { \
     for (T *column = a; column < a + rows * columns; column += rows) { \
       T held = column[first]; \
@@ -85,6 +85,19 @@ enum { LARGEST_SMALL_ORDER = 8 };
     return info; \
   } \
 \
+  static int cholesky_##T(T *a, int n) { \
+    for (int k = 0; k < n; k++) { \
+      T *column = a + k * n; \
+      if (!(column[k] > 0)) return k + 1; \
+      column[k] = sqrt(column[k]); \
+      for (int i = k + 1; i < n; i++) { \
+        column[i] /= column[k]; \
+        for (int j = k + 1; j <= i; j++) a[j * n + i] -= column[i] * column[j]; \
+      } \
+    } \
+    return 0; \
+  } \
+\
   static int substitute_##T(const T *lu, int n, const int *swaps, T *b, int columns) { \
     for (int k = 0; k < n; k++) swap_rows_##T(b, n, columns, k, swaps[k] - 1); \
     for (T *x = b; x < b + n * columns; x += n) { \
@@ -99,8 +112,8 @@ enum { LARGEST_SMALL_ORDER = 8 };
     return 0; \
   }
 
-DEFINE_SMALL_LU(float)
-DEFINE_SMALL_LU(double)
+DEFINE_SMALL_ROUTINES(float)
+DEFINE_SMALL_ROUTINES(double)
 
 static bool is_small(const tn_lapack *lapack, tn_lapack_matrix a) {
   return !is_complex(lapack) && a.rows <= LARGEST_SMALL_ORDER && a.columns <= LARGEST_SMALL_ORDER;
@@ -128,6 +141,9 @@ int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b) {
 }
 
 int tn_potrf(const tn_lapack *lapack, tn_lapack_matrix a) {
+  if (is_small(lapack, a)) {
+    return is_double(lapack) ? cholesky_double((double *)a.data, a.rows) : cholesky_float((float *)a.data, a.rows);
+  }
   int info;
   EITHER(potrf)("L", &a.rows, a.data, &a.rows, &info, 1);
   return info;
