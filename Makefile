@@ -4,13 +4,14 @@
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer
 # make lint     check formatting, style, types and layering (make format mends the first)
 # make bench    measure against NumPy and PyTorch
+# make docs     write the op reference from the registry
 # make resnet   download a pretrained ResNet-18 and classify a photograph
 #
 # All but plain `make` install what they need and lack, and say so.
 
 MAKEFLAGS += --jobs=$(shell nproc) --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all demo test sanitize clean
+.PHONY: all demo docs test sanitize clean
 
 BUILD ?= build
 LUA ?= lua5.4
@@ -95,6 +96,9 @@ demo:
 test:
 	@tools/packages.sh install build test
 	@$(MAKE) run-specs
+
+docs: all
+	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
 include tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/answers.mk
 

@@ -30,6 +30,7 @@ local tn = {
 
 --- For each name, its module, and its field there unless it is the module itself.
 local LAZY = {
+  describe_op = { "tenon.describing" },
   Library = { "tenon.library" },
   eval_shape = { "tenon.transforms.recording", "eval_shape" },
   graph = { "tenon.transforms.recording", "graph" },
