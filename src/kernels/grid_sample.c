@@ -63,7 +63,7 @@ static const int SIDES[] = {[TN_GRID_NEAREST] = 1, [TN_GRID_BILINEAR] = 2, [TN_G
     for (int k = 0; k < side; k++) { \
       EACH_POINT positions[i] = firsts[i] + (T)k; \
       if (side == MAX_SIDE) confine_##dtype(positions, count, size, settings); \
-      EACH_POINT positions[i] = (positions[i] >= 0) & (positions[i] <= 0x1p30f) ? positions[i] : OUTSIDE; \
+      EACH_POINT positions[i] = ((positions[i] >= 0) & (positions[i] <= 0x1p30f)) ? positions[i] : OUTSIDE; \
       EACH_POINT taps->indices[k][i] = (int32_t)positions[i] < (int32_t)size ? (int32_t)positions[i] : OUTSIDE; \
     } \
   } \
@@ -73,7 +73,7 @@ static const int SIDES[] = {[TN_GRID_NEAREST] = 1, [TN_GRID_BILINEAR] = 2, [TN_G
     T *result = out; \
     const T *image = pixels, *points = pairs; \
     int side = SIDES[settings->interpolation]; \
-    taps_##dtype columns, rows; \
+    taps_##dtype columns = {0}, rows = {0}; \
     int64_t width = settings->width, area = settings->height * width; \
     find_taps_##dtype(&columns, points, count, side, width, settings); \
     find_taps_##dtype(&rows, points + 1, count, side, settings->height, settings); \

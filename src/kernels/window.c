@@ -66,6 +66,13 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
 #define QUOTIENT(T, sum, divisor) \
   _Generic((T)0, int64_t : tn_truncated_int64((int64_t)(sum), divisor), default : (sum) / (T)(divisor))
 
+/* Instrumented copies of the unrolled loops would take minutes to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define RUN_LINKAGE static __attribute__((noinline))
+#else
+#define RUN_LINKAGE TN_INLINE
+#endif
+
 #define EACH_LANE \
   _Pragma("GCC unroll 4") for (int v = 0; v < vectors; v++) TN_SIMD \
   for (int i = 0; i < lanes; i++)
@@ -92,7 +99,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   } \
 \
   /* The same for any count. The last vector steps back over the one before it, so that no tail is left. */ \
-  TN_INLINE void combiner##_run_##dtype(T *restrict out, const T *restrict in, box taps, int64_t count) { \
+  RUN_LINKAGE void combiner##_run_##dtype(T *restrict out, const T *restrict in, box taps, int64_t count) { \
     enum { WIDTH = VECTOR_BYTES / sizeof(T) }; \
     int64_t done = 0; \
     for (; done + 4 * WIDTH <= count; done += 4 * WIDTH) { \
@@ -169,12 +176,13 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
                                       void *scratch) { \
     const tn_window *windows = plan->width.windows; \
     const int64_t channels = plan->channels, count = plan->width.result_size; \
-    const T *previous = NULL; \
+    int64_t previous = -1; \
     row_cursor at = seek_row(plan, first_row); \
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
-      const T *line = (const T *)plan->source + first_row_of(plan, at) * plan->width.source_size * channels; \
+      int64_t source_row = first_row_of(plan, at); \
+      const T *line = (const T *)plan->source + source_row * plan->width.source_size * channels; \
       T *restrict out = (T *)plan->result + row * count * channels; \
-      if (line == previous) { \
+      if (source_row == previous) { \
         __builtin_memcpy(out, out - count * channels, (size_t)(count * channels) * sizeof(T)); \
       } else if (channels == 1) { \
         for (int64_t w = 0; w < count; w++) out[w] = line[windows[w].first]; \
@@ -184,7 +192,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
           for (int64_t c = 0; c < channels; c++) out[w * channels + c] = line[windows[w].first * channels + c]; \
         } \
       } \
-      previous = line; \
+      previous = source_row; \
     } \
   }
 
