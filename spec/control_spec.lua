@@ -136,4 +136,32 @@ describe("control flow", function()
     )
     expect.raises(function() tn.cond(tn.ones(2), print, print) end, "one element")
   end)
+
+  it("shows a write in every captured tensor that overlaps its target", function()
+    local function branching(given)
+      local x = given * 1
+      local head = x[":2"]
+      tn.cond(x[0]:gt(0), function() head:mul_(2) end, function() x:add_(1) end)
+      return (x * x):sum()
+    end
+    local function looping(given)
+      local x = given * 1
+      local head = x[":2"]
+      return tn.fori_loop(0, 3, function(_, total)
+        total = total + x:sum():sin()
+        head:mul_(0.5)
+        return total
+      end, 0.0)
+    end
+    -- Under plain grad, each construct is the Lua one.
+    behaves_like(branching, branching, inputs, true)
+    behaves_like(looping, looping, inputs, true)
+  end)
+
+  it("takes no NaN gradient from the branch that an example did not choose", function()
+    local roots = tn.vmap(function(x) return tn.cond(x:gt(0), tn.sqrt, tn.neg, x) end)
+    local slopes = tn.grad(function(x) return roots(x):sum() end)
+    expect.close(slopes(T({ 4.0, -1.0 })), { 0.25, -1 })
+    expect.close(tn.jit(slopes)(T({ 4.0, -1.0 })), { 0.25, -1 })
+  end)
 end)

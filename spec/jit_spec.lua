@@ -138,6 +138,90 @@ describe("jit", function()
     cyclic.again = cyclic
     expect.raises(function() tn.jit(print)(cyclic) end, "contain themselves")
   end)
+
+  it("seeds at each call, in order with its draws", function()
+    local function draw()
+      local before = tn.rand(3)
+      tn.manual_seed(7)
+      return tn.stack({ before, tn.rand(3), tn.rand({ 3 }, { generator = tn.Generator(8) }) })
+    end
+    local compiled = tn.jit(draw)
+    for seed = 1, 3 do
+      tn.manual_seed(seed)
+      local wanted = draw()
+      tn.manual_seed(seed)
+      expect.equal(compiled(), wanted)
+    end
+    local generator = tn.Generator(1)
+    expect.raises(tn.jit(function() return generator:get_state() end), "get_state")
+  end)
+
+  it("follows the upvalues of rules and of callable tables", function()
+    local lib, k = tn.Library("following"), 2
+    finally(function() lib:close() end)
+    local op = lib:op("same(Tensor x) -> Tensor", function(x) return x end, { vjp = function(c) return c * k end })
+    local slope = tn.jit(tn.grad(op))
+    local scale = tn.jit(setmetatable({}, { __call = function(_, x) return x * k end }))
+    for value = 2, 3 do
+      k = value
+      expect.equal(slope(T(1.0)), value)
+      expect.equal(scale(T(1.0)), value)
+    end
+  end)
+
+  it("tells a rebound upvalue from a field that held the same tensor", function()
+    local now = T(1.0)
+    local model = { state = { first = now } }
+    local f = tn.jit(function() return now + model.state.first * 10 end)
+    expect.equal(f(), 11)
+    now = T(2.0)
+    expect.equal(f(), 12)
+  end)
+
+  it("keeps its entries when the function compiles another", function()
+    local traces = {}
+    local f = tn.jit(function(x)
+      traces[#traces + 1] = true
+      return tn.jit(function(y) return y * x end)(x)
+    end)
+    for i = 1, 6 do
+      f(tn.ones(i % 2 + 1))
+    end
+    assert.equal(2, #traces)
+  end)
+
+  it("refuses to lose a tensor that is stored in an argument", function()
+    local function step(state) state.x = state.x + 1 end
+    expect.raises(function() tn.jit(step)({ x = T(1.0) }) end, "stored in a table", "copy_")
+    expect.equal(tn.jit(function(state) return step(state) or state end)({ x = T(1.0) }).x, 2)
+  end)
+
+  it("refuses a number result that its meta rule did not foresee", function()
+    local lib = tn.Library("foreseeing")
+    finally(function() lib:close() end)
+    local total = lib:op("total(Tensor x) -> float", function(x) return x:sum():item() end, {
+      key = "CPU",
+      meta = function() return 2.0 end,
+    })
+    local f = tn.jit(function(x) return x * total(x) end)
+    expect.equal(f(tn.ones(2)), { 2, 2 })
+    expect.raises(function() f(tn.zeros(2)) end, "total", "meta rule")
+  end)
+
+  it("does not keep the tensors that it was compiled on", function()
+    local f = tn.jit(function(x) return tn.cond(x[0]:gt(0), tn.sin, tn.cos, x) end)
+    local given = setmetatable({}, { __mode = "v" })
+    local function call()
+      local x = tn.ones(4)
+      given[1] = x
+      f(x)
+    end
+    call()
+    collectgarbage()
+    collectgarbage()
+    assert.is_nil(given[1])
+    expect.close(f(tn.zeros(4)), { 1, 1, 1, 1 })
+  end)
 end)
 
 describe("fusion", function()

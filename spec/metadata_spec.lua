@@ -57,6 +57,12 @@ describe("metadata", function()
     assert.same({ neg = { where = "coroutine" } }, paused())
     expect.raises(function() tn.metadata({ bad = {} }) end, "'bad' is a table")
   end)
+
+  it("keeps apart equal ops with different labels", function()
+    local first, second = tn.with_metadata({ id = 1 }, tn.sin), tn.with_metadata({ id = 2 }, tn.sin)
+    local nodes = tn.graph(function(x) return first(x) + second(x) end, tn.ones(2)).nodes
+    assert.same({ { id = "1" }, { id = "2" } }, { nodes[1].metadata, nodes[2].metadata })
+  end)
 end)
 
 describe("profiles", function()
@@ -84,5 +90,12 @@ describe("profiles", function()
     tn.profile(tn.with_metadata({ note = '"}]\n' }, tn.neg), tn.ones(1)):save(folder.path .. "/trace.json")
     local event = require("dkjson").decode(folder:read("trace.json")).traceEvents[1]
     assert.same({ "aten::neg", "X", '"}]\n', "number" }, { event.name, event.ph, event.args.note, type(event.dur) })
+  end)
+
+  it("count the nodes that a compiled function runs one by one", function()
+    local f = tn.jit(tn.with_metadata({ stage = "wave" }, tn.sin), { backend = "reference" })
+    local profile = tn.profile(f, tn.ones(2))
+    assert.equal(1, profile.ops["aten::sin"].calls)
+    assert.equal(1, profile.labels["stage=wave"].calls)
   end)
 end)

@@ -1,6 +1,7 @@
 -- `tn.profile`: where a function's time goes, by op and by label. It is an interpreter that only watches.
 local core = require("tenon.core")
 local errors = require("tenon.errors")
+local graphs = require("tenon.transforms.graph")
 local metadata = require("tenon.metadata")
 local stack = require("tenon.transforms.stack")
 local tree = require("tenon.transforms.tree")
@@ -71,8 +72,10 @@ local function bytes_among(parameters, values)
   return bytes
 end
 
-function Watcher:call(op, arguments)
-  local _ <close> = stack.descend(self)
+---@param op tenon.Overload
+---@param arguments any[]
+---@return any ...
+function Watcher:measure(op, arguments)
   local start = core.clock()
   local results = { stack.call(op, arguments) }
   local seconds, schema = core.clock() - start, op.schema
@@ -80,6 +83,11 @@ function Watcher:call(op, arguments)
   local event = self:note(op.name, start, seconds, bytes, { metadata.current() })
   tree.select_tensors(schema.results, results, function(result) self.event_of[result] = event end)
   return table.unpack(results, 1, #schema.results)
+end
+
+function Watcher:call(op, arguments)
+  local _ <close> = stack.descend(self)
+  return self:measure(op, arguments)
 end
 
 function Watcher:assign(target, source)
@@ -122,17 +130,27 @@ end
 
 local StepTiming = {}
 
-function StepTiming:__close()
-  state.watcher = self.outer
-  core.set_profiling(self.outer ~= nil)
+--- Until the result is closed, the steps of compiled functions report to `watcher`, or to none.
+---@param watcher tenon.Watcher?
+---@return table
+local function time_steps(watcher)
+  local timing = setmetatable({ outer = state.watcher }, StepTiming)
+  state.watcher = watcher
+  core.set_profiling(watcher ~= nil)
+  graphs.observer.call = watcher
+    and function(op, arguments)
+      local _ <close> = time_steps(nil)
+      return watcher:measure(op, arguments)
+    end
+  return timing
 end
+
+function StepTiming:__close() time_steps(self.outer) end
 
 --- A compiled function runs as it does without a profile, and its plans report each step.
 function Watcher:call_compiled(compilation, ...)
   local _ <close> = stack.descend(self)
-  local _ <close> = setmetatable({ outer = state.watcher }, StepTiming)
-  state.watcher = self
-  core.set_profiling(true)
+  local _ <close> = time_steps(self)
   return compilation.compiled(...)
 end
 

@@ -28,8 +28,21 @@ static generator_box *push_generator(lua_State *L, uint64_t seed) {
   return box;
 }
 
+/* Under a transform, the interpreter decides when the generator at `index` takes the state. */
+static void seed(lua_State *L, int index, tn_generator state) {
+  const tn_vm *vm = tn_vm_of(L);
+  if (vm->traced_thread != L) {
+    *tn_to_generator(L, index) = state;
+    return;
+  }
+  lua_pushvalue(L, index);
+  tn_push_integers(L, (int64_t[]){(int64_t)state.seed, (int64_t)state.draws}, 2);
+  tn_call_hook(L, vm, "seed", 2, 0);
+}
+
 static int new_generator(lua_State *L) {
-  push_generator(L, (uint64_t)luaL_optinteger(L, 1, 0));
+  const generator_box *box = push_generator(L, (uint64_t)luaL_optinteger(L, 1, 0));
+  seed(L, lua_gettop(L), box->own);
   return 1;
 }
 
@@ -39,24 +52,25 @@ static int is_generator(lua_State *L) {
 }
 
 static int manual_seed(lua_State *L) {
-  tn_generator *generator = check_generator(L);
-  *generator = (tn_generator){(uint64_t)luaL_checkinteger(L, 2), 0};
+  check_generator(L);
+  seed(L, 1, (tn_generator){(uint64_t)luaL_checkinteger(L, 2), 0});
   lua_settop(L, 1);
   return 1;
 }
 
 static int get_state(lua_State *L) {
   const tn_generator *generator = check_generator(L);
+  if (tn_vm_of(L)->traced_thread == L) tn_call_hook(L, tn_vm_of(L), "read_generator", 0, 0);
   tn_push_integers(L, (int64_t[]){(int64_t)generator->seed, (int64_t)generator->draws}, 2);
   return 1;
 }
 
 static int set_state(lua_State *L) {
-  tn_generator *generator = check_generator(L);
+  check_generator(L);
   bool valid = lua_istable(L, 2) && lua_rawlen(L, 2) == 2;
   for (int i = 1; valid && i <= 2; i++) valid = lua_rawgeti(L, 2, i) == LUA_TNUMBER && lua_isinteger(L, -1);
   if (!valid) tn_raise(L, "a generator's state is a list of two integers, as get_state gives it");
-  *generator = (tn_generator){(uint64_t)lua_tointeger(L, -2), (uint64_t)lua_tointeger(L, -1)};
+  seed(L, 1, (tn_generator){(uint64_t)lua_tointeger(L, -2), (uint64_t)lua_tointeger(L, -1)});
   lua_settop(L, 1);
   return 1;
 }

@@ -49,6 +49,11 @@ local function common_ground(a, b)
     { shape = { (high - low) // a:element_size() }, strides = { 1 }, offset = 0, dtype = first.dtype }
 end
 
+---@param a tenon.Tensor
+---@param b tenon.Tensor
+---@return boolean
+function aliasing.may_overlap(a, b) return common_ground(a, b) ~= nil end
+
 --- Gives `stale` the elements that it shares with `written`.
 ---@param level tenon.Level
 ---@param written tenon.Base

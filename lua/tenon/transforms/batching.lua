@@ -136,6 +136,7 @@ function Batch:apply(op, boxes)
   elseif op.traits.value_dependent then
     errors.raise("tn.vmap cannot batch %s, whose result's shape depends on values; use tn.where and a mask", op.name)
   elseif op.rules.batch and (next(batched) or op.draws) then
+    stack.depend_on_rule(op, op.rules.batch)
     batched.size = op.run and self.size or nil
     results = { op.rules.batch(batched, table.unpack(arguments, 1, #schema.arguments)) }
   elseif op.composite then

@@ -14,6 +14,7 @@ local prims = namespaces.table(namespaces.INTERNAL)
 
 -- A network has many shapes, so those are suspect only once they overflow the cache.
 local SUSPECT_FOR_ONE_SHAPE, SUSPECT_IN_ALL = 8, 65
+local MAX_FIELDS_SEARCHED = 4096
 
 ---@param compilation tenon.Compilation
 ---@param tensors tenon.Tensor[]
@@ -41,6 +42,24 @@ local function captured_in(signature)
   return captured
 end
 
+--- The tensors in captured tables and the tables in those, nearest first, as far as a short search finds them.
+---@param captured any[]
+---@return table<tenon.Tensor, boolean>
+local function tensors_in_tables(captured)
+  local found, is_queued, queue, budget = {}, {}, { captured }, MAX_FIELDS_SEARCHED
+  for _, fields in ipairs(queue) do
+    for _, field in next, fields do
+      budget = budget - 1
+      if budget < 0 then return found end
+      if type(field) == "userdata" then found[field] = true end
+      if type(field) == "table" and not is_queued[field] then
+        queue[#queue + 1], is_queued[field] = field, true
+      end
+    end
+  end
+  return found
+end
+
 --- What the trace used that the signature does not follow yet: op bodies, and tensors reached through tables.
 ---@param compilation tenon.Compilation
 ---@param recorder tenon.Recorder
@@ -49,6 +68,10 @@ end
 ---@return any[]
 local function new_roots(compilation, recorder, signature, argument_count)
   local known, roots = captured_in(signature), {}
+  -- An upvalue's tensor may have been reached through a table too, and then rebinding the upvalue tells them apart.
+  for tensor in pairs(#recorder.sources > argument_count and tensors_in_tables(signature.anchors) or {}) do
+    known[tensor] = nil
+  end
   for _, root in ipairs(compilation.roots) do
     known[root] = true
   end
@@ -144,6 +167,7 @@ return function(compilation, ...)
   core.widen_signature(compiled, #recorder.outcome.effects > 0, recorder.reads_offsets)
   local signature = core.signature(compiled, ...)
   local run = build(compilation, recorder, inputs_for(recorder, signature, argument_count))
+  recorder:release()
   core.add_entry(compiled, signature.bytes, run, signature.anchors, signature.hash)
   return run(table.unpack(signature.tensors))
 end

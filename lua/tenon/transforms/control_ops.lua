@@ -88,6 +88,21 @@ local function choose(mask, if_true, if_false)
   end)
 end
 
+--- Runs a branch on a whole batch. Batched inputs get no gradient, not even NaN, from examples that did not choose it.
+---@param graph tenon.Graph
+---@param is_chosen tenon.Tensor
+---@param inputs tenon.Tensor[]
+---@param flags table<integer, boolean>
+---@return tenon.Tensor[]
+local function run_branch(graph, is_chosen, inputs, flags)
+  local guards = stack.any(stack.current(), "differentiates")
+  local guarded = map(inputs, function(x, i)
+    if not (guards and flags[i] and rules.is_differentiable(x)) then return x end
+    return choose(is_chosen, { x }, { x:detach() })[1]
+  end)
+  return run_batch(#is_chosen, graph, guarded, flags)
+end
+
 ---@param closure tenon.Closure
 local function check_repeatable(closure)
   if closure.draws then
@@ -138,7 +153,9 @@ function control_ops.cond(predicate, if_true, if_false)
       local flags = after_predicate(batched[1], operands)
       local function run(graph, inputs) return run_batch(batched.size, graph, inputs, flags) end
       if not (batched[1] and batched[1][1]) then return on_each_branch(operands, run) end
-      return choose(operands[1], run(branches[1], { unpack(operands, 2) }), run(branches[2], { unpack(operands, 2) }))
+      local mask, inputs = operands[1], { unpack(operands, 2) }
+      local first = run_branch(branches[1], mask, inputs, flags)
+      return choose(mask, first, run_branch(branches[2], mask:logical_not(), inputs, flags))
     end,
   }
   return closure:call(parts, join({ predicate }, closure.written, closure.read))

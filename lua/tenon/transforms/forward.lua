@@ -1,4 +1,5 @@
 -- Forward mode: each value carries its tangent along.
+local core = require("tenon.core")
 local errors = require("tenon.errors")
 local Level = require("tenon.transforms.level")
 local reverse = require("tenon.transforms.reverse")
@@ -45,7 +46,12 @@ function forward.jvp(f, primals, tangents)
   if type(primals) ~= "table" or type(tangents) ~= "table" then
     errors.raise("tn.jvp needs a list of arguments and a list of their tangents, as in tn.jvp(f, {x}, {v})")
   end
-  local inputs, structure = tree.flatten(table.pack(table.unpack(primals, 1, primals.n or #primals)))
+  local arguments = table.pack(table.unpack(primals, 1, primals.n or #primals))
+  for i = 1, arguments.n do
+    local moves = tangents[i] and tangents[i] ~= 0 and tangents[i] ~= core.none
+    if moves and type(arguments[i]) == "number" then arguments[i] = require("tenon").tensor(arguments[i] + 0.0) end
+  end
+  local inputs, structure = tree.flatten(arguments)
   local given = tree.align(structure, tangents, "the tangents")
   local level = Forward:new({ name = "tn.jvp" })
   local tracers = tree.map(

@@ -22,6 +22,7 @@ local windows = require("tenon.transforms.windows")
 ---@field metadata tenon.Labels
 ---@field overload tenon.Overload
 ---@field has_effect? boolean It must run even if nothing uses its results.
+---@field has_constants? boolean Some results are not tensors, and the graph has assumed their values.
 local Node = { __name = "tenon.Node" }
 Node.__index = Node
 
@@ -84,6 +85,25 @@ function Node:inputs() return values_among(self.overload.schema.arguments, self.
 ---@return tenon.Value[]
 function Node:outputs() return values_among(self.overload.schema.results, self.results) end
 
+--- While a compiled function is profiled, `call` runs the nodes that no plan has.
+---@type { call?: fun(op: tenon.Overload, arguments: any[]): ... }
+graphs.observer = {}
+
+---@param results any[]
+function Node:check_constants(results)
+  local function text(item) return type(item) == "table" and errors.list(item) or tostring(item) end
+  for i, parameter in ipairs(self.overload.schema.results) do
+    if parameter.kind ~= "tensor" and results[i] ~= self.results[i] and text(results[i]) ~= text(self.results[i]) then
+      errors.raise(
+        "%s gave %s, but the graph was recorded with the %s of its meta rule; only a tensor may depend on values",
+        self.op,
+        text(results[i]),
+        text(self.results[i])
+      )
+    end
+  end
+end
+
 --- Runs the node on the tensors in `tensors`, by value, and adds its results there.
 ---@param tensors table<tenon.Value, tenon.Tensor>
 ---@param overload tenon.Overload? To run in place of its own.
@@ -95,11 +115,14 @@ function Node:run(tensors, overload)
     self.arguments,
     function(value) return tensors[value] or value.constant end
   )
+  local call = not (self.overload.subgraphs or core.is_traced()) and graphs.observer.call or stack.call
+  local results = { call(overload or self.overload, arguments) }
+  if self.has_constants then self:check_constants(results) end
   tree.select_tensors(
     schema.results,
     self.results,
     function(value, result) tensors[value] = graphs.check_result(result, value, self.op) end,
-    { stack.call(overload or self.overload, arguments) }
+    results
   )
 end
 
@@ -118,12 +141,14 @@ function graphs.new(inputs, nodes, outputs, updates)
     is_needed[update.value.node or update.value] = true
   end
   for i = #nodes, 1, -1 do
-    for _, value in ipairs((is_needed[nodes[i]] or nodes[i].has_effect) and nodes[i]:inputs() or {}) do
+    local node = nodes[i]
+    is_needed[node] = is_needed[node] or node.has_effect or node.has_constants
+    for _, value in ipairs(is_needed[node] and node:inputs() or {}) do
       is_needed[value.node or value] = true
     end
   end
   for _, node in ipairs(nodes) do
-    if is_needed[node] or node.has_effect then kept[#kept + 1] = node end
+    if is_needed[node] then kept[#kept + 1] = node end
   end
   return setmetatable({ inputs = inputs, nodes = kept, outputs = outputs, updates = updates or {} }, Graph)
 end

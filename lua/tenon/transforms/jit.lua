@@ -8,6 +8,7 @@ local jit = {}
 ---@field f function
 ---@field compiled userdata
 ---@field roots any[] What the signature follows besides the arguments: `f`, and what else its traces have used.
+---@field is_local? boolean It was made inside a transform, so each trace makes another.
 ---@field backend? any
 ---@field counts table<string, integer>? How often it has been compiled, in `all` and by its tensors' shapes, until it warns.
 ---@field sightings? table<integer, integer> By signature, for one that waits to see whether compiling will pay.
@@ -21,6 +22,8 @@ local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
 local function new_compiled(f, fields)
   fields.f, fields.counts = f, not fields.sightings and { all = 0 } or nil
   fields.roots = fields.sightings and {} or { f }
+  -- A captured table counts by its address alone, which would leave out the upvalues of one that is called.
+  if type(f) == "table" then fields.roots[2] = getmetatable(f).__call end
   fields.compiled = core.new_compiled(fields, fields.roots)
   return fields.compiled
 end
@@ -32,7 +35,7 @@ end
 function jit.jit(f, options)
   errors.check_callable(f, "tn.jit")
   local backend = errors.options(options, { backend = "string|table" }, "tn.jit").backend
-  return new_compiled(f, { backend = backend and require("tenon.backends").find(backend) })
+  return new_compiled(f, { backend = backend and require("tenon.backends").find(backend), is_local = core.is_traced() })
 end
 
 --- The body of an op with `fuse = true`.

@@ -200,7 +200,7 @@ end
 ---@return any ...
 function Level:inline(op, body, arguments)
   local schema = op.schema
-  if not op.is_bundled then self:depend_on(body) end
+  stack.depend_on_rule(op, body)
   local results = table.pack(body(table.unpack(arguments, 1, #schema.arguments)))
   for i, parameter in ipairs(schema.results) do
     local trace = not parameter.alias and core.is_tensor(results[i]) and select(2, self:own(results[i]))
@@ -300,7 +300,7 @@ end
 ---@param ... any
 ---@return any ...
 function Level:call_compiled(compilation, ...)
-  self:depend_on(compilation.f)
+  if not compilation.is_local then self:depend_on(compilation.f) end
   return compilation.f(...)
 end
 
@@ -360,12 +360,12 @@ end
 ---@param results tenon.Tensor[] The parent's tensors for the outcome's boxes.
 ---@param value_of fun(box: table, base: tenon.Base): tenon.Tensor
 ---@return any ...
-function Level.conclude(_, outcome, results, value_of)
+function Level:conclude(outcome, results, value_of)
   local values = tree.map(outcome.effects, function(effect) return value_of(effect.box, effect.base) end)
   for i, result in ipairs(results) do
     local trace = core.trace_of(outcome.tracers[i])
     local external = not trace.window and trace.base.is_written and trace.base.external
-    if external and windows.same_shape(external.shape, result.shape) and not outcome.boxes[i].is_batched then
+    if external and not self.batches and windows.same_shape(external.shape, result.shape) then
       results[i] = external
     elseif Level.is_literal(result) then
       results[i] = result:clone()

@@ -77,18 +77,23 @@ function Recorder:apply(op, arguments)
   local schema = op.schema
   local is_opaque = not (op.kernel or op.structural or op.composite)
   local has_effect = op.traits.draws or op.draws or (is_opaque and (op.is_nondeterministic or #schema.results == 0))
+  local labels = metadata.current()
   local parts = { tostring(op) }
   for i = 1, #schema.arguments do
     parts[i + 1] = key_of(arguments[i])
   end
+  parts[#parts + 1] = next(labels) and metadata.text(labels, "%q=%q")
   local key = table.concat(parts, " ")
   local node = not (has_effect or op.is_nondeterministic) and self.known[key]
   if not node then
     local metas = tree.map_tensors(schema.arguments, arguments, meta_of)
     local results = op.kernel and { abstract(op, metas) } or { stack.run(nil, abstract, op, metas) }
-    node = graphs.node(op, arguments, metadata.current())
+    node = graphs.node(op, arguments, labels)
     node.results = tree.map_tensors(schema.results, results, function(meta) return graphs.value(meta, node) end)
     node.has_effect = has_effect
+    for _, result in ipairs(is_opaque and schema.results or {}) do
+      node.has_constants = node.has_constants or (result.kind ~= "tensor" and result.kind ~= "any")
+    end
     self.nodes[#self.nodes + 1], self.known[key] = node, node
   end
   return table.unpack(node.results, 1, node.results.n)
@@ -125,6 +130,36 @@ function Recorder:graph(inputs, outputs)
   return graphs.new(inputs or self.inputs, self.nodes, outputs, updates)
 end
 
+--- Lets go of the tensors that it was recorded on. A graph with control flow keeps its recorder alive.
+function Recorder:release()
+  for _, base in ipairs(self.externals) do
+    base.external = nil
+  end
+  self.sources, self.adopted, self.outcome.effects = {}, {}, {}
+end
+
+--- A function gets copies of the tables among its arguments, so a tensor that it stores in one and does not return
+--- would be lost.
+---@param copies any[] The arguments as the function has left them.
+---@param tracers tenon.Tensor[] The tensors that were among them.
+---@param results table Packed.
+---@param name string
+local function check_nothing_stored(copies, tracers, results, name)
+  local is_kept = {}
+  for _, tensor in ipairs(tree.flatten({ tracers, results })) do
+    is_kept[tensor] = true
+  end
+  for _, tensor in ipairs(tree.flatten(copies)) do
+    if not is_kept[tensor] then
+      errors.raise(
+        "inside %s, a tensor was stored in a table among the arguments, which the caller would not see; "
+          .. "return it, or write in place with copy_",
+        name
+      )
+    end
+  end
+end
+
 --- Records `f` on a packed list of arguments. `settings` has the recorder's `name` and any of its options.
 ---@param settings table
 ---@param f function
@@ -137,7 +172,12 @@ function recording.record(settings, f, arguments)
   local recorder = Recorder:new(settings)
   local leaves, structure = tree.flatten(arguments)
   local tracers = tree.map(leaves, function(leaf) return recorder:argument(leaf, recorder:input(leaf)) end)
-  recorder.outcome = recorder:run(f, tree.unflatten(structure, tracers))
+  local copies = tree.unflatten(structure, tracers)
+  recorder.outcome = recorder:run(function(...)
+    local results = table.pack(f(...))
+    if settings.has_exact_inputs then check_nothing_stored(copies, tracers, results, settings.name) end
+    return table.unpack(results, 1, results.n)
+  end, copies)
   return recorder
 end
 

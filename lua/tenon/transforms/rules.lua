@@ -2,6 +2,7 @@
 -- from the other: each is linear, and the other's transpose.
 local core = require("tenon.core")
 local errors = require("tenon.errors")
+local stack = require("tenon.transforms.stack")
 local tree = require("tenon.transforms.tree")
 
 local rules = {}
@@ -108,6 +109,7 @@ function rules.vjp(op, cotangents, results, arguments, wanted)
     local domain = tree.select_tensors(schema.arguments, arguments, where_wanted, wanted)
     return transpose(function(tangents) return rules.jvp(op, tangents, results, arguments) end, domain, cotangents)
   end
+  stack.depend_on_rule(op, op.rules.vjp)
   local filled = tree.select_tensors(
     schema.results,
     results,
@@ -163,6 +165,7 @@ function rules.jvp(op, tangents, results, arguments)
       tangents
     )
   end
+  stack.depend_on_rule(op, op.rules.jvp)
   local is_single = #schema.results == 1
   local given =
     { op.rules.jvp(tangents, is_single and results[1] or results, table.unpack(arguments, 1, #schema.arguments)) }

@@ -1,6 +1,7 @@
 -- The stack of interpreters. While a transform runs, the binding hands each op of its coroutine to the top one, which
 -- does its own part and runs the rest under its parent. Under the last parent, ops run eagerly.
 local core = require("tenon.core")
+local errors = require("tenon.errors")
 
 ---@class tenon.Interpreter
 ---@field parent tenon.Interpreter?
@@ -91,6 +92,13 @@ function stack.call(op, arguments)
   return op.run(table.unpack(arguments, 1, count))
 end
 
+--- Notes, for any `tn.jit` that is recording, that its graph depends on the upvalues of an op's body or rule.
+---@param op tenon.Overload
+---@param rule function
+function stack.depend_on_rule(op, rule)
+  if op.op and not op.is_bundled and core.is_traced() then state.top:depend_on(rule) end
+end
+
 local hooks = core.hooks
 
 function hooks.dispatch(op, ...) return state.top:call(op, { ... }) end
@@ -100,6 +108,20 @@ function hooks.replace(target, result) state.top:replace(target, result) end
 function hooks.resize(target, result) state.top:replace(target, result:to(target.dtype)) end
 function hooks.read(tensor, reader) return state.top:read(tensor, reader) end
 function hooks.literal(tensor) return state.top:literal(tensor) end
+
+local NO_OPERANDS = { arguments = {}, results = {} }
+
+--- Seeding is an op here, so that a graph does it at each run, in its place among the draws.
+function hooks.seed(generator, generator_state)
+  local function run() generator:set_state(generator_state) end
+  state.top:call({ name = "tenon::seed", schema = NO_OPERANDS, traits = {}, rules = {}, run = run }, {})
+end
+
+function hooks.read_generator()
+  if stack.any(state.top, "records") then
+    errors.raise("get_state needs a value, but a graph is being recorded; call it before or after")
+  end
+end
 
 function hooks.set(target, ...)
   local count = select("#", ...)

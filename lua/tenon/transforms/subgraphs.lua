@@ -1,5 +1,6 @@
 -- Turns the functions given to a control-flow construct into graphs, and those into one op. Tensors that the functions
 -- capture become its last operands.
+local aliasing = require("tenon.transforms.aliasing")
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 local graphs = require("tenon.transforms.graph")
@@ -16,7 +17,8 @@ local TENSOR_LIST = { { kind = "tensor", list = true } }
 ---@field recorders tenon.Recorder[]
 ---@field operand_count integer
 ---@field read tenon.Tensor[] What they capture and only read.
----@field written tenon.Tensor[] What they capture and write to.
+---@field written tenon.Tensor[] What they capture and write to, and what shares memory with that.
+---@field is_target table<tenon.Tensor, boolean> Those that they write to.
 ---@field keeps_rules boolean
 ---@field draws boolean Running them again would not give the same.
 local Closure = {}
@@ -31,14 +33,36 @@ local function will_be_transformed(interpreter)
   return interpreter.differentiates or interpreter.batches or will_be_transformed(interpreter.parent)
 end
 
+--- A write changes every captured tensor that overlaps its target, so each function must give new values for them all.
+function Closure:carry_aliases()
+  local targets, read = table.move(self.written, 1, #self.written, 1, {}), {}
+  for _, source in ipairs(self.read) do
+    local list = read
+    for _, target in ipairs(targets) do
+      if aliasing.may_overlap(source, target) then list = self.written end
+    end
+    list[#list + 1] = source
+  end
+  self.read = read
+  for _, recorder in ipairs(self.recorders) do
+    stack.run(recorder, function()
+      for _, source in ipairs(self.written) do
+        recorder:own(source)
+      end
+    end)
+  end
+end
+
 --- Each function gets tensors like `examples`, and gives a flat list of tensors.
 ---@param name string
 ---@param functions function[]
 ---@param examples tenon.Tensor[]
 ---@return tenon.Closure
 function subgraphs.record(name, functions, examples)
-  local closure =
-    setmetatable({ name = name, operand_count = #examples, read = {}, written = {}, draws = false }, Closure)
+  local closure = setmetatable(
+    { name = name, operand_count = #examples, read = {}, written = {}, is_target = {}, draws = false },
+    Closure
+  )
   closure.keeps_rules = will_be_transformed(stack.current())
   closure.recorders = tree.map(functions, function(f)
     local arguments = tree.map(examples, function(example) return core.dense_like(example) end)
@@ -61,6 +85,7 @@ function subgraphs.record(name, functions, examples)
       if effect.replaces then errors.raise("inside %s, a tensor cannot be resized or replaced", name) end
       if not seen[effect.external] then
         closure.written[#closure.written + 1], seen[effect.external] = effect.external, true
+        closure.is_target[effect.external] = true
       end
     end
   end
@@ -72,6 +97,7 @@ function subgraphs.record(name, functions, examples)
       end
     end
   end
+  closure:carry_aliases()
   return closure
 end
 
@@ -110,12 +136,12 @@ function Closure:graph(index)
   for i, source in ipairs(recorder.sources) do
     input_of[source] = recorder.inputs[i]
   end
-  for _, effect in ipairs(recorder.outcome.effects) do
-    final_of[effect.external] = effect.box
+  for _, base in ipairs(recorder.externals) do
+    final_of[base.external] = base.box
   end
   local function input_for(source) return input_of[source] or graphs.value(core.dense_like(source)) end
   local written, operands = tree.map(self.written, input_for), table.move(recorder.inputs, 1, self.operand_count, 1, {})
-  local finals = tree.map(self.written, function(source, i) return final_of[source] or written[i] end)
+  local finals = tree.map(self.written, function(source) return final_of[source] end)
   local inputs = subgraphs.join(written, operands, tree.map(self.read, input_for))
   return graphs.new(inputs, recorder.nodes, subgraphs.join(finals, recorder.outcome.boxes))
 end
@@ -143,7 +169,7 @@ function Closure:call(parts, operands)
   }
   local results = parts.is_unrolled and op.run(operands) or stack.call(op, { operands })
   for i, target in ipairs(self.written) do
-    core.assign(target, results[i])
+    if self.is_target[target] then core.assign(target, results[i]) end
   end
   return table.move(results, #self.written + 1, #results, 1, {})
 end
