@@ -31,7 +31,7 @@ COMPILE = $(CC) $(CPPFLAGS) $(LANGUAGE) $(SEMANTICS) $(WARNINGS) -fPIC -fvisibil
 
 # OpenBLAS is linked statically and hidden: see src/prims/blas_library.h.
 LIBRARIES = $(BLAS_ARCHIVE) -Wl,--wrap=openblas_num_threads_env,--exclude-libs,libopenblas.a \
-  -Wl,--as-needed -lgfortran -lm -pthread
+  -Wl,--as-needed -lm -pthread
 
 ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2)
 avx2_FLAGS := -mavx2 -mfma -mf16c

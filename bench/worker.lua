@@ -44,5 +44,5 @@ for line in io.lines() do
   for word in (line .. "\t"):gmatch("([^\t]*)\t") do
     words[#words + 1] = word
   end
-  io.write(tostring(commands[words[1]](table.unpack(words, 2))), "\n"):flush()
+  io.write(commands[words[1]](table.unpack(words, 2)) or "done", "\n"):flush()
 end

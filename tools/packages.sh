@@ -25,7 +25,6 @@ for group in "$@"; do
       need lua5.4 has lua5.4
       need liblua5.4-dev has_library lua5.4
       need libopenblas-dev has_library openblas
-      need gfortran test -e "$(${CC:-cc} -print-file-name=libgfortran.so 2>/dev/null)"
       need libdlpack-dev has_header dlpack/dlpack.h
       if [ "$action" = install ]; then need lua-dkjson has_module dkjson; fi
       ;;
