@@ -114,4 +114,27 @@ static void move(const tn_block *target, const tn_block *source, int64_t rows, i
   }
 }
 
-const tn_move_kernels TN_THIS_BUILD(tn_move) = {move};
+#define INTERLEAVE(size) \
+  for (int64_t row = 0; row < rows; row++) { \
+    element##size *pairs = (element##size *)(to->data + row * to->row_stride); \
+    const element##size *a = (const element##size *)first + row * columns, \
+                        *b = (const element##size *)second + row * columns; \
+    TN_SIMD \
+    for (int64_t i = 0; i < columns; i++) { \
+      pairs[2 * i] = a[i]; \
+      pairs[2 * i + 1] = b[i]; \
+    } \
+  }
+
+static void interleave(const tn_block *to, const char *first, const char *second, int64_t rows, int64_t columns,
+                       int64_t size) {
+  switch (size) {
+  case 1: INTERLEAVE(1) break;
+  case 2: INTERLEAVE(2) break;
+  case 4: INTERLEAVE(4) break;
+  case 8: INTERLEAVE(8) break;
+  default: INTERLEAVE(16) break;
+  }
+}
+
+const tn_move_kernels TN_THIS_BUILD(tn_move) = {move, interleave};

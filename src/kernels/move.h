@@ -14,6 +14,10 @@ typedef struct {
 
 typedef struct {
   void (*move)(const tn_block *to, const tn_block *from, int64_t rows, int64_t columns, int64_t element_size);
+
+  /* Writes two dense blocks to one in which their elements alternate. `to` is where the first one's go. */
+  void (*interleave)(const tn_block *to, const char *first, const char *second, int64_t rows, int64_t columns,
+                     int64_t element_size);
 } tn_move_kernels;
 
 TN_DECLARE_BUILDS(tn_move_kernels, tn_move);

@@ -37,9 +37,17 @@ TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
 TN_INLINE int32_t tn_rounded_integer(float shifted) { return (int32_t)(tn_bits_of(shifted) - tn_bits_of(TN_ROUNDER)); }
 TN_INLINE float tn_power_of_two(int32_t power) { return tn_float_of((uint32_t)(power + 127) << 23); }
 
-/* Gives r such that x = power ln(2) + r and |r| <= ln(2) / 2, once x is raised to `lowest`. */
-TN_INLINE float tn_split_exponent(float x, float lowest, int32_t *power) {
-  x = lowest > x ? lowest : x;
+/* For low < 0 < high, keeping NaN. On the bits each bound is one integer minimum; on floats the compiler makes a chain
+   of comparisons and blends of it. */
+TN_INLINE float tn_bounded(float x, float low, float high) {
+  int32_t below =
+      (int32_t)tn_bits_of(x) < (int32_t)tn_bits_of(high) ? (int32_t)tn_bits_of(x) : (int32_t)tn_bits_of(high);
+  uint32_t between = (uint32_t)below < tn_bits_of(low) ? (uint32_t)below : tn_bits_of(low);
+  return tn_float_of(between | -(uint32_t)(x != x));
+}
+
+/* Gives r such that x = power ln(2) + r and |r| <= ln(2) / 2. */
+TN_INLINE float tn_split_exponent(float x, int32_t *power) {
   float shifted = TN_FMA(x, 1.44269504f, TN_ROUNDER);
   float n = shifted - TN_ROUNDER;
   *power = tn_rounded_integer(shifted);
@@ -59,20 +67,26 @@ TN_INLINE float tn_scaled_exp(float r, int32_t power) {
 
 TN_INLINE float tn_exp(float x) {
   int32_t power;
-  float r = tn_split_exponent(89.0f < x ? 89.0f : x, -104.0f, &power);
+  float r = tn_split_exponent(tn_bounded(x, -104.0f, 89.0f), &power);
   return tn_scaled_exp(r, power);
 }
 
-/* exp(x) where x is not positive, which saves the steps that guard against overflow. */
+/* exp(x) for a NaN or |x| < 87, where nothing can overflow. */
+TN_INLINE float tn_moderate_exp(float x) {
+  int32_t power;
+  float r = tn_split_exponent(x, &power);
+  return tn_small_exp(r) * tn_power_of_two(power);
+}
+
+/* exp(x) where x is not positive, which needs only one of the two scalings. */
 TN_INLINE float tn_decay(float x) {
   int32_t power;
-  float r = tn_split_exponent(x, -104.0f, &power);
+  float r = tn_split_exponent(tn_bounded(x, -104.0f, 89.0f), &power);
   return tn_small_exp(r) * tn_power_of_two(power + 64) * 0x1p-64f;
 }
 
 TN_INLINE float tn_exp2(float x) {
-  x = 129.0f < x ? 129.0f : x;
-  x = -151.0f > x ? -151.0f : x;
+  x = tn_bounded(x, -151.0f, 129.0f);
   float shifted = x + TN_ROUNDER;
   return tn_scaled_exp((x - (shifted - TN_ROUNDER)) * (float)M_LN2, tn_rounded_integer(shifted));
 }
@@ -123,7 +137,7 @@ TN_INLINE float tn_choose(int condition, float if_true, float if_false) {
 TN_INLINE float tn_expm1(float x) {
   static const float tail[] = {0.5f, 0.166665435f, 0.0416664258f, 0.0083665587f, 0.00139386614f};
   int32_t power;
-  float r = tn_split_exponent(89.0f < x ? 89.0f : x, -20.0f, &power);
+  float r = tn_split_exponent(tn_bounded(x, -20.0f, 89.0f), &power);
   float half_scale = tn_power_of_two(power - 1);
   float result = 2.0f * TN_FMA(half_scale, TN_FMA(r * r, tn_polynomial(r, tail, 5), r), half_scale - 0.5f);
   return tn_choose(fabsf(x) < 0x1p-25f, x, result);
@@ -146,7 +160,7 @@ TN_INLINE float tn_tanh(float x) {
   static const float tail[] = {-0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505843f, -0.00571704237f};
   float size = fabsf(x), square = x * x;
   float near_zero = TN_FMA(size * square, tn_polynomial(square, tail, 5), size);
-  float far = 1.0f - 2.0f / (tn_exp(size + size) + 1.0f);
+  float far = 1.0f - 2.0f / (tn_moderate_exp(tn_bounded(size + size, -1.0f, 20.0f)) + 1.0f);
   return copysignf(tn_choose(size < 0.625f, near_zero, far), x);
 }
 
@@ -157,7 +171,7 @@ TN_INLINE float tn_erf(float x) {
                                    0.0100464523f, -0.00201196643f, 0.000289527961f, -2.16867611e-05f};
   float size = fabsf(x);
   float near_zero = TN_FMA(size, tn_polynomial(x * x, tail, 7), size);
-  float far = 1.0f - tn_decay(tn_polynomial((4.0f < size ? 4.0f : size) - 1.0f, log_erfc, 8));
+  float far = 1.0f - tn_moderate_exp(tn_polynomial(tn_bounded(size, -1.0f, 4.0f) - 1.0f, log_erfc, 8));
   return copysignf(tn_choose(size < 1.0f, near_zero, far), x);
 }
 

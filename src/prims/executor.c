@@ -195,6 +195,34 @@ static inline void stage(const execution *run, const tn_tile *tile, int operand,
   else tn_move_block(dense, memory, tile->rows, columns, size);
 }
 
+/* Whether an output and the next fill the even and the odd places of one run, as the parts of pairs do. */
+static inline bool alternates_with_next(const execution *run, int output) {
+  const tn_space *space = &run->space;
+  int next = output + 1;
+  int64_t size = tn_dtype_size(run->operands[output]->dtype);
+  if (next == run->program->output_count || run->operands[next]->data != run->operands[output]->data + size)
+    return false;
+  bool alternates = space->strides[0][output] == 2 * size && run->operands[next]->dtype == run->operands[output]->dtype;
+  for (int d = 0; d < space->ndim; d++) alternates &= space->strides[d][next] == space->strides[d][output];
+  return alternates && !run->direct[next] && instruction_for(run, output)->width == TN_PER_ELEMENT &&
+         instruction_for(run, next)->width == TN_PER_ELEMENT;
+}
+
+static inline void store_staged_outputs(const execution *run, const tn_tile *tile, char *const *registers) {
+  for (int output = 0; output < run->program->output_count; output++) {
+    if (run->direct[output]) continue;
+    tn_block memory = tn_tile_block(&run->space, tile, output, run->operands[output]->data);
+    char *staged = registers[run->register_of[output]];
+    if (alternates_with_next(run, output)) {
+      int64_t size = tn_dtype_size(run->operands[output++]->dtype);
+      TN_ACTIVE_BUILD(tn_move)->interleave(&memory, staged, registers[run->register_of[output]], tile->rows,
+                                           tile->columns, size);
+    } else {
+      stage(run, tile, output, memory, staged);
+    }
+  }
+}
+
 static void run_tiles(void *job, int64_t task, int worker) {
   const execution *run = job;
   const tn_program *program = run->program;
@@ -229,11 +257,7 @@ static void run_tiles(void *job, int64_t task, int worker) {
     for (int i = 0; i < step_count; i++) {
       execute(&program->code[steps[i]], registers, registers[steps[i]], tile.rows, tile.columns);
     }
-    for (int output = 0; output < program->output_count; output++) {
-      if (run->direct[output]) continue;
-      tn_block memory = tn_tile_block(space, &tile, output, run->operands[output]->data);
-      stage(run, &tile, output, memory, registers[run->register_of[output]]);
-    }
+    store_staged_outputs(run, &tile, registers);
   }
 }
 
