@@ -31,7 +31,9 @@ def compared(name: str, times: dict[str, float], peer: str, target: float | None
     return Line(name, times[peer] / times[own], target, f"{duration(times[own])}, {peer} {duration(times[peer])}")
 
 
-def against(name: str, tenon: Tenon, peer: str, f: Callable[[], Any], target: float | None, tolerance: float = 1e-5) -> Line:
+def against(
+    name: str, tenon: Tenon, peer: str, f: Callable[[], Any], target: float | None, tolerance: float = 1e-5
+) -> Line:
     tenon.check(name, f(), tolerance)
     return compared(name, race({"Tenon": tenon, peer: timer_of(f)}), peer, target)
 
@@ -162,7 +164,9 @@ def fused_contestants(build: Path, name: str, inputs: dict[str, torch.Tensor]) -
     jitted = jax.jit(fused_ops(jax.numpy, jax.nn.sigmoid)[name])
     timers["eager PyTorch"] = timer_of(plain, *tensors)
     timers["torch.compile"] = timer_of(torch.compile(plain, dynamic=False), *tensors)
-    timers["jax.jit"] = timer_of(lambda *arrays: jax.block_until_ready(jitted(*arrays)), *[jax.numpy.array(x) for x in tensors])
+    timers["jax.jit"] = timer_of(
+        lambda *arrays: jax.block_until_ready(jitted(*arrays)), *[jax.numpy.array(x) for x in tensors]
+    )
     if name in PYTORCH_FUSED:
         timers["PyTorch's op"] = timer_of(PYTORCH_FUSED[name], *tensors)
     return timers
@@ -221,7 +225,9 @@ def int4(build: Path) -> Iterator[Line]:
     setup = "local et_vk = tn.ops.et_vk; w, scales = et_vk.prepack(w), et_vk.prepack(scales)"
     tenon = Tenon(build, inputs, f"et_vk.linear_weight_int4(x, w, {group}, scales, 8)", setup)
     peer = torch.ops.aten._weight_int4pack_mm_for_cpu
-    yield against("int4 matrix-vector, 4096 x 4096", tenon, "PyTorch", lambda: peer(x, packed, group, scales), 2.5, 2e-2)
+    yield against(
+        "int4 matrix-vector, 4096 x 4096", tenon, "PyTorch", lambda: peer(x, packed, group, scales), 2.5, 2e-2
+    )
 
 
 def resnet(build: Path) -> Iterator[Line]:
@@ -233,7 +239,9 @@ def resnet(build: Path) -> Iterator[Line]:
     model = timm.create_model("resnet18").eval()
     model.load_state_dict(load_file(folder / "model.safetensors"))
     x = torch.randn(1, 3, 224, 224)
-    tenon = Tenon(build, {"x": x}, "forward(x)", f"local forward = dofile('examples/resnet/model.lua').load('{folder}')")
+    tenon = Tenon(
+        build, {"x": x}, "forward(x)", f"local forward = dofile('examples/resnet/model.lua').load('{folder}')"
+    )
     tenon.check("ResNet-18", model(x), 1e-3)
     # PyTorch gets batch norm folded too, and the better of its two memory formats.
     timers: dict[str, Timer] = {"Tenon": tenon}

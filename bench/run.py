@@ -21,7 +21,9 @@ def measure(build: Path, words: list[str]) -> None:
         sys.exit(f"no group is named {unknown[0]}; there are {', '.join(GROUPS)} and sweep")
     for lines in [sweep(build, words[1:])] if is_sweep else [GROUPS[word](build) for word in words or GROUPS]:
         for line in lines:
-            verdict = "" if line.target is None else f"{line.target:.2g} {'met' if line.ratio >= line.target else 'MISSED'}"
+            verdict = (
+                "" if line.target is None else f"{line.target:.2g} {'met' if line.ratio >= line.target else 'MISSED'}"
+            )
             print(f"{line.name:<56} {line.ratio:6.2f}  {verdict:<12} {line.detail}", flush=True)
 
 
@@ -38,7 +40,10 @@ def main() -> None:
     # The peers read their thread counts as they load, and JAX goes by the processors that it may use.
     processors = sorted(os.sched_getaffinity(0))
     for threads in options.threads:
-        print(f"\n{f'{threads} thread' + 's' * (threads > 1):<56}  ratio  {'target':<12} Tenon's time, and the peer's", flush=True)
+        print(
+            f"\n{f'{threads} thread' + 's' * (threads > 1):<56}  ratio  {'target':<12} Tenon's time, and the peer's",
+            flush=True,
+        )
         os.sched_setaffinity(0, processors[:threads])
         environment = os.environ | dict.fromkeys(THREAD_SETTINGS, str(threads)) | {"JAX_PLATFORMS": "cpu"}
         environment["TENON_CACHE_DIR"] = str(options.build / "kernel-cache")

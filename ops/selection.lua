@@ -99,7 +99,9 @@ end
 local function resolve(shape, items)
   local by_dim, picked_shape, dims_before, dim, previous = {}, {}, nil, 0, nil
   for i, item in ipairs(items) do
-    if item ~= core.none then dims_before, previous = not previous and dim or previous == i - 1 and dims_before or 0, i end
+    if item ~= core.none then
+      dims_before, previous = not previous and dim or previous == i - 1 and dims_before or 0, i
+    end
     if selection.is_mask(item) then
       selection.check_mask(item, shape, dim)
       local positions = item:nonzero()
@@ -155,7 +157,9 @@ end
 ---@param ... any Its arguments from `values` on.
 ---@return tenon.Tensor
 function selection.write(in_place, scatter, x, selected, ...)
-  if x.ndim < #selected.places then return selection.write(in_place, scatter, x:unsqueeze(0), selected, ...):squeeze(0) end
+  if x.ndim < #selected.places then
+    return selection.write(in_place, scatter, x:unsqueeze(0), selected, ...):squeeze(0)
+  end
   return prims[in_place and scatter .. "_" or scatter](x, selected.indices, selected.places, selected.size, ...)
 end
 

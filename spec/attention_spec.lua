@@ -84,9 +84,9 @@ describe("scaled_dot_product_attention", function()
         return { select(2, tn.jvp(f, primals, tangents)), pullback(cotangent) }
       end
       local got = derivatives(function(q, k, v, bias) return attention(q, k, v, bias, 0, is_causal) end)
-      local wanted = derivatives(function(q, k, v, bias)
-        return plain(q, k, v, is_causal and bias + causal_bias(420, 700) or bias)
-      end)
+      local wanted = derivatives(
+        function(q, k, v, bias) return plain(q, k, v, is_causal and bias + causal_bias(420, 700) or bias) end
+      )
       for i = 1, 5 do
         near(got[i], wanted[i])
       end

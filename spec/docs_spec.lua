@@ -29,9 +29,10 @@ describe("the manual", function()
     end)
   end
 
-  it("has the op reference that `make docs` would write", function()
-    assert.is_true(read("docs/ops.md") == program.run({ "tools/op_reference.lua" }), "run `make docs`")
-  end)
+  it(
+    "has the op reference that `make docs` would write",
+    function() assert.is_true(read("docs/ops.md") == program.run({ "tools/op_reference.lua" }), "run `make docs`") end
+  )
 
   it("has a line for every bundled op, but hand-written in-place forms", function()
     for _, namespace in ipairs({ "aten", "tenon", "et_vk" }) do

@@ -60,9 +60,10 @@ describe("rounding", function()
     expect.equal(T({ 150.0, 250.0 }):round({ decimals = -2 }), { 200, 200 })
   end)
 
-  it("floors a quotient that would round up to a whole number", function()
-    expect.equal(doubles({ 1, -1, 1, 0 }) // doubles({ 0.1, INF, 0, 0 }), { 9, -1, INF, NAN })
-  end)
+  it(
+    "floors a quotient that would round up to a whole number",
+    function() expect.equal(doubles({ 1, -1, 1, 0 }) // doubles({ 0.1, INF, 0, 0 }), { 9, -1, INF, NAN }) end
+  )
 end)
 
 describe("tests of values", function()
@@ -132,7 +133,10 @@ end)
 
 describe("logaddexp", function()
   it("survives large and infinite arguments, and splits the gradient at a tie", function()
-    expect.close(T({ 1000, -INF, INF, -INF }):logaddexp(T({ 1000, -INF, INF, 2 })), { 1000 + math.log(2), -INF, INF, 2 })
+    expect.close(
+      T({ 1000, -INF, INF, -INF }):logaddexp(T({ 1000, -INF, INF, 2 })),
+      { 1000 + math.log(2), -INF, INF, 2 }
+    )
     expect.equal(slope(function(x) return x:logaddexp(doubles({ 3, -INF })) end, { 3, 0 }), { 0.5, 1 })
   end)
 end)
@@ -157,12 +161,15 @@ describe("an activation", function()
       expect.equal(tn[name](x:bfloat16()), tn[name](x:bfloat16():float()):bfloat16())
     end)
 
-    it(name .. " has the right gradient far out", function()
-      expect.close(slope(tn[name], { -1000, 1000 }), {
-        name == "log_sigmoid" and 1 or name == "leaky_relu" and 0.01 or 0,
-        name == "log_sigmoid" and 0 or 1,
-      })
-    end)
+    it(
+      name .. " has the right gradient far out",
+      function()
+        expect.close(slope(tn[name], { -1000, 1000 }), {
+          name == "log_sigmoid" and 1 or name == "leaky_relu" and 0.01 or 0,
+          name == "log_sigmoid" and 0 or 1,
+        })
+      end
+    )
   end
 
   it("has no dent in its gradient where its branches meet", function()

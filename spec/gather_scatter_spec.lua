@@ -23,9 +23,12 @@ describe("gathers", function()
       for _, case in ipairs({ { { 5, 700 }, 0, { 90, 700 } }, { { 20000, 5 }, 1, { 20000, 3 } } }) do
         local x, dim = whole(case[1], dtype), case[2]
         local index = tn.randint(0, 5, case[3])
-        local wanted = fold_positions(5, index, index:to(dtype), function(so_far, is_picked, position)
-          return tn.where(is_picked, x:narrow(dim, position, 1), so_far)
-        end)
+        local wanted = fold_positions(
+          5,
+          index,
+          index:to(dtype),
+          function(so_far, is_picked, position) return tn.where(is_picked, x:narrow(dim, position, 1), so_far) end
+        )
         expect.equal(threads.agreed(function() return x:gather(dim, index) end), wanted)
         expect.equal(transposed(x):gather(dim, reversed(index - 5)), wanted)
         expect.equal(reversed(x):gather(dim, index:int(), { out = transposed(wanted:zeros_like()) }), wanted)
@@ -165,16 +168,19 @@ describe("embedding_bag", function()
     local indices, offsets = tn.randint(-40, 40, { 700 }), { 0, 1, 1, 90, 400, 699 }
     for _, weight in ipairs({ whole({ 40, 107 }), whole({ 40, 55 }, "float64"), transposed(whole({ 40, 600 }, "half")) }) do
       for mode, pool in pairs({ [0] = tn.sum, tn.mean, tn.amax }) do
-        local got = threads.agreed(function()
-          return weight:embedding_bag(indices, tn.tensor(offsets), { mode = mode, include_last_offset = true })
-        end)
+        local got = threads.agreed(
+          function()
+            return weight:embedding_bag(indices, tn.tensor(offsets), { mode = mode, include_last_offset = true })
+          end
+        )
         expect.equal(got, pooled(weight, indices, offsets, pool))
       end
     end
   end)
 
   it("scales rows, skips padding, and tells where each maximum is", function()
-    local weight, indices, offsets = tn.tensor({ { 1.0, 9 }, { 5, 2 }, { 7, 7 } }), tn.tensor({ 0, 2, 1, 2 }), tn.tensor({ 0, 3 })
+    local weight, indices, offsets =
+      tn.tensor({ { 1.0, 9 }, { 5, 2 }, { 7, 7 } }), tn.tensor({ 0, 2, 1, 2 }), tn.tensor({ 0, 3 })
     local scales = tn.tensor({ 2.0, 0, 1, -1 })
     expect.equal(weight:embedding_bag(indices, offsets, { per_sample_weights = scales }), { { 7, 20 }, { -7, -7 } })
     local largest, bags, sizes, rows = weight:embedding_bag(indices, offsets, false, 2, false, nil, false, 2)
@@ -185,7 +191,9 @@ describe("embedding_bag", function()
   end)
 
   it("refuses bad indices and offsets", function()
-    local function bag(indices, offsets) return function() tn.ones(3, 2):embedding_bag(tn.tensor(indices), tn.tensor(offsets)) end end
+    local function bag(indices, offsets)
+      return function() tn.ones(3, 2):embedding_bag(tn.tensor(indices), tn.tensor(offsets)) end
+    end
     expect.raises(bag({ 0, 3 }, { 0 }), "index 3 is out of range")
     expect.raises(bag({ 0, 1 }, { 1 }), "the first offset must be 0, not 1")
     expect.raises(bag({ 0, 1 }, { 0, 3 }), "an offset must be at most 2, not 3")
@@ -194,9 +202,12 @@ describe("embedding_bag", function()
 end)
 
 describe("counting", function()
-  it("repeats runs of any length", function()
-    expect.equal(tn.tensor({ 0, 9, 1, 0, 5 }):repeat_interleave(), { 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 4, 4, 4, 4, 4 })
-  end)
+  it(
+    "repeats runs of any length",
+    function()
+      expect.equal(tn.tensor({ 0, 9, 1, 0, 5 }):repeat_interleave(), { 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 4, 4, 4, 4, 4 })
+    end
+  )
 
   it("finds distinct values, with each NaN apart", function()
     local values, inverse, counts = tn.tensor({ { 2, 0 / 0, -0.0 }, { 0, 2, 0 / 0 } }):unique(true, true, true)

@@ -41,7 +41,10 @@ describe("gradients", function()
     local weight, indices = tn.ones(3, 1):double(), tn.tensor({ 0, 2, 2, 1, 1, -2 })
     expect.equal(gradient_of_sum(function(w) return w:embedding(indices, 1):mul_(2) end, weight), { 2, 0, 4 })
     expect.equal(gradient_of_sum(function(w) return w:embedding(indices, 0, true) end, weight), { 0, 1, 1 })
-    expect.equal(gradient_of_sum(function(w) return w:embedding_bag(indices, indices["0:1"], true) end, weight), { 1, 1, 1 })
+    expect.equal(
+      gradient_of_sum(function(w) return w:embedding_bag(indices, indices["0:1"], true) end, weight),
+      { 1, 1, 1 }
+    )
     local function by_halves(w)
       return tn.vmap(function(half) return w:embedding(half, 2) end)(indices:view(2, 3))
     end
@@ -86,6 +89,8 @@ describe("jit", function()
   end)
 
   it("explains that reading through a mask has no fixed shape", function()
-    expect.raises(function() tn.jit(function(x) return x[x:gt(0)] end)(tn.ones(2)) end, "depends on values")
+    expect.raises(function()
+      tn.jit(function(x) return x[x:gt(0)] end)(tn.ones(2))
+    end, "depends on values")
   end)
 end)

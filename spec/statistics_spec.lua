@@ -87,9 +87,10 @@ describe("a norm", function()
     end
   end)
 
-  it("does not overflow 16-bit floats on the way", function()
-    expect.equal(T({ 3000, 4000 }):half():linalg_vector_norm(), 5000, "float16")
-  end)
+  it(
+    "does not overflow 16-bit floats on the way",
+    function() expect.equal(T({ 3000, 4000 }):half():linalg_vector_norm(), 5000, "float16") end
+  )
 
   it("has a gradient of 0 at 0, as the standard deviation has", function()
     for _, order in ipairs({ 2, 1, 0.5, 3 }) do
@@ -128,7 +129,8 @@ describe("normalisation", function()
 
   it("has backward ops that agree with the gradients of the formulas", function()
     tn.manual_seed(5)
-    local x, weight, bias, all = tn.randn(50, 6, 6):double(), tn.randn(6):double(), tn.randn(6):double(), { true, true, true }
+    local x, weight, bias, all =
+      tn.randn(50, 6, 6):double(), tn.randn(6):double(), tn.randn(6):double(), { true, true, true }
     local cotangent = x:cos()
     local function compare(plain, forward, backward)
       local _, mean, rstd = forward(x, weight, bias)
@@ -142,12 +144,16 @@ describe("normalisation", function()
     local function by_group(input, w, b)
       return standardized(input:reshape(50, 2, -1), 2, 1e-5):reshape(x.shape) * w:unsqueeze(1) + b:unsqueeze(1)
     end
-    compare(by_layer, function(input, w, b) return input:native_layer_norm({ 6 }, w, b, 1e-5) end, function(mean, rstd)
-      return cotangent:native_layer_norm_backward(x, { 6 }, mean, rstd, weight, bias, all)
-    end)
-    compare(by_group, function(input, w, b) return input:native_group_norm(w, b, 50, 6, 6, 2, 1e-5) end, function(mean, rstd)
-      return cotangent:native_group_norm_backward(x, mean, rstd, weight, 50, 6, 6, 2, all)
-    end)
+    compare(
+      by_layer,
+      function(input, w, b) return input:native_layer_norm({ 6 }, w, b, 1e-5) end,
+      function(mean, rstd) return cotangent:native_layer_norm_backward(x, { 6 }, mean, rstd, weight, bias, all) end
+    )
+    compare(
+      by_group,
+      function(input, w, b) return input:native_group_norm(w, b, 50, 6, 6, 2, 1e-5) end,
+      function(mean, rstd) return cotangent:native_group_norm_backward(x, mean, rstd, weight, 50, 6, 6, 2, all) end
+    )
   end)
 
   it("by batch updates the running statistics in training, and uses them otherwise", function()
@@ -189,7 +195,10 @@ describe("a loss", function()
     local chances = tn.eye(3)[classes]
     for _, smoothing in ipairs({ 0, 0.3 }) do
       local options = { reduction = 0, label_smoothing = smoothing }
-      expect.close(scores:cross_entropy_loss(classes, weight, options), scores:cross_entropy_loss(chances, weight, options))
+      expect.close(
+        scores:cross_entropy_loss(classes, weight, options),
+        scores:cross_entropy_loss(chances, weight, options)
+      )
     end
   end)
 
@@ -215,7 +224,8 @@ describe("a loss", function()
     expect.close(gradient(logits), { -1, -0.5, 0 })
   end)
 
-  it("sums 16-bit floats without overflow", function()
-    expect.equal(tn.full({ 1000 }, 100):half():mse_loss(tn.zeros(1000):half()), 10000, "float16")
-  end)
+  it(
+    "sums 16-bit floats without overflow",
+    function() expect.equal(tn.full({ 1000 }, 100):half():mse_loss(tn.zeros(1000):half()), 10000, "float16") end
+  )
 end)

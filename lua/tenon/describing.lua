@@ -30,7 +30,10 @@ return function(op)
   for _, overload in ipairs(record.overloads or { record }) do
     if overload.definition then
       description.doc = description.doc or overload.definition.options.doc
-      table.insert(description.overloads, { schema = schemas.format(overload.schema), variants = variants_of(overload) })
+      table.insert(
+        description.overloads,
+        { schema = schemas.format(overload.schema), variants = variants_of(overload) }
+      )
     end
   end
   return description

@@ -8,7 +8,9 @@ local support = require("ops.support")
 local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
-local function across_the_bends(...) return samples.call(function(size) return samples.between(-5, 5, size) end, { 8 }, ...) end
+local function across_the_bends(...)
+  return samples.call(function(size) return samples.between(-5, 5, size) end, { 8 }, ...)
+end
 
 --- Defines an op on floats from its `value` and, where differentiating that would be wasteful or wrong at an edge, its
 --- `slope`. Both get the op's arguments, the first in its working dtype. The gradient is then one pass too.
@@ -20,14 +22,16 @@ local function activation(schema, options)
   if options.slope then
     local name, arguments = schema:match("^([%w_]+)%((.*)")
     local backward = name .. "_backward"
-    prims:op(backward .. "(Tensor change, " .. arguments, function(change, x, ...)
-      return (change * support.conj(options.slope(widen(x), ...))):to(x.dtype)
-    end, {
-      fuse = true,
-      examples = function()
-        return support.map(options.examples(), function(call) return { call[1]:cos(), table.unpack(call) } end)
-      end,
-    })
+    prims:op(
+      backward .. "(Tensor change, " .. arguments,
+      function(change, x, ...) return (change * support.conj(options.slope(widen(x), ...))):to(x.dtype) end,
+      {
+        fuse = true,
+        examples = function()
+          return support.map(options.examples(), function(call) return { call[1]:cos(), table.unpack(call) } end)
+        end,
+      }
+    )
     function options.vjp(cotangent, _, ...) return core.invoke(prims[backward].default, cotangent, ...) end
     function options.jvp(tangents, ...) return support.conj(options.vjp(support.conj(tangents[1]), ...)) end
   end
@@ -115,7 +119,7 @@ activation('gelu(Tensor self, *, str approximate="none") -> Tensor', {
     if approximate == "none" then return gate + x * (x * x * -0.5):exp() * (2 * math.pi) ^ -0.5 end
     return gate + x * gate * (1 - gate) * (x * x * (3 * CUBIC) + LINEAR)
   end,
-  doc = "`self` times the chance that a standard normal value is below it, or with \"tanh\" the usual approximation.",
+  doc = '`self` times the chance that a standard normal value is below it, or with "tanh" the usual approximation.',
   examples = function() return { { samples.real(2, 3) }, { samples.real(2, 3), { approximate = "tanh" } } } end,
 })
 

@@ -86,7 +86,11 @@ elementwise(aten, "remainder.Tensor(Tensor self, Tensor other) -> Tensor", "rema
   doc = "`self % other`, which has the sign of `other`.",
   examples = samples.binary,
 })
-aten:op("remainder.Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
+aten:op(
+  "remainder.Scalar(Tensor self, Scalar other) -> Tensor",
+  nil,
+  { same_as = "Tensor", examples = samples.with_scalar }
+)
 aten:op("remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor", nil, {
   same_as = "Tensor",
   examples = function() return { { 3.3, samples.positive(3) } } end,
@@ -113,7 +117,11 @@ elementwise(aten, "copysign.Tensor(Tensor self, Tensor other) -> Tensor", "copys
   doc = "The size of `self` with the sign of `other`.",
   examples = function() return { { samples.real(2, 3), samples.real(3) } } end,
 })
-aten:op("copysign.Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
+aten:op(
+  "copysign.Scalar(Tensor self, Scalar other) -> Tensor",
+  nil,
+  { same_as = "Tensor", examples = samples.with_scalar }
+)
 
 local function direction(x, size) return x:is_complex() and x / aten.where(size:eq(0), 1, size) or x:sign() end
 

@@ -18,9 +18,11 @@ prims:op("attention_weights(Tensor scores) -> Tensor", function(scores)
 end, { fuse = true, examples = samples.unary })
 
 -- The softmax's Jacobian is symmetric, so this serves both modes.
-prims:op("attention_weights_change(Tensor weights, Tensor change) -> Tensor", function(weights, change)
-  return weights * (change - (weights * change):sum(-1, true))
-end, { fuse = true, examples = samples.binary })
+prims:op(
+  "attention_weights_change(Tensor weights, Tensor change) -> Tensor",
+  function(weights, change) return weights * (change - (weights * change):sum(-1, true)) end,
+  { fuse = true, examples = samples.binary }
+)
 
 ---@class tenon.AttentionBlock
 ---@field weights tenon.Tensor
@@ -60,9 +62,19 @@ end
 
 local function attend(query, key, value, mask, is_causal, scale, dropout_p)
   local values = widen(value)
-  local blocks = map_blocks(widen(query), widen(key), mask, is_causal, scale, function(block)
-    return prims.matmul(dropout_p and aten.dropout(block.weights, dropout_p, true) or block.weights, block.keys(values))
-  end)
+  local blocks = map_blocks(
+    widen(query),
+    widen(key),
+    mask,
+    is_causal,
+    scale,
+    function(block)
+      return prims.matmul(
+        dropout_p and aten.dropout(block.weights, dropout_p, true) or block.weights,
+        block.keys(values)
+      )
+    end
+  )
   return aten.cat(blocks, -2):to(query.dtype)
 end
 
@@ -93,9 +105,14 @@ local function attention_vjp(cotangent, _, query, key, value, mask, is_causal, s
     return prims.matmul(change, block.keys(key)) * scale
   end)
   local function of_mask()
-    local blocks = map_blocks(query, key, mask, is_causal, scale, function(block)
-      return summed_like(extended(of_scores(block), -1, keys), mask)
-    end)
+    local blocks = map_blocks(
+      query,
+      key,
+      mask,
+      is_causal,
+      scale,
+      function(block) return summed_like(extended(of_scores(block), -1, keys), mask) end
+    )
     return aten.cat(blocks, -2)
   end
   return aten.cat(of_queries, -2), extended(of_key, -2, keys), extended(of_value, -2, keys), mask and of_mask

@@ -19,9 +19,7 @@ end
 --- One value for each channel of `x`, shaped to broadcast with it.
 local function per_channel(name, values, x) return floats.shaped(name, values, { channels_of(x) }, per_channel_shape(x)) end
 
-local function example(...)
-  return table.pack(samples.real(3, 2, 2), samples.real(2), samples.real(2), ...)
-end
+local function example(...) return table.pack(samples.real(3, 2, 2), samples.real(2), samples.real(2), ...) end
 
 prims:op(
   "normalize_channels(Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance, float eps) -> Tensor",
@@ -66,7 +64,11 @@ local SETTINGS, RESULTS = "float momentum, float eps", ") -> (Tensor, Tensor, Te
 local function with_running(...) return example(samples.real(2), samples.positive(2), ...) end
 
 aten:op(
-  "batch_norm" .. INPUTS .. "Tensor? running_mean, Tensor? running_var, bool training, " .. SETTINGS .. ", bool cudnn_enabled) -> Tensor",
+  "batch_norm"
+    .. INPUTS
+    .. "Tensor? running_mean, Tensor? running_var, bool training, "
+    .. SETTINGS
+    .. ", bool cudnn_enabled) -> Tensor",
   function(...) return (batch_norm(...)) end,
   {
     doc = "Normalises each channel by the running statistics. In training it uses the batch's, and updates those.",
@@ -76,7 +78,11 @@ aten:op(
 )
 
 aten:op(
-  "_native_batch_norm_legit" .. INPUTS .. "Tensor(a!) running_mean, Tensor(b!) running_var, bool training, " .. SETTINGS .. RESULTS,
+  "_native_batch_norm_legit"
+    .. INPUTS
+    .. "Tensor(a!) running_mean, Tensor(b!) running_var, bool training, "
+    .. SETTINGS
+    .. RESULTS,
   batch_norm,
   {
     doc = "`batch_norm`, and in training the batch's mean and 1 over its standard deviation.",

@@ -17,7 +17,12 @@ for _, row in ipairs({
   { "bitwise_right_shift", "shift_right", "Tensor_Scalar", "`self >> other`, which keeps the sign." },
 }) do
   local name, kernel, scalar_overload, doc = table.unpack(row)
-  elementwise(aten, name .. ".Tensor(Tensor self, Tensor other) -> Tensor", kernel, { doc = doc, examples = two_tensors })
+  elementwise(
+    aten,
+    name .. ".Tensor(Tensor self, Tensor other) -> Tensor",
+    kernel,
+    { doc = doc, examples = two_tensors }
+  )
   aten:op(name .. "." .. scalar_overload .. "(Tensor self, Scalar other) -> Tensor", nil, {
     same_as = "Tensor",
     examples = tensor_and_scalar,

@@ -33,9 +33,11 @@ local function weighted(name, term, doc)
     check(support.kind(dtype) == "complex" or not value:is_complex(), "%s operands cannot take a complex value", dtype)
     return (base + term(value:to(base.dtype) * first, second)):to(dtype)
   end, { fuse = true, examples = four_tensors })
-  aten:op(name .. "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor", function(...)
-    return prims[name](...)
-  end, { doc = doc, examples = three_tensors })
+  aten:op(
+    name .. "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    function(...) return prims[name](...) end,
+    { doc = doc, examples = three_tensors }
+  )
 end
 
 weighted("addcmul", function(a, b) return a * b end, "`self + value * tensor1 * tensor2`.")

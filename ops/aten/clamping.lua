@@ -75,4 +75,8 @@ aten:op("clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor", clam
   doc = "`self`, kept between whichever bounds are given. Where they cross, `max` wins.",
   examples = between_numbers,
 })
-aten:op("clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor", clamp, { examples = between_tensors })
+aten:op(
+  "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+  clamp,
+  { examples = between_tensors }
+)

@@ -11,7 +11,11 @@ for name, symbol in pairs({ eq = "==", ne = "~=", lt = "<", le = "<=", gt = ">",
     doc = "Where `self " .. symbol .. " other`, as bools.",
     examples = samples.binary,
   })
-  aten:op(name .. ".Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
+  aten:op(
+    name .. ".Scalar(Tensor self, Scalar other) -> Tensor",
+    nil,
+    { same_as = "Tensor", examples = samples.with_scalar }
+  )
 end
 
 elementwise(aten, "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", "where", {
@@ -50,9 +54,11 @@ aten:op("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor", 
   examples = function() return { { samples.real(2, 3), samples.mask(3), 0.5 } } end,
 })
 
-aten:op("where(Tensor condition) -> Tensor[]", function(condition)
-  return (condition.ndim > 0 and condition or condition:unsqueeze(0)):nonzero():unbind(1)
-end, { examples = samples.call(samples.mask, { 2, 3 }), value_dependent = true, out = false })
+aten:op(
+  "where(Tensor condition) -> Tensor[]",
+  function(condition) return (condition.ndim > 0 and condition or condition:unsqueeze(0)):nonzero():unbind(1) end,
+  { examples = samples.call(samples.mask, { 2, 3 }), value_dependent = true, out = false }
+)
 
 --- At a tie, each side gets half of the gradient.
 local function share(change, wins, ties) return aten.where(ties, change / 2, aten.where(wins, change, 0)) end

@@ -37,9 +37,17 @@ aten:op("bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tens
   local bins = x:long()
   local counts = bins:new_zeros({ math.max(extent_of(bins, "a value to count"), least) })
   if not weights then return counts:scatter_add_(0, bins, 1) end
-  check(support.same_sizes(weights.shape, x.shape), "the weights must have the shape %s, not %s", x.shape, weights.shape)
+  check(
+    support.same_sizes(weights.shape, x.shape),
+    "the weights must have the shape %s, not %s",
+    x.shape,
+    weights.shape
+  )
   if #x == 0 then return counts end -- int64, as in PyTorch
-  return counts:double():scatter_add_(0, bins, weights:double()):to(weights.dtype == "float32" and "float32" or "float64")
+  return counts
+    :double()
+    :scatter_add_(0, bins, weights:double())
+    :to(weights.dtype == "float32" and "float32" or "float64")
 end, {
   doc = "How often each integer from 0 occurs, or the sum of the `weights` where it does.",
   examples = function() return { { small_integers(6) }, { small_integers(6), samples.real(6), 5 } } end,
@@ -72,36 +80,46 @@ end
 
 local OUTPUT_SIZE = "*, SymInt? output_size=None) -> Tensor"
 
-aten:op("repeat_interleave.Tensor(Tensor repeats, " .. OUTPUT_SIZE, function(repeats, total)
-  return repeat_positions(repeats, total):to(repeats.dtype == "int32" and "int32" or "int64")
-end, {
-  doc = "Repeats each slice along `dim`, or each position, in place. Recording tensor repeats needs `output_size`.",
-  examples = samples.call(small_integers, { 5 }),
-  value_dependent = true,
-  inplace = false,
-})
+aten:op(
+  "repeat_interleave.Tensor(Tensor repeats, " .. OUTPUT_SIZE,
+  function(repeats, total) return repeat_positions(repeats, total):to(repeats.dtype == "int32" and "int32" or "int64") end,
+  {
+    doc = "Repeats each slice along `dim`, or each position, in place. Recording tensor repeats needs `output_size`.",
+    examples = samples.call(small_integers, { 5 }),
+    value_dependent = true,
+    inplace = false,
+  }
+)
 
-aten:op("repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, " .. OUTPUT_SIZE, function(x, repeats, dim, total)
-  x, dim = flat_unless(x, dim)
-  local size = x:size(dim)
-  local fits = repeats.ndim <= 1 and (repeats:numel() == 1 or repeats:numel() == size)
-  check(fits, "there must be 1 or %d repeats in a vector, not %s", size, repeats.shape)
-  return selection.read(x, selection.slices(x, dim, repeat_positions(repeats:expand({ size }), total)))
-end, {
-  examples = function() return { { samples.real(2, 4), small_integers(4), 1 } } end,
-  value_dependent = true,
-  inplace = false,
-})
+aten:op(
+  "repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, " .. OUTPUT_SIZE,
+  function(x, repeats, dim, total)
+    x, dim = flat_unless(x, dim)
+    local size = x:size(dim)
+    local fits = repeats.ndim <= 1 and (repeats:numel() == 1 or repeats:numel() == size)
+    check(fits, "there must be 1 or %d repeats in a vector, not %s", size, repeats.shape)
+    return selection.read(x, selection.slices(x, dim, repeat_positions(repeats:expand({ size }), total)))
+  end,
+  {
+    examples = function() return { { samples.real(2, 4), small_integers(4), 1 } } end,
+    value_dependent = true,
+    inplace = false,
+  }
+)
 
-aten:op("repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, " .. OUTPUT_SIZE, function(x, repeats, dim, total)
-  check(repeats >= 0, "a number of repeats must be at least 0, not %d", repeats)
-  x, dim = flat_unless(x, dim)
-  local shape = x.shape
-  local copies = x:unsqueeze(dim + 1):expand(concat(sub(shape, 1, dim + 1), repeats, sub(shape, dim + 2)))
-  local size = shape[dim + 1] * repeats
-  check(not total or total == size, "output_size must be %d, not %s", size, total)
-  return copies:flatten(dim, dim + 1)
-end, { examples = samples.call(samples.real, { 2, 3 }, 2, 1), inplace = false })
+aten:op(
+  "repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, " .. OUTPUT_SIZE,
+  function(x, repeats, dim, total)
+    check(repeats >= 0, "a number of repeats must be at least 0, not %d", repeats)
+    x, dim = flat_unless(x, dim)
+    local shape = x.shape
+    local copies = x:unsqueeze(dim + 1):expand(concat(sub(shape, 1, dim + 1), repeats, sub(shape, dim + 2)))
+    local size = shape[dim + 1] * repeats
+    check(not total or total == size, "output_size must be %d, not %s", size, total)
+    return copies:flatten(dim, dim + 1)
+  end,
+  { examples = samples.call(samples.real, { 2, 3 }, 2, 1), inplace = false }
+)
 
 --- Sorts a vector. Gives the order, and for each sorted element whether it differs from the one before.
 local function sort_into_runs(x)
@@ -153,14 +171,18 @@ end
 local UNIQUE_OPTIONS = "bool sorted=True, bool return_inverse=False, bool return_counts=False"
 local UNIQUE_RESULTS = ") -> (Tensor, Tensor, Tensor)"
 
-aten:op("unique(Tensor self, " .. UNIQUE_OPTIONS .. ", int? dim=None" .. UNIQUE_RESULTS, function(x, _, with_inverse, with_counts, dim)
-  if dim then return unique_slices(x, dim, with_inverse, with_counts) end
-  return unique(x, true, with_inverse, with_counts)
-end, {
-  doc = "The distinct values or slices, sorted; where each of `self` went; their counts. Those not asked for are empty.",
-  examples = samples.call(small_integers, { 2, 4 }, true, true, true),
-  value_dependent = true,
-})
+aten:op(
+  "unique(Tensor self, " .. UNIQUE_OPTIONS .. ", int? dim=None" .. UNIQUE_RESULTS,
+  function(x, _, with_inverse, with_counts, dim)
+    if dim then return unique_slices(x, dim, with_inverse, with_counts) end
+    return unique(x, true, with_inverse, with_counts)
+  end,
+  {
+    doc = "The distinct values or slices, sorted; where each of `self` went; their counts. Those not asked for are empty.",
+    examples = samples.call(small_integers, { 2, 4 }, true, true, true),
+    value_dependent = true,
+  }
+)
 
 aten:op("_unique2(Tensor self, " .. UNIQUE_OPTIONS .. UNIQUE_RESULTS, unique, {
   doc = "`unique` without a dim.",
@@ -168,10 +190,12 @@ aten:op("_unique2(Tensor self, " .. UNIQUE_OPTIONS .. UNIQUE_RESULTS, unique, {
   value_dependent = true,
 })
 
-aten:op("unique_dim(Tensor self, int dim, " .. UNIQUE_OPTIONS .. UNIQUE_RESULTS, function(x, dim)
-  return unique_slices(x, dim, true, true)
-end, {
-  doc = "`unique` along a dim. As in PyTorch on the CPU, it always gives the inverse and the counts.",
-  examples = samples.call(small_integers, { 6, 3 }, 0),
-  value_dependent = true,
-})
+aten:op(
+  "unique_dim(Tensor self, int dim, " .. UNIQUE_OPTIONS .. UNIQUE_RESULTS,
+  function(x, dim) return unique_slices(x, dim, true, true) end,
+  {
+    doc = "`unique` along a dim. As in PyTorch on the CPU, it always gives the inverse and the counts.",
+    examples = samples.call(small_integers, { 6, 3 }, 0),
+    value_dependent = true,
+  }
+)

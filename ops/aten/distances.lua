@@ -56,9 +56,15 @@ aten:op("_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Ten
   jvp = function(tangents, distances, x1, x2, p)
     if p == 0 then return nil end
     local first, second = widen(tangents[1] or x1:zeros_like()), widen(tangents[2] or x2:zeros_like())
-    return map_slopes(x1, x2, distances, p, function(slopes, start, stop)
-      return (slopes * (first:slice(-2, start, stop):unsqueeze(-2) - second:unsqueeze(-3))):sum(-1)
-    end)
+    return map_slopes(
+      x1,
+      x2,
+      distances,
+      p,
+      function(slopes, start, stop)
+        return (slopes * (first:slice(-2, start, stop):unsqueeze(-2) - second:unsqueeze(-3))):sum(-1)
+      end
+    )
   end,
   batch = function(batched, x1, x2, p, mode)
     x1, x2 = stacks.align(batched, x1, x2)
@@ -66,9 +72,10 @@ aten:op("_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Ten
   end,
   doc = "The p-norm distance from each row of `x1` to each row of `x2`. Every `compute_mode` sums exact differences.",
   examples = function()
-    return support.map({ 1, 2, 2.5, math.huge }, function(p)
-      return table.pack(samples.real(2, 3, 4), samples.positive(2, 4) ^ 2, p, nil)
-    end)
+    return support.map(
+      { 1, 2, 2.5, math.huge },
+      function(p) return table.pack(samples.real(2, 3, 4), samples.positive(2, 4) ^ 2, p, nil) end
+    )
   end,
   inplace = false,
 })

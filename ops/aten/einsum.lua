@@ -65,9 +65,10 @@ end
 local function output_labels(term, inputs, sizes)
   local hidden = ellipsis_labels(#sizes)
   if not term then
-    local once = filter(letters_of(inputs), function(letter)
-      return letter:find("[A-Za-z]") and select(2, inputs:gsub(letter, "")) == 1
-    end)
+    local once = filter(
+      letters_of(inputs),
+      function(letter) return letter:find("[A-Za-z]") and select(2, inputs:gsub(letter, "")) == 1 end
+    )
     table.sort(once, function(a, b) return a:byte() < b:byte() end)
     return concat(hidden, once)
   end

@@ -133,7 +133,12 @@ end
 
 local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, scales, has_last_offset, padding_idx)
   check_table(weight)
-  check(indices.ndim == 1 and offsets.ndim == 1, "indices and offsets must be vectors, not %s and %s", indices.shape, offsets.shape)
+  check(
+    indices.ndim == 1 and offsets.ndim == 1,
+    "indices and offsets must be vectors, not %s and %s",
+    indices.shape,
+    offsets.shape
+  )
   check(mode == SUM or mode == MEAN or mode == MAX, "mode must be 0 (sum), 1 (mean) or 2 (max), not %d", mode)
   check(not scales or mode == SUM, "per_sample_weights need mode 0 (sum)")
   check(not scales or scales.dtype == weight.dtype, "per_sample_weights must be %s, like the weight", weight.dtype)
@@ -145,7 +150,12 @@ local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, sc
   local bags = #offsets > 0 and prims.repeat_positions(sizes, #indices) or indices:zeros_like()
   local counted = bags
   if padding_idx then
-    check(padding_idx >= -row_count and padding_idx < row_count, "padding_idx %d is not one of %d rows", padding_idx, row_count)
+    check(
+      padding_idx >= -row_count and padding_idx < row_count,
+      "padding_idx %d is not one of %d rows",
+      padding_idx,
+      row_count
+    )
     counted = aten.where(picks_row(indices, padding_idx % row_count, row_count), count, bags)
     sizes = frequencies(counted, count + 1, "int64")
   end
@@ -163,11 +173,23 @@ local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, sc
     if mode == MEAN then pooled:div_(sizes:clamp_min(1):to(pooled.dtype):unsqueeze(1)) end
   end
   local index_dtype = core.promote_types(indices.dtype, offsets.dtype)
-  return pooled:to(weight.dtype), bags:to(index_dtype), sizes:to(index_dtype), (winners or sizes:clone()):to(index_dtype)
+  return pooled:to(weight.dtype),
+    bags:to(index_dtype),
+    sizes:to(index_dtype),
+    (winners or sizes:clone()):to(index_dtype)
 end
 
 local function bag_call(mode, scales, ...)
-  return { samples.real(5, 3), samples.integers(5, 6), core.tensor({ 0, 2, 2, 6 }, "int64"), false, mode, false, scales, ... }
+  return {
+    samples.real(5, 3),
+    samples.integers(5, 6),
+    core.tensor({ 0, 2, 2, 6 }, "int64"),
+    false,
+    mode,
+    false,
+    scales,
+    ...,
+  }
 end
 
 local BAG_RESULTS = " -> (Tensor, Tensor, Tensor, Tensor)"
@@ -179,7 +201,9 @@ aten:op(
   embedding_bag,
   {
     doc = "The sum, mean or max (`mode` 0, 1, 2) of each bag of rows; then each index's bag, bag sizes, and max's rows.",
-    examples = function() return { bag_call(SUM, samples.real(6)), bag_call(MEAN, core.none), bag_call(MAX, core.none) } end,
+    examples = function()
+      return { bag_call(SUM, samples.real(6)), bag_call(MEAN, core.none), bag_call(MAX, core.none) }
+    end,
   }
 )
 aten:op(

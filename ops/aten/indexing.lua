@@ -8,16 +8,18 @@ local support = require("ops.support")
 local aten, prims = bundled.aten, bundled.prims
 local check, concat, sub = support.check, support.concat, support.sub
 
-aten:op("index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", function(x, indices)
-  return selection.read(x, selection.advanced(x, indices))
-end, {
-  doc = "NumPy's advanced indexing, by an index tensor, a mask or None for each dim.",
-  examples = function()
-    local rows, columns = samples.integers(3, 2, 1), samples.integers(4, 3)
-    return { { samples.real(3, 2, 4), { rows, core.none, columns } }, { samples.real(2, 4), { core.none, columns } } }
-  end,
-  inplace = false,
-})
+aten:op(
+  "index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
+  function(x, indices) return selection.read(x, selection.advanced(x, indices)) end,
+  {
+    doc = "NumPy's advanced indexing, by an index tensor, a mask or None for each dim.",
+    examples = function()
+      local rows, columns = samples.integers(3, 2, 1), samples.integers(4, 3)
+      return { { samples.real(3, 2, 4), { rows, core.none, columns } }, { samples.real(2, 4), { core.none, columns } } }
+    end,
+    inplace = false,
+  }
+)
 
 aten:op("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", function(x, dim, index)
   local picked = selection.read(x, selection.elements(x, dim, index))

@@ -59,9 +59,12 @@ tenon:op("int4_matmul(Tensor x, Tensor weight, int group_size, Tensor scales_and
     x, weight = support.with_batch(x, batched[1], size), support.with_batch(weight, batched[2], size)
     pairs = support.with_batch(pairs, batched[4], size)
     if size == 0 then return x:new_empty(support.concat(support.sub(x.shape, 1, x.ndim - 1), weight:size(1))) end
-    return aten.stack(support.map(support.range(0, size), function(i)
-      return tenon.int4_matmul(x[i], weight[i], group_size, pairs[i])
-    end))
+    return aten.stack(
+      support.map(
+        support.range(0, size),
+        function(i) return tenon.int4_matmul(x[i], weight[i], group_size, pairs[i]) end
+      )
+    )
   end,
   doc = "`linear` with 4-bit weights: uint8 `[N, K / 2]`, even columns in the high halves. A weight is "
     .. "`(code - 8) * scale + zero`, with its group's pair from `[K / group_size, N, 2]`. Frozen weights are fastest.",

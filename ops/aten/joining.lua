@@ -75,35 +75,27 @@ aten:op("split_with_sizes(Tensor(a -> *) self, SymInt[] split_sizes, int dim=0) 
   examples = samples.call(samples.real, { 5, 2 }, { 2, 3 }),
 })
 
-aten:op(
-  "split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
-  function(x, size, dim)
-    check(size > 0 or (size == 0 and x:size(dim) == 0), "split_size must be positive, not %d", size)
-    return split(x, size, dim, parts_needed(x:size(dim), size))
-  end,
-  {
-    doc = "Views of consecutive parts of a dim. The last may be shorter.",
-    examples = samples.call(samples.real, { 5 }, 2),
-  }
-)
+aten:op("split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]", function(x, size, dim)
+  check(size > 0 or (size == 0 and x:size(dim) == 0), "split_size must be positive, not %d", size)
+  return split(x, size, dim, parts_needed(x:size(dim), size))
+end, {
+  doc = "Views of consecutive parts of a dim. The last may be shorter.",
+  examples = samples.call(samples.real, { 5 }, 2),
+})
 aten:op("split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]", split_with_sizes, {
   examples = samples.call(samples.real, { 5 }, { 2, 3 }),
 })
 
-aten:op(
-  "chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
-  function(x, chunks, dim)
-    check(chunks > 0, "chunks must be positive, not %d", chunks)
-    local total = x:size(dim)
-    if total == 0 then return split(x, 0, dim, chunks) end
-    local size = parts_needed(total, chunks)
-    return split(x, size, dim, parts_needed(total, size))
-  end,
-  {
-    doc = "Views of at most `chunks` parts of a dim, of one size but for the last.",
-    examples = samples.call(samples.real, { 5 }, 2),
-  }
-)
+aten:op("chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]", function(x, chunks, dim)
+  check(chunks > 0, "chunks must be positive, not %d", chunks)
+  local total = x:size(dim)
+  if total == 0 then return split(x, 0, dim, chunks) end
+  local size = parts_needed(total, chunks)
+  return split(x, size, dim, parts_needed(total, size))
+end, {
+  doc = "Views of at most `chunks` parts of a dim, of one size but for the last.",
+  examples = samples.call(samples.real, { 5 }, 2),
+})
 
 aten:op("unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]", function(x, dim)
   return list_of(x:size(dim), function(i) return x:select(dim, i) end)

@@ -70,13 +70,21 @@ end, {
   inplace = false,
 })
 
-aten:op("allclose(Tensor self, Tensor other, " .. TOLERANCES .. ") -> bool", function(...)
-  return aten.isclose(...):all():item()
-end, { doc = "Whether `isclose` holds everywhere, as a Lua boolean.", examples = nearly_equal, value_dependent = true })
+aten:op(
+  "allclose(Tensor self, Tensor other, " .. TOLERANCES .. ") -> bool",
+  function(...) return aten.isclose(...):all():item() end,
+  { doc = "Whether `isclose` holds everywhere, as a Lua boolean.", examples = nearly_equal, value_dependent = true }
+)
 
-aten:op("equal(Tensor self, Tensor other) -> bool", function(x, other)
-  return support.same_sizes(x.shape, other.shape) and x:eq(other):all():item()
-end, { doc = "Whether the shapes and values are the same, as a Lua boolean.", examples = samples.binary, value_dependent = true })
+aten:op(
+  "equal(Tensor self, Tensor other) -> bool",
+  function(x, other) return support.same_sizes(x.shape, other.shape) and x:eq(other):all():item() end,
+  {
+    doc = "Whether the shapes and values are the same, as a Lua boolean.",
+    examples = samples.binary,
+    value_dependent = true,
+  }
+)
 
 aten:op("logical_not(Tensor self) -> Tensor", function(x) return x:eq(0) end, {
   doc = "Where `self` is 0 or false.",
@@ -88,13 +96,15 @@ for connective, doc in pairs({
   ["or"] = "Where either is true.",
   ["xor"] = "Where exactly one is true.",
 }) do
-  aten:op("logical_" .. connective .. "(Tensor self, Tensor other) -> Tensor", function(x, other)
-    return aten["bitwise_" .. connective](x:bool(), other:bool())
-  end, {
-    fuse = true,
-    doc = doc,
-    examples = function() return { { samples.mask(2, 3), samples.integers(3, 3) } } end,
-  })
+  aten:op(
+    "logical_" .. connective .. "(Tensor self, Tensor other) -> Tensor",
+    function(x, other) return aten["bitwise_" .. connective](x:bool(), other:bool()) end,
+    {
+      fuse = true,
+      doc = doc,
+      examples = function() return { { samples.mask(2, 3), samples.integers(3, 3) } } end,
+    }
+  )
 end
 
 -- Among bools, a sum is "or" and a product is "and".
@@ -113,9 +123,11 @@ for name, quantifier in pairs({
     inplace = false,
     out = "all_out",
   })
-  aten:op(name .. ".dim(Tensor self, int dim, bool keepdim=False) -> Tensor", function(x, dim, keepdim)
-    return holds(x, { dim }, keepdim)
-  end, { examples = samples.call(samples.mask, { 2, 3 }, 1), inplace = false, out = "out" })
+  aten:op(
+    name .. ".dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+    function(x, dim, keepdim) return holds(x, { dim }, keepdim) end,
+    { examples = samples.call(samples.mask, { 2, 3 }, 1), inplace = false, out = "out" }
+  )
   aten:op(name .. ".dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", holds, {
     examples = samples.call(samples.mask, { 2, 3, 2 }, { 0, 2 }, true),
     inplace = false,

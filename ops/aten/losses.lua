@@ -18,7 +18,10 @@ local function reduce(losses, reduction, dtype, total_weight)
 end
 
 local function pairs_of_values()
-  return support.map({ NONE, MEAN, SUM }, function(reduction) return { samples.real(2, 3), samples.real(2, 3), reduction } end)
+  return support.map(
+    { NONE, MEAN, SUM },
+    function(reduction) return { samples.real(2, 3), samples.real(2, 3), reduction } end
+  )
 end
 
 aten:op("mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", function(x, target, reduction)
@@ -39,7 +42,9 @@ aten:op(
   function(x, target, weight, positive_weight, reduction)
     local logits, truth = floats.widen(x), floats.widen(floats.shaped("target", target, x.shape))
     local log_chance = logits:log_sigmoid()
-    if positive_weight then log_chance = log_chance * ((floats.widen(positive_weight):expand(x.shape) - 1) * truth + 1) end
+    if positive_weight then
+      log_chance = log_chance * ((floats.widen(positive_weight):expand(x.shape) - 1) * truth + 1)
+    end
     local losses = (1 - truth) * logits - log_chance
     return reduce(weight and losses * weight:expand(x.shape) or losses, reduction, target.dtype)
   end,
@@ -69,7 +74,8 @@ local function class_losses(log_chances, target, weight, ignore_index)
   check(support.kind(target) == "integer", "a target of classes must have an integer dtype, not %s", target.dtype)
   if dim == 0 and target:numel() == 1 then target = target:reshape(shape) end
   local is_ignored = floats.shaped("target", target, shape):eq(ignore_index)
-  local classes = prims.within(aten.where(is_ignored, 0, target), 0, log_chances:size(dim) - 1, "a class"):unsqueeze(dim)
+  local classes =
+    prims.within(aten.where(is_ignored, 0, target), 0, log_chances:size(dim) - 1, "a class"):unsqueeze(dim)
   local function pick(values) return aten.where(is_ignored, 0, floats.widen(values:gather(dim, classes)):squeeze(dim)) end
   local losses = 0 - pick(log_chances)
   if not weights then return losses, is_ignored, (~is_ignored):sum() end

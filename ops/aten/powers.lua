@@ -76,7 +76,10 @@ aten:op("pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", function(x,
   return power and power(x:to(dtype)) or aten.pow.Tensor_Tensor(x, exponent)
 end, {
   examples = function()
-    return support.map({ 0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7 }, function(power) return { samples.positive(3), power } end)
+    return support.map(
+      { 0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.7 },
+      function(power) return { samples.positive(3), power } end
+    )
   end,
 })
 

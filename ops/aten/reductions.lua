@@ -59,19 +59,27 @@ end
 
 local function along(dims) return samples.call(samples.real, { 2, 3, 2 }, dims) end
 
-aten:op("sum(Tensor self, *, ScalarType? dtype=None) -> Tensor", function(x, dtype)
-  return accumulate(prims.sum, x, nil, false, dtype)
-end, { doc = "The sum of all elements, or over some dims.", examples = samples.unary_complex })
-aten:op("sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", function(...)
-  return accumulate(prims.sum, ...)
-end, { examples = along({ 0, -1 }), out = "IntList_out" })
+aten:op(
+  "sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+  function(x, dtype) return accumulate(prims.sum, x, nil, false, dtype) end,
+  { doc = "The sum of all elements, or over some dims.", examples = samples.unary_complex }
+)
+aten:op(
+  "sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+  function(...) return accumulate(prims.sum, ...) end,
+  { examples = along({ 0, -1 }), out = "IntList_out" }
+)
 
-aten:op("prod(Tensor self, *, ScalarType? dtype=None) -> Tensor", function(x, dtype)
-  return accumulate(prims.prod, x, nil, false, dtype)
-end, { doc = "The product of all elements, or along a dim.", examples = samples.unary_complex })
-aten:op("prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", function(x, dim, ...)
-  return accumulate(prims.prod, x, { dim }, ...)
-end, { examples = along(1), out = "int_out" })
+aten:op(
+  "prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+  function(x, dtype) return accumulate(prims.prod, x, nil, false, dtype) end,
+  { doc = "The product of all elements, or along a dim.", examples = samples.unary_complex }
+)
+aten:op(
+  "prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+  function(x, dim, ...) return accumulate(prims.prod, x, { dim }, ...) end,
+  { examples = along(1), out = "int_out" }
+)
 
 local function mean(x, dims, keepdim, dtype)
   dtype = dtype or x.dtype
@@ -80,18 +88,24 @@ local function mean(x, dims, keepdim, dtype)
   return (reduce(prims.sum, x, dims, keepdim, support.working_dtype(dtype)) / count):to(dtype)
 end
 
-aten:op("mean(Tensor self, *, ScalarType? dtype=None) -> Tensor", function(x, dtype) return mean(x, nil, false, dtype) end, {
-  doc = "The mean of all elements, or over some dims.",
-  examples = samples.unary,
-  out = "dtype_out",
-})
+aten:op(
+  "mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+  function(x, dtype) return mean(x, nil, false, dtype) end,
+  {
+    doc = "The mean of all elements, or over some dims.",
+    examples = samples.unary,
+    out = "dtype_out",
+  }
+)
 aten:op("mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", mean, {
   examples = along({ 1 }),
   out = "out",
 })
 
 for name, extreme in pairs({ amax = "largest", amin = "smallest" }) do
-  aten:op(name .. "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", function(x, dims, keepdim)
-    return reduce(prims[name], x, dims, keepdim, x.dtype)
-  end, { doc = "The " .. extreme .. " element over some dims, or over all.", examples = along({ 0, 1 }) })
+  aten:op(
+    name .. "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
+    function(x, dims, keepdim) return reduce(prims[name], x, dims, keepdim, x.dtype) end,
+    { doc = "The " .. extreme .. " element over some dims, or over all.", examples = along({ 0, 1 }) }
+  )
 end

@@ -11,9 +11,7 @@ local conj = support.conj
 local function reversed(x, dim) return x:slice(dim, nil, nil, -1) end
 
 --- Moves each element one place on along `dim`, and puts `first` in front.
-local function shifted(x, dim, first)
-  return aten.cat({ x:slice(dim, 0, 1):full_like(first), x:slice(dim, 0, -1) }, dim)
-end
+local function shifted(x, dim, first) return aten.cat({ x:slice(dim, 0, 1):full_like(first), x:slice(dim, 0, -1) }, dim) end
 
 --- The transpose of `recurrence`, which runs from the far end.
 local function backward_recurrence(terms, dim, dtype, factors)

@@ -96,9 +96,12 @@ end
 local function scatter_examples(value, ...)
   local endings = select("#", ...) > 0 and { ... } or { {} }
   return function()
-    return support.map(endings, function(ending)
-      return { samples.real(3, 4), 1, samples.integers(4, 2, 5), value or samples.real(3, 5), table.unpack(ending) }
-    end)
+    return support.map(
+      endings,
+      function(ending)
+        return { samples.real(3, 4), 1, samples.integers(4, 2, 5), value or samples.real(3, 5), table.unpack(ending) }
+      end
+    )
   end
 end
 
@@ -116,9 +119,12 @@ updating(aten, "scatter.value_reduce" .. ALONG_DIM .. "Scalar value, *, str redu
   examples = scatter_examples(1.5, { { reduce = "multiply" } }),
 })
 
-updating(aten, "scatter_add" .. ALONG_DIM .. "Tensor src) -> Tensor", function(in_place, ...)
-  return scatter_with(in_place, "scatter_sum", true, ...)
-end, { doc = "`self` with `src` added where `gather` would read.", examples = scatter_examples() })
+updating(
+  aten,
+  "scatter_add" .. ALONG_DIM .. "Tensor src) -> Tensor",
+  function(in_place, ...) return scatter_with(in_place, "scatter_sum", true, ...) end,
+  { doc = "`self` with `src` added where `gather` would read.", examples = scatter_examples() }
+)
 
 local function scatter_mean(x, dim, index, source, include_self)
   check(x.dtype ~= "bool", "the mean is not defined for bool")
@@ -176,9 +182,14 @@ updating(
   { doc = "`self` with `alpha * source` added where `index_select` would read.", examples = slices_example }
 )
 
-updating(aten, "index_copy" .. ALONG_DIM .. "Tensor source) -> Tensor", function(in_place, x, dim, index, source)
-  return write(in_place, "scatter", x, slices_for(source, x, dim, index), as_element(source, x))
-end, { doc = "`self` with `source` put where `index_select` would read.", examples = slices_example })
+updating(
+  aten,
+  "index_copy" .. ALONG_DIM .. "Tensor source) -> Tensor",
+  function(in_place, x, dim, index, source)
+    return write(in_place, "scatter", x, slices_for(source, x, dim, index), as_element(source, x))
+  end,
+  { doc = "`self` with `source` put where `index_select` would read.", examples = slices_example }
+)
 
 local function index_fill(in_place, x, dim, index, value)
   value = as_element(value, x)
@@ -217,12 +228,15 @@ local function fill_view(in_place, x, source, view_of, ...)
   return result
 end
 
-updating(aten, "select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor", function(in_place, x, src, ...)
-  return fill_view(in_place, x, src, aten.select, ...)
-end, {
-  doc = "`self` with `src` in place of what `select` would give.",
-  examples = function() return { { samples.real(2, 3), samples.real(2), 1, -1 } } end,
-})
+updating(
+  aten,
+  "select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor",
+  function(in_place, x, src, ...) return fill_view(in_place, x, src, aten.select, ...) end,
+  {
+    doc = "`self` with `src` in place of what `select` would give.",
+    examples = function() return { { samples.real(2, 3), samples.real(2), 1, -1 } } end,
+  }
+)
 
 updating(
   aten,

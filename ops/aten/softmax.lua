@@ -55,13 +55,17 @@ aten:op("_log_softmax" .. BACKWARD, function(cotangent, result, dim, dtype)
   return (cotangent - result:exp() * cotangent:sum(dim, true)):to(dtype)
 end, { fuse = true, doc = "The gradient of `log_softmax`, from its result.", examples = backward_examples })
 
-aten:op("softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", function(x, dim, dtype)
-  return aten._softmax(dtype and x:to(dtype) or x, dim, false)
-end, { doc = "`exp(self)`, scaled to sum to 1 along a dim.", examples = along_each_dim() })
+aten:op(
+  "softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+  function(x, dim, dtype) return aten._softmax(dtype and x:to(dtype) or x, dim, false) end,
+  { doc = "`exp(self)`, scaled to sum to 1 along a dim.", examples = along_each_dim() }
+)
 
-aten:op("log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", function(x, dim, dtype)
-  return aten._log_softmax(dtype and x:to(dtype) or x, dim, false)
-end, { doc = "The logarithm of `softmax`, accurate where that would underflow.", examples = along_each_dim() })
+aten:op(
+  "log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+  function(x, dim, dtype) return aten._log_softmax(dtype and x:to(dtype) or x, dim, false) end,
+  { doc = "The logarithm of `softmax`, accurate where that would underflow.", examples = along_each_dim() }
+)
 
 aten:op("logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", function(x, dims, keepdim)
   dims = support.reduced_dims(x, dims)

@@ -55,9 +55,11 @@ for name, extreme in pairs({ max = "largest", min = "smallest" }) do
     out = "unary_out",
     inplace = false,
   })
-  aten:op(name .. ".dim(Tensor self, int dim, bool keepdim=False)" .. WITH_INDICES, function(x, dim, keepdim)
-    return values_and_positions(x, dim, prims[find](x, dim), keepdim)
-  end, { examples = on_matrix(0), out = "dim_" .. name })
+  aten:op(
+    name .. ".dim(Tensor self, int dim, bool keepdim=False)" .. WITH_INDICES,
+    function(x, dim, keepdim) return values_and_positions(x, dim, prims[find](x, dim), keepdim) end,
+    { examples = on_matrix(0), out = "dim_" .. name }
+  )
   aten:op(name .. ".other(Tensor self, Tensor other) -> Tensor", function(...) return aten[pairwise](...) end, {
     examples = samples.binary,
     out = "out",
@@ -72,18 +74,22 @@ aten:op("sort(Tensor self, int dim=-1, bool descending=False)" .. WITH_INDICES, 
   examples = on_matrix(0, true),
   out = "values",
 })
-aten:op("sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)" .. WITH_INDICES, function(x, _, ...)
-  return sort(x, ...)
-end, { examples = on_matrix({ stable = true }), out = "values_stable" })
+aten:op(
+  "sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)" .. WITH_INDICES,
+  function(x, _, ...) return sort(x, ...) end,
+  { examples = on_matrix({ stable = true }), out = "values_stable" }
+)
 
 aten:op("argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor", argsort, {
   doc = "The indices that `sort` gives.",
   examples = on_matrix(),
   inplace = false,
 })
-aten:op("argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor", function(x, _, ...)
-  return argsort(x, ...)
-end, { examples = on_matrix({ stable = true }), inplace = false })
+aten:op(
+  "argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor",
+  function(x, _, ...) return argsort(x, ...) end,
+  { examples = on_matrix({ stable = true }), inplace = false }
+)
 
 aten:op(
   "topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)" .. WITH_INDICES,
@@ -92,7 +98,11 @@ aten:op(
     check(k >= 0 and k <= length, "k must be from 0 to the size of the dim, %d, not %d", length, k)
     return values_and_positions(x, dim, prims.argsort(x, dim, largest, 0, x.ndim > 0 and k or 1), true)
   end,
-  { doc = "The `k` largest or smallest elements along a dim, in order, and their positions.", examples = on_matrix(2), out = "values" }
+  {
+    doc = "The `k` largest or smallest elements along a dim, in order, and their positions.",
+    examples = on_matrix(2),
+    out = "values",
+  }
 )
 
 local function median(x, dim, keepdim)
@@ -141,12 +151,19 @@ local function searchsorted(sorted, values, out_int32, right, side, sorter)
   local fits = sorted.ndim == 1 or sorted.ndim == values.ndim
   check(fits, "the sequences %s must be a vector, or have as many dims as the values %s", sorted.shape, values.shape)
   if sorter then
-    check(support.same_sizes(sorter.shape, sorted.shape), "the sorter must have the shape %s, not %s", sorted.shape, sorter.shape)
+    check(
+      support.same_sizes(sorter.shape, sorted.shape),
+      "the sorter must have the shape %s, not %s",
+      sorted.shape,
+      sorter.shape
+    )
     sorted = sorted:gather(-1, sorter)
   end
   local dtype = core.result_type(sorted, values)
   -- Integers compare by their true values, which the dtype of the sequence may not hold.
-  if support.kind(dtype) == "integer" then dtype = dtype == "uint64" and dtype or core.promote_types(dtype, values.dtype) end
+  if support.kind(dtype) == "integer" then
+    dtype = dtype == "uint64" and dtype or core.promote_types(dtype, values.dtype)
+  end
   return prims.search(sorted:to(dtype), values:to(dtype), right or side == "right"):to(out_int32 and "int32" or "int64")
 end
 

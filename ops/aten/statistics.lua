@@ -59,9 +59,11 @@ local function spread(name, from_variance, with_mean, doc)
     inplace = false,
     out = "out",
   })
-  aten:op(name .. "(Tensor self, bool unbiased=True)" .. results, function(x, unbiased)
-    return corrected(x, nil, unbiased, false)
-  end, { examples = samples.unary_complex, inplace = false, out = "default_out" })
+  aten:op(
+    name .. "(Tensor self, bool unbiased=True)" .. results,
+    function(x, unbiased) return corrected(x, nil, unbiased, false) end,
+    { examples = samples.unary_complex, inplace = false, out = "default_out" }
+  )
   aten:op(
     name .. ".correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)" .. results,
     function(x, dims, correction, keepdim)
@@ -134,7 +136,10 @@ aten:op(
     fuse = true,
     doc = "`sum(abs(self) ^ ord) ^ (1 / ord)`, of all elements or over some dims. An `ord` of 0 counts non-zeros.",
     examples = function()
-      local calls = support.map({ 2, 1, 0, math.huge, -1.5 }, function(order) return { samples.real(2, 3), order, 1 } end)
+      local calls = support.map(
+        { 2, 1, 0, math.huge, -1.5 },
+        function(order) return { samples.real(2, 3), order, 1 } end
+      )
       return support.concat(calls, { { samples.complex(3) } })
     end,
     inplace = false,

@@ -48,9 +48,11 @@ elementwise(aten, "atan2(Tensor self, Tensor other) -> Tensor", "atan2", {
   examples = samples.binary,
 })
 
-aten:op("angle(Tensor self) -> Tensor", function(x)
-  return x:is_complex() and x:imag():atan2(x:real()) or aten.atan2(0, x)
-end, {
-  doc = "The argument of a complex number. For a real one it is 0 or pi.",
-  examples = samples.unary_complex,
-})
+aten:op(
+  "angle(Tensor self) -> Tensor",
+  function(x) return x:is_complex() and x:imag():atan2(x:real()) or aten.atan2(0, x) end,
+  {
+    doc = "The argument of a complex number. For a real one it is 0 or pi.",
+    examples = samples.unary_complex,
+  }
+)
