@@ -37,7 +37,7 @@ lint-format:
 
 lint-lua:
 	@luacheck -q --no-color $(LUA_FILES)
-	@lua-language-server --check=. --checklevel=Warning --logpath=$(BUILD)/lua-types --metapath=$(BUILD)/lua-meta \
+	@lua-language-server --check=. --checklevel=Warning --logpath=$(abspath $(BUILD))/lua-types \
 	  > $(BUILD)/lua-types.txt || { tr '\r' '\n' < $(BUILD)/lua-types.txt | grep -v '^[ >=]*[0-9/]* *\(\[.*\)\?$$'; exit 1; }
 
 lint-python:

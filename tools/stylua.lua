@@ -1,5 +1,5 @@
--- Runs StyLua on Lua 5.4 sources. The packaged builds of StyLua parse only Lua 5.1, so each newer operator and
--- attribute is swapped for an older stand-in and back. StyLua neither adds nor drops those, so their order restores them.
+-- Runs StyLua on Lua 5.4 sources. The packaged builds of StyLua parse only Lua 5.1, so each newer operator,
+-- attribute and hexadecimal float is swapped for an older stand-in and back. StyLua neither adds nor drops those, so their order restores them.
 -- usage: lua5.4 tools/stylua.lua check|write STYLUA SCRATCH_FOLDER FILE...
 local action, stylua, scratch = ...
 local paths = { select(4, ...) }
@@ -23,8 +23,19 @@ local function token_at(source, at)
     end
     return source:sub(at, stop)
   end
-  local patterns =
-    { "%-%-[^\n]*", "%d[%d.]*[eE][-+]%d+", "[%w_]+ <c%a+>", "[%w_]+", "%.%.%.?", "~=", "//", "<<", ">>", "." }
+  local patterns = {
+    "%-%-[^\n]*",
+    "0x[%x.]+p%-?%d+",
+    "%d[%d.]*[eE][-+]%d+",
+    "[%w_]+ <c%a+>",
+    "[%w_]+",
+    "%.%.%.?",
+    "~=",
+    "//",
+    "<<",
+    ">>",
+    ".",
+  }
   for _, pattern in ipairs(patterns) do
     local token = source:match("^" .. pattern, at)
     if token then return token end
@@ -69,6 +80,7 @@ for i, path in ipairs(paths) do
     scratch_path(i),
     map_tokens(read(path), function(token)
       if STAND_INS[token] or IS_COUNTED[token] then table.insert(operators[i], token) end
+      if token:find("^0x.*p") then return (token:gsub("^0", "_"):gsub("%.", "_"):gsub("%-", "m")) end
       return STAND_INS[token] or token:gsub("^([%w_]+) <(c%a+)>$", "%1__%2_")
     end)
   )
@@ -78,6 +90,7 @@ local is_clean = os.execute(("%s --config-path .stylua.toml %s/*.lua"):format(st
 for i, path in ipairs(paths) do
   local taken = 0
   local formatted = map_tokens(read(scratch_path(i)), function(token)
+    if token:find("^_x[%x_]+pm?%d+$") then return (token:gsub("^_", "0"):gsub("_", "."):gsub("m", "-")) end
     taken = taken + (IS_COUNTED[token] and 1 or 0)
     return IS_COUNTED[token] and operators[i][taken] or token:gsub("^([%w_]+)__(c%a%a%a%a)_$", "%1 <%2>")
   end)
