@@ -154,3 +154,20 @@ describe("integer arithmetic", function()
     expect.equal(x, { 6, 6 })
   end)
 end)
+
+describe("64-bit integers", function()
+  it("compare with large floats by true value", function()
+    local x = tn.tensor({ (1 << 53) + 1, 1 << 53, math.maxinteger, math.mininteger + 1 })
+    local unsigned = tn.tensor({ (1 << 53) + 1, -1, math.mininteger + 1 }, { dtype = "uint64" })
+    local function compare(signed)
+      return { signed:eq(2 ^ 53), signed:lt(2 ^ 63), signed:gt(-2 ^ 63), tn.gt(2 ^ 63, signed), signed:lt(1e30) }
+    end
+    local all = { true, true, true, true }
+    for _, f in ipairs({ compare, tn.jit(compare) }) do
+      expect.equal(tn.stack(f(x)), { { false, true, false, false }, all, all, all, all })
+    end
+    expect.equal(unsigned:gt(2 ^ 53), { true, true, true })
+    expect.equal(unsigned:gt(2 ^ 63), { false, true, true })
+    expect.equal(unsigned:gt(-2 ^ 63), { true, true, true })
+  end)
+end)

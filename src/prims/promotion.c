@@ -1,4 +1,6 @@
 /* PyTorch's promotion rules, but that numbers keep their value and integers compare by true value. */
+#include <math.h>
+
 #include "prims/elementwise.h"
 
 static tn_dtype promote_if_any(tn_dtype so_far, tn_dtype next, bool *undefined) {
@@ -36,7 +38,22 @@ tn_status tn_common_dtype(tn_context *context, const tn_term *terms, int count, 
   return tn_fail(&context->error, "no dtype holds both uint64 and a signed integer; convert one of them first");
 }
 
+/* From 2^53 on, float64 would round the integers that meet a float. Such a float is whole, so they compare as integers.
+ */
+static bool type_large_comparison(const tn_term *integers, const tn_term *other, tn_row_typing *typing) {
+  if (integers->dtype != TN_INT64 && integers->dtype != TN_UINT64) return false;
+  if (!other->number || other->number->kind != TN_VALUE_FLOAT) return false;
+  double value = other->number->real;
+  bool is_signed = integers->dtype == TN_INT64;
+  if (!(fabs(value) >= 0x1p53 && value >= (is_signed ? -0x1p63 : 0) && value < 0x1p64)) return false;
+  tn_dtype common = is_signed && value < 0x1p63 ? TN_INT64 : TN_UINT64;
+  *typing = (tn_row_typing){common, common, TN_BOOL, TN_BOOL, common != integers->dtype};
+  return true;
+}
+
 static void type_comparison(const tn_context *context, const tn_term *terms, tn_row_typing *typing) {
+  if (type_large_comparison(&terms[0], &terms[1], typing) || type_large_comparison(&terms[1], &terms[0], typing))
+    return;
   bool undefined;
   tn_dtype common = common_dtype(context, terms, 2, &undefined);
   if (tn_dtype_kind(common) <= TN_KIND_INTEGER) {
@@ -111,7 +128,7 @@ static int emit_term(tn_program *program, const tn_term *term, tn_dtype dtype) {
 
 /* Finds the order of the two, then compares that with "equal". */
 static int emit_mixed_comparison(tn_program *program, tn_row row, const tn_term *terms) {
-  int unsigned_side = terms[1].dtype == TN_UINT64;
+  int unsigned_side = terms[1].dtype == TN_UINT64 || tn_dtype_kind(terms[1].dtype) == TN_KIND_FLOAT;
   int pair[] = {emit_term(program, &terms[unsigned_side], TN_UINT64),
                 emit_term(program, &terms[!unsigned_side], TN_UINT64)};
   tn_value equal = tn_integer(1);
