@@ -19,8 +19,10 @@ function errors.check(condition, format, ...)
   for i = 1, values.n do
     if type(values[i]) == "table" and not getmetatable(values[i]) then values[i] = errors.list(values[i]) end
   end
-  format = format or "a check failed"
-  return core.raise(values.n > 0 and format:format(table.unpack(values, 1, values.n)) or format, true)
+  local message = format == nil and "a check failed" or tostring(format)
+  if values.n == 0 then return core.raise(message, true) end
+  local is_formatted, text = pcall(string.format, message, table.unpack(values, 1, values.n))
+  return core.raise(is_formatted and text or message .. " " .. errors.list(values), true)
 end
 
 ---@param format string
@@ -58,6 +60,12 @@ local function edit_distance(a, b)
   return previous[#b]
 end
 
+--- Among names that are equally near, one that starts `name` is the likeliest, and the rest go by the alphabet.
+---@param name string
+---@param candidate string
+---@return string
+local function rank(name, candidate) return (name:sub(1, #candidate) == candidate and "0" or "1") .. candidate end
+
 --- Gives "; did you mean 'x'?" for the key of `known` that is nearest to `name`, or "" if none is near.
 ---@param name any
 ---@param known table<string, any>
@@ -68,7 +76,7 @@ function errors.suggestion(name, known)
   for candidate in pairs(known) do
     if math.abs(#candidate - #name) <= least then
       local distance = edit_distance(name:lower(), candidate:lower())
-      if distance < least or (distance == least and (not best or candidate < best)) then
+      if distance < least or (distance == least and (not best or rank(name, candidate) < rank(name, best))) then
         best, least = candidate, distance
       end
     end
@@ -76,8 +84,8 @@ function errors.suggestion(name, known)
   return best and ("; did you mean '%s'?"):format(best) or ""
 end
 
---- Gives a table of options, or an empty one for nil. `allowed` maps each key to the Lua types that it may have, such as
---- "string|table".
+--- Gives a table of options, or an empty one for nil. `allowed` maps each key to the Lua types that it may have, such
+--- as "string|table".
 ---@param options table?
 ---@param allowed table<string, string>
 ---@param owner string

@@ -88,6 +88,7 @@ local function items_of(key)
   if rawlen(key) > MAX_ITEMS then
     errors.raise("an index may have at most %d items; to pick many, use a tensor", MAX_ITEMS)
   end
+  if rawlen(key) == 0 and next(key) ~= nil then errors.raise("an index must be a list that starts at 1") end
   local items = {}
   for i = 1, rawlen(key) do
     local parts = type(key[i]) == "string" and parse(key[i]) or { plain_item(key[i]) }

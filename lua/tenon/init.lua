@@ -93,8 +93,8 @@ function tn.manual_seed(seed) return core.default_generator:manual_seed(seed) en
 ---@return userdata capsule
 function tn.to_dlpack(x, options)
   options = errors.options(options, { take_ownership = "boolean", legacy = "boolean" }, "to_dlpack")
-  local capsule =
-    core.to_dlpack(core.is_tensor(x) and core.is_weak(x) and core.hooks.settle(x) or x, not options.legacy)
+  if not core.is_tensor(x) then errors.raise("to_dlpack needs a tensor, not %s", core.describe(x)) end
+  local capsule = core.to_dlpack(core.is_weak(x) and core.hooks.settle(x) or x, not options.legacy)
   if options.take_ownership then x:free() end
   return capsule
 end
@@ -108,13 +108,14 @@ function tn.register_function(name, f)
     errors.raise("register_function needs an identifier, not %s", core.describe(name))
   end
   errors.check_callable(f, "register_function")
-  local previous = (rawget(tn, name) or LAZY[name] or namespaces.find("aten", name)) and tn[name] or methods[name]
-  if (previous and not errors.is_callable(previous)) or name == "T" or name == "mT" then
+  local previous = (rawget(tn, name) or LAZY[name] or namespaces.find("aten", name)) and tn[name]
+  if previous and not errors.is_callable(previous) then
     errors.raise("'%s' is not a function, so it cannot be overridden", name)
   end
-  tn[name], methods[name] = f, f
+  local method = methods.register(name, f)
+  tn[name] = f
   core.invalidate_compiled()
-  return previous
+  return previous or method
 end
 
 ---@param name any

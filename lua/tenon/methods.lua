@@ -5,6 +5,7 @@ local namespaces = require("tenon.namespaces")
 
 local hooks, methods = core.hooks, core.methods
 local aten = namespaces.table("aten")
+local size_of = methods.size
 
 local CONVERSIONS = {
   bool = "bool",
@@ -30,7 +31,7 @@ end
 ---@param dim integer?
 ---@return fun(): integer?, tenon.Tensor?
 function methods.iter(x, dim)
-  local i, size = -1, x:size(dim or 0)
+  local i, size = -1, size_of(x, dim or 0)
   return function()
     i = i + 1
     if i < size then return i, aten.select(x, dim or 0, i) end
@@ -40,22 +41,6 @@ end
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
 function methods.frozen(x) return namespaces.table(namespaces.INTERNAL).freeze(x) end
-
----@param x tenon.Tensor
----@return integer
-function methods.dim(x) return x.ndim end
-
----@param x tenon.Tensor
----@return integer
-function methods.element_size(x) return core.dtypes[x.dtype].size end
-
----@param x tenon.Tensor
----@return boolean
-function methods.is_floating_point(x) return core.dtypes[x.dtype].kind == "float" end
-
----@param x tenon.Tensor
----@return boolean
-function methods.is_complex(x) return core.dtypes[x.dtype].kind == "complex" end
 
 local PROPERTIES = {}
 
@@ -77,10 +62,34 @@ function PROPERTIES.mT(x) return aten.transpose(x, -2, -1) end
 ---@return boolean
 local function is_name(key) return type(key) == "string" and key ~= "None" and key:find("^[%a_][%w_]*$") ~= nil end
 
+--- The methods that scripts have replaced. The engine's own code keeps the first, or ops would change with them.
+---@type table<string, { first: any, latest: function }>
+local replaced = {}
+
+--- Makes `x:name(...)` call `f`, and gives the method that there was.
+---@param name string
+---@param f function
+---@return any
+local function register(name, f)
+  local previous = replaced[name] and replaced[name].latest or methods[name] or namespaces.find("aten", name)
+  if PROPERTIES[name] or (previous and not errors.is_callable(previous)) then
+    errors.raise("'%s' is not a function, so it cannot be overridden", name)
+  end
+  local first = replaced[name] and replaced[name].first or previous
+  if first and first ~= f then
+    replaced[name], methods[name] = { first = first, latest = f }, nil
+  else
+    replaced[name], methods[name] = nil, f
+  end
+  return previous
+end
+
 ---@param x tenon.Tensor
 ---@param key any
 ---@return any
 function hooks.index(x, key)
+  -- The code that indexes is two calls up, behind the binding's metamethod.
+  if replaced[key] then return replaced[key][core.is_engine_at(3) and "first" or "latest"] end
   if not is_name(key) then return require("tenon.indexing").get(x, key) end
   if PROPERTIES[key] then return PROPERTIES[key](x) end
   local op = namespaces.find("aten", key)
@@ -112,4 +121,4 @@ function hooks.format(x) return require("tenon.printing").format(x) end
 ---@return tenon.Tensor
 function hooks.settle(x) return namespaces.table(namespaces.INTERNAL).convert(x, x.dtype, true) end
 
-return methods
+return { register = register }

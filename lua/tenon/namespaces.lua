@@ -115,6 +115,19 @@ function namespaces.forget(namespace)
   end
 end
 
+--- The engine calls ops through the tables above, so scripts get them behind one that refuses changes.
+---@param namespace string
+---@return table<string, any>
+local function guarded(namespace)
+  return setmetatable({}, {
+    __name = "tn.ops." .. namespace,
+    __index = namespaces.table(namespace),
+    __newindex = function(_, name)
+      errors.raise("cannot assign to the op %s::%s; define or override it with tn.Library", namespace, name)
+    end,
+  })
+end
+
 ---@type table<string, table<string, any>>
 namespaces.ops = setmetatable({}, {
   __name = "tn.ops",
@@ -122,7 +135,7 @@ namespaces.ops = setmetatable({}, {
     if not known[namespace] then
       errors.raise("there is no op namespace '%s'%s", namespace, errors.suggestion(namespace, known))
     end
-    rawset(ops, namespace, namespaces.table(namespace))
+    rawset(ops, namespace, guarded(namespace))
     return ops[namespace]
   end,
 })

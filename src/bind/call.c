@@ -5,13 +5,14 @@
 #include "bind/tensor.h"
 #include "bind/values.h"
 #include "bind/write.h"
+#include "core/overlap.h"
 
 static bool shares_storage(const tn_tensor *a, const tn_tensor *b) {
   return a == b || (b && a->storage && a->storage == b->storage);
 }
 
 static bool aliases_argument(lua_State *L, const tn_match *match, const tn_tensor *result) {
-  for (int i = 0; i < match->op->count; i++) {
+  for (int i = 0; i < match->count; i++) {
     const tn_value *value = &match->values[i];
     if (value->kind == TN_VALUE_TENSOR && shares_storage(result, value->tensor)) return true;
     for (int k = 1; value->kind == TN_VALUE_TENSORS && k <= value->count; k++) {
@@ -24,10 +25,22 @@ static bool aliases_argument(lua_State *L, const tn_match *match, const tn_tenso
   return false;
 }
 
-/* A schema promises fresh results, so a body that hands back its argument, or a view of it, gives a copy. */
-static void make_fresh(lua_State *L, tn_vm *vm, const tn_match *match, int slot) {
+static bool overlaps_earlier_result(lua_State *L, int first, int slot) {
   const tn_tensor *result = tn_test_tensor(L, slot);
-  if (!result || !(result->flags & TN_WEAK || aliases_argument(L, match, result))) return;
+  for (int other = first; other < slot; other++) {
+    const tn_tensor *earlier = tn_test_tensor(L, other);
+    if (earlier && (earlier == result || tn_may_overlap(earlier, result))) return true;
+  }
+  return false;
+}
+
+/* A schema promises fresh results, so a body that hands back its argument, a view of it, or one of the results from
+   slot `first` on for a second time, gives a copy. */
+static void make_fresh(lua_State *L, tn_vm *vm, const tn_match *match, int first, int slot) {
+  const tn_tensor *result = tn_test_tensor(L, slot);
+  if (!result) return;
+  if (!(result->flags & TN_WEAK || aliases_argument(L, match, result) || overlaps_earlier_result(L, first, slot)))
+    return;
   lua_pushvalue(L, slot);
   tn_call_hook(L, vm, "settle", 1, 1);
   lua_replace(L, slot);
@@ -38,15 +51,30 @@ static void make_list_fresh(lua_State *L, tn_vm *vm, const tn_match *match, int 
   lua_createtable(L, count, 0);
   for (int k = 1; k <= count; k++) {
     lua_rawgeti(L, slot, k);
-    make_fresh(L, vm, match, lua_gettop(L));
+    make_fresh(L, vm, match, lua_gettop(L), lua_gettop(L));
     lua_rawseti(L, -2, k);
   }
   lua_replace(L, slot);
 }
 
-/* Checks what a body or an interpreter left on the stack above `base`. */
-static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, int base,
+/* Gives a result that fits its type the one form that callers expect of that type. */
+static void normalise_result(lua_State *L, const tn_vm *vm, const tn_parameter *result, int slot) {
+  bool is_number = lua_type(L, slot) == LUA_TNUMBER;
+  if (tn_is_none_value(L, vm, slot)) lua_pushnil(L);
+  else if (is_number && result->type == TN_TYPE_INT) lua_pushinteger(L, lua_tointeger(L, slot));
+  else if (is_number && result->type == TN_TYPE_FLOAT) lua_pushnumber(L, lua_tonumber(L, slot));
+  else return;
+  lua_replace(L, slot);
+}
+
+static void check_version(lua_State *L, const tn_op *op, unsigned version) {
+  if (op->version != version) tn_raise(L, "the op was redefined while it ran");
+}
+
+/* Checks what a body or an interpreter, started at that `version` of the op, left on the stack above `base`. */
+static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, unsigned version, const tn_match *match, int base,
                           const int *targets) {
+  check_version(L, op, version);
   int given = lua_gettop(L) - base;
   if (given > op->result_count) {
     tn_raise(L, "the body returned %d values, but the schema has %d", given, op->result_count);
@@ -60,32 +88,37 @@ static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, const tn_mat
       tn_raise(L, "result %d must be %s, but the body returned %s", i + 1, result->text,
                tn_value_text(L, vm, slot).text);
     }
+    if (result->optional || result->type != TN_TYPE_TENSOR) normalise_result(L, vm, result, slot);
     if (result->type != TN_TYPE_TENSOR || result->is_aliased || (targets && lua_rawequal(L, slot, targets[i])))
       continue;
     if (lua_istable(L, slot)) make_list_fresh(L, vm, match, slot);
-    else make_fresh(L, vm, match, slot);
+    else make_fresh(L, vm, match, base + 1, slot);
+    check_version(L, op, version);
   }
 }
 
 static void call_hook(lua_State *L, tn_vm *vm, const char *hook, const tn_op *op, const tn_match *match) {
-  int base = lua_gettop(L);
+  int base = lua_gettop(L), count = op->count;
+  unsigned version = op->version;
   tn_push_reference(L, vm->hooks);
   lua_getfield(L, -1, hook);
   lua_replace(L, -2);
   tn_push_op_value(L, op, TN_OP_RECORD);
-  tn_push_arguments(L, vm, match, op->count);
-  tn_call_unyielding(L, op->count + 1);
-  check_results(L, vm, op, match, base, NULL);
+  tn_push_arguments(L, vm, match, count);
+  tn_call_unyielding(L, count + 1);
+  check_results(L, vm, op, version, match, base, NULL);
 }
 
 static void call_body(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, const int *targets) {
-  int base = lua_gettop(L);
+  int base = lua_gettop(L), count = op->count;
+  unsigned version = op->version;
   if (tn_push_op_value(L, op, TN_OP_BODY) == LUA_TNIL)
     tn_raise(L, "it is defined but has no impl; give it one with lib:impl");
-  tn_push_arguments(L, vm, match, op->count);
-  if (!tn_is_compiled(L, base + 1)) tn_call_unyielding(L, op->count);
+  tn_push_arguments(L, vm, match, count);
+  check_version(L, op, version);
+  if (!tn_is_compiled(L, base + 1)) tn_call_unyielding(L, count);
   else tn_call_compiled(L, vm, base + 1, targets, targets ? op->result_count : 0);
-  check_results(L, vm, op, match, base, targets);
+  check_results(L, vm, op, version, match, base, targets);
 }
 
 static inline void compute(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, const int *targets) {
@@ -127,7 +160,6 @@ static int call_variant(lua_State *L, tn_vm *vm, const tn_op *variant, tn_match 
     targets[i] = match->slots[first + i];
   }
   compute(L, vm, op, match, kind == TN_REPLACING || is_list ? NULL : targets);
-  if (op->result_count != count) tn_raise(L, "the op was redefined while it ran");
   if (is_list) deliver_list(L, vm, kind, targets[0]);
   else if (count > 1 || !lua_rawequal(L, -1, targets[0])) tn_deliver(L, vm, kind, targets, count);
   return count;
@@ -197,6 +229,10 @@ static int apply_operator(lua_State *L) {
     tn_call_hook(L, vm, "operator", 1, 1);
     op = tn_check_op(L, -1);
     lua_replace(L, lua_upvalueindex(3));
+  }
+  for (int i = 1; i <= 2; i++) {
+    /* The matcher would take it for keywords. */
+    if (lua_istable(L, i)) tn_raise(L, "an operand cannot be a table; make it a tensor with tn.tensor");
   }
   if (op->overloads[0]->count == 1) lua_settop(L, 1); /* Lua passes a unary operand twice */
   lua_pushvalue(L, lua_upvalueindex(3));

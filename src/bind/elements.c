@@ -33,7 +33,8 @@ static int64_t locate(lua_State *L, tn_vm *vm, const tn_tensor *tensor, int coun
   int64_t at = 0;
   for (int d = 0; d < count; d++) {
     int64_t index;
-    tn_check(L, vm, tn_wrap_index(luaL_checkinteger(L, 2 + d), tensor->shape[d], d, &index, &vm->context.error));
+    tn_check(L, vm,
+             tn_wrap_index(tn_check_integer(L, 2 + d, "an index"), tensor->shape[d], d, &index, &vm->context.error));
     at += index * tensor->strides[d];
   }
   return at;
@@ -110,7 +111,7 @@ static int to_bytes(lua_State *L) {
 static int from_bytes(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   lua_settop(L, 3);
-  luaL_checktype(L, 1, LUA_TSTRING);
+  if (lua_type(L, 1) != LUA_TSTRING) tn_raise(L, "frombytes needs a string, not %s", tn_value_text(L, vm, 1).text);
   size_t size;
   const char *bytes = lua_tolstring(L, 1, &size);
   tn_dtype dtype = tn_check_dtype(L, vm, 2);

@@ -5,6 +5,10 @@
 #include "bind/op.h"
 #include "bind/sources.h"
 
+static bool is_engine_frame(const lua_Debug *frame) {
+  return strncmp(frame->source, TN_CHUNK_PREFIX, strlen(TN_CHUNK_PREFIX)) == 0;
+}
+
 static const char *op_called_in(lua_State *L, lua_Debug *frame) {
   if (!lua_getlocal(L, frame, 1)) return NULL;
   const tn_op *op = tn_test_op(L, -1);
@@ -23,7 +27,7 @@ static void push_place(lua_State *L, bool name_enclosing) {
     if (*frame.what == 'C') {
       const char *name = op_called_in(L, &frame);
       op = name ? name : op;
-    } else if (strncmp(frame.source, TN_CHUNK_PREFIX, strlen(TN_CHUNK_PREFIX)) != 0) {
+    } else if (!is_engine_frame(&frame)) {
       if (found) break;
       lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
       found = true;
@@ -86,6 +90,15 @@ static int place(lua_State *L) {
   return 1;
 }
 
+/* is_engine_at(level): whether the function that many calls up, counted as `error` does, is the engine's own. */
+static int is_engine_at(lua_State *L) {
+  lua_Debug frame;
+  bool exists = lua_getstack(L, (int)luaL_checkinteger(L, 1), &frame);
+  lua_pushboolean(L, exists && lua_getinfo(L, "S", &frame) && is_engine_frame(&frame));
+  return 1;
+}
+
 void tn_open_errors(lua_State *L, tn_vm *vm) {
-  tn_set_functions(L, vm, (luaL_Reg[]){{"raise", raise_message}, {"place", place}, {NULL, NULL}});
+  tn_set_functions(L, vm,
+                   (luaL_Reg[]){{"raise", raise_message}, {"place", place}, {"is_engine_at", is_engine_at}, {0}});
 }

@@ -41,7 +41,7 @@ static void seed(lua_State *L, int index, tn_generator state) {
 }
 
 static int new_generator(lua_State *L) {
-  const generator_box *box = push_generator(L, (uint64_t)luaL_optinteger(L, 1, 0));
+  const generator_box *box = push_generator(L, lua_isnoneornil(L, 1) ? 0 : (uint64_t)tn_check_integer(L, 1, "a seed"));
   seed(L, lua_gettop(L), box->own);
   return 1;
 }
@@ -53,7 +53,7 @@ static int is_generator(lua_State *L) {
 
 static int manual_seed(lua_State *L) {
   check_generator(L);
-  seed(L, 1, (tn_generator){(uint64_t)luaL_checkinteger(L, 2), 0});
+  seed(L, 1, (tn_generator){(uint64_t)tn_check_integer(L, 2, "a seed"), 0});
   lua_settop(L, 1);
   return 1;
 }

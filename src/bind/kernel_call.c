@@ -69,12 +69,13 @@ static void push_shapes(lua_State *L, tn_vm *vm, const tn_call *call, int result
 }
 
 void tn_call_kernel(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, const int *targets) {
+  const tn_primitive *kernel = op->kernel; /* before any allocation, at which a finalizer may override it */
+  if (!kernel) tn_raise(L, "the op was overridden while it ran");
   tn_list_space space;
   if (match->has_lists) {
     tn_gather_lists(L, vm, match, op->count, &space);
     check_still_alive(L, match->values, op->count);
   }
-  const tn_primitive *kernel = op->kernel;
   bool is_simple = false;
   tn_call call = {&vm->context, kernel, match->values, &is_simple};
   if (match->tensor_flags & TN_META) {

@@ -223,6 +223,7 @@ static inline verdict place_positionals(call_site *site, const tn_op *op, int co
 
 static inline verdict try_overload(call_site *site, const tn_op *op, tn_match *match) {
   match->op = op;
+  match->count = op->count;
   match->spread_count = 0;
   match->tensor_flags = match->looseness = 0;
   match->has_lists = false;

@@ -6,6 +6,7 @@
 
 typedef struct {
   const tn_op *op;
+  int count;                         /* of its parameters when it was matched */
   tn_value values[TN_MAX_ARGUMENTS]; /* a list has only its kind and length so far */
   int slots[TN_MAX_ARGUMENTS];       /* where each stands on the Lua stack; 0 for a default that is not there */
   int spread_count;                  /* of the numbers that stand for the spread list, from its slot on */

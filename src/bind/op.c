@@ -127,6 +127,8 @@ static int set_schema(lua_State *L) {
   op->out = op_field(L, "out");
   op->written = integer_field(L, "written") - 1;
   op->kernel = NULL;
+  lua_getiuservalue(L, 1, TN_OP_SCHEMA);
+  op->version += !lua_rawequal(L, 2, -1);
   lua_settop(L, 2);
   op->count = read_parameters(L, tn_vm_of(L), "arguments", op->parameters, TN_MAX_ARGUMENTS);
   op->result_count = read_parameters(L, tn_vm_of(L), "results", op->results, TN_MAX_SCHEMA_RESULTS);

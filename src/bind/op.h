@@ -48,6 +48,7 @@ typedef struct tn_op {
   tn_magic magic;
   int reference; /* in the registry, where all ops but shadowed impls stay for good, so pointers to them stay valid */
   bool is_defined, is_packet;
+  unsigned version; /* changes when the op gets another schema, which a body or a finalizer can bring about in a call */
 
   int count; /* of overloads, or of parameters */
   int positional_count;

@@ -48,7 +48,7 @@ static int get_num_threads(lua_State *L) {
 }
 
 static int set_num_threads(lua_State *L) {
-  lua_Integer count = luaL_checkinteger(L, 1);
+  lua_Integer count = tn_check_integer(L, 1, "the number of threads");
   if (count < 1 || count > TN_MAX_THREADS) {
     tn_raise(L, "the number of threads must be from 1 to %d, not %lld", TN_MAX_THREADS, count);
   }

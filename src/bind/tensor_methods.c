@@ -56,6 +56,8 @@ static int compare(lua_State *L) {
               "use x:lt(y), x:le(y), x:gt(y) or x:ge(y)");
 }
 
+static int refuse_pairs(lua_State *L) { tn_raise(L, "pairs cannot walk a tensor; use x:iter(dim) or x:totable()"); }
+
 static int length(lua_State *L) {
   const tn_tensor *tensor = self(L);
   if (tensor->ndim == 0) tn_raise(L, "a 0-d tensor has no length");
@@ -70,7 +72,7 @@ static int one_or_all(lua_State *L, const int64_t *values, int ndim) {
   tn_vm *vm = tn_vm_of(L);
   int dim;
   if (ndim == 0) tn_raise(L, "a 0-d tensor has no dims");
-  tn_check(L, vm, tn_wrap_dim(luaL_checkinteger(L, 2), ndim, &dim, &vm->context.error));
+  tn_check(L, vm, tn_wrap_dim(tn_check_integer(L, 2, "a dim"), ndim, &dim, &vm->context.error));
   return push_integer(L, values[dim]);
 }
 
@@ -84,9 +86,15 @@ static int stride(lua_State *L) {
   return one_or_all(L, tensor->strides, tensor->ndim);
 }
 
+static int dim_count(lua_State *L) { return push_integer(L, self(L)->ndim); }
 static int numel(lua_State *L) { return push_integer(L, tn_numel(self(L))); }
 static int is_contiguous(lua_State *L) { return push_boolean(L, tn_is_contiguous(self(L))); }
 static int is_read_only(lua_State *L) { return push_boolean(L, self(L)->flags & TN_READ_ONLY); }
+
+static tn_dtype own_dtype(lua_State *L) { return tn_visible_dtype(tn_vm_of(L), self(L)); }
+static int element_size(lua_State *L) { return push_integer(L, tn_dtype_size(own_dtype(L))); }
+static int is_floating_point(lua_State *L) { return push_boolean(L, tn_dtype_kind(own_dtype(L)) == TN_KIND_FLOAT); }
+static int is_complex(lua_State *L) { return push_boolean(L, tn_dtype_kind(own_dtype(L)) == TN_KIND_COMPLEX); }
 
 static int storage_offset(lua_State *L) {
   const tn_tensor *tensor = self(L);
@@ -177,6 +185,7 @@ static int new_metatable(lua_State *L, tn_vm *vm, bool with_finalizer) {
       {"__newindex", assign_index},
       {"__tostring", to_string},
       {"__len", length},
+      {"__pairs", refuse_pairs},
       {"__lt", compare},
       {"__le", compare},
       {"__close", free_now},
@@ -208,7 +217,11 @@ void tn_open_tensors(lua_State *L, tn_vm *vm) {
       {"size", size},
       {"stride", stride},
       {"storage_offset", storage_offset},
+      {"dim", dim_count},
       {"numel", numel},
+      {"element_size", element_size},
+      {"is_floating_point", is_floating_point},
+      {"is_complex", is_complex},
       {"is_contiguous", is_contiguous},
       {"is_read_only", is_read_only},
       {"is_deleted", is_deleted},

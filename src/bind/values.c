@@ -60,6 +60,13 @@ tn_dtype tn_check_dtype(lua_State *L, const tn_vm *vm, int index) {
   return dtype;
 }
 
+int64_t tn_check_integer(lua_State *L, int index, const char *what) {
+  int is_whole = lua_type(L, index) == LUA_TNUMBER;
+  int64_t integer = is_whole ? lua_tointegerx(L, index, &is_whole) : 0;
+  if (!is_whole) tn_raise(L, "%s must be an integer, not %s", what, tn_value_text(L, tn_vm_of(L), index).text);
+  return integer;
+}
+
 int tn_check_sizes(lua_State *L, int index, int64_t *sizes) {
   if (!lua_istable(L, index)) tn_raise(L, "a shape must be a list of integers, not %s", luaL_typename(L, index));
   lua_Unsigned count = lua_rawlen(L, index);

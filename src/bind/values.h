@@ -26,4 +26,7 @@ tn_generator *tn_to_generator(lua_State *L, int index);
 /* Says what a value is, for an error message. */
 tn_text tn_value_text(lua_State *L, const tn_vm *vm, int index);
 
+/* Raises, naming `what`, unless the value is a whole number. Unlike Lua's own check, it takes no string for one. */
+int64_t tn_check_integer(lua_State *L, int index, const char *what);
+
 #endif
