@@ -62,8 +62,8 @@ local function promoted(value)
   return (kind == "integer" or kind == "bool") and value:to(core.get_default_dtype()) or value
 end
 
---- Gives a function that wraps a body or a rule so that it gets the op's arguments as the options ask. Those start after
---- `skipped` others. Raises if the options do not suit the schema.
+--- Gives a function that wraps a body or a rule so that it gets the op's arguments as the options ask. Those start
+--- after `skipped` others. Raises if the options do not suit the schema.
 ---@param schema tenon.Schema
 ---@param options table
 ---@return fun(f: function?, skipped: integer, with_env: boolean?): function?

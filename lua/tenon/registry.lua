@@ -1,5 +1,5 @@
 -- Which ops exist and what implements them. Defining an op only files it here: its schema is parsed and its descriptors
--- are filled on first use, and filled again when a definition or an impl comes or goes, so held references stay current.
+-- are filled on first use, and filled again when a definition or an impl comes or goes, so references stay current.
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 local impls = require("tenon.impls")

@@ -6,7 +6,9 @@ local variants = {}
 
 ---@param parameter tenon.Parameter?
 ---@return boolean
-local function is_single_tensor(parameter) return parameter ~= nil and parameter.kind == "tensor" and not parameter.list end
+local function is_single_tensor(parameter)
+  return parameter ~= nil and parameter.kind == "tensor" and not parameter.list
+end
 
 ---@param name string
 ---@param alias string

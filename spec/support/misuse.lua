@@ -175,8 +175,8 @@ local FUNCTIONS = [[
   manual_seed op_names promote_types result_type save tag tensor to_dlpack value_and_grad vjp vmap with_metadata
 ]]
 local METHODS = [[
-  bool dim double element_size free frozen get is_complex is_contiguous is_deleted is_floating_point is_read_only item iter
-  numel set size storage_offset stride tobytes totable
+  bool dim double element_size free frozen get is_complex is_contiguous is_deleted is_floating_point is_read_only item
+  iter numel set size storage_offset stride tobytes totable
 ]]
 local OPERATORS = {
   ["[]"] = function(x, key) return x[key] end,
