@@ -66,7 +66,8 @@ describe("random programs", function()
       end
       local results = tn.vmap(run)(batch)
       for k, example in ipairs(examples) do
-        local function kth(list) return { list[1][k - 1], list[2][k - 1], list[3][k - 1], list[4] and list[4][k - 1] } end
+        local i = k - 1
+        local function kth(list) return { list[1][i], list[2][i], list[3][i], list[4] and list[4][i] } end
         agree(kth(results), run(example), 2e-5)
         agree(kth(batch), example, 2e-5)
       end

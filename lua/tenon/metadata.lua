@@ -133,7 +133,8 @@ end
 ---@return T
 function metadata.tag(value, given)
   local labels, level = metadata.normalise(given), require("tenon.transforms.stack").current()
-  for _, tensor in ipairs(level and require("tenon.transforms.tree").flatten(value) or {}) do
+  if not level then return value end
+  for _, tensor in ipairs((require("tenon.transforms.tree").flatten(value))) do
     level:tag(tensor, labels)
   end
   return value

@@ -203,7 +203,8 @@ end
 ---@param path string
 function Profile:save(path)
   local events = tree.map(self.events, function(event)
-    local details = metadata.merge(event.labels, { bytes = event.bytes })
+    local details = metadata.merge(event.labels, {}) ---@type table<string, string|integer>
+    details.bytes = event.bytes
     return {
       name = event.name,
       ph = "X",

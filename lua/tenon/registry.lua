@@ -22,6 +22,8 @@ local variants = require("tenon.variants")
 ---@field base? tenon.Overload For a derived variant.
 ---@field written? integer For an in-place variant.
 ---@field run? function For an op that an interpreter makes up, in place of a descriptor.
+---@field subgraphs? tenon.Graph[] For control flow.
+---@field runner? fun(...: function): function Gives its `run`, from a function for each of its subgraphs.
 
 ---@class tenon.Packet
 ---@field name string

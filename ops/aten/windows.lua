@@ -15,7 +15,10 @@ prims:op("restride(Tensor(a) self, int[] size, int[] stride, int offset, ScalarT
   examples = samples.call(samples.real, { 6 }, { 2 }, { 2 }, 8, "float64"),
 })
 
-local function copy_with_strides(x, strides) return prims.empty(x.shape, x.dtype, x.device == "meta", strides):copy_(x) end
+local function copy_with_strides(x, strides)
+  local copy = prims.empty(x.shape, x.dtype, x.device == "meta", strides)
+  return copy:copy_(x)
+end
 
 local function view_of(x, base, window)
   local found = geometry().compose(base, window, x:stride())

@@ -9,7 +9,7 @@ local windows = require("tenon.transforms.windows")
 ---@return table
 local function options_of(node) return node.overload.definition.options end
 
---- The arguments that `user` would add to those of the op that made its operand `operand`, by their part in the epilogue.
+--- The arguments that `user` would add to those of the op that made `operand`, by their part in the epilogue.
 ---@param user tenon.Node
 ---@param operand tenon.Value
 ---@return table<string, any>?

@@ -183,7 +183,10 @@ end
 
 ---@param value tenon.Value
 ---@return integer
-local function rank_of(value) return #value.shape > 0 and DIMENSIONED or core.is_weak(value.meta) and WEAK or ZERO_DIM end
+local function rank_of(value)
+  if #value.shape > 0 then return DIMENSIONED end
+  return core.is_weak(value.meta) and WEAK or ZERO_DIM
+end
 
 --- Adds the group's program to a plan.
 ---@param plan userdata

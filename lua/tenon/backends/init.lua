@@ -30,6 +30,7 @@ local settings = { default = "cpu" }
 ---@param name string
 ---@return tenon.Backend
 local function new_bundled(name)
+  ---@type table<string, any>
   local backend = { name = name, device = "cpu" }
   planners[backend] = BUNDLED[name] or nil
   function backend.compile(_, graph) return backends.compile_checked(backend, graph) end
@@ -127,7 +128,7 @@ local function compile_run(backend, graph)
   return run
 end
 
---- Gives a step for the nodes from `first` to `last`: a function that adds their results to a table of tensors by value.
+--- Gives a step for the nodes from `first` to `last`: a function that adds their results to the tensors by value.
 ---@param backend tenon.Backend
 ---@param graph tenon.Graph
 ---@param first integer
@@ -169,12 +170,12 @@ local function compile_in_steps(backend, graph)
     if not (node and is_straight(node)) then
       if position > first then steps[#steps + 1] = straight_step(backend, graph, first, position - 1, last_uses) end
       first = position + 1
-      local op = node and node.overload
+      local op, compiled = node and node.overload, nil
       if op and op.subgraphs then
         local bodies = tree.map(op.subgraphs, function(subgraph) return compile_in_steps(backend, subgraph) end)
-        op = { schema = op.schema, run = op.runner(table.unpack(bodies)) }
+        compiled = { schema = op.schema, run = op.runner(table.unpack(bodies)) }
       end
-      steps[#steps + 1] = node and function(tensors) node:run(tensors, op) end
+      steps[#steps + 1] = node and function(tensors) node:run(tensors, compiled) end
     end
   end
   return function(...)

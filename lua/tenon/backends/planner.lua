@@ -145,7 +145,8 @@ end
 ---@return tenon.Place
 function Planner:place_of(value)
   value = self.facts.same_as[value] or value
-  local place, group = self.places[value], self.group_of[value]
+  local group = self.group_of[value]
+  local place = self.places[value] ---@type tenon.Place?
   if place then
     self:close_among(place.buffer.writers)
   elseif group then
@@ -230,7 +231,7 @@ end
 function Planner:reusable_window(node)
   local put, base_value, _, window = self.nodes[self.position + 1], self:window_of(node.arguments[1])
   if not (put and put.overload.structural == "put" and put.arguments[1] == base_value) then return nil end
-  local base, written = windows.from_arguments(base_value, table.unpack(put.arguments, 3, 7))
+  local base, written = windows.from_arguments(put.arguments[1], table.unpack(put.arguments, 3, 7))
   if put.arguments[2] ~= node.results[1] or self.facts.readers[node.results[1]] > 1 then return nil end
   for i, operand in ipairs(node:inputs()) do
     if i > 1 and self.facts.root[operand] == self.facts.root[base_value] then return nil end

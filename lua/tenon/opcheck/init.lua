@@ -44,11 +44,12 @@ local function check_call(op, ...)
   end
 end
 
+---@type table<string, any>
 local GUESSES = { int = 1, float = 0.5, scalar = 1.5, bool = false, dtype = "float64" }
 
 --- Arguments that many ops take, for one that has no examples: a 3 by 3 matrix for each tensor.
 ---@param schema tenon.Schema
----@return any[]
+---@return tenon.Packed
 local function guessed_example(schema)
   local arguments, keywords = { n = schema.positional_count + 1 }, {}
   for i, parameter in ipairs(schema.arguments) do
@@ -100,12 +101,12 @@ local function check_namespace(namespace)
   if failures[1] then error(table.concat(failures, "\n"), 0) end
 end
 
---- Checks an op on the given arguments, or with none on its `examples`. Raises naming the op and the rule that is wrong.
+--- Checks an op on the given arguments, or with none on its `examples`. Raises naming the op and the wrong rule.
 ---@param op function|string An op, or its name.
 ---@param ... any
 return function(op, ...)
   if core.is_traced() then errors.raise("tn.opcheck cannot run inside a transform") end
-  if op == namespaces.INTERNAL then return check_namespace(op) end
+  if op == namespaces.INTERNAL then return check_namespace(namespaces.INTERNAL) end
   local record = core.record_of(type(op) == "string" and namespaces.find_op(op) or op)
   if not record then errors.raise("tn.opcheck needs an op or its name, not %s", core.describe(op)) end
   if select("#", ...) > 0 then return check_call(record.op, ...) end

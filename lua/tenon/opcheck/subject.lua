@@ -31,7 +31,7 @@ end
 
 --- The arguments with other tensors in them. Those that the op writes to are copies.
 ---@param tensors tenon.Tensor[]
----@return any[]
+---@return tenon.Packed
 function Subject:arguments_with(tensors)
   local parameters, taken = self.op.schema.arguments, 0
   local arguments = tree.map_tensors(parameters, self.arguments, function(x)

@@ -127,10 +127,11 @@ function Batch:apply(op, boxes)
   local schema = op.schema
   local _ <close> = stack.descend(self)
   local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
-  local batched = tree.select_tensors(schema.arguments, boxes, is_batched)
+  local batched = tree.select_tensors(schema.arguments, boxes, is_batched) ---@type table
   -- Each example draws random numbers of its own, as in a loop.
   local draws = op.traits.draws or op.draws or (op.is_nondeterministic and not op.kernel)
-  local varies, results = next(batched) ~= nil or draws, nil
+  local varies = next(batched) ~= nil or draws
+  local results ---@type any[]
   if not varies then
     results = { stack.call(op, arguments) }
   elseif op.traits.value_dependent then

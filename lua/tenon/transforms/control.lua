@@ -102,7 +102,8 @@ function control.cond(predicate, if_true, if_false, ...)
   errors.check_callable(if_false, "tn.cond")
   local decision = decide(predicate, "tn.cond")
   if decision ~= nil then return (decision and if_true or if_false)(...) end
-  local operands, models, structure = table.pack(...), nil, nil
+  local operands = table.pack(...)
+  local models, structure ---@type tenon.Tensor[], tenon.Structure
   local function results_of(branch) return table.pack(branch(table.unpack(operands, 1, operands.n))) end
   local results = control_ops().cond(as_mask(predicate, "tn.cond"), function()
     models, structure = tree.flatten(results_of(if_true))
@@ -160,7 +161,8 @@ end
 ---@return any stacked
 local function plain_scan(f, init, xs, length)
   local sequences, item_structure = tree.flatten(xs)
-  local carry, steps, structure = first_carry(init), {}, nil
+  local carry, steps = first_carry(init), {}
+  local structure ---@type tenon.Structure
   for i = 1, length do
     local result
     carry, result = f(carry, tree.unflatten(item_structure, tree.map(sequences, function(x) return x[i - 1] end)))
@@ -201,7 +203,8 @@ local function scan(name, f, init, xs, length)
   local results = control_ops().scan(function(...)
     local carry, result =
       f(tree.unflatten(structure, { ... }), tree.unflatten(item_structure, { select(#models + 1, ...) }))
-    local flat, leaves = next_carry(structure, models, carry, name), nil
+    local flat = next_carry(structure, models, carry, name)
+    local leaves
     leaves, result_structure = tree.flatten(with_tensors(result, tensor_from))
     return table.move(leaves, 1, #leaves, #models + 1, flat)
   end, models, sequences, length)
@@ -251,6 +254,8 @@ function control.fori_loop(first, stop, body, init)
   if core.is_tensor(first) or core.is_tensor(stop) then
     return control.while_loop(function(now) return now.i:lt(stop) end, step, state).carry
   end
+  ---@cast first integer
+  ---@cast stop integer
   return scan("tn.fori_loop", step, state, nil, stop > first and stop - first or 0).carry
 end
 

@@ -209,10 +209,9 @@ function control_ops.while_loop(test, body, init)
     batch = function(batched, operands)
       local carry, flags = batch_carry(batched, operands, count)
       local _, constants = cut(operands, #operands, count)
-      local function mask(...) return run_batch(batched.size, tester, join({ ... }, constants), flags)[#tester.outputs] end
-      local function step(...)
-        return choose(mask(...), run_batch(batched.size, stepper, join({ ... }, constants), flags), { ... })
-      end
+      local function run(graph, ...) return run_batch(batched.size, graph, join({ ... }, constants), flags) end
+      local function mask(...) return run(tester, ...)[#tester.outputs] end
+      local function step(...) return choose(mask(...), run(stepper, ...), { ... }) end
       return control_ops.while_loop(function(...) return mask(...):any() end, step, carry)
     end,
   }
@@ -261,7 +260,8 @@ function Scan:run(run_body, operands)
     function(value) return tn.empty({ self.length, unpack(value.shape) }, { dtype = value.dtype }) end
   )
   for step = 0, self.length - 1 do
-    local i, results = self.is_reversed and self.length - 1 - step or step, nil
+    local i = self.is_reversed and self.length - 1 - step or step
+    local results
     carry, results =
       self:results({ run_body(unpack(join(carry, map(sequences, function(x) return x[i] end), constants))) })
     for k, result in ipairs(results) do

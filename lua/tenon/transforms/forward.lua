@@ -38,7 +38,7 @@ end
 
 --- Gives the results of `f(primals...)`, then how each changes along `tangents`.
 ---@param f function
----@param primals any[]
+---@param primals table A list, which may be packed.
 ---@param tangents any[]
 ---@return any ...
 function forward.jvp(f, primals, tangents)

@@ -10,7 +10,7 @@ local jit = {}
 ---@field roots any[] What the signature follows besides the arguments: `f`, and what else its traces have used.
 ---@field is_local? boolean It was made inside a transform, so each trace makes another.
 ---@field backend? any
----@field counts table<string, integer>? How often it has been compiled, in `all` and by its tensors' shapes, until it warns.
+---@field counts table<string, integer>? Its compilations, in `all` and by its tensors' shapes, until it warns.
 ---@field sightings? table<integer, integer> By signature, for one that waits to see whether compiling will pay.
 
 -- A bundled op runs plainly until its tensors are this large, or the same signature has come this often.

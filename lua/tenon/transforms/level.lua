@@ -1,8 +1,8 @@
 -- What every transform shares: it makes views and mutation functional, so that an interpreter sees only pure ops.
 --
 -- Inside a transform each tensor is a tracer. Its trace names a base, which holds the current value, and the window
--- through which it shows that. Reading a view applies `prims::window`; writing to one applies `prims::put` and gives the
--- base a new value. A tensor from outside gets a base on first use, and takes its final value when the transform ends.
+-- through which it shows that. Reading a view applies `prims::window`; writing to one applies `prims::put` and gives
+-- the base a new value. A tensor from outside gets a base on first use, and its final value when the transform ends.
 --
 -- A value is a box, which only the interpreter understands. It derives from Level and adds:
 --   lift(tensor)           the box for a constant from its parent's level
@@ -90,10 +90,10 @@ end
 ---@param tensor tenon.Tensor
 function Level:check_visible(tensor)
   local trace, owner = core.trace_of(tensor), self.parent
-  while trace and owner ~= trace.level do
-    if not owner then core.raise_escaped() end
+  while trace and owner and owner ~= trace.level do
     owner = owner.parent
   end
+  if trace and not owner then core.raise_escaped() end
 end
 
 --- The tracer that stands for a tensor from outside.
@@ -203,11 +203,9 @@ function Level:inline(op, body, arguments)
   stack.depend_on_rule(op, body)
   local results = table.pack(body(table.unpack(arguments, 1, #schema.arguments)))
   for i, parameter in ipairs(schema.results) do
-    local trace = not parameter.alias and core.is_tensor(results[i]) and select(2, self:own(results[i]))
-    local function shares_base(tensor)
-      return not Level.is_literal(tensor) and select(2, self:own(tensor)).base == trace.base
-    end
-    if trace and next(tree.select_tensors(schema.arguments, arguments, shares_base)) then
+    local base = not parameter.alias and core.is_tensor(results[i]) and select(2, self:own(results[i])).base
+    local function shares_base(x) return not Level.is_literal(x) and select(2, self:own(x)).base == base end
+    if base and next(tree.select_tensors(schema.arguments, arguments, shares_base)) then
       results[i] = prims.convert(results[i], results[i].dtype, true)
     end
   end

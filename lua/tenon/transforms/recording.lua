@@ -1,4 +1,4 @@
--- The interpreter that records a graph: `tn.graph`, `tn.eval_shape`, and the first step of `tn.jit` and of control flow.
+-- The interpreter that records a graph: `tn.graph`, `tn.eval_shape`, and the first step of `tn.jit` and control flow.
 local abstract = require("tenon.transforms.abstract")
 local core = require("tenon.core")
 local errors = require("tenon.errors")
@@ -84,7 +84,7 @@ function Recorder:apply(op, arguments)
   end
   parts[#parts + 1] = next(labels) and metadata.text(labels, "%q=%q")
   local key = table.concat(parts, " ")
-  local node = not (has_effect or op.is_nondeterministic) and self.known[key]
+  local node = not (has_effect or op.is_nondeterministic) and self.known[key] or nil
   if not node then
     local metas = tree.map_tensors(schema.arguments, arguments, meta_of)
     local results = op.kernel and { abstract(op, metas) } or { stack.run(nil, abstract, op, metas) }
@@ -96,7 +96,7 @@ function Recorder:apply(op, arguments)
     end
     self.nodes[#self.nodes + 1], self.known[key] = node, node
   end
-  return table.unpack(node.results, 1, node.results.n)
+  return table.unpack(node.results, 1, #schema.results)
 end
 
 function Recorder:tag(tensor, labels)

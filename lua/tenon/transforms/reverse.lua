@@ -159,8 +159,10 @@ function reverse.differentiate(name, f, positions, ...)
   local chosen = tree.map(positions, function(position)
     local argument = arguments[position]
     if type(argument) == "number" then return require("tenon").tensor(argument + 0.0) end
-    if type(argument) == "table" or core.is_tensor(argument) then return argument end
-    errors.raise("%s needs tensors in argument %d, not %s", name, position, core.describe(argument))
+    if type(argument) ~= "table" and not core.is_tensor(argument) then
+      errors.raise("%s needs tensors in argument %d, not %s", name, position, core.describe(argument))
+    end
+    return argument
   end)
   local inputs, structure = tree.flatten(chosen)
   for _, input in ipairs(inputs) do

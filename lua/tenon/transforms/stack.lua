@@ -62,9 +62,8 @@ end
 stack.resume = activate
 
 --- For `local _ <close> = stack.descend(self)`: until the block ends, ops go to the interpreter's parent.
----@generic T: tenon.Interpreter
----@param interpreter T
----@return T
+---@param interpreter tenon.Interpreter
+---@return tenon.Interpreter
 function stack.descend(interpreter)
   activate(interpreter.parent)
   return interpreter
@@ -113,8 +112,9 @@ local NO_OPERANDS = { arguments = {}, results = {} }
 
 --- Seeding is an op here, so that a graph does it at each run, in its place among the draws.
 function hooks.seed(generator, generator_state)
-  local function run() generator:set_state(generator_state) end
-  state.top:call({ name = "tenon::seed", schema = NO_OPERANDS, traits = {}, rules = {}, run = run }, {})
+  local op = { name = "tenon::seed", schema = NO_OPERANDS, traits = {}, rules = {} }
+  function op.run() generator:set_state(generator_state) end
+  stack.call(op, {})
 end
 
 function hooks.read_generator()

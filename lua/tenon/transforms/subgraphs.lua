@@ -65,8 +65,7 @@ function subgraphs.record(name, functions, examples)
   )
   closure.keeps_rules = will_be_transformed(stack.current())
   closure.recorders = tree.map(functions, function(f)
-    local arguments = tree.map(examples, function(example) return core.dense_like(example) end)
-    arguments.n = #arguments
+    local arguments = table.pack(table.unpack(tree.map(examples, function(x) return core.dense_like(x) end)))
     local recorder = recording.record({ name = name, keeps_rules = closure.keeps_rules }, f, arguments)
     for _, node in ipairs(recorder.nodes) do
       closure.draws = closure.draws or node.has_effect == true
@@ -146,8 +145,15 @@ function Closure:graph(index)
   return graphs.new(inputs, recorder.nodes, subgraphs.join(finals, recorder.outcome.boxes))
 end
 
+---@class tenon.ControlParts
+---@field subgraphs tenon.Graph[]
+---@field runner function
+---@field rules tenon.Rules
+---@field rebuild function Records the same construct again, under the current interpreter.
+---@field is_unrolled? boolean
+
 --- Calls an op made of the graphs, carries out its writes, and gives its other results.
----@param parts { subgraphs: tenon.Graph[], runner: function, rules: tenon.Rules, rebuild: function, is_unrolled: boolean? }
+---@param parts tenon.ControlParts
 ---@param operands tenon.Tensor[] What the op takes.
 ---@return tenon.Tensor[]
 function Closure:call(parts, operands)

@@ -9,6 +9,10 @@ local errors = require("tenon.errors")
 ---@field constant? any
 ---@field has_leaves? boolean
 
+---@class tenon.Packed A list that may have holes.
+---@field n integer
+---@field [integer] any
+
 local tree = {}
 
 local LEAF = { has_leaves = true }
@@ -176,7 +180,7 @@ end
 ---@param values any[]
 ---@param f fun(tensor: any, other: any): any
 ---@param others any[]?
----@return any[]
+---@return tenon.Packed
 function tree.map_tensors(parameters, values, f, others)
   local mapped = { n = #parameters }
   for i, parameter in ipairs(parameters) do

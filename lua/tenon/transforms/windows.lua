@@ -118,7 +118,7 @@ local function index_at(dims, position)
   return position == 0 and index or nil
 end
 
---- Gives the window as it is when the base's elements really lie at the strides `actual`, or nil if no strides say that.
+--- Gives the window as it is when the base's elements really lie at the strides `actual`, or nil if no strides can.
 ---@param base tenon.Window
 ---@param window tenon.Window
 ---@param actual integer[]
@@ -133,8 +133,7 @@ function windows.compose(base, window, actual)
   if not first then return nil end
   local lowest, highest, strides = table.move(first, 1, #first, 1, {}), table.move(first, 1, #first, 1, {}), {}
   for w, length in ipairs(window.shape) do
-    local second = first
-    if length > 1 then second = index_at(dims, start + window.strides[w]) end
+    local second = index_at(dims, length > 1 and start + window.strides[w] or start)
     if not second then return nil end
     strides[w] = 0
     for d, dim in ipairs(dims) do
@@ -176,6 +175,9 @@ end
 ---@param base tenon.Window
 ---@param window tenon.Window
 ---@return any ...
-function windows.arguments(base, window) return base.strides, window.shape, window.strides, window.offset, window.dtype end
+function windows.arguments(base, window)
+  local layout = base.strides
+  return layout, window.shape, window.strides, window.offset, window.dtype
+end
 
 return windows
