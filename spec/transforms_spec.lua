@@ -155,6 +155,17 @@ describe("gradients", function()
     expect.equal(tn.grad(summed(tn.vmap(function(x) return x * x:detach() end)))(T({ 2.0, 3.0 })), { 2, 3 })
   end)
 
+  it("stop at a detached view, which shows later writes", function()
+    local value, slope = tn.value_and_grad(function(x)
+      local y = x * 1
+      local detached = y:detach()["1:"]
+      y:mul_(2)
+      return (detached * x["1:"]):sum()
+    end)(T({ 1.0, 3.0 }))
+    expect.equal(value, 18)
+    expect.equal(slope, { 0, 6 })
+  end)
+
   it("go forward from a number that has a tangent", function()
     local value, slope = tn.jvp(function(x, power) return x ^ power end, { 3.0, 2 }, { 1.0 })
     expect.equal(value, 9)

@@ -28,6 +28,7 @@ local prims = namespaces.table(namespaces.INTERNAL)
 ---@field layout? tenon.Window Of the model, once a view has needed it.
 ---@field external? tenon.Tensor The tensor from outside that it stands for.
 ---@field is_written? boolean
+---@field refresh? function Brings its box up to date, if it is an op's view of another tensor.
 
 ---@class tenon.Trace
 ---@field level tenon.Level
@@ -167,6 +168,7 @@ function Level:unwrap(tensor)
   if core.is_weak(tensor) and Level.is_literal(tensor) then return self:lift(tensor) end
   local _, trace = self:own(tensor)
   local base = trace.base
+  if base.refresh then base.refresh() end
   if not trace.window then return base.box end
   if trace.seen ~= base.box then
     trace.box, trace.seen = self:read_window(base.box, Level.layout(base), trace.window), base.box
@@ -212,6 +214,22 @@ function Level:inline(op, body, arguments)
   return table.unpack(results, 1, results.n)
 end
 
+--- Makes a view that an op with rules gave, as `detach` does, show later writes to the op's first argument.
+---@param view tenon.Tensor
+---@param source tenon.Tensor
+---@param op tenon.Overload
+---@param boxes any[] The op's arguments.
+function Level:follow(view, source, op, boxes)
+  -- A tracer of its own, since the program may free or rebind the source.
+  local base, watched = core.trace_of(view).base, core.tracer(self:own(source))
+  function base.refresh()
+    local box = self:unwrap(watched)
+    if box == boxes[1] then return end
+    boxes = table.move(boxes, 2, #op.schema.arguments, 2, { box })
+    base.box = self:apply(op, boxes)
+  end
+end
+
 ---@param op tenon.Overload
 ---@param arguments any[]
 ---@return any ...
@@ -230,6 +248,8 @@ function Level:call(op, arguments)
     { self:apply(op, boxes) },
     function(box) return (self:wrap(box, is_alias)) end
   )
+  local is_of_first = is_alias and core.is_tensor(arguments[1]) and schema.arguments[1].alias == schema.results[1].alias
+  if is_of_first and core.is_tensor(results[1]) then self:follow(results[1], arguments[1], op, boxes) end
   return table.unpack(results, 1, results.n)
 end
 
