@@ -208,6 +208,13 @@ describe("jit", function()
     expect.raises(function() f(tn.zeros(2)) end, "total", "meta rule")
   end)
 
+  it("runs a CPU body that overrides a bundled op, taking shapes from what it shadows", function()
+    local lib = tn.Library("aten", "IMPL")
+    finally(function() lib:close() end)
+    lib:impl("cos", function(x) return tn.full_like(x, x:get(0)) end, "CPU")
+    expect.equal(tn.jit(function(x) return x:cos() + 1 end)(T({ 2.0, 5.0 })), { 3, 3 })
+  end)
+
   it("does not keep the tensors that it was compiled on", function()
     local f = tn.jit(function(x) return tn.cond(x[0]:gt(0), tn.sin, tn.cos, x) end)
     local given = setmetatable({}, { __mode = "v" })

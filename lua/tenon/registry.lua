@@ -99,6 +99,20 @@ local function behaviour_of(definition, stack)
   return behaviour
 end
 
+local pinned_overload
+
+--- The shapes of a bundled impl, for a CPU body that overrides it and gives no rule of its own.
+---@param definition tenon.Definition
+---@param first tenon.Impl
+---@return function
+local function inherited_meta(definition, first)
+  local original
+  return function(...)
+    original = original or pinned_overload(definition, { first })
+    return require("tenon.transforms.abstract")(original, { ... })
+  end
+end
+
 ---@param record tenon.Overload
 ---@param definition tenon.Definition
 ---@param stack tenon.Impl[]
@@ -107,9 +121,25 @@ local function implement(record, definition, stack)
   for key, value in pairs(behaviour_of(definition, stack)) do
     record[key] = value
   end
+  local has_shapes = record.rules.meta or record.composite or record.rules.lower
+  if stack[2] and stack[1].library.is_bundled and not record.is_bundled and not has_shapes then
+    record.rules.meta = inherited_meta(definition, stack[1])
+  end
   local needs_rule = record.reads_elements or record.rules.meta ~= nil
   local body = record.fuse and require("tenon.transforms.jit").fuse(record.body, record.is_bundled) or record.body
   core.set_impl(record.op, record.kernel or body, needs_rule)
+end
+
+--- An overload that runs what the impls in `stack` would, whatever is registered later.
+---@param definition tenon.Definition
+---@param stack tenon.Impl[]
+---@return tenon.Overload
+function pinned_overload(definition, stack)
+  local record = { name = definition.name, schema = schema_of(definition) }
+  record.op = core.new_op(definition.name, record, false)
+  core.set_schema(record.op, record.schema, {})
+  implement(record, definition, stack)
+  return record
 end
 
 ---@param name string
@@ -225,15 +255,12 @@ function registry.undefine(definition)
   changed(name)
 end
 
---- Gives a callable that runs what the impls in `stack` would, whatever is registered later.
+--- Gives a callable for the impls in `stack`.
 ---@param definition tenon.Definition
 ---@param stack tenon.Impl[]
 ---@return function?
 local function pin(definition, stack)
-  local record = { name = definition.name, schema = schema_of(definition) }
-  record.op = core.new_op(definition.name, record, false)
-  core.set_schema(record.op, record.schema, {})
-  implement(record, definition, stack)
+  local record = pinned_overload(definition, stack)
   if not (record.kernel or record.body) then return nil end
   -- An impl gets its keyword-only arguments by position, so it can hand them on in the same way.
   local count = #record.schema.arguments
