@@ -60,7 +60,8 @@ describe("a script", function()
   it("may override a kernel from a finalizer, in the middle of a call", function()
     local output, status = program.run({
       "-e",
-      [[local library, rounds, size = nil, 0, { 2 }
+      [[local library, rounds = nil, 0
+        local ones, long_list = tn.ones(1), tn.ones(1000):long():totable() -- gathering the list allocates
         local function arm()
           setmetatable({}, { __gc = function()
             library = library or tn.Library("aten", "IMPL")
@@ -71,7 +72,7 @@ describe("a script", function()
         collectgarbage("generational", 1)
         while rounds < 100 do
           arm()
-          while not library do pcall(tn.expand, 1, size) end
+          while not library do pcall(tn.expand, ones, long_list) end
           library:close()
           library, rounds = nil, rounds + 1
         end
