@@ -23,7 +23,6 @@ local Bundled = {}
 function Bundled:op(source, impl, options)
   local name, overload = source:match("^([%w_]+)%.?([%w_]*)")
   if options.same_as then impl = function(...) return core.invoke(self[name][options.same_as], ...) end end
-  local is_kernel = type(impl) == "string"
   registry.define({
     name = self.namespace .. "::" .. name,
     overload = overload == "" and "default" or overload,
@@ -32,9 +31,9 @@ function Bundled:op(source, impl, options)
     source = source,
   }, {
     library = self,
-    key = is_kernel and "CPU" or options.key or "CompositeImplicitAutograd",
-    kernel = is_kernel and impl or nil,
-    body = not is_kernel and impl or nil,
+    key = type(impl) == "string" and "CPU" or options.key or "CompositeImplicitAutograd",
+    kernel = type(impl) == "string" and impl or nil,
+    body = type(impl) ~= "string" and impl or nil,
   })
 end
 

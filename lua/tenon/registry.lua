@@ -12,7 +12,7 @@ local variants = require("tenon.variants")
 ---@field library tenon.Library
 ---@field options table
 ---@field source string
----@field schema tenon.Schema Parsed on first use.
+---@field schema? tenon.Schema Parsed on first use.
 
 ---@class tenon.Overload: tenon.Behaviour What is known of an overload. It is what an interpreter is handed.
 ---@field name string
@@ -209,8 +209,9 @@ function registry.packet(name)
   local packet = packets[name]
   if not packet then
     if not (definitions[name] or definitions[name:match("^(.*)_$")]) then return nil end
-    packet = { name = name, overloads = {} }
-    packet.op = core.new_op(name, packet, true)
+    local record = { name = name, overloads = {}, by_overload = {} }
+    record.op = core.new_op(name, record, true)
+    packet = record
     fill(packet)
     packets[name] = packet
   end

@@ -200,7 +200,7 @@ function Scanner:parameter(is_argument)
     self.at = start
     self:fail("unknown type '%s'%s", type_name, (errors.suggestion(type_name, KINDS):gsub("^; (.*)", " (%1)")))
   end
-  local parameter = { kind = KINDS[type_name] } --[[@as tenon.Parameter]]
+  local parameter = { kind = KINDS[type_name], name = "", text = "" } ---@type tenon.Parameter
   self:annotation(parameter)
   parameter.optional = self:take("%?") ~= nil
   if self:take("%[") then

@@ -6,9 +6,7 @@ local variants = {}
 
 ---@param parameter tenon.Parameter?
 ---@return boolean
-local function is_single_tensor(parameter)
-  return parameter ~= nil and parameter.kind == "tensor" and not parameter.list
-end
+local function is_single_tensor(parameter) return parameter ~= nil and parameter.kind == "tensor" and not parameter.list end
 
 ---@param name string
 ---@param alias string
@@ -80,6 +78,7 @@ function variants.in_place(base, option)
       settings.arg and (" named '%s'"):format(settings.arg) or " first"
     )
   end
+  ---@cast written integer
   local derived = copy_of(base, base.name .. "_", base.overload)
   derived.arguments[written] = written_tensor(target.name, "a")
   derived.results[1] = written_tensor("", "a")

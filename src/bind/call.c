@@ -154,7 +154,7 @@ static int call_variant(lua_State *L, tn_vm *vm, const tn_op *variant, tn_match 
   tn_variant kind = variant->variant;
   int count = op->result_count, first = kind == TN_OUT ? op->count : variant->written;
   bool is_list = op->results[0].is_list;
-  int targets[TN_MAX_SCHEMA_RESULTS];
+  int targets[TN_MAX_SCHEMA_RESULTS] = {0};
   for (int i = 0; i < count; i++) {
     if (tn_is_number(&match->values[first + i])) tn_raise(L, "cannot write to a number");
     targets[i] = match->slots[first + i];

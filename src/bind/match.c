@@ -266,7 +266,7 @@ static bool asks_for_out(const call_site *site) {
 
 static void push_reason(call_site *site, const tn_op *op) {
   lua_State *L = site->L;
-  tn_match match;
+  tn_match match = {0};
   verdict result = try_overload(site, op, &match);
   const tn_parameter *parameter = &op->parameters[site->parameter];
   if (result == TOO_MANY) {

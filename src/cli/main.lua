@@ -62,7 +62,7 @@ local function ops_defined_by(path)
   local Library, existing, names = tn.Library, {}, {}
   tn.Library = function(namespace, ...)
     local library = Library(namespace, ...)
-    existing[namespace] = existing[namespace] or " " .. table.concat(tn.op_names(namespace), " ") .. " "
+    existing[namespace] = existing[namespace] or (" %s "):format(table.concat(tn.op_names(namespace), " "))
     return library
   end
   loaded(loadfile(path, "t"))()
@@ -146,6 +146,7 @@ if not actions then
   io.stderr:write("tenon: ", script, "; see tenon --help\n")
   return MISUSE
 end
+---@cast script integer
 
 -- Whatever follows the options of a check is more to check.
 while words[script] and words[script - 2] == "--check" do
