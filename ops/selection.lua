@@ -103,6 +103,7 @@ local function resolve(shape, items)
       dims_before, previous = not previous and dim or previous == i - 1 and dims_before or 0, i
     end
     if selection.is_mask(item) then
+      ---@cast item tenon.Tensor
       selection.check_mask(item, shape, dim)
       local positions = item:nonzero()
       for d = 1, item.ndim do

@@ -133,9 +133,8 @@ function support.working_dtype(dtype) return support.kind(dtype) == "float" and 
 function support.widen(x) return x:to(support.working_dtype(x.dtype)) end
 
 --- The conjugate of a tensor or a Scalar, at no cost where it is real.
----@generic T
----@param x T
----@return T
+---@param x any
+---@return any
 function support.conj(x)
   if core.is_cnumber(x) then return core.cnumber(x.re, -x.im) end
   return core.is_tensor(x) and x:is_complex() and x:conj_physical() or x

@@ -69,8 +69,8 @@ activation("softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor"
 })
 
 activation("log_sigmoid(Tensor self) -> Tensor", {
-  value = function(x) return x:clamp_max(0) - (-x:abs()):exp():log1p() end,
-  slope = function(x) return (-x):sigmoid() end,
+  value = function(x) return x:clamp_max(0) - x:abs():neg():exp():log1p() end,
+  slope = function(x) return x:neg():sigmoid() end,
   doc = "The logarithm of `sigmoid`, accurate where that would round to 0 or 1.",
   examples = across_the_bends(),
 })

@@ -87,11 +87,11 @@ aten:op("logaddexp(Tensor self, Tensor other) -> Tensor", function(x, other)
     return larger + gap(smaller, larger):exp():log1p()
   end
   floats.check(dtype)
-  return (a:maximum(b) + (-gap(a, b):abs()):exp():log1p()):to(dtype)
+  return (a:maximum(b) + gap(a, b):abs():neg():exp():log1p()):to(dtype)
 end, {
   vjp = function(cotangent, _, x, other)
     local lead = support.conj(gap(x, other))
-    return cotangent * lead:sigmoid(), cotangent * (-lead):sigmoid()
+    return cotangent * lead:sigmoid(), cotangent * lead:neg():sigmoid()
   end,
   fuse = true,
   doc = "`log(exp(self) + exp(other))`, without overflow on the way.",

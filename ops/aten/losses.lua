@@ -78,7 +78,7 @@ local function class_losses(log_chances, target, weight, ignore_index)
     prims.within(aten.where(is_ignored, 0, target), 0, log_chances:size(dim) - 1, "a class"):unsqueeze(dim)
   local function pick(values) return aten.where(is_ignored, 0, floats.widen(values:gather(dim, classes)):squeeze(dim)) end
   local losses = 0 - pick(log_chances)
-  if not weights then return losses, is_ignored, (~is_ignored):sum() end
+  if not weights then return losses, is_ignored, is_ignored:logical_not():sum() end
   weights = pick(weights:expand(log_chances.shape))
   return losses * weights, is_ignored, weights:sum()
 end
