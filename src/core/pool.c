@@ -21,6 +21,7 @@ typedef struct {
   int64_t end;
 } share;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps what threads poll on lines of its own */
 static struct {
   atomic_bool busy; /* a caller owns the pool */
   int started;      /* workers, which are numbered from 1 */

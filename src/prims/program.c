@@ -146,7 +146,7 @@ static void absorb_products(const tn_program *program, const int *readers, tn_in
 
 /* Temporaries share as few tiles as possible, so that they stay in the first-level cache. */
 static void assign_slots(tn_program *program) {
-  int16_t holders[TN_MAX_REGISTERS];
+  int16_t holders[TN_MAX_REGISTERS] = {0};
   for (int i = 0; i < program->count; i++) {
     tn_instruction *instruction = &program->code[i];
     instruction->slot = TN_OWN_TILE;
@@ -167,7 +167,7 @@ tn_status tn_program_finish(tn_program *program, tn_error *error) {
   if (program->overflowed || program->input_count + program->output_count > TN_MAX_OPERANDS) {
     return tn_fail(error, "the fused kernel is too large");
   }
-  int readers[TN_MAX_REGISTERS];
+  int readers[TN_MAX_REGISTERS] = {0};
   trace_uses(program, readers);
   for (int i = 0; i < program->count; i++) {
     if (program->code[i].opcode == TN_MAP) absorb_products(program, readers, &program->code[i]);
