@@ -9,7 +9,7 @@
 #
 # All but plain `make` install what they need and lack, and say so.
 
-MAKEFLAGS += --jobs=$(shell nproc) --no-builtin-rules --no-print-directory
+MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),--jobs=$(shell nproc)) --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .PHONY: all demo docs test sanitize clean
 

@@ -130,6 +130,11 @@ describe("jit", function()
     expect.raises(function() f(T({ 4, 6 }), T({ 0 })) end, "division by zero")
   end)
 
+  it("gives meta results for a captured meta tensor", function()
+    local shaped = tn.empty(3, { device = "meta" })
+    assert.equal("meta", tn.jit(function(x) return x + shaped end)(tn.ones(1)).device)
+  end)
+
   it("warns once when it keeps recompiling, and refuses cyclic arguments", function()
     local output =
       program.run({ "-e", "local f = tn.jit(tn.mul) for i = 1, 200 do assert(f(tn.ones(1), i):item() == i) end" })

@@ -7,7 +7,8 @@ local MEGABYTE = 1 << 20
 describe("memory", function()
   it("is let go at once by free and by <close>", function()
     collectgarbage()
-    local before, kept = tn.memory().live, nil
+    local before = tn.memory().live
+    local kept
     do
       local x <close> = tn.empty(MEGABYTE)
       kept = x

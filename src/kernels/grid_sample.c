@@ -98,6 +98,7 @@ static const int SIDES[] = {[TN_GRID_NEAREST] = 1, [TN_GRID_BILINEAR] = 2, [TN_G
     } \
   }
 
+/* NOLINTNEXTLINE(bugprone-branch-clone): it does not look inside the two loops under `k == 0` */
 TN_ON_FLOATS(DEFINE_SAMPLER, sample)
 
 #define ENTRY(dtype, T, name) [dtype] = name##_##dtype,

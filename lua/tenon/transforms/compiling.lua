@@ -156,6 +156,9 @@ return function(compilation, ...)
   local before = core.signature(compiled, ...)
   count_compile(compilation, before.tensors)
   local recorder = recording.record({ name = "tn.jit", has_exact_inputs = true }, compilation.f, arguments)
+  for _, source in ipairs(recorder.sources) do
+    if source.device == "meta" then return compilation.f(...) end -- it captures one, so there is nothing to compute
+  end
   local argument_count = #tree.flatten(arguments)
 
   -- A function that changes its own upvalues has no signature for what it has just done, so it is not kept.
