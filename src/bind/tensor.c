@@ -54,7 +54,8 @@ void tn_pace_collector(lua_State *L, tn_vm *vm, int64_t request) {
   vm->live_after_step = tn_min(vm->live_after_step, live);
   vm->live_after_cycle = tn_min(vm->live_after_cycle, live);
   int64_t growth = live - vm->live_after_step;
-  int64_t allowance = tn_clamp(4 * request, MEGABYTE, (int64_t)64 * MEGABYTE);
+  /* Past the upper bound, temporaries waiting to be freed would push one another out of the last-level cache. */
+  int64_t allowance = tn_clamp(4 * request, MEGABYTE, (int64_t)8 * MEGABYTE);
   if (growth < allowance || lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCSTEP, (int)tn_min(growth >> 10, INT_MAX));
   int64_t lua_bytes = (int64_t)lua_gc(L, LUA_GCCOUNT) << 10;

@@ -26,7 +26,7 @@ static inline bool is_simple(const tn_call *call) {
     if (other->dtype != first->dtype || !tn_same_shape(first, other) || !tn_same_strides(first, other)) return false;
     addresses |= (uintptr_t)other->data;
   }
-  bool is_aligned = addresses % (first->dtype == TN_FLOAT32 ? sizeof(float) : sizeof(double)) == 0;
+  bool is_aligned = (addresses & (uintptr_t)(tn_dtype_size(first->dtype) - 1)) == 0;
   return is_aligned && (!tn_row_is_scaled(row) || tn_is_unit_scale(&args[2]));
 }
 
