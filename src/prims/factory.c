@@ -1,4 +1,8 @@
 /* Primitives that make tensors from nothing. Each starts with (size, dtype, meta). */
+#include <string.h>
+
+#include "core/pool.h"
+#include "kernels/cast.h"
 #include "prims/copy.h"
 #include "prims/primitive.h"
 
@@ -36,27 +40,51 @@ static tn_status infer_iota(const tn_call *call, tn_tensor *result) {
   return infer_sized(call, result);
 }
 
-static tn_status run_iota(const tn_call *call, const tn_tensor *result) {
-  enum { CHUNK = 2048 };
-  const tn_value *start = &call->args[3], *step = &call->args[4];
-  bool whole = start->kind != TN_VALUE_FLOAT && step->kind != TN_VALUE_FLOAT;
+enum { CHUNK = 512, CHUNKS_PER_TASK = 32 };
+
+typedef struct {
+  const tn_value *start, *step;
+  bool is_whole;
   double first, stride;
-  tn_store_number(start, TN_FLOAT64, &first);
-  tn_store_number(step, TN_FLOAT64, &stride);
+  tn_cast_route route;
+  char *out;
+  int64_t count, element_size;
+} iota;
+
+static void fill_iota(void *argument, int64_t task, int worker) {
+  const iota *job = argument;
   union {
     int64_t integers[CHUNK];
     double floats[CHUNK];
-  } chunk;
-  tn_tensor source = {.data = (char *)&chunk, .dtype = whole ? TN_INT64 : TN_FLOAT64, .ndim = 1, .strides = {1}};
-  tn_tensor target = {.data = result->data, .dtype = result->dtype, .ndim = 1, .strides = {1}};
-  for (int64_t done = 0, count = tn_numel(result); done < count; done += CHUNK) {
-    int length = (int)tn_min(CHUNK, count - done);
-    for (int i = 0; whole && i < length; i++) chunk.integers[i] = start->integer + (done + i) * step->integer;
-    for (int i = 0; !whole && i < length; i++) chunk.floats[i] = first + ((double)done + i) * stride;
-    source.shape[0] = target.shape[0] = length;
-    TN_TRY(tn_copy(call->context, &target, &source));
-    tn_advance(&target, length);
+    char widest[CHUNK * TN_LARGEST_ELEMENT];
+  } stages[2];
+  int64_t end = tn_min(job->count, (task + 1) * CHUNK * CHUNKS_PER_TASK);
+  for (int64_t done = task * CHUNK * CHUNKS_PER_TASK; done < end; done += CHUNK) {
+    int length = (int)tn_min(CHUNK, end - done);
+    if (job->is_whole) {
+      int64_t start = job->start->integer, step = job->step->integer;
+      TN_SIMD
+      for (int i = 0; i < length; i++) stages[0].integers[i] = start + (done + i) * step;
+    } else {
+      double first = job->first, stride = job->stride;
+      TN_SIMD
+      for (int i = 0; i < length; i++) stages[0].floats[i] = first + ((double)done + i) * stride;
+    }
+    for (int i = 0; i < job->route.count; i++) {
+      job->route.steps[i].loop(&stages[(i + 1) % 2], &stages[i % 2], NULL, NULL, NULL, length);
+    }
+    memcpy(job->out + done * job->element_size, &stages[job->route.count % 2], (size_t)(length * job->element_size));
   }
+}
+
+static tn_status run_iota(const tn_call *call, const tn_tensor *result) {
+  iota job = {.start = &call->args[3], .step = &call->args[4], .out = result->data, .count = tn_numel(result)};
+  job.is_whole = job.start->kind != TN_VALUE_FLOAT && job.step->kind != TN_VALUE_FLOAT;
+  job.route = tn_route_cast(job.is_whole ? TN_INT64 : TN_FLOAT64, result->dtype);
+  job.element_size = tn_dtype_size(result->dtype);
+  tn_store_number(job.start, TN_FLOAT64, &job.first);
+  tn_store_number(job.step, TN_FLOAT64, &job.stride);
+  tn_parallel(call->context->threads, tn_divide_up(job.count, CHUNK * CHUNKS_PER_TASK), fill_iota, &job);
   return TN_OK;
 }
 
