@@ -31,17 +31,7 @@ function support.range(first, stop)
   return list
 end
 
----@generic T, U
----@param list T[]
----@param f fun(item: T, i: integer): U
----@return U[]
-function support.map(list, f)
-  local mapped = {}
-  for i, item in ipairs(list) do
-    mapped[i] = f(item, i)
-  end
-  return mapped
-end
+support.map = require("tenon.transforms.tree").map
 
 --- Joins lists and single items into a new list.
 ---@param ... any
