@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/heap.h"
+#include "core/stop.h"
 
 /* The state of a counter-based random stream: which stream, and how many draws it has served. */
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
   int threads;
   tn_dtype default_dtype;
   tn_generator generator;
+  tn_stop stop;
   tn_error error;
 } tn_context;
 
@@ -24,6 +26,14 @@ tn_status tn_context_open(tn_context *context);
 
 /* Afterwards the context can still be used, but every allocation fails. */
 void tn_context_close(tn_context *context);
+
+/* Fails if the host wants the work stopped. For the thread that owns the context; tasks ask tn_must_stop. */
+static inline tn_status tn_poll(tn_context *context) {
+  if (!tn_must_stop(&context->stop)) return TN_OK;
+  tn_status reason = context->stop.reason;
+  tn_describe(&context->error, "%s", tn_stop_text(reason));
+  return reason;
+}
 
 /* Lends at least `bytes` of scratch memory, aligned to 64, until the next call of this function. It is kept between
    calls, so that warm kernels allocate nothing. Only fused programs and primitives ask for it, so a primitive may

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-typedef enum { TN_OK, TN_INVALID, TN_NO_MEMORY } tn_status;
+typedef enum { TN_OK, TN_INVALID, TN_NO_MEMORY, TN_TIMED_OUT, TN_CANCELLED } tn_status;
 
 typedef struct {
   char message[512];
