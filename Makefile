@@ -1,4 +1,6 @@
 # make          build build/tenon and the Lua module build/tenon.so
+# make install  build the C libraries too, and install everything under PREFIX (make uninstall takes it away)
+# make dist     write a source archive (make test-install builds and installs from it)
 # make demo     define an op in Lua and show it at work
 # make test     run the specs, on each instruction set
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer
@@ -7,19 +9,24 @@
 # make docs     write the op reference from the registry
 # make resnet   download a pretrained ResNet-18 and classify a photograph
 #
-# All but plain `make` install what they need and lack, and say so.
+# From `make demo` down, they install the packages that they need and lack, and say so.
 
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),--jobs=$(shell nproc)) --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all demo docs test sanitize clean
+.PHONY: all libraries demo docs test sanitize clean
 
 BUILD ?= build
 LUA ?= lua5.4
 CFLAGS ?= -O2 -g
 KERNEL_CFLAGS ?= -O3
+OBJCOPY ?= objcopy
+
+VERSION := $(shell sed -n 's/^.define TENON_VERSION "\(.*\)"/\1/p' src/include/tenon.h)
+SONAME := libtenon.so.$(firstword $(subst ., ,$(VERSION)))
 
 package = $(shell pkg-config $(1) 2>/dev/null)
 LUA_CFLAGS := $(call package,--cflags lua5.4)
+LUA_LIBS := $(call package,--libs lua5.4)
 BLAS_CFLAGS := $(call package,--cflags openblas)
 BLAS_ARCHIVE ?= $(call package,--variable=libdir openblas)/libopenblas.a
 
@@ -30,8 +37,16 @@ LANGUAGE := -std=gnu11 -D_GNU_SOURCE -Isrc $(patsubst -I%,-isystem %,$(LUA_CFLAG
 COMPILE = $(CC) $(CPPFLAGS) $(LANGUAGE) $(SEMANTICS) $(WARNINGS) -fPIC -fvisibility=hidden -pthread -MMD -MP $(CFLAGS)
 
 # OpenBLAS is linked statically and hidden: see src/prims/blas_library.h.
-LIBRARIES = $(BLAS_ARCHIVE) -Wl,--wrap=openblas_num_threads_env,--exclude-libs,libopenblas.a \
-  -Wl,--as-needed -lm -pthread
+BLAS = $(BLAS_ARCHIVE) -Wl,--wrap=openblas_num_threads_env
+SYSTEM_LIBRARIES := -lm -pthread
+LIBRARIES = $(BLAS) -Wl,--exclude-libs,libopenblas.a,--as-needed $(SYSTEM_LIBRARIES)
+
+# All that the libraries export.
+PUBLIC_SYMBOLS := tenon_* luaopen_tenon
+
+# A shared Tenon is never unloaded, because the pool's threads and exported tensors outlive a state. It calls its own
+# functions, even in a process that holds a second Tenon.
+LINK_SHARED = $(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,nodelete,-Bsymbolic-functions,--version-script=$(BUILD)/exports.map
 
 ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2)
 avx2_FLAGS := -mavx2 -mfma -mf16c
@@ -52,10 +67,30 @@ $(BUILD)/tenon: $(LIBRARY_OBJECTS) $(CLI_OBJECTS)
 	@echo "link $@"
 	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--export-dynamic,--whole-archive -l:liblua5.4.a -Wl,--no-whole-archive $(LIBRARIES)
 
-# The module takes Lua from its host. It is never unloaded, because the pool's threads and exported tensors outlive a state.
-$(BUILD)/tenon.so: $(LIBRARY_OBJECTS)
+# The module takes Lua from its host.
+$(BUILD)/tenon.so: $(LIBRARY_OBJECTS) $(BUILD)/exports.map
 	@echo "link $@"
-	@$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,nodelete -o $@ $^ $(LIBRARIES)
+	@$(LINK_SHARED) -o $@ $(LIBRARY_OBJECTS) $(LIBRARIES)
+
+libraries: $(BUILD)/libtenon.so $(BUILD)/libtenon.a
+
+# A host that exports a Lua of its own comes first in the loader's search, so the system's then goes unused.
+$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) $(BUILD)/exports.map
+	@echo "link $@"
+	@$(LINK_SHARED) -Wl,-soname,$(SONAME) -o $@ $(LIBRARY_OBJECTS) $(LUA_LIBS) $(LIBRARIES)
+
+$(BUILD)/libtenon.so: $(BUILD)/$(SONAME)
+	@ln -sf $(SONAME) $@
+
+# The archive is one object, with OpenBLAS inside and every other name made local, so nothing clashes with the host's.
+$(BUILD)/libtenon.a: $(LIBRARY_OBJECTS)
+	@echo "link $@"
+	@$(CC) -r -nostdlib -Wl,-d,--force-group-allocation -o $(BUILD)/tenon.o $^ $(BLAS)
+	@$(OBJCOPY) --wildcard $(PUBLIC_SYMBOLS:%='--keep-global-symbol=%') $(BUILD)/tenon.o
+	@rm -f $@ && $(AR) rcsD $@ $(BUILD)/tenon.o && rm $(BUILD)/tenon.o
+
+$(BUILD)/exports.map: Makefile | $(BUILD)/checked
+	@echo '{ global: $(PUBLIC_SYMBOLS:%=%;) local: *; };' > $@
 
 $(BUILD)/objects/%.o: src/%.c Makefile | $(BUILD)/checked
 	@echo "cc $<"
@@ -100,7 +135,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/answers.mk
+include tools/install.mk tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/answers.mk
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Checks for, or installs, the system packages that a group of make targets needs.
-# usage: tools/packages.sh check|install GROUP...     where a group is build, test, lint or python
+# usage: tools/packages.sh check|install GROUP...     where a group is build, test, rock, lint or python
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -22,13 +22,18 @@ for group in "$@"; do
     build)
       need build-essential has_header stdio.h
       need pkg-config has pkg-config
-      need lua5.4 has lua5.4
-      need liblua5.4-dev has_library lua5.4
+      need lua5.4 has "${LUA:-lua5.4}"
+      # LuaRocks names the headers of its own Lua, which pkg-config may not know.
+      [ -n "${LUA_CFLAGS:-}" ] || need liblua5.4-dev has_library lua5.4
       need libopenblas-dev has_library openblas
       need libdlpack-dev has_header dlpack/dlpack.h
       if [ "$action" = install ]; then need lua-dkjson has_module dkjson; fi
       ;;
-    test) need lua-busted has_module busted.runner ;;
+    test)
+      need lua-busted has_module busted.runner
+      need g++ has "${CXX:-c++}"
+      ;;
+    rock) need luarocks has luarocks ;;
     lint)
       need clang-format has clang-format
       need clang-tidy has clang-tidy
