@@ -4,6 +4,7 @@
 #include "bind/tensor.h"
 #include "bind/values.h"
 #include "bind/write.h"
+#include "core/meter.h"
 #include "prims/copy.h"
 
 /* Tables can share parts and tensors can repeat elements, so a small value can stand for more than could be walked. */
@@ -17,6 +18,10 @@ static void check_table_size(lua_State *L, const int64_t *shape, int ndim) {
                tn_list_text(shape, ndim).text);
     }
   }
+}
+
+static void count_item(lua_State *L, tn_vm *vm, tn_meter *meter) {
+  if (tn_stops_after(meter, 1)) tn_check(L, vm, tn_poll(&vm->context));
 }
 
 static void push_element(lua_State *L, const tn_vm *vm, const tn_tensor *tensor, int64_t at) {
@@ -72,14 +77,15 @@ static int item(lua_State *L) {
   return 1;
 }
 
-static void push_nested(lua_State *L, const tn_vm *vm, const tn_tensor *tensor, int dim, int64_t at) {
+static void push_nested(lua_State *L, tn_vm *vm, const tn_tensor *tensor, int dim, int64_t at, tn_meter *meter) {
+  count_item(L, vm, meter);
   if (dim == tensor->ndim) {
     push_element(L, vm, tensor, at);
     return;
   }
   lua_createtable(L, (int)tensor->shape[dim], 0);
   for (int64_t i = 0; i < tensor->shape[dim]; i++) {
-    push_nested(L, vm, tensor, dim + 1, at + i * tensor->strides[dim]);
+    push_nested(L, vm, tensor, dim + 1, at + i * tensor->strides[dim], meter);
     lua_rawseti(L, -2, i + 1);
   }
 }
@@ -89,7 +95,7 @@ static int to_table(lua_State *L) {
   const tn_tensor *tensor = tn_check_readable(L, vm, 1, "totable()");
   check_table_size(L, tensor->shape, tensor->ndim);
   luaL_checkstack(L, TN_MAX_DIMS + 3, NULL);
-  push_nested(L, vm, tensor, 0, 0);
+  push_nested(L, vm, tensor, 0, 0, &(tn_meter){&vm->context.stop, 0});
   return 1;
 }
 
@@ -135,6 +141,7 @@ typedef struct {
   tn_kind kind; /* the highest seen */
   tn_dtype dtype;
   char *next; /* where the next element goes; NULL while only looking */
+  tn_meter meter;
 } nested_walk;
 
 static void measure_nested(lua_State *L, nested_walk *walk) {
@@ -154,6 +161,7 @@ static void measure_nested(lua_State *L, nested_walk *walk) {
 /* Visits the value on top of the stack. */
 static void walk_nested(lua_State *L, nested_walk *walk, int dim) {
   tn_vm *vm = walk->vm;
+  count_item(L, vm, &walk->meter);
   if (dim < walk->ndim) {
     if (!lua_istable(L, -1) || (int64_t)lua_rawlen(L, -1) != walk->shape[dim]) {
       tn_raise(L, "tensor: the tables are ragged: every item at depth %d must be a list of %ld", dim, walk->shape[dim]);
@@ -183,7 +191,7 @@ static int from_nested(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   lua_settop(L, 2);
   luaL_checkstack(L, TN_MAX_DIMS + 8, NULL);
-  nested_walk walk = {.vm = vm};
+  nested_walk walk = {.vm = vm, .meter.stop = &vm->context.stop};
   measure_nested(L, &walk);
   check_table_size(L, walk.shape, walk.ndim);
   lua_pushvalue(L, 1);

@@ -27,6 +27,7 @@ static struct {
   int started;      /* workers, which are numbered from 1 */
   tn_task task;
   void *job;
+  tn_stop *stop;
   int threads;
   pthread_mutex_t lock;
   pthread_cond_t wake;
@@ -46,6 +47,7 @@ static void run_tasks(int worker) {
   for (int turn = 0; turn < pool.threads; turn++) {
     share *from = &pool.shares[(worker + turn) % pool.threads];
     while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
+      if (tn_must_stop(pool.stop)) return;
       int64_t task = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
       if (task < from->end) pool.task(pool.job, task, worker);
     }
@@ -114,19 +116,24 @@ static bool claim_pool(void) {
   return !atomic_exchange(&pool.busy, true);
 }
 
-void tn_parallel(int threads, int64_t count, tn_task task, void *job) {
+static int64_t share_start(int64_t count, int threads, int i) {
+  return count / threads * i + count % threads * i / threads;
+}
+
+void tn_run_tasks(tn_stop *stop, int threads, int64_t count, tn_task task, void *job) {
   threads = (int)tn_min(threads, count);
   if (threads <= 1 || !claim_pool()) {
-    for (int64_t i = 0; i < count; i++) task(job, i, 0);
+    for (int64_t i = 0; i < count && !tn_must_stop(stop); i++) task(job, i, 0);
     return;
   }
   if (pool.started < threads - 1) start_workers(threads - 1);
   pool.task = task;
   pool.job = job;
+  pool.stop = stop;
   pool.threads = threads;
   for (int i = 0; i < threads; i++) {
-    atomic_store_explicit(&pool.shares[i].next, count * i / threads, memory_order_relaxed);
-    pool.shares[i].end = count * (i + 1) / threads;
+    atomic_store_explicit(&pool.shares[i].next, share_start(count, threads, i), memory_order_relaxed);
+    pool.shares[i].end = share_start(count, threads, i + 1);
   }
   pool.phase++;
   if (pool.sleepers > 0) {
@@ -142,6 +149,11 @@ void tn_parallel(int threads, int64_t count, tn_task task, void *job) {
     else sched_yield();
   }
   atomic_store_explicit(&pool.busy, false, memory_order_release);
+}
+
+tn_status tn_parallel(tn_context *context, int threads, int64_t count, tn_task task, void *job) {
+  tn_run_tasks(&context->stop, threads, count, task, job);
+  return tn_has_stopped(&context->stop) ? tn_poll(context) : TN_OK;
 }
 
 /* A container may see all of its host's processors but be given the time of only a few. */

@@ -38,13 +38,14 @@ TN_INLINE uint64_t key_of_double(double value) {
     return at; \
   } \
 \
-  static int64_t name##_in_lane_##dtype(const T *lane, int64_t length) { \
+  static int64_t name##_in_lane_##dtype(const T *lane, int64_t length, tn_stop *stop) { \
     enum { RUN = 512, SHORT_LANE = 24 }; \
     if (length <= SHORT_LANE) return name##_in_short_lane_##dtype(lane, length); \
     tn_reduce_loop reduce = tn_reduce_loops_for(reduction, dtype)->across; \
     T best = lane[0], extreme; \
     int64_t at = 0; \
-    for (int64_t start = 0; start < length; start += RUN) { \
+    tn_meter meter = {stop, 0}; \
+    for (int64_t start = 0; start < length && !tn_stops_after(&meter, RUN); start += RUN) { \
       reduce(&extreme, lane + start, 1, length - start < RUN ? length - start : RUN, 0); \
       if (!BEATS(extreme, PASSES, best)) continue; \
       best = extreme; \
@@ -54,16 +55,17 @@ TN_INLINE uint64_t key_of_double(double value) {
     return at; \
   } \
 \
-  static void name##_##dtype(int64_t *restrict out, const void *block, int64_t rows, int64_t columns, \
-                             int64_t stride) { \
+  static void name##_##dtype(int64_t *restrict out, const void *block, int64_t rows, int64_t columns, int64_t stride, \
+                             tn_stop *stop) { \
     if (stride == 1) { \
-      *out = name##_in_lane_##dtype(block, rows); \
+      *out = name##_in_lane_##dtype(block, rows, stop); \
       return; \
     } \
     T best[TN_ORDER_COLUMNS]; \
     for (int64_t c = 0; c < columns; c++) best[c] = ((const T *)block)[c]; \
     for (int64_t c = 0; c < columns; c++) out[c] = 0; \
-    for (int64_t r = 1; r < rows; r++) { \
+    tn_meter meter = {stop, 0}; \
+    for (int64_t r = 1; r < rows && !tn_stops_after(&meter, columns); r++) { \
       const T *row = (const T *)block + r * stride; \
       TN_SIMD \
       for (int64_t c = 0; c < columns; c++) { \

@@ -3,13 +3,15 @@
 #ifndef TN_KERNELS_ORDER_H
 #define TN_KERNELS_ORDER_H
 
+#include "core/meter.h"
 #include "kernels/loop.h"
 
 enum { TN_ORDER_COLUMNS = 512 };
 
 /* Gives for each column the row of its first extreme, which is its first NaN if it has any. There is at least one row,
    and at most TN_ORDER_COLUMNS columns. */
-typedef void (*tn_extreme_loop)(int64_t *out, const void *block, int64_t rows, int64_t columns, int64_t stride);
+typedef void (*tn_extreme_loop)(int64_t *out, const void *block, int64_t rows, int64_t columns, int64_t stride,
+                                tn_stop *stop);
 
 typedef struct {
   tn_extreme_loop find_largest, find_smallest;

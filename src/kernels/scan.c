@@ -12,12 +12,13 @@
 
 #define DEFINE_SCAN(dtype, T, kind, NEXT) \
   static void kind##_##dtype(void *results, const void *first, const void *second, int64_t rows, int64_t columns, \
-                             int64_t stride) { \
+                             int64_t stride, tn_stop *stop) { \
     T *out = results; \
     const T *a = first; \
     if (columns == 1) { \
       WIDE(T) total = out[0] = a[0]; \
-      for (int64_t at = stride; at < rows * stride; at += stride) { \
+      TN_FOR_UNTIL_STOPPED(row, 1, rows, stop) { \
+        int64_t at = row * stride; \
         total = NEXT(total, a[at], ((const T *)second)[at]); \
         out[at] = (T)total; \
       } \
@@ -25,7 +26,8 @@
     } \
     WIDE(T) totals[TN_SCAN_COLUMNS]; \
     for (int64_t c = 0; c < columns; c++) totals[c] = out[c] = a[c]; \
-    for (int64_t at = stride; at < rows * stride; at += stride) { \
+    tn_meter meter = {stop, 0}; \
+    for (int64_t at = stride; at < rows * stride && !tn_stops_after(&meter, columns); at += stride) { \
       TN_SIMD \
       for (int64_t c = 0; c < columns; c++) { \
         totals[c] = NEXT(totals[c], a[at + c], ((const T *)second)[at + c]); \

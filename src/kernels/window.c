@@ -57,6 +57,8 @@ TN_INLINE int64_t first_row_of(const tn_window_plan *plan, row_cursor at) {
   return rows_before_image(plan, at) + first_row_in_image(plan, rows_of(plan, at, 0));
 }
 
+TN_INLINE int64_t area_of(box taps) { return taps.outer.count * taps.inner.count; }
+
 TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   if (rows.outer.count != 1 || rows.inner.count != 1) return false;
   return combiner != TN_WINDOW_WEIGHTED || rows.outer.weights[0] * rows.inner.weights[0] == 1;
@@ -99,11 +101,13 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   } \
 \
   /* The same for any count. The last vector steps back over the one before it, so that no tail is left. */ \
-  RUN_LINKAGE void combiner##_run_##dtype(T *restrict out, const T *restrict in, box taps, int64_t count) { \
+  RUN_LINKAGE void combiner##_run_##dtype(T *restrict out, const T *restrict in, box taps, int64_t count, \
+                                          tn_meter *meter) { \
     enum { WIDTH = VECTOR_BYTES / sizeof(T) }; \
     int64_t done = 0; \
     for (; done + 4 * WIDTH <= count; done += 4 * WIDTH) { \
       combiner##_lanes_##dtype(out + done, in + done, taps, 4, WIDTH); \
+      if (tn_stops_after(meter, area_of(taps) * WIDTH)) return; \
     } \
     for (; count >= WIDTH && done < count; done += WIDTH) { \
       if (done + WIDTH > count) done = count - WIDTH; \
@@ -113,7 +117,8 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   } \
 \
   TN_INLINE void combiner##_pixels_##dtype(T *restrict out, const T *restrict line, const tn_window_axis *width, \
-                                           int64_t first, int64_t stop, int64_t channels, int64_t divisor) { \
+                                           int64_t first, int64_t stop, int64_t channels, int64_t divisor, \
+                                           tn_meter *meter) { \
     for (int64_t w = first; w < stop; w++) { \
       tn_window window = tn_window_at(width, w); \
       const T *in = line + window.first * channels; \
@@ -122,13 +127,14 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
         for (int64_t c = 0; c < channels; c++) out[w * channels + c] = before * in[c] + after * in[channels + c]; \
       } else { \
         box taps = {SINGLE, window, 0, width->dilation * channels, divisor * window.divisor}; \
-        combiner##_run_##dtype(out + w * channels, in, taps, channels); \
+        combiner##_run_##dtype(out + w * channels, in, taps, channels, meter); \
+        if (tn_stops_after(meter, window.count)) return; \
       } \
     } \
   } \
 \
   TN_INLINE void combiner##_across_##dtype(T *restrict out, const T *restrict line, const tn_window_plan *plan, \
-                                           int64_t divisor, T *restrict dense) { \
+                                           int64_t divisor, T *restrict dense, tn_meter *meter) { \
     const tn_window_axis width = plan->width; \
     int64_t channels = plan->channels, first = width.regular_first, stop = width.regular_stop; \
     if (stop - first > 2 && width.stride <= (channels == 1 ? LONGEST_DENSE_STRIDE : 1)) { \
@@ -136,7 +142,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
       box taps = {SINGLE, window, 0, width.dilation * channels, divisor * window.divisor}; \
       T *kept = out + first * channels, *all = width.stride == 1 ? kept : dense; \
       int64_t positions = (stop - first - 1) * width.stride + 1; \
-      combiner##_run_##dtype(all, line + window.first * channels, taps, positions * channels); \
+      combiner##_run_##dtype(all, line + window.first * channels, taps, positions * channels, meter); \
       for (int64_t i = 0; width.stride == 2 && i < stop - first; i++) kept[i] = dense[2 * i]; \
       for (int64_t i = 0; width.stride > 2 && i < stop - first; i++) kept[i] = dense[i * width.stride]; \
     } else { \
@@ -145,11 +151,11 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
     for (int side = 0; side < 2; side++) { \
       int64_t from = side ? stop : 0, to = side ? width.result_size : first; \
       if (channels == 1) { \
-        combiner##_pixels_##dtype(out, line, &width, from, to, 1, divisor); \
+        combiner##_pixels_##dtype(out, line, &width, from, to, 1, divisor, meter); \
       } else if (combiner == TN_WINDOW_WEIGHTED && channels == RGB_CHANNELS) { \
-        combiner##_pixels_##dtype(out, line, &width, from, to, RGB_CHANNELS, divisor); \
+        combiner##_pixels_##dtype(out, line, &width, from, to, RGB_CHANNELS, divisor, meter); \
       } else { \
-        combiner##_pixels_##dtype(out, line, &width, from, to, channels, divisor); \
+        combiner##_pixels_##dtype(out, line, &width, from, to, channels, divisor, meter); \
       } \
     } \
   } \
@@ -157,16 +163,19 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   static void combiner##_rows_##dtype(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, \
                                       void *scratch) { \
     int64_t length = plan->width.source_size * plan->channels, results = plan->width.result_size * plan->channels; \
+    tn_meter meter = {plan->stop, 0}; \
     row_cursor at = seek_row(plan, first_row); \
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
       box rows = rows_of(plan, at, length); \
       const T *line = (const T *)plan->source + first_row_of(plan, at) * length; \
       if (!is_one_row(combiner, rows)) { \
-        combiner##_run_##dtype(scratch, line, rows, length); \
+        combiner##_run_##dtype(scratch, line, rows, length, &meter); \
         line = scratch; \
       } \
       int64_t divisor = rows.outer.divisor * rows.inner.divisor; \
-      combiner##_across_##dtype((T *)plan->result + row * results, line, plan, divisor, (T *)scratch + length); \
+      combiner##_across_##dtype((T *)plan->result + row * results, line, plan, divisor, (T *)scratch + length, \
+                                &meter); \
+      if (tn_stops_after(&meter, area_of(rows) + results)) return; \
     } \
   }
 
@@ -177,6 +186,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
     const tn_window *windows = plan->width.windows; \
     const int64_t channels = plan->channels, count = plan->width.result_size; \
     int64_t previous = -1; \
+    tn_meter meter = {plan->stop, 0}; \
     row_cursor at = seek_row(plan, first_row); \
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
       int64_t source_row = first_row_of(plan, at); \
@@ -193,6 +203,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
         } \
       } \
       previous = source_row; \
+      if (tn_stops_after(&meter, count * channels)) return; \
     } \
   }
 
@@ -223,6 +234,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
                                       void *scratch) { \
     const tn_window_axis width = plan->width; \
     const int64_t channels = plan->channels; \
+    tn_meter meter = {plan->stop, 0}; \
     row_cursor at = seek_row(plan, first_row); \
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
       box rows = rows_of(plan, at, width.source_size); \
@@ -237,6 +249,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
         } else { \
           search_##dtype(best, places, image, channels, first, rows, columns, width.dilation); \
         } \
+        if (tn_stops_after(&meter, (area_of(rows) * columns.count + 1) * channels)) return; \
       } \
     } \
   }

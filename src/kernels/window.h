@@ -3,6 +3,7 @@
 #ifndef TN_KERNELS_WINDOW_H
 #define TN_KERNELS_WINDOW_H
 
+#include "core/meter.h"
 #include "kernels/loop.h"
 
 enum { TN_WINDOW_AXES = 3 };
@@ -46,6 +47,7 @@ typedef struct {
   const void *source;
   void *result;
   int64_t *places;
+  tn_stop *stop;
 } tn_window_plan;
 
 /* Fills a range of the result's rows, counted over all images. `scratch` holds two rows of the source. */

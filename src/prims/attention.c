@@ -24,6 +24,7 @@ typedef struct {
   int64_t block_queries, blocks, score_stride;
   char *scratch;
   int64_t scratch_bytes;
+  tn_stop *stop;
 } plan;
 
 static void apply_mask(const plan *p, char *scores, tn_matrix mask, int64_t count) {
@@ -63,16 +64,19 @@ static void run_block(void *job, int64_t task, int worker) {
   tn_running_softmax softmaxes[BLOCK_QUERIES];
   for (int64_t i = 0; i < rows; i++) softmaxes[i] = (tn_running_softmax){-INFINITY, 0};
 
-  int64_t stop = p->is_causal ? tn_min(p->keys, start + rows) : p->keys;
-  for (int64_t first = 0; first < stop; first += BLOCK_KEYS) {
-    int64_t count = tn_min(BLOCK_KEYS, stop - first);
-    tn_gemm(&(tn_product){scores, queries, tn_matrix_from(keys, 0, first), rows, count, p->depth, false});
+  int64_t end = p->is_causal ? tn_min(p->keys, start + rows) : p->keys;
+  for (int64_t first = 0; first < end; first += BLOCK_KEYS) {
+    if (first > 0 && tn_must_stop(p->stop)) return;
+    int64_t count = tn_min(BLOCK_KEYS, end - first);
+    tn_product scoring = {scores, queries, tn_matrix_from(keys, 0, first), rows, count, p->depth, false};
+    tn_gemm_until_stopped(&scoring, p->stop);
     for (int64_t i = 0; i < rows; i++) {
       char *row = tn_matrix_from(scores, i, 0).data;
       double shrinkage = weigh(p, row, mask.data ? &mask : NULL, start + i, first, count, &softmaxes[i]);
       if (shrinkage != 1) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, shrinkage);
     }
-    tn_gemm(&(tn_product){sums, scores, tn_matrix_from(values, first, 0), rows, p->width, count, true});
+    tn_product summing = {sums, scores, tn_matrix_from(values, first, 0), rows, p->width, count, true};
+    tn_gemm_until_stopped(&summing, p->stop);
   }
   /* A query that sees no key gives zeros. */
   for (int64_t i = 0; i < rows; i++) {
@@ -96,6 +100,7 @@ static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   const tn_attention_kernels *kernels = TN_ACTIVE_BUILD(tn_attention);
   plan p = {args[QUERY].tensor, args[KEY].tensor, args[VALUE].tensor, result, .is_causal = args[IS_CAUSAL].integer};
   if (args[MASK].tensor) TN_TRY(broadcast_mask(call, result, &p.mask));
+  p.stop = &call->context->stop;
   p.scale = args[SCALE].real;
   p.dtype = tn_compute_dtype(result->dtype);
   p.loops = p.dtype == TN_FLOAT64 ? &kernels->of_doubles : &kernels->of_floats;
@@ -115,8 +120,7 @@ static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   int threads = work < SHARED_WORK ? 1 : (int)tn_min(tn_min(call->context->threads, TN_MAX_BLAS_THREADS), tasks);
   p.scratch_bytes = tn_round_up(rows * (p.score_stride + p.width + p.depth) * tn_dtype_size(p.dtype), 64);
   TN_TRY(tn_workspace(call->context, threads * tn_min(p.scratch_bytes, TN_MAX_EXTENT / threads), &p.scratch));
-  tn_parallel(threads, tasks, run_block, &p);
-  return TN_OK;
+  return tn_parallel(call->context, threads, tasks, run_block, &p);
 }
 
 static tn_status infer_attention(const tn_call *call, tn_tensor *result) {

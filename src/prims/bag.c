@@ -36,6 +36,7 @@ typedef struct {
   tn_tensor indices, bags, scales, totals; /* row-major */
   int64_t *winners;                        /* NULL for a sum */
   int64_t tasks;
+  tn_stop *stop;
 } bagging;
 
 static int64_t wrapped_item(const tn_tensor *list, int64_t i, int64_t size) {
@@ -90,19 +91,19 @@ static void fill_bags(void *argument, int64_t task, int worker) {
   const bagging *job = argument;
   const int64_t *bags = (const int64_t *)job->bags.data;
   int64_t bag_count = job->totals.shape[0], share = tn_divide_up(bag_count, job->tasks), length = job->bags.shape[0];
+  tn_meter meter = {job->stop, 0};
   for (int64_t first = 0, end = 0; first < length; first = end) {
     for (int64_t limit = tn_min(first + LONGEST_RUN, length); end < limit && bags[end] == bags[first];) end++;
     int64_t bag = wrapped_item(&job->bags, first, bag_count);
     if (bag >= task * share && bag < (task + 1) * share) fold_run(job, first, end, bag);
+    if (tn_stops_after(&meter, (end - first) * job->totals.shape[1])) return;
   }
 }
 
 /* Gives the indices as dense int64, if all fit `size`. The caller releases *checked. */
 static tn_status check_indices(tn_context *context, const tn_tensor *indices, int64_t size, tn_tensor *checked) {
   TN_TRY(tn_contiguous(context, indices, TN_INT64, checked));
-  int64_t index;
-  if (!tn_find_outside(context, checked, -size, size - 1, &index)) return TN_OK;
-  return tn_wrap_index(index, size, 0, &index, &context->error);
+  return tn_check_index(context, checked, size, 0);
 }
 
 static tn_status run_job(const tn_call *call, bagging *job, const tn_tensor *result) {
@@ -122,12 +123,11 @@ static tn_status run_job(const tn_call *call, bagging *job, const tn_tensor *res
   }
   TN_TRY(tn_fill(context, &job->totals, &zero));
   job->tasks = tn_clamp(job->indices.shape[0] / tn_divide_up(ELEMENTS_PER_TASK, result->shape[1]), 1, context->threads);
-  tn_parallel(context->threads, job->tasks, fill_bags, job);
-  return TN_OK;
+  return tn_parallel(context, context->threads, job->tasks, fill_bags, job);
 }
 
 static tn_status run(const tn_call *call, const tn_tensor *result) {
-  bagging job = {.table = call->args[0].tensor};
+  bagging job = {.table = call->args[0].tensor, .stop = &call->context->stop};
   tn_status status = run_job(call, &job, result);
   tn_release(&job.indices);
   tn_release(&job.bags);

@@ -206,3 +206,14 @@ void tn_gemm_by(tn_gemm_method method, const tn_product *first, const tn_series 
 }
 
 void tn_gemm(const tn_product *product) { tn_gemm_by(tn_choose_gemm(product), product, &once); }
+
+void tn_gemm_until_stopped(const tn_product *product, tn_stop *stop) {
+  enum { STEP = 1024 };
+  for (int64_t column = 0; column < product->columns; column += STEP) {
+    for (int64_t k = 0; k == 0 || k < product->depth; k += STEP) {
+      if (column + k > 0 && tn_must_stop(stop)) return;
+      tn_product part = part_of(product, 0, column, k, product->rows, STEP, STEP);
+      tn_gemm(&part);
+    }
+  }
+}

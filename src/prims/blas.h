@@ -3,6 +3,7 @@
 #ifndef TN_PRIMS_BLAS_H
 #define TN_PRIMS_BLAS_H
 
+#include "core/stop.h"
 #include "prims/matrix.h"
 
 /* OpenBLAS has working memory for only so many callers at once. */
@@ -13,6 +14,9 @@ typedef enum { TN_BY_BLOCKS, TN_BY_DOTS, TN_BY_COMBINATIONS, TN_BY_BLAS } tn_gem
 /* Computes a product as kernels/product.h describes it. Sizes may be 0 or above 2^31, `a` may have any strides, and `b`
    any strides, dtype and alignment. It is fastest where each operand is dense along one of its dims. */
 void tn_gemm(const tn_product *product);
+
+/* The same, for a product of few rows that may be very wide or deep. It goes in steps, and ends early if it must. */
+void tn_gemm_until_stopped(const tn_product *product, tn_stop *stop);
 
 /* The same in two steps, for many products or one that is cut into parts. Parts that use the method of the whole round
    alike wherever rows and columns are cut, unless that method is BLAS. */

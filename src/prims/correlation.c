@@ -77,6 +77,7 @@ static tn_status correlate_phases(tn_context *context, const tn_correlation *pro
   tn_sliding along = problem->along[dim];
   int64_t period = tap_period(along), dilation = along.dilation / (along.stride / period);
   for (int64_t first = 0; first < tn_min(period, problem->weight.shape[dim]); first++) {
+    TN_TRY(tn_poll(context));
     int64_t reach = along.origin + first * along.dilation;
     int64_t first_output = (reach % along.stride + along.stride) % along.stride;
     if (first_output >= problem->output.shape[dim]) continue;

@@ -12,6 +12,7 @@ typedef struct {
   tn_boxes boxes;
   int64_t tap_count, panels;
   int64_t shares; /* each takes some of the boxes, and they depend on the sizes alone */
+  tn_stop *stop;
   const int32_t *taps;
   double *totals; /* [share, panel, tap, TN_PANEL] */
   char *scratch;
@@ -34,6 +35,7 @@ static void sum_share(void *shared, int64_t task, int worker) {
   memset(totals, 0, (size_t)count * sizeof(double));
   memset(space->outputs, 0, sizeof space->outputs);
   for (int64_t number = task / job->panels; number < tn_volume(job->boxes.counts); number += job->shares) {
+    if (tn_must_stop(job->stop)) return;
     tn_box box = tn_box_at(problem, &job->boxes, number);
     tn_fill_patch(problem, box, 0, channel, width, patch);
     tn_copy_pixels(tn_dense_pixels(space->outputs, box.extent, TN_PANEL),
@@ -67,7 +69,7 @@ static void write_weight(const plan *job) {
 }
 
 tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_correlation *problem, bool *done) {
-  plan job = {.problem = *problem, .tap_count = tn_spatial_size(&problem->weight)};
+  plan job = {.problem = *problem, .tap_count = tn_spatial_size(&problem->weight), .stop = &context->stop};
   tn_box_limits limits = {TN_ONE_PIXEL, 48, MOST_PIXELS, TN_PANEL};
   *done = tn_is_depthwise(problem) && job.tap_count <= MOST_TAPS && tn_cut_boxes(problem, &limits, &job.boxes);
   if (!*done) return TN_OK;
@@ -85,7 +87,7 @@ tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_corre
   job.taps = (const int32_t *)memory;
   job.totals = (double *)(memory + tap_bytes);
   job.scratch = memory + tap_bytes + total_bytes;
-  tn_parallel(threads, tasks, sum_share, &job);
+  TN_TRY(tn_parallel(context, threads, tasks, sum_share, &job));
   write_weight(&job);
   return TN_OK;
 }

@@ -51,27 +51,34 @@ static void pack_panel(void *shared, int64_t panel, int worker) {
   }
 }
 
-void tn_pack_panels(const tn_context *context, const tn_tensor *weight, float *panels) {
+tn_status tn_pack_panels(tn_context *context, const tn_tensor *weight, float *panels) {
   enum { UNSHARED_WEIGHTS = 16 << 10 };
   int threads = tn_numel(weight) > UNSHARED_WEIGHTS ? context->threads : 1;
-  tn_parallel(threads, panel_count(weight), pack_panel, &(packing_job){weight, panels});
+  return tn_parallel(context, threads, panel_count(weight), pack_panel, &(packing_job){weight, panels});
 }
 
-/* The caller releases *packed. */
+static tn_status transform_panels(tn_context *context, const tn_tensor *weight, int tile, const float *taps,
+                                  float *points) {
+  for (int64_t panel = 0; panel < panel_count(weight); panel++) {
+    TN_TRY(tn_poll(context));
+    const float *from = taps + panel * tn_panel_depth(weight, 1) * TN_PANEL;
+    float *to = points + panel * tn_panel_depth(weight, tile) * TN_PANEL;
+    TN_ACTIVE_BUILD(tn_convolution)->weights_to_points(tile, from, weight->shape[TN_CHANNEL], to);
+  }
+  return TN_OK;
+}
+
+/* The caller releases *packed, which starts as NULL, whether or not this succeeds. */
 static tn_status pack(tn_context *context, const tn_tensor *weight, int tile, tn_storage **packed) {
   tn_storage *taps;
   TN_TRY(tn_storage_allocate(context->heap, tn_panels_bytes(weight, 1), &taps, &context->error));
-  tn_pack_panels(context, weight, (float *)taps->data);
-  if (tile == 1) {
+  tn_status status = tn_pack_panels(context, weight, (float *)taps->data);
+  if (tile == 1 || status != TN_OK) {
     *packed = taps;
-    return TN_OK;
+    return status;
   }
-  tn_status status = tn_storage_allocate(context->heap, tn_panels_bytes(weight, tile), packed, &context->error);
-  for (int64_t panel = 0; status == TN_OK && panel < panel_count(weight); panel++) {
-    const float *from = (const float *)taps->data + panel * tn_panel_depth(weight, 1) * TN_PANEL;
-    float *to = (float *)(*packed)->data + panel * tn_panel_depth(weight, tile) * TN_PANEL;
-    TN_ACTIVE_BUILD(tn_convolution)->weights_to_points(tile, from, weight->shape[TN_CHANNEL], to);
-  }
+  status = tn_storage_allocate(context->heap, tn_panels_bytes(weight, tile), packed, &context->error);
+  if (status == TN_OK) status = transform_panels(context, weight, tile, (float *)taps->data, (float *)(*packed)->data);
   tn_storage_release(taps);
   return status;
 }
@@ -81,8 +88,12 @@ tn_status tn_kept_panels(tn_context *context, const tn_tensor *weight, int tile,
   tn_packing packing = tn_packing_of(weight, &packer, (uint64_t)tile);
   const tn_storage *kept = tn_storage_find_packed(weight->storage, packing);
   if (!kept) {
-    tn_storage *packed;
-    TN_TRY(pack(context, weight, tile, &packed));
+    tn_storage *packed = NULL;
+    tn_status status = pack(context, weight, tile, &packed);
+    if (status != TN_OK) {
+      tn_storage_release(packed);
+      return status;
+    }
     tn_storage_keep_packed(weight->storage, packing, packed);
     kept = packed;
   }

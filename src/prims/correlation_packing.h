@@ -15,7 +15,7 @@ int64_t tn_panel_depth(const tn_tensor *weight, int tile);
 int64_t tn_panels_bytes(const tn_tensor *weight, int tile);
 
 /* Packs plain taps into memory of the caller's. */
-void tn_pack_panels(const tn_context *context, const tn_tensor *weight, float *panels);
+tn_status tn_pack_panels(tn_context *context, const tn_tensor *weight, float *panels);
 
 /* Gives the panels that a frozen weight keeps, after packing them if this is the first time. */
 tn_status tn_kept_panels(tn_context *context, const tn_tensor *weight, int tile, const float **panels);

@@ -229,13 +229,12 @@ static tn_status run_plan(tn_context *context, plan *job) {
   TN_TRY(tn_workspace(context, lay_out(job, threads, NULL), &memory));
   lay_out(job, threads, memory);
   if (tn_can_keep_panels(weight)) TN_TRY(tn_kept_panels(context, weight, job->tile, &job->weights));
-  else tn_pack_panels(context, weight, (float *)job->weights);
+  else TN_TRY(tn_pack_panels(context, weight, (float *)job->weights));
   tn_list_taps(&job->problem, tn_dense_pixels(NULL, job->boxes.patch, job->patch_channels), job->taps);
   for (int64_t tap = 0; tap < (job->tile > 1 ? 1 : tn_spatial_size(weight)); tap++) {
     add_runs(job, job->taps[tap], job->patch_channels);
   }
-  tn_parallel(threads, tasks, run_task, job);
-  return TN_OK;
+  return tn_parallel(context, threads, tasks, run_task, job);
 }
 
 static float bound_or(const tn_value *bound, float otherwise) {

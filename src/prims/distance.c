@@ -17,6 +17,7 @@ typedef struct {
   double p;
   tn_batch batch;
   int64_t rows, columns, depth, tile_columns, row_tiles, column_tiles;
+  tn_stop *stop;
 } plan;
 
 static void store_condensed(const plan *p, tn_matrix distances, int64_t row, int64_t column, int64_t rows,
@@ -41,6 +42,7 @@ static void measure_strip(const plan *p, tn_matrix distances, tn_matrix points, 
   memset(totals, 0, (size_t)(rows * width) * sizeof totals[0]);
   if (columns < width) memset(strip, 0, (size_t)tn_min(TILE_DEPTH, p->depth) * TN_STRIP_BYTES);
   for (int64_t k = 0; k < p->depth; k += TILE_DEPTH) {
+    if (k > 0 && tn_must_stop(p->stop)) break;
     int64_t depth = tn_min(TILE_DEPTH, p->depth - k);
     tn_matrix coordinates = tn_matrix_from(points, 0, k);
     tn_copy_matrix(tn_dense_matrix(strip, points.dtype, width), tn_matrix_from(others, k, 0), depth, columns);
@@ -87,10 +89,12 @@ static tn_status measure(tn_context *context, plan *p) {
   TN_TRY(tn_contiguous(context, p->points, tn_compute_dtype(p->points->dtype), &points));
   p->points = &points;
   bool is_shared = (double)tn_numel(p->result) * (double)(p->depth + 8) >= SHARED_WORK;
-  tn_parallel(is_shared ? context->threads : 1, p->batch.count * p->row_tiles * p->column_tiles, run_tile, p);
+  int64_t tiles = p->batch.count * p->row_tiles * p->column_tiles;
+  p->stop = &context->stop;
+  tn_status status = tn_parallel(context, is_shared ? context->threads : 1, tiles, run_tile, p);
   p->points = NULL;
   tn_release(&points);
-  return TN_OK;
+  return status;
 }
 
 static tn_status check_points(const tn_call *call, const tn_tensor *points, double p) {

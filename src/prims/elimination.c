@@ -93,6 +93,14 @@ static tn_status infer_elimination(const tn_call *call, tn_tensor *result) {
                   &call->context->error);
 }
 
+static double count_operations(const tn_call *call, const tn_tensor *result) {
+  int variant = call->primitive->variant;
+  double order = (double)tn_rows_of(call->args[0].tensor);
+  double substitution = variant >= ADJUGATE ? order * order * (double)tn_columns_of(result) : 0;
+  if (variant == SOLVE_TRIANGULAR) return substitution;
+  return (variant == CHOLESKY ? 1 : 2) * order * order * order / 3 + 2 * substitution;
+}
+
 static tn_status run_elimination(const tn_call *call, const tn_tensor *result) {
   static const tn_lapack_routine routines[] = {cholesky, pivots, adjugate, inverse, solve, solve_triangular};
   if (tn_numel(result) == 0) return TN_OK;
@@ -102,6 +110,7 @@ static tn_status run_elimination(const tn_call *call, const tn_tensor *result) {
     const tn_tensor *source = has_right_sides(call) ? call->args[1].tensor : NULL;
     tn_lapack_stage(&batch, result->dtype, tn_rows_of(result), tn_columns_of(result), source);
   }
+  batch.operations = count_operations(call, result);
   batch.integer_size = tn_rows_of(call->args[0].tensor);
   tn_lapack_run(&batch, routines[call->primitive->variant]);
   tn_lapack_store(&batch, batch.staged_count - 1, result);

@@ -11,6 +11,7 @@ enum {
   CACHE_LINE = 64,
   WORK_PER_TASK = 16 << 10, /* in elements times loops */
   TASKS_PER_THREAD = 8,
+  MOST_MERGED_TASKS = 32, /* the host can stop the work only between tasks */
   NOT_STAGED = -1,
 };
 
@@ -290,8 +291,9 @@ tn_status tn_program_run(tn_context *context, const tn_program *program, const i
   plan_tiles(&run);
 
   run.tiles = tn_tile_count(&run.space);
-  int64_t tasks = elements / tn_max(WORK_PER_TASK / cost_of(program), 1);
-  tasks = context->threads == 1 ? 1 : tn_clamp(tasks, 1, (int64_t)TASKS_PER_THREAD * context->threads);
+  int64_t small_tasks = elements / tn_max(WORK_PER_TASK / cost_of(program), 1);
+  int64_t tasks = context->threads == 1 ? 1 : tn_clamp(small_tasks, 1, (int64_t)TASKS_PER_THREAD * context->threads);
+  tasks = tn_max(tasks, small_tasks / MOST_MERGED_TASKS);
   run.tiles_per_task = tn_divide_up(run.tiles, tasks);
   tasks = tn_divide_up(run.tiles, run.tiles_per_task);
   _Alignas(CACHE_LINE) char uniform_tiles[STACK_SCRATCH];
@@ -304,6 +306,5 @@ tn_status tn_program_run(tn_context *context, const tn_program *program, const i
     run.workspace = run.uniform_tiles + uniform_bytes;
   }
   fill_uniform_tiles(&run);
-  tn_parallel(context->threads, tasks, run_tiles, &run);
-  return TN_OK;
+  return tn_parallel(context, context->threads, tasks, run_tiles, &run);
 }

@@ -84,8 +84,8 @@ static tn_status run_iota(const tn_call *call, const tn_tensor *result) {
   job.element_size = tn_dtype_size(result->dtype);
   tn_store_number(job.start, TN_FLOAT64, &job.first);
   tn_store_number(job.step, TN_FLOAT64, &job.stride);
-  tn_parallel(call->context->threads, tn_divide_up(job.count, CHUNK * CHUNKS_PER_TASK), fill_iota, &job);
-  return TN_OK;
+  return tn_parallel(call->context, call->context->threads, tn_divide_up(job.count, CHUNK * CHUNKS_PER_TASK), fill_iota,
+                     &job);
 }
 
 const tn_primitive tn_factory_primitives[] = {

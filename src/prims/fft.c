@@ -124,8 +124,7 @@ static tn_status run_pass(settings how, const tn_tensor *target, const tn_tensor
     p.lane_roots = tables + p.panel_bytes;
     write_lane_roots(&p);
   }
-  tn_parallel((int)threads, tasks, transform_tiles, &p);
-  return TN_OK;
+  return tn_parallel(how.context, (int)threads, tasks, transform_tiles, &p);
 }
 
 /* A view in which `dim` is two dims, with strides in units of its own. */
@@ -226,8 +225,7 @@ static tn_status untangle(tn_context *context, const tn_tensor *to, const tn_ten
   job.roots = tables + table_bytes;
   tn_roots roots = tn_make_roots(2 * half, inverse, to->dtype, tables);
   tn_write_roots(&roots, 1, half / 2 + 1, job.roots, 1);
-  tn_parallel(context->threads, tn_divide_up(job.lines, job.lines_per_task), untangle_lines, &job);
-  return TN_OK;
+  return tn_parallel(context, context->threads, tn_divide_up(job.lines, job.lines_per_task), untangle_lines, &job);
 }
 
 /* real_fft(self, scale): the first n / 2 + 1 terms along the last dim, whose length n is even. */

@@ -1,6 +1,7 @@
 /* Reading by index, and making and checking indices. */
 #include <string.h>
 
+#include "core/meter.h"
 #include "prims/copy.h"
 #include "prims/selection.h"
 
@@ -9,8 +10,8 @@ static tn_status run_gather(const tn_call *call, const tn_tensor *result) {
   TN_TRY(tn_check_indices(call));
   tn_selection selection;
   tn_select(call, call->args[0].tensor, &selection);
-  tn_read_selection(call->context, &selection, result, TN_ACTIVE_BUILD(tn_pick)->read[tn_dtype_size(result->dtype)]);
-  return TN_OK;
+  tn_pick_loop read = TN_ACTIVE_BUILD(tn_pick)->read[tn_dtype_size(result->dtype)];
+  return tn_read_selection(call->context, &selection, result, read);
 }
 
 /* within(self, low, high, name): `self` as int64, if all of it is from `low` to `high`. `name` is for the message. */
@@ -31,9 +32,10 @@ static tn_status refuse_outside(const tn_call *call, int64_t value) {
 static tn_status run_within(const tn_call *call, const tn_tensor *result) {
   tn_tensor values;
   TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_INT64, &values));
-  int64_t value;
-  bool is_outside = tn_find_outside(call->context, &values, call->args[1].integer, call->args[2].integer, &value);
-  tn_status status = is_outside ? refuse_outside(call, value) : tn_copy(call->context, result, &values);
+  tn_value outside;
+  tn_status status = tn_find_outside(call->context, &values, call->args[1].integer, call->args[2].integer, &outside);
+  if (status == TN_OK && !tn_is_none(&outside)) status = refuse_outside(call, outside.integer);
+  if (status == TN_OK) status = tn_copy(call->context, result, &values);
   tn_release(&values);
   return status;
 }
@@ -47,24 +49,30 @@ static tn_status infer_repeat_positions(const tn_call *call, tn_tensor *result) 
 
 static tn_status check_repeats(const tn_call *call, const int64_t *repeats, int64_t count, int64_t total) {
   int64_t left = total;
+  tn_meter meter = {&call->context->stop, 0};
   for (int64_t i = 0; i < count && left >= 0; left -= repeats[i++]) {
+    if (tn_stops_after(&meter, 1)) return tn_poll(call->context);
     if (repeats[i] < 0) return tn_refuse(call, "a number of repeats must be at least 0, not %ld", repeats[i]);
   }
   return left == 0 ? TN_OK : tn_refuse(call, "the repeats do not add up to the output size %ld", total);
 }
 
-static void write_runs(int64_t *out, const int64_t *end, const int64_t *repeats, int64_t count) {
+static tn_status write_runs(tn_context *context, int64_t *out, const int64_t *end, const int64_t *repeats,
+                            int64_t count) {
   enum { STEP = 4 }; /* writing whole steps, which later runs overwrite, saves a branch on each short run's length */
+  tn_meter meter = {&context->stop, 0};
   for (int64_t i = 0; i < count; out += repeats[i++]) {
     int64_t length = repeats[i], done = 0;
-    if (end - out >= length + STEP) {
+    if (length < TN_STEPS_BETWEEN_POLLS && end - out >= length + STEP) {
       do {
         for (int k = 0; k < STEP; k++) out[done + k] = i;
         done += STEP;
       } while (done < length);
     }
-    for (; done < length; done++) out[done] = i;
+    TN_FOR_UNTIL_STOPPED(k, done, length, meter.stop) out[k] = i;
+    if (tn_stops_after(&meter, length + 1)) return tn_poll(context);
   }
+  return TN_OK;
 }
 
 static tn_status run_repeat_positions(const tn_call *call, const tn_tensor *result) {
@@ -72,17 +80,24 @@ static tn_status run_repeat_positions(const tn_call *call, const tn_tensor *resu
   TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_INT64, &dense));
   int64_t *out = (int64_t *)result->data, total = result->shape[0];
   tn_status status = check_repeats(call, (const int64_t *)dense.data, dense.shape[0], total);
-  if (status == TN_OK) write_runs(out, out + total, (const int64_t *)dense.data, dense.shape[0]);
+  if (status == TN_OK)
+    status = write_runs(call->context, out, out + total, (const int64_t *)dense.data, dense.shape[0]);
   tn_release(&dense);
   return status;
 }
 
 /* nonzero(mask): a row of coordinates for each true element. A mask that is not dense is copied twice. */
 static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
+  enum { COUNTED_AT_ONCE = 1 << 20 };
   tn_tensor mask;
   TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_BOOL, &mask));
-  int64_t count = TN_ACTIVE_BUILD(tn_pick)->count_true((const uint8_t *)mask.data, tn_numel(&mask));
+  int64_t count = 0, size = tn_numel(&mask);
+  for (int64_t start = 0; start < size && !tn_must_stop(&call->context->stop); start += COUNTED_AT_ONCE) {
+    const uint8_t *part = (const uint8_t *)mask.data + start;
+    count += TN_ACTIVE_BUILD(tn_pick)->count_true(part, tn_min(COUNTED_AT_ONCE, size - start));
+  }
   tn_release(&mask);
+  TN_TRY(tn_poll(call->context));
   return tn_shape(result, TN_INT64, (int64_t[]){count, mask.ndim}, 2, &call->context->error);
 }
 
@@ -96,12 +111,14 @@ static void advance(int64_t *coordinates, const tn_tensor *mask, int64_t distanc
   }
 }
 
-static void list_coordinates(const tn_tensor *mask, const tn_tensor *result) {
+static tn_status list_coordinates(tn_context *context, const tn_tensor *mask, const tn_tensor *result) {
   enum { CHUNK = 1024 };
   int ndim = mask->ndim;
   int64_t *row = (int64_t *)result->data, rows_left = result->shape[0];
   int64_t positions[CHUNK], coordinates[TN_MAX_DIMS] = {0}, previous = 0;
+  tn_meter meter = {&context->stop, 0};
   for (int64_t start = 0, size = tn_numel(mask); start < size; start += CHUNK) {
+    if (tn_stops_after(&meter, CHUNK)) return tn_poll(context);
     int64_t end = tn_min(start + CHUNK, size);
     int64_t found = TN_ACTIVE_BUILD(tn_pick)->list_true(positions, (const uint8_t *)mask->data, start, end);
     found = tn_min(found, rows_left);
@@ -117,15 +134,16 @@ static void list_coordinates(const tn_tensor *mask, const tn_tensor *result) {
     }
   }
   memset(row, 0, (size_t)(rows_left * ndim) * sizeof *row); /* in case the mask has changed since it was counted */
+  return TN_OK;
 }
 
 static tn_status run_nonzero(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   tn_tensor mask;
   TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_BOOL, &mask));
-  list_coordinates(&mask, result);
+  tn_status status = list_coordinates(call->context, &mask, result);
   tn_release(&mask);
-  return TN_OK;
+  return status;
 }
 
 const tn_primitive tn_gather_primitives[] = {

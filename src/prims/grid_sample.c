@@ -5,7 +5,7 @@
 #include "prims/copy.h"
 #include "prims/primitive.h"
 
-enum { LONGEST_SIDE = 1 << 30, BATCHES_IN_TASK = 8 };
+enum { LONGEST_SIDE = 1 << 30, BATCHES_IN_TASK = 8, CHANNELS_IN_TASK = 512 };
 
 static tn_status infer_grid_sample(const tn_call *call, tn_tensor *result) {
   const tn_tensor *input = call->args[0].tensor, *grid = call->args[1].tensor;
@@ -36,20 +36,24 @@ static tn_status infer_grid_sample(const tn_call *call, tn_tensor *result) {
 typedef struct {
   tn_grid_settings settings;
   tn_tensor input, grid, result; /* dense, and of the compute type */
-  int64_t tasks_per_image;
+  int64_t tasks_per_image, channel_parts;
 } sampling_job;
 
 static void run_task(void *data, int64_t task, int worker) {
   const sampling_job *job = data;
   tn_grid_loop loop = tn_grid_loop_for(job->input.dtype);
+  int64_t channel = task % job->channel_parts * CHANNELS_IN_TASK;
+  task /= job->channel_parts;
+  tn_grid_settings settings = job->settings;
+  settings.channels = tn_min(CHANNELS_IN_TASK, settings.channels - channel);
   int64_t image = task / job->tasks_per_image, size = tn_dtype_size(job->input.dtype);
   int64_t first = task % job->tasks_per_image * BATCHES_IN_TASK * TN_GRID_POINTS;
   int64_t stop = tn_min(first + BATCHES_IN_TASK * TN_GRID_POINTS, job->settings.result_stride);
   for (; first < stop; first += TN_GRID_POINTS) {
-    loop(job->result.data + (image * job->result.strides[0] + first) * size,
-         job->input.data + image * job->input.strides[0] * size,
+    loop(job->result.data + (image * job->result.strides[0] + channel * settings.result_stride + first) * size,
+         job->input.data + (image * job->input.strides[0] + channel * settings.height * settings.width) * size,
          job->grid.data + (image * job->grid.strides[0] + 2 * first) * size, (int)tn_min(TN_GRID_POINTS, stop - first),
-         &job->settings);
+         &settings);
   }
 }
 
@@ -62,6 +66,7 @@ static tn_status run_grid_sample(const tn_call *call, const tn_tensor *result) {
       {(tn_grid_interpolation)args[2].integer, (tn_grid_padding)args[3].integer, args[4].integer, shape[1], shape[2],
        shape[3], points},
       .tasks_per_image = tn_divide_up(points, BATCHES_IN_TASK * TN_GRID_POINTS),
+      .channel_parts = tn_divide_up(shape[1], CHANNELS_IN_TASK),
   };
   tn_dtype compute = tn_compute_dtype(result->dtype);
   tn_status status = tn_contiguous(context, args[0].tensor, compute, &job.input);
@@ -70,10 +75,9 @@ static tn_status run_grid_sample(const tn_call *call, const tn_tensor *result) {
     status = compute == result->dtype ? tn_contiguous(context, result, compute, &job.result)
                                       : tn_empty(context, compute, result->shape, 4, &job.result);
   }
-  if (status == TN_OK) {
-    tn_parallel(context->threads, shape[0] * job.tasks_per_image, run_task, &job);
-    status = tn_copy(context, result, &job.result);
-  }
+  int64_t tasks = shape[0] * job.tasks_per_image * job.channel_parts;
+  if (status == TN_OK) status = tn_parallel(context, context->threads, tasks, run_task, &job);
+  if (status == TN_OK) status = tn_copy(context, result, &job.result);
   tn_release(&job.input);
   tn_release(&job.grid);
   tn_release(&job.result);

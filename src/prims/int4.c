@@ -27,6 +27,7 @@ typedef struct {
   float *factors, *sums;
   char *scratch;
   int64_t scratch_bytes;
+  tn_stop *stop;
 } plan;
 
 static int64_t panel_words(const plan *p) { return p->depth / TN_CODES_IN_WORD * PANEL; }
@@ -71,7 +72,7 @@ static void multiply_expanded(const plan *p, const tn_product *tile, int64_t col
   tn_int4_panel panels[TILE_PANELS];
   int64_t count = tn_divide_up(tile->columns, PANEL);
   for (int64_t i = 0; i < count; i++) panels[i] = panel_at(p, column + i * PANEL, scratch + i * panel_scratch_words(p));
-  for (int64_t k = 0; k < p->depth; k += TILE_DEPTH) {
+  for (int64_t k = 0; k < p->depth && !tn_must_stop(p->stop); k += TILE_DEPTH) {
     int64_t depth = tn_min(TILE_DEPTH, p->depth - k);
     for (int64_t j = 0; j < count * PANEL; j += STRIP) {
       if (j % PANEL == 0) TN_ACTIVE_BUILD(tn_int4)->expand(strips, &panels[j / PANEL], k, depth);
@@ -88,7 +89,7 @@ static void multiply_plainly(const plan *p, const tn_product *tile, int64_t colu
   double weights[TILE_DEPTH][WIDTH], pairs[WIDTH][2];
   for (int64_t j = 0; j < tile->columns; j += WIDTH) {
     int64_t width = tn_min(WIDTH, tile->columns - j);
-    for (int64_t start = 0; start < p->depth; start += TILE_DEPTH) {
+    for (int64_t start = 0; start < p->depth && !tn_must_stop(p->stop); start += TILE_DEPTH) {
       int64_t depth = tn_min(TILE_DEPTH, p->depth - start);
       for (int64_t k = start; k < start + depth; k++) {
         if (k % p->group_size == 0) {
@@ -131,22 +132,24 @@ static void keep_panel(void *job, int64_t panel, int worker) {
 }
 
 /* Finds the interleaved layout of frozen weights, or makes it. Without the memory for one, each call interleaves. */
-static void keep_interleaved(tn_context *context, plan *p, const tn_tensor *weight) {
-  if (!weight->storage || !weight->storage->frozen) return;
+static tn_status keep_interleaved(tn_context *context, plan *p, const tn_tensor *weight) {
+  if (!weight->storage || !weight->storage->frozen) return TN_OK;
   tn_packing packing = tn_packing_of(weight, keep_interleaved, 0);
   const tn_storage *found = tn_storage_find_packed(weight->storage, packing);
   if (found) {
     p->kept = (const uint32_t *)found->data;
-    return;
+    return TN_OK;
   }
   tn_storage *packed;
   tn_error ignored;
   int64_t panels = tn_divide_up(p->columns, PANEL);
   if (p->columns < PANEL || tn_storage_allocate(context->heap, panels * panel_words(p) * 4, &packed, &ignored) != TN_OK)
-    return;
+    return TN_OK;
   p->kept = (const uint32_t *)packed->data;
-  tn_parallel(context->threads, panels, keep_panel, p);
-  tn_storage_keep_packed(weight->storage, packing, packed);
+  tn_status status = tn_parallel(context, context->threads, panels, keep_panel, p);
+  if (status == TN_OK) tn_storage_keep_packed(weight->storage, packing, packed);
+  else tn_storage_release(packed);
+  return status;
 }
 
 static tn_status multiply(tn_context *context, plan *p) {
@@ -164,8 +167,7 @@ static tn_status multiply(tn_context *context, plan *p) {
   p->factors = (float *)(p->scratch + all_scratch);
   p->sums = p->factors + vectors * p->depth;
   TN_ACTIVE_BUILD(tn_int4)->prepare(p->factors, p->sums, (const float *)p->x.data, p->group_size, vectors * p->groups);
-  tn_parallel(threads, tasks, run_tile, p);
-  return TN_OK;
+  return tn_parallel(context, threads, tasks, run_tile, p);
 }
 
 static tn_status run_int4_matmul(const tn_call *call, const tn_tensor *result) {
@@ -173,6 +175,7 @@ static tn_status run_int4_matmul(const tn_call *call, const tn_tensor *result) {
   const tn_tensor *x = call->args[0].tensor, *weight = call->args[1].tensor, *pairs = call->args[3].tensor;
   if (tn_numel(result) == 0 || tn_numel(x) == 0) return tn_fill(context, result, &(tn_value){.kind = TN_VALUE_INTEGER});
   plan p = {.columns = weight->shape[0], .depth = 2 * weight->shape[1], .group_size = call->args[2].integer};
+  p.stop = &context->stop;
   p.rows = tn_numel(result) / p.columns;
   p.groups = p.depth / p.group_size;
   tn_dtype dtype = tn_compute_dtype(x->dtype);
@@ -187,8 +190,8 @@ static tn_status run_int4_matmul(const tn_call *call, const tn_tensor *result) {
     p.x = tn_dense_matrix(dense[0].data, dtype, p.depth);
     p.bytes = tn_dense_matrix(dense[1].data, TN_UINT8, p.depth / 2);
     p.pairs = tn_dense_matrix(dense[2].data, pairs->dtype, 2 * p.columns);
-    if (p.is_interleaved) keep_interleaved(context, &p, weight);
-    status = multiply(context, &p);
+    if (p.is_interleaved) status = keep_interleaved(context, &p, weight);
+    if (status == TN_OK) status = multiply(context, &p);
   }
   for (int i = 0; i < TN_COUNT_OF(dense); i++) tn_release(&dense[i]);
   return status;

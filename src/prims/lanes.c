@@ -36,12 +36,13 @@ static void visit_groups(void *argument, int64_t task, int worker) {
   }
 }
 
-void tn_visit_lanes(const tn_lanes *lanes, int threads, int64_t widest, tn_lane_visitor visit, void *job) {
-  if (lanes->outer == 0 || lanes->inner == 0) return;
+tn_status tn_visit_lanes(tn_context *context, const tn_lanes *lanes, int threads, int64_t widest, tn_lane_visitor visit,
+                         void *job) {
+  if (lanes->outer == 0 || lanes->inner == 0) return TN_OK;
   int64_t share = tn_divide_up(lanes->inner, tn_divide_up(threads, lanes->outer));
   tour plan = {lanes, visit, job, .width = tn_min(tn_min(widest, lanes->inner), tn_round_up(share, VECTOR_LANES))};
   plan.groups_across = tn_divide_up(lanes->inner, plan.width);
   plan.groups = lanes->outer * plan.groups_across;
   plan.groups_per_task = tn_divide_up(ELEMENTS_PER_TASK, plan.width * tn_max(lanes->length, 1));
-  tn_parallel(threads, tn_divide_up(plan.groups, plan.groups_per_task), visit_groups, &plan);
+  return tn_parallel(context, threads, tn_divide_up(plan.groups, plan.groups_per_task), visit_groups, &plan);
 }

@@ -15,7 +15,8 @@ tn_status tn_lanes_along(const tn_tensor *tensor, int64_t dim, tn_lanes *lanes, 
 /* Visits `width` neighbouring lanes, starting with lane `inner` of those that lie interleaved at `outer`. */
 typedef void (*tn_lane_visitor)(void *job, int64_t outer, int64_t inner, int64_t width, int worker);
 
-/* Visits every lane once, at most `widest` at a time, on up to `threads` threads. */
-void tn_visit_lanes(const tn_lanes *lanes, int threads, int64_t widest, tn_lane_visitor visit, void *job);
+/* Visits every lane once, at most `widest` at a time, on up to `threads` threads. It stops as tn_parallel does. */
+tn_status tn_visit_lanes(tn_context *context, const tn_lanes *lanes, int threads, int64_t widest, tn_lane_visitor visit,
+                         void *job);
 
 #endif

@@ -148,12 +148,23 @@ static tn_status report_first_flaw(const batch_job *job, int threads) {
   return tn_refuse(job->batch->call, "the matrix at batch element %lld %s", index, words.text);
 }
 
+static tn_status check_time(const tn_lapack_batch *batch) {
+  const double most_bytes_per_second = 800e9; /* of real results: 100 GFLOPS in float64 */
+  tn_context *context = batch->call->context;
+  if (context->stop.deadline == 0 || context->stop.shields > 0) return TN_OK;
+  tn_dtype dtype = batch->staged[0].dtype;
+  double bytes = batch->operations * (double)tn_dtype_size(dtype) * (tn_dtype_kind(dtype) == TN_KIND_COMPLEX ? 2 : 1);
+  if (tn_seconds() + bytes / most_bytes_per_second > context->stop.deadline) context->stop.reason = TN_TIMED_OUT;
+  return tn_poll(context);
+}
+
 static tn_status run_batch(const tn_lapack_batch *batch, tn_lapack_routine routine) {
   const tn_tensor *a = &batch->staged[0];
   tn_context *context = batch->call->context;
   int64_t elements = 0, size = tn_dtype_size(a->dtype), real_size = tn_dtype_size(tn_dtypes[a->dtype].real);
   for (int i = 0; i < batch->staged_count; i++) elements += tn_numel(&batch->staged[i]);
   if (elements == 0) return TN_OK;
+  TN_TRY(check_time(batch));
   batch_job job = {.batch = batch, .routine = routine, .count = 1};
   for (int d = 0; d < a->ndim - 2; d++) job.count *= a->shape[d];
   job.per_task = tn_divide_up(ELEMENTS_PER_TASK, elements / job.count);
@@ -164,7 +175,7 @@ static tn_status run_batch(const tn_lapack_batch *batch, tn_lapack_routine routi
   int threads = (int)tn_min(tn_min(context->threads, TN_MAX_BLAS_THREADS), tasks);
   for (int i = 0; i < threads; i++) job.first_found[i].index = job.count;
   TN_TRY(tn_workspace(context, threads * job.scratch_bytes, &job.scratch));
-  tn_parallel(threads, tasks, run_matrices, &job);
+  TN_TRY(tn_parallel(context, threads, tasks, run_matrices, &job));
   return report_first_flaw(&job, threads);
 }
 

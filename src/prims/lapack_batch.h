@@ -25,6 +25,7 @@ typedef struct {
   int staged_count;
   tn_tensor staged[TN_MAX_STAGED];
   int64_t work_size, real_size, integer_size; /* the scratch that the routine needs, as in tn_lapack */
+  double operations;                          /* the fewest that it makes on a matrix, in its dtype */
 } tn_lapack_batch;
 
 /* Starts with a copy of the call's first argument, which also gives the batch its shape and dtype. */
@@ -36,7 +37,8 @@ void tn_lapack_stage(tn_lapack_batch *batch, tn_dtype dtype, int64_t rows, int64
 /* Raises the scratch sizes to what a routine answers to TN_LAPACK_QUERY. */
 void tn_lapack_query(tn_lapack_batch *batch, tn_lapack_routine routine);
 
-/* Fails with the flaw of the first matrix that has one. */
+/* Fails with the flaw of the first matrix that has one. LAPACK cannot be stopped within a matrix, so this times out at
+   once if even the fastest processor could not make `operations` before the deadline. */
 void tn_lapack_run(tn_lapack_batch *batch, tn_lapack_routine routine);
 
 /* Fills a result of matrices, vectors or numbers from the top left of the staged matrices. */

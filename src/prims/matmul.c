@@ -11,6 +11,8 @@ enum {
   STAGED_DEPTH = 256,  /* of the operands' copies for BLAS */
   BLAS_AREA = 1 << 19, /* of a tile */
   BLAS_GRAIN = 16,
+  BLAS_STEP = 1 << 29, /* multiplications in float32 that take some milliseconds */
+  LOOP_STEP = 1 << 26,
   TASK_WORK = 1 << 19,  /* multiplications that are worth a task */
   STREAMING_WEIGHT = 8, /* what one costs, in those, where an operand is read from memory for it */
 };
@@ -32,6 +34,7 @@ typedef struct {
   int64_t tile_rows, tile_columns, tile_depth, row_tiles, column_tiles, matrices_per_task;
   char *scratch;
   int64_t scratch_offsets[OPERANDS], scratch_bytes; /* for one worker */
+  tn_stop *stop;
 } plan;
 
 static bool has_epilogue(const plan *p) { return p->has_addend || p->low || p->high; }
@@ -125,6 +128,15 @@ static void choose_method(plan *p) {
   p->method = tn_choose_gemm(&whole);
 }
 
+/* The host can stop a tile only between steps of its depth, so a step has about `work` multiplications at most. Both
+   OpenBLAS and Tenon's loops go down the depth in runs anyway. */
+static void limit_step(plan *p, int64_t work) {
+  enum { RUN = 256, LEAST_AREA = 1024 };
+  if (p->tile_depth <= RUN) return;
+  int64_t runs = work / RUN / tn_max(p->tile_rows * p->tile_columns, LEAST_AREA);
+  p->tile_depth = tn_min(p->tile_depth, tn_max(runs, 1) * RUN);
+}
+
 /* The size of `parts` near-equal parts, in whole grains. */
 static int64_t part_size(int64_t size, int64_t parts, int64_t grain) {
   return tn_min(size, tn_round_up(tn_divide_up(size, parts), grain));
@@ -146,6 +158,7 @@ static void cut_for_blas(plan *p, double work) {
   p->tile_rows = part_size(p->rows, down, BLAS_GRAIN);
   p->tile_columns = part_size(p->columns, across, BLAS_GRAIN);
   p->tile_depth = p->staged[A] || p->staged[B] ? tn_min(p->depth, STAGED_DEPTH) : p->depth;
+  limit_step(p, BLAS_STEP / (tn_dtype_kind(p->dtype) == TN_KIND_COMPLEX ? 4 : tn_dtype_size(p->dtype) / 4));
 }
 
 /* Tenon's own loops round alike wherever rows and columns are cut. */
@@ -154,6 +167,7 @@ static void cut_for_loops(plan *p, int threads, double work) {
   p->tile_rows = part_size(p->rows, tn_divide_up(p->rows, p->depth <= 32 && p->columns > 256 ? 48 : MOST_ROWS), 6);
   p->tile_columns = tn_min(p->columns, tn_min(MOST_COLUMNS, MOST_ELEMENTS / p->tile_rows / GRAIN * GRAIN));
   p->tile_depth = p->staged[A] ? tn_min(p->depth, MOST_ELEMENTS * 4 / p->tile_rows / 256 * 256) : p->depth;
+  limit_step(p, tn_dtype_kind(p->dtype) == TN_KIND_FLOAT ? LOOP_STEP : LOOP_STEP / 4);
   if (work < 2 * TASK_WORK || p->batch_count >= 2 * threads) return;
   int64_t most = p->method == TN_BY_COMBINATIONS ? threads : 4 * threads; /* those stream best along long rows */
   int64_t parts = work < (double)(most * TASK_WORK) ? (int64_t)(work / TASK_WORK) : most;
@@ -198,6 +212,7 @@ static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, 
   if (p->staged[C]) product.c = as_staged(p, C, scratch + p->scratch_offsets[C], rows, columns);
   if (p->depth == 0) tn_gemm_by(p->method, &product, &once);
   for (int64_t k = 0; k < p->depth; k += p->tile_depth) {
+    if (k > 0 && tn_must_stop(p->stop)) return;
     product.depth = tn_min(p->tile_depth, p->depth - k);
     product.a = stage(p, A, scratch, tn_matrix_from(corners[A], 0, k), rows, product.depth);
     product.b = stage(p, B, scratch, tn_matrix_from(corners[B], k, 0), product.depth, columns);
@@ -216,7 +231,7 @@ static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, 
 static void compute_tiles(const plan *p, tn_matrix *corners, int64_t rows, int64_t columns, int64_t count,
                           char *scratch) {
   const int64_t *steps = p->batch_strides[0];
-  if (!scratch && !has_epilogue(p)) {
+  if (!scratch && !has_epilogue(p) && p->tile_depth == p->depth) {
     tn_product first = {corners[C], corners[A], corners[B], rows, columns, p->depth, false};
     tn_gemm_by(p->method, &first, &(tn_series){count, steps[C], steps[A], steps[B]});
     return;
@@ -258,6 +273,7 @@ static tn_dtype sum_dtype(tn_dtype dtype) { return dtype == TN_BOOL ? TN_INT64 :
 static tn_status multiply(tn_context *context, const tn_tensor *result, const tn_tensor *a, const tn_tensor *b,
                           const tn_epilogue *epilogue) {
   plan p;
+  p.stop = &context->stop;
   p.dtype = sum_dtype(a->dtype);
   p.has_addend = epilogue->addend != NULL;
   p.low = hold_bound(epilogue->low, result->dtype, p.dtype, p.bounds[0]);
@@ -272,8 +288,7 @@ static tn_status multiply(tn_context *context, const tn_tensor *result, const tn
   threads = is_tiny ? 1 : (int)tn_min(threads, tasks);
   p.scratch = NULL;
   if (p.scratch_bytes > 0) TN_TRY(tn_workspace(context, threads * p.scratch_bytes, &p.scratch));
-  tn_parallel(threads, tasks, run_task, &p);
-  return TN_OK;
+  return tn_parallel(context, threads, tasks, run_task, &p);
 }
 
 /* `count` parts of `length` along a dim counted from the end, from `start`, as a new first dim of `ndim`. */

@@ -15,6 +15,7 @@ typedef struct {
   bool replacement;
   double *trees; /* one for each worker. Node i has the children 2i and 2i + 1, and the root is node 1. */
   int64_t *choices;
+  tn_stop *stop;
 } choice_job;
 
 /* random_choices(keys [..., 2], weights [..., rows..., categories], samples, replacement) */
@@ -47,7 +48,7 @@ static inline double weight_at(const choice_job *job, int64_t row, int64_t categ
 
 static tn_status check_row(const tn_call *call, const choice_job *job, int64_t row) {
   long long positive = 0, needed = job->replacement ? 1 : job->samples, shown_row = row % job->rows_per_key;
-  for (int64_t i = 0; i < job->categories; i++) {
+  TN_FOR_UNTIL_STOPPED(i, 0, job->categories, job->stop) {
     double weight = weight_at(job, row, i);
     if (!(weight >= 0 && weight <= DBL_MAX)) {
       return tn_refuse(call, "probabilities must be finite and at least 0, but row %lld has %g at index %lld",
@@ -55,6 +56,7 @@ static tn_status check_row(const tn_call *call, const choice_job *job, int64_t r
     }
     positive += weight > 0;
   }
+  if (tn_has_stopped(job->stop)) return tn_poll(call->context);
   if (positive >= needed) return TN_OK;
   if (positive == 0) return tn_refuse(call, "the probabilities of row %lld are all 0", shown_row);
   return tn_refuse(call,
@@ -62,17 +64,22 @@ static tn_status check_row(const tn_call *call, const choice_job *job, int64_t r
                    needed, shown_row, positive);
 }
 
-static void add_up(double *tree, int64_t leaves) {
-  for (int64_t node = leaves - 1; node >= 1; node--) tree[node] = tree[2 * node] + tree[2 * node + 1];
+static void add_up(const choice_job *job, double *tree) {
+  TN_FOR_UNTIL_STOPPED(back, 1, job->categories, job->stop) {
+    int64_t node = job->categories - back;
+    tree[node] = tree[2 * node] + tree[2 * node + 1];
+  }
 }
 
 static void build_tree(const choice_job *job, int64_t row, double *tree) {
   double *leaves = tree + job->categories;
-  for (int64_t i = 0; i < job->categories; i++) leaves[i] = weight_at(job, row, i);
-  add_up(tree, job->categories);
+  TN_FOR_UNTIL_STOPPED(i, 0, job->categories, job->stop) leaves[i] = weight_at(job, row, i);
+  add_up(job, tree);
   if (isfinite(tree[1])) return;
-  for (int64_t i = 0; i < job->categories; i++) leaves[i] = leaves[i] > 0 ? fmax(leaves[i] * 0x1p-64, DBL_TRUE_MIN) : 0;
-  add_up(tree, job->categories);
+  TN_FOR_UNTIL_STOPPED(i, 0, job->categories, job->stop) {
+    leaves[i] = leaves[i] > 0 ? fmax(leaves[i] * 0x1p-64, DBL_TRUE_MIN) : 0;
+  }
+  add_up(job, tree);
 }
 
 /* Never enters a branch of weight 0, however the sums have rounded. */
@@ -100,7 +107,8 @@ static void choose_rows(void *shared, int64_t task, int worker) {
     tn_random_reader reader = {.key = tn_key_at(job->keys, row / job->rows_per_key),
                                .position = row % job->rows_per_key * job->samples};
     build_tree(job, row, tree);
-    for (int64_t i = 0; i < job->samples; i++) {
+    if (tn_has_stopped(job->stop)) return;
+    TN_FOR_UNTIL_STOPPED(i, 0, job->samples, job->stop) {
       int64_t leaf = find_leaf(tree, job->categories, (double)(tn_random_word(&reader) >> 11) * 0x1p-53);
       job->choices[row * job->samples + i] = leaf - job->categories;
       if (!job->replacement) remove_leaf(tree, leaf);
@@ -109,12 +117,15 @@ static void choose_rows(void *shared, int64_t task, int worker) {
 }
 
 static tn_status choose(const tn_call *call, choice_job *job) {
-  for (int64_t row = 0; row < job->rows; row++) TN_TRY(check_row(call, job, row));
+  tn_meter meter = {job->stop, 0};
+  for (int64_t row = 0; row < job->rows; row++) {
+    TN_TRY(check_row(call, job, row));
+    if (tn_stops_after(&meter, job->categories)) return tn_poll(call->context);
+  }
   int64_t tasks = tn_divide_up(job->rows, job->rows_per_task);
   int threads = (int)tn_min(call->context->threads, tasks);
   TN_TRY(tn_workspace(call->context, threads * 2 * job->categories * (int64_t)sizeof(double), (char **)&job->trees));
-  tn_parallel(threads, tasks, choose_rows, job);
-  return TN_OK;
+  return tn_parallel(call->context, threads, tasks, choose_rows, job);
 }
 
 static tn_status run_choices(const tn_call *call, const tn_tensor *result) {
@@ -127,6 +138,7 @@ static tn_status run_choices(const tn_call *call, const tn_tensor *result) {
       .rows_per_key = 1,
       .replacement = call->args[3].integer,
       .choices = (int64_t *)result->data,
+      .stop = &call->context->stop,
   };
   for (int d = job.keys->ndim - 1; d < weights->ndim - 1; d++) job.rows_per_key *= weights->shape[d];
   job.rows = tn_numel(job.keys) / 2 * job.rows_per_key;

@@ -32,6 +32,7 @@ typedef struct {
   tn_lanes lanes;
   tn_tensor values; /* row-major, as they are compared */
   int64_t *positions;
+  tn_stop *stop;
 
   /* For sorting. */
   tn_sort_item *scratch;
@@ -42,7 +43,7 @@ typedef struct {
 /* The caller releases job->values. */
 static tn_status start_job(const tn_call *call, const tn_tensor *result, lane_job *job) {
   const tn_tensor *self = call->args[0].tensor;
-  *job = (lane_job){.call = call, .positions = (int64_t *)result->data};
+  *job = (lane_job){.call = call, .positions = (int64_t *)result->data, .stop = &call->context->stop};
   TN_TRY(tn_lanes_along(self, call->args[1].integer, &job->lanes, &call->context->error));
   return tn_contiguous(call->context, self, compared_as(self->dtype), &job->values);
 }
@@ -65,15 +66,17 @@ static void find_extremes(void *argument, int64_t outer, int64_t inner, int64_t 
   const tn_order_loops *loops = loops_for(&job->values);
   tn_extreme_loop find = job->call->primitive->variant == LARGEST ? loops->find_largest : loops->find_smallest;
   int64_t stride = job->lanes.inner;
-  find(job->positions + outer * stride + inner, element_of(job, outer, 0, inner), job->lanes.length, width, stride);
+  find(job->positions + outer * stride + inner, element_of(job, outer, 0, inner), job->lanes.length, width, stride,
+       job->stop);
 }
 
 static tn_status run_extreme(const tn_call *call, const tn_tensor *result) {
   lane_job job;
   TN_TRY(start_job(call, result, &job));
-  tn_visit_lanes(&job.lanes, call->context->threads, TN_ORDER_COLUMNS, find_extremes, &job);
+  tn_context *context = call->context;
+  tn_status status = tn_visit_lanes(context, &job.lanes, context->threads, TN_ORDER_COLUMNS, find_extremes, &job);
   tn_release(&job.values);
-  return TN_OK;
+  return status;
 }
 
 /* argsort(self, dim, descending, first, count): where a stable sort finds what it puts at `count` places from `first`.
@@ -92,15 +95,16 @@ static int64_t list_candidates(const lane_job *job, int64_t outer, int64_t inner
   enum { CHUNK = 256 };
   uint64_t keys[CHUNK], limit = UINT64_MAX;
   int64_t count = 0, capacity = job->capacity, length = job->lanes.length;
-  for (int64_t start = 0; start < length; start += CHUNK) {
+  tn_meter meter = {job->stop, 0};
+  for (int64_t start = 0; start < length && !tn_stops_after(&meter, CHUNK); start += CHUNK) {
     int64_t chunk = tn_min(CHUNK, length - start);
     const char *values = element_of(job, outer, start, inner);
     loops_for(&job->values)->make_keys(keys, values, chunk, job->lanes.inner, job->call->args[2].integer);
     for (int64_t i = 0; i < chunk; i++) {
       if (keys[i] > limit) continue;
       if (count == capacity) {
-        tn_radix_sort(items, items + capacity, count, end - 1, end, 1);
-        if (items[end - 1].key == 0) return end;
+        tn_radix_sort(items, items + capacity, count, end - 1, end, 1, job->stop);
+        if (tn_has_stopped(job->stop) || items[end - 1].key == 0) return end;
         limit = items[end - 1].key - 1;
         count = end;
       }
@@ -115,9 +119,10 @@ static void sort_lane(void *argument, int64_t outer, int64_t inner, int64_t widt
   int64_t first = job->call->args[3].integer, count = job->call->args[4].integer, stride = job->lanes.inner;
   tn_sort_item *items = job->scratch + job->scratch_per_worker * worker;
   int64_t listed = list_candidates(job, outer, inner, first + count, items);
-  tn_radix_sort(items, items + job->capacity, listed, first, first + count, job->threads_per_lane);
+  tn_radix_sort(items, items + job->capacity, listed, first, first + count, job->threads_per_lane, job->stop);
+  if (tn_has_stopped(job->stop)) return;
   int64_t *positions = job->positions + outer * count * stride + inner;
-  for (int64_t i = 0; i < count; i++) positions[i * stride] = items[first + i].position;
+  TN_FOR_UNTIL_STOPPED(i, 0, count, job->stop) positions[i * stride] = items[first + i].position;
 }
 
 static tn_status run_argsort(const tn_call *call, const tn_tensor *result) {
@@ -137,7 +142,7 @@ static tn_status run_argsort(const tn_call *call, const tn_tensor *result) {
   tn_status status = bytes > LARGEST_WORKSPACE ? tn_empty(context, TN_UINT8, &bytes, 1, &large)
                                                : tn_workspace(context, bytes, &large.data);
   job.scratch = (tn_sort_item *)large.data;
-  if (status == TN_OK) tn_visit_lanes(&job.lanes, workers, 1, sort_lane, &job);
+  if (status == TN_OK) status = tn_visit_lanes(context, &job.lanes, workers, 1, sort_lane, &job);
   tn_release(&large);
   tn_release(&job.values);
   return status;
@@ -188,7 +193,8 @@ static tn_status run_search(const tn_call *call, const tn_tensor *result) {
   tn_status status = tn_contiguous(context, sorted, compared_as(sorted->dtype), &job.sorted);
   if (status == TN_OK) status = tn_contiguous(context, call->args[1].tensor, job.sorted.dtype, &job.values);
   if (status == TN_OK) {
-    tn_parallel(context->threads, tn_divide_up(tn_numel(result), SEARCHES_PER_TASK), search_task, &job);
+    status =
+        tn_parallel(context, context->threads, tn_divide_up(tn_numel(result), SEARCHES_PER_TASK), search_task, &job);
   }
   tn_release(&job.sorted);
   tn_release(&job.values);

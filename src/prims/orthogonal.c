@@ -26,6 +26,19 @@ static tn_status shape_values(const tn_call *call, int64_t count, tn_tensor *res
 }
 
 static int64_t shorter_side(const tn_tensor *a) { return tn_min(tn_rows_of(a), tn_columns_of(a)); }
+/* The operations that make a triangle of a matrix. */
+static double triangulation(const tn_tensor *a) {
+  double side = (double)shorter_side(a);
+  return 2 * side * ((double)(tn_rows_of(a) * tn_columns_of(a)) - side * side / 3);
+}
+
+/* Those that go on to its eigenvalues or singular values. Half of them are in products with vectors, which run far
+   below the processor's peak, and so count several times. */
+static double diagonalization(const tn_tensor *a) {
+  double side = (double)shorter_side(a);
+  return triangulation(a) + 4 * side * side * side;
+}
+
 static bool is_empty(tn_lapack_matrix a) { return a.rows == 0 || a.columns == 0; }
 
 /* LAPACK's iterations may never end on infinity or NaN, or may stop the process. A modulus can overflow too. */
@@ -82,6 +95,7 @@ static tn_status run_qr(const tn_call *call, const tn_tensor *results) {
   tn_lapack_stage(&batch, a->dtype, tn_rows_of(q), tn_columns_of(q), NULL);
   tn_lapack_stage(&batch, a->dtype, shorter_side(a), 1, NULL);
   batch.work_size += BLOCK_SIZE * tn_max(tn_columns_of(a), tn_columns_of(q));
+  batch.operations = triangulation(a) + (double)(tn_rows_of(q) * tn_columns_of(q)) * (double)shorter_side(a);
   tn_lapack_run(&batch, qr);
   tn_lapack_store(&batch, 1, q);
   tn_lapack_store(&batch, 0, &results[1]);
@@ -107,6 +121,7 @@ static tn_status run_eigen(const tn_call *call, const tn_tensor *results) {
   tn_lapack_begin(&batch, call);
   tn_lapack_stage(&batch, results[0].dtype, tn_rows_of(call->args[0].tensor), 1, NULL);
   tn_lapack_query(&batch, eigen);
+  batch.operations = diagonalization(call->args[0].tensor);
   tn_lapack_run(&batch, eigen);
   tn_lapack_store(&batch, 1, &results[0]);
   if (call->primitive->variant == WITH_VECTORS) tn_lapack_store(&batch, 0, &results[1]);
@@ -149,6 +164,8 @@ static tn_status run_svd(const tn_call *call, const tn_tensor *results) {
     batch.real_size += 7 * count + (with_vectors ? tn_max(5 * count * count, 2 * (rows * columns + count * count)) : 0);
   }
   tn_lapack_query(&batch, svd);
+  int64_t vectors = with_vectors ? rows * tn_columns_of(&results[1]) + tn_rows_of(&results[2]) * columns : 0;
+  batch.operations = diagonalization(a) + 2 * (double)count * (double)vectors;
   tn_lapack_run(&batch, svd);
   for (int i = 0; i < (with_vectors ? 3 : 1); i++) tn_lapack_store(&batch, i + 1, &results[i]);
   return tn_lapack_end(&batch);
@@ -191,6 +208,8 @@ static tn_status run_least_squares(const tn_call *call, const tn_tensor *results
   batch.integer_size += columns;
   batch.real_size += 2 * columns;
   tn_lapack_query(&batch, least_squares);
+  batch.operations = call->args[3].integer ? diagonalization(a) : triangulation(a);
+  batch.operations += 2 * (double)(tn_rows_of(a) * columns) * (double)tn_columns_of(b);
   tn_lapack_run(&batch, least_squares);
   tn_lapack_store(&batch, 1, &results[0]);
   tn_lapack_store(&batch, 2, &results[1]);

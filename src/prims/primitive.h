@@ -37,8 +37,9 @@ struct tn_primitive {
   /* Checks the arguments, which may hold any values of their types, and shapes the results with tn_shape. */
   tn_status (*infer)(const tn_call *call, tn_tensor *results);
 
-  /* Fills results that overlap no argument, but as `traits` allow. Whatever can fail comes before the first write.
-     Arguments may be empty, unaligned, and have any strides. */
+  /* Fills results that overlap no argument, but as `traits` allow. Whatever can fail comes before the first write,
+     but for being stopped by the host, which any long work must allow: see tn_parallel. Arguments may be empty,
+     unaligned, and have any strides. */
   tn_status (*run)(const tn_call *call, const tn_tensor *results);
 
   unsigned traits;

@@ -77,7 +77,9 @@ static tn_status run_guard_key(const tn_call *call, const tn_tensor *result) {
   double low = call->args[2].real, high = call->args[3].real;
   tn_tensor values;
   tn_status status = tn_contiguous(call->context, call->args[1].tensor, TN_FLOAT64, &values);
+  tn_meter meter = {&call->context->stop, 0};
   for (int64_t i = 0; status == TN_OK && i < tn_numel(&values); i++) {
+    if (tn_stops_after(&meter, 1)) status = tn_poll(call->context);
     double value = ((const double *)values.data)[i];
     if (value >= low && value <= high) continue;
     status = tn_refuse(call, "%s must be from %g to %g, but one is %.9g", call->args[4].string, low, high, value);
@@ -217,8 +219,8 @@ static tn_status run_fill(const tn_call *call, const tn_tensor *result) {
   job.per_key = tn_numel(result) / key_count * (result->dtype == job.stored ? 1 : 2);
   job.pieces_per_key = tn_divide_up(job.per_key, PIECE);
   job.pieces = key_count * job.pieces_per_key;
-  tn_parallel(call->context->threads, tn_divide_up(job.pieces, PIECES_PER_TASK), fill_pieces, &job);
-  return TN_OK;
+  return tn_parallel(call->context, call->context->threads, tn_divide_up(job.pieces, PIECES_PER_TASK), fill_pieces,
+                     &job);
 }
 
 /* random_permutation(keys, n, dtype) */
@@ -230,13 +232,14 @@ static tn_status infer_permutation(const tn_call *call, tn_tensor *result) {
 typedef struct {
   const tn_tensor *keys;
   int64_t *orders, length;
+  tn_stop *stop;
 } shuffle_job;
 
 static void shuffle(void *shared, int64_t task, int worker) {
   const shuffle_job *job = shared;
   int64_t *order = job->orders + task * job->length;
   tn_random_reader reader = {.key = tn_key_at(job->keys, task)};
-  for (int64_t i = 0; i < job->length; i++) {
+  TN_FOR_UNTIL_STOPPED(i, 0, job->length, job->stop) {
     uint64_t place = tn_random_below(&reader, i + 1);
     order[i] = order[place];
     order[place] = i;
@@ -248,8 +251,8 @@ static tn_status run_permutation(const tn_call *call, const tn_tensor *result) {
   tn_tensor orders = *result;
   orders.dtype = TN_INT64;
   if (result->dtype != TN_INT64) TN_TRY(tn_workspace(call->context, tn_numel(result) * 8, &orders.data));
-  shuffle_job job = {call->args[0].tensor, (int64_t *)orders.data, call->args[1].integer};
-  tn_parallel(call->context->threads, tn_numel(job.keys) / 2, shuffle, &job);
+  shuffle_job job = {call->args[0].tensor, (int64_t *)orders.data, call->args[1].integer, &call->context->stop};
+  TN_TRY(tn_parallel(call->context, call->context->threads, tn_numel(job.keys) / 2, shuffle, &job));
   return tn_copy(call->context, result, &orders);
 }
 

@@ -110,8 +110,9 @@ static void plan(reduction *job) {
   job->groups_per_task = tn_divide_up(ELEMENTS_PER_TASK, block_elements * job->blocks_per_part);
 }
 
-static void run_tasks(tn_context *context, reduction *job) {
-  tn_parallel(context->threads, job->parts * tn_divide_up(job->groups, job->groups_per_task), reduce_task, job);
+static tn_status run_tasks(tn_context *context, reduction *job) {
+  int64_t tasks = job->parts * tn_divide_up(job->groups, job->groups_per_task);
+  return tn_parallel(context, context->threads, tasks, reduce_task, job);
 }
 
 /* Reduces `dims` of a tensor that is not empty. The result has size 1 there, and is dense. */
@@ -134,10 +135,7 @@ static tn_status reduce(tn_context *context, tn_reduction kind, const tn_tensor 
   int64_t count = tn_numel(result);
   job.part_bytes = count * job.size;
   job.partials = result->data;
-  if (job.parts == 1 && compute == result->dtype) {
-    run_tasks(context, &job);
-    return TN_OK;
-  }
+  if (job.parts == 1 && compute == result->dtype) return run_tasks(context, &job);
 
   /* Each part fills a row of its own, and then the rows are reduced in turn. */
   _Alignas(64) char few[1024];
@@ -146,10 +144,12 @@ static tn_status reduce(tn_context *context, tn_reduction kind, const tn_tensor 
   if (job.parts * job.part_bytes <= (int64_t)sizeof few) partials.data = few;
   else TN_TRY(tn_allocate(context, &partials));
   job.partials = partials.data;
-  run_tasks(context, &job);
+  tn_status status = run_tasks(context, &job);
   tn_tensor flat = {
       .data = result->data, .dtype = result->dtype, .ndim = 2, .shape = {1, count}, .strides = {count, 1}};
-  tn_status status = job.parts == 1 ? tn_copy(context, &flat, &partials) : reduce(context, kind, &partials, 1, &flat);
+  if (status == TN_OK) {
+    status = job.parts == 1 ? tn_copy(context, &flat, &partials) : reduce(context, kind, &partials, 1, &flat);
+  }
   tn_release(&partials);
   return status;
 }

@@ -8,6 +8,7 @@
 typedef struct {
   tn_lanes lanes;
   tn_scan_loop loop;
+  tn_stop *stop;
   tn_tensor totals, terms, factors; /* row-major, of the compute type */
 } scan;
 
@@ -31,7 +32,8 @@ static void scan_lanes(void *argument, int64_t outer, int64_t inner, int64_t wid
   const scan *job = argument;
   int64_t start = (outer * job->lanes.length * job->lanes.inner + inner) * tn_dtype_size(job->totals.dtype);
   const char *factors = job->factors.data ? job->factors.data + start : NULL;
-  job->loop(job->totals.data + start, job->terms.data + start, factors, job->lanes.length, width, job->lanes.inner);
+  job->loop(job->totals.data + start, job->terms.data + start, factors, job->lanes.length, width, job->lanes.inner,
+            job->stop);
 }
 
 static tn_status run_scan(const tn_call *call, scan *job, const tn_tensor *result) {
@@ -48,13 +50,13 @@ static tn_status run_scan(const tn_call *call, scan *job, const tn_tensor *resul
   bool is_ready = self->dtype == compute && tn_is_contiguous(self) && tn_is_aligned(self);
   if (!is_ready) TN_TRY(tn_copy(context, &job->totals, self));
   job->terms = is_ready ? *self : job->totals;
-  tn_visit_lanes(&job->lanes, context->threads, TN_SCAN_COLUMNS, scan_lanes, job);
+  TN_TRY(tn_visit_lanes(context, &job->lanes, context->threads, TN_SCAN_COLUMNS, scan_lanes, job));
   return tn_copy(context, result, &job->totals);
 }
 
 static tn_status run(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
-  scan job = {.loop = loop_for(call)};
+  scan job = {.loop = loop_for(call), .stop = &call->context->stop};
   tn_status status = run_scan(call, &job, result);
   tn_release(&job.totals);
   tn_release(&job.factors);

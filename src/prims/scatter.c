@@ -2,8 +2,7 @@
 
    scatter(self, indices, places, size, values) replaces the selection. The others take `include_self` too, and combine
    the values of each element, with what it held or without. */
-#include <string.h>
-
+#include "core/meter.h"
 #include "prims/copy.h"
 #include "prims/selection.h"
 
@@ -32,20 +31,22 @@ static tn_status infer(const tn_call *call, tn_tensor *result) {
   return TN_OK;
 }
 
-static void replace(const tn_call *call, const tn_selection *selection, const tn_tensor *values) {
-  tn_write_selection(call->context, selection, values, TN_ACTIVE_BUILD(tn_pick)->write[tn_dtype_size(values->dtype)]);
+static tn_status replace(const tn_call *call, const tn_selection *selection, const tn_tensor *values) {
+  tn_pick_loop write = TN_ACTIVE_BUILD(tn_pick)->write[tn_dtype_size(values->dtype)];
+  return tn_write_selection(call->context, selection, values, write);
 }
 
-static void combine(const tn_call *call, const tn_selection *selection, const tn_tensor *values) {
+static tn_status combine(const tn_call *call, const tn_selection *selection, const tn_tensor *values) {
   tn_reduction kind = call->primitive->variant;
   if (!call->args[5].integer) {
     char element[TN_LARGEST_ELEMENT];
     tn_value identity = tn_integer(kind == TN_REDUCE_PRODUCT);
     tn_store_number(&identity, values->dtype, element);
     /* An extreme can start from any of its values. */
-    replace(call, selection, kind >= TN_REDUCE_MAX ? values : &(tn_tensor){.data = element, .dtype = values->dtype});
+    tn_tensor start = {.data = element, .dtype = values->dtype};
+    TN_TRY(replace(call, selection, kind >= TN_REDUCE_MAX ? values : &start));
   }
-  tn_write_selection(call->context, selection, values, combiner(call));
+  return tn_write_selection(call->context, selection, values, combiner(call));
 }
 
 static tn_status combine_in_wide_copy(const tn_call *call, const tn_tensor *result, const tn_tensor *values) {
@@ -53,8 +54,8 @@ static tn_status combine_in_wide_copy(const tn_call *call, const tn_tensor *resu
   TN_TRY(tn_contiguous(call->context, call->args[0].tensor, values->dtype, &wide));
   tn_selection selection;
   tn_select(call, &wide, &selection);
-  combine(call, &selection, values);
-  tn_status status = tn_copy(call->context, result, &wide);
+  tn_status status = combine(call, &selection, values);
+  if (status == TN_OK) status = tn_copy(call->context, result, &wide);
   tn_release(&wide);
   return status;
 }
@@ -76,8 +77,11 @@ static tn_status find_last_occurrences(tn_context *context, int64_t *addresses, 
     int64_t address, position;
   } * table;
   TN_TRY(tn_workspace(context, capacity * (int64_t)sizeof *table, (char **)&table));
-  memset(table, 0, (size_t)capacity * sizeof *table);
+  TN_FOR_UNTIL_STOPPED(i, 0, capacity, &context->stop) table[i] = (struct entry){0};
+  TN_TRY(tn_poll(context));
+  tn_meter meter = {&context->stop, 0};
   for (int64_t i = count - 1; i >= 0; i--) {
+    if (tn_stops_after(&meter, 1)) return tn_poll(context);
     int64_t at = (int64_t)((uint64_t)addresses[i] * 0x9E3779B97F4A7C15u >> (64 - bits));
     while (table[at].address != 0 && table[at].address != addresses[i]) at = (at + 1) & (capacity - 1);
     if (table[at].address == 0) table[at] = (struct entry){addresses[i], i};
@@ -104,7 +108,7 @@ static tn_status find_last_slices(tn_context *context, const tn_selection *selec
     if (is_slice_dim(selection, d)) starts.origin.shape[d] = 1;
   }
   TN_TRY(tn_empty(context, TN_INT64, starts.origin.shape, starts.origin.ndim, lasts));
-  tn_read_selection(context, &starts, lasts, read_addresses);
+  TN_TRY(tn_read_selection(context, &starts, lasts, read_addresses));
   return find_last_occurrences(context, (int64_t *)lasts->data, tn_numel(lasts));
 }
 
@@ -122,12 +126,12 @@ static tn_status combine_in_last_slices(const tn_call *call, const tn_selection 
     last_slices.origin.strides[d] = in_slice ? stride : 0;
     if (in_slice) stride *= origin->shape[d];
   }
-  tn_read_selection(call->context, selection, narrow, TN_ACTIVE_BUILD(tn_pick)->read[tn_dtype_size(origin->dtype)]);
+  tn_pick_loop read = TN_ACTIVE_BUILD(tn_pick)->read[tn_dtype_size(origin->dtype)];
+  TN_TRY(tn_read_selection(call->context, selection, narrow, read));
   TN_TRY(tn_copy(call->context, wide, narrow));
-  combine(call, &last_slices, values);
+  TN_TRY(combine(call, &last_slices, values));
   TN_TRY(tn_copy(call->context, narrow, wide));
-  replace(call, selection, narrow);
-  return TN_OK;
+  return replace(call, selection, narrow);
 }
 
 static tn_status combine_in_wide_selection(const tn_call *call, const tn_tensor *result, const tn_tensor *values) {
@@ -161,8 +165,7 @@ static tn_status run(const tn_call *call, const tn_tensor *result) {
   bool combines = call->primitive->variant != REPLACE && count > 0;
   if (combines && tn_compute_dtype(result->dtype) != result->dtype) return combine_widened(call, result, count);
   TN_TRY(tn_copy(call->context, result, call->args[0].tensor));
-  (combines ? combine : replace)(call, &selection, call->args[4].tensor);
-  return TN_OK;
+  return (combines ? combine : replace)(call, &selection, call->args[4].tensor);
 }
 
 enum { TRAITS = TN_UPDATES_FIRST | TN_ANY_TARGET };

@@ -6,6 +6,7 @@
 enum {
   PICKED = -1,
   ROWS_PER_TILE = 256,
+  COLUMNS_PER_TILE = 8192,
   FEW_ROWS = 4,
   ELEMENTS_PER_TASK = 16 << 10,
   TASKS_PER_THREAD = 4,
@@ -52,7 +53,7 @@ typedef struct {
   const tn_tensor *tensor;
   tn_space space;
   int64_t low, high, tiles, tiles_per_task;
-  atomic_bool found;
+  atomic_llong finder; /* the first task that has found a value, so far */
 } range_search;
 
 static const char *find_in_tiles(const range_search *search, int64_t first, int64_t count) {
@@ -71,26 +72,38 @@ static const char *find_in_tiles(const range_search *search, int64_t first, int6
 static void search_task(void *job, int64_t task, int worker) {
   range_search *search = job;
   int64_t first = task * search->tiles_per_task;
-  if (find_in_tiles(search, first, tn_min(search->tiles_per_task, search->tiles - first))) search->found = true;
+  long long finder = search->finder;
+  if (task > finder || !find_in_tiles(search, first, tn_min(search->tiles_per_task, search->tiles - first))) return;
+  while (task < finder && !atomic_compare_exchange_weak(&search->finder, &finder, task)) continue;
 }
 
-bool tn_find_outside(const tn_context *context, const tn_tensor *tensor, int64_t low, int64_t high, int64_t *value) {
-  if (tn_numel(tensor) == 0) return false;
+tn_status tn_find_outside(tn_context *context, const tn_tensor *tensor, int64_t low, int64_t high, tn_value *outside) {
+  *outside = (tn_value){.kind = TN_VALUE_NONE};
+  if (tn_numel(tensor) == 0) return TN_OK;
   unsigned moving_dims = 0;
   for (int d = 0; d < tensor->ndim; d++) moving_dims |= (unsigned)(tensor->strides[d] != 0) << d;
   range_search search;
   search.tensor = tensor;
   search.low = low;
   search.high = high;
-  atomic_init(&search.found, false);
+  atomic_init(&search.finder, INT64_MAX);
   tn_space_over(&search.space, tensor->shape, tensor->ndim, moving_dims, -1, &tensor, 1);
   search.space.tile_columns = tn_min(search.space.shape[0], ELEMENTS_PER_TASK);
   search.tiles = tn_tile_count(&search.space);
   search.tiles_per_task = 2 * ELEMENTS_PER_TASK / search.space.tile_columns;
-  tn_parallel(context->threads, tn_divide_up(search.tiles, search.tiles_per_task), search_task, &search);
-  const char *first = search.found ? find_in_tiles(&search, 0, search.tiles) : NULL;
-  if (first) *value = tn_load_number(first, tensor->dtype).integer;
-  return first != NULL;
+  int64_t tasks = tn_divide_up(search.tiles, search.tiles_per_task);
+  TN_TRY(tn_parallel(context, context->threads, tasks, search_task, &search));
+  if (search.finder == INT64_MAX) return TN_OK;
+  int64_t first = search.finder * search.tiles_per_task;
+  const char *found = find_in_tiles(&search, first, search.tiles - first);
+  if (found) *outside = tn_load_number(found, tensor->dtype);
+  return TN_OK;
+}
+
+tn_status tn_check_index(tn_context *context, const tn_tensor *index, int64_t size, int dim) {
+  tn_value outside;
+  TN_TRY(tn_find_outside(context, index, -size, size - 1, &outside));
+  return tn_is_none(&outside) ? TN_OK : tn_wrap_index(outside.integer, size, dim, &outside.integer, &context->error);
 }
 
 tn_status tn_check_indices(const tn_call *call) {
@@ -99,10 +112,7 @@ tn_status tn_check_indices(const tn_call *call) {
     if (tn_numel(indices[i]) == 0) return TN_OK; /* the others broadcast to nothing */
   }
   for (int d = 0; d < self->ndim; d++) {
-    int64_t size = self->shape[d], index;
-    if (call->args[2].integers[d] == PICKED && tn_find_outside(call->context, *indices++, -size, size - 1, &index)) {
-      return tn_wrap_index(index, size, d, &index, &call->context->error);
-    }
+    if (call->args[2].integers[d] == PICKED) TN_TRY(tn_check_index(call->context, *indices++, self->shape[d], d));
   }
   return TN_OK;
 }
@@ -138,6 +148,7 @@ typedef struct {
   tn_space space;
   int split_dim; /* each task takes a range of it */
   int64_t tasks;
+  tn_stop *stop;
 } walk;
 
 static void visit_tile(const walk *job, const tn_space *space, const tn_tile *tile) {
@@ -162,13 +173,17 @@ static void walk_task(void *argument, int64_t task, int worker) {
   for (int d = 0; d < space->ndim; d++) end[d] = space->shape[d];
   first[job->split_dim] = length / job->tasks * task + tn_min(task, length % job->tasks);
   end[job->split_dim] = first[job->split_dim] + length / job->tasks + (task < length % job->tasks);
-  tn_tile tile = {.columns = end[0] - first[0]};
+  /* Rows that are cut go one at a time, which keeps the order. */
+  int64_t height = end[0] - first[0] > COLUMNS_PER_TILE ? 1 : ROWS_PER_TILE;
+  tn_meter meter = {job->stop, 0};
+  tn_tile tile = {0};
   for (int d = 0; d < space->ndim; d++) tile.index[d] = first[d];
-  for (int d = 1; d < space->ndim;) {
-    tile.rows = tn_min(ROWS_PER_TILE, end[1] - tile.index[1]);
+  for (int d = 0; d < space->ndim && !tn_stops_after(&meter, tile.rows * tile.columns);) {
+    tile.columns = tn_min(COLUMNS_PER_TILE, end[0] - tile.index[0]);
+    tile.rows = tn_min(height, end[1] - tile.index[1]);
     visit_tile(job, space, &tile);
-    for (d = 1; d < space->ndim; d++) {
-      tile.index[d] += d == 1 ? ROWS_PER_TILE : 1;
+    for (d = 0; d < space->ndim; d++) {
+      tile.index[d] += d == 0 ? COLUMNS_PER_TILE : d == 1 ? height : 1;
       if (tile.index[d] < end[d]) break;
       tile.index[d] = first[d];
     }
@@ -207,34 +222,35 @@ static void choose_split(walk *job, int written, int threads) {
   }
 }
 
-static void run_walk(const tn_context *context, const tn_selection *selection, const tn_tensor *order,
-                     const tn_tensor *other, tn_pick_loop loop, int written) {
+static tn_status run_walk(tn_context *context, const tn_selection *selection, const tn_tensor *order,
+                          const tn_tensor *other, tn_pick_loop loop, int written) {
   const tn_tensor *origin = &selection->origin, *operands[FIRST_INDEX + TN_MAX_DIMS] = {order, origin, other};
-  if (tn_numel(origin) == 0) return;
+  if (tn_numel(origin) == 0) return TN_OK;
   for (int i = 0; i < selection->index_count; i++) operands[FIRST_INDEX + i] = selection->indices[i].tensor;
   walk job;
   job.selection = selection;
   job.other = other->data;
   job.loop = loop;
+  job.stop = &context->stop;
   tn_space_over(&job.space, origin->shape, origin->ndim, TN_ALL_DIMS, -1, operands,
                 FIRST_INDEX + selection->index_count);
   choose_rows(&job.space, written);
   choose_split(&job, written, context->threads);
-  tn_parallel(context->threads, job.tasks, walk_task, &job);
+  return tn_parallel(context, context->threads, job.tasks, walk_task, &job);
 }
 
-void tn_read_selection(const tn_context *context, const tn_selection *selection, const tn_tensor *result,
-                       tn_pick_loop loop) {
-  run_walk(context, selection, result, result, loop, OTHER);
+tn_status tn_read_selection(tn_context *context, const tn_selection *selection, const tn_tensor *result,
+                            tn_pick_loop loop) {
+  return run_walk(context, selection, result, result, loop, OTHER);
 }
 
-void tn_write_selection(const tn_context *context, const tn_selection *selection, const tn_tensor *values,
-                        tn_pick_loop loop) {
+tn_status tn_write_selection(tn_context *context, const tn_selection *selection, const tn_tensor *values,
+                             tn_pick_loop loop) {
   tn_tensor row_major = selection->origin;
   int64_t stride = 1;
   for (int d = row_major.ndim - 1; d >= 0; d--) {
     row_major.strides[d] = stride;
     stride *= row_major.shape[d];
   }
-  run_walk(context, selection, &row_major, values, loop, ORIGIN);
+  return run_walk(context, selection, &row_major, values, loop, ORIGIN);
 }

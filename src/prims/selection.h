@@ -26,19 +26,22 @@ tn_status tn_infer_selection(const tn_call *call, tn_tensor *selected);
 /* Refuses the first index that is out of range. */
 tn_status tn_check_indices(const tn_call *call);
 
-/* Whether an int32 or int64 tensor has a value that is not from `low` to `high`. If so, *value is the first. */
-bool tn_find_outside(const tn_context *context, const tn_tensor *tensor, int64_t low, int64_t high, int64_t *value);
+/* The same for one tensor of them, which picks from a `dim` of that `size`. */
+tn_status tn_check_index(tn_context *context, const tn_tensor *index, int64_t size, int dim);
+
+/* Gives the first value of an int32 or int64 tensor that is not from `low` to `high`, or else None. */
+tn_status tn_find_outside(tn_context *context, const tn_tensor *tensor, int64_t low, int64_t high, tn_value *outside);
 
 /* What the call's checked arguments select from `tensor`, which has the shape of `self`. */
 void tn_select(const tn_call *call, const tn_tensor *tensor, tn_selection *selection);
 
 /* Runs a loop that fills `result`, which has the selection's shape. */
-void tn_read_selection(const tn_context *context, const tn_selection *selection, const tn_tensor *result,
-                       tn_pick_loop loop);
+tn_status tn_read_selection(tn_context *context, const tn_selection *selection, const tn_tensor *result,
+                            tn_pick_loop loop);
 
 /* Runs a loop that changes the selection by `values`, which broadcast to it. An element that is selected more than
    once meets its values in row-major order, whatever the thread count. */
-void tn_write_selection(const tn_context *context, const tn_selection *selection, const tn_tensor *values,
-                        tn_pick_loop loop);
+tn_status tn_write_selection(tn_context *context, const tn_selection *selection, const tn_tensor *values,
+                             tn_pick_loop loop);
 
 #endif

@@ -68,8 +68,8 @@ static tn_status run(const tn_call *call, const tn_tensor *results) {
     if (tn_is_none(&call->args[i])) continue;
     status = tn_contiguous(call->context, call->args[i].tensor, results[0].dtype, &job.operands[i]);
   }
-  if (status == TN_OK)
-    tn_parallel(call->context->threads, tn_divide_up(job.groups, job.groups_per_task), run_groups, &job);
+  int64_t tasks = tn_divide_up(job.groups, job.groups_per_task);
+  if (status == TN_OK) status = tn_parallel(call->context, call->context->threads, tasks, run_groups, &job);
   for (int i = 0; i < OPERANDS; i++) tn_release(&job.operands[i]);
   return status;
 }

@@ -214,25 +214,26 @@ static tn_status prepare(tn_context *context, const operation *op, const tn_tens
   TN_TRY(tn_workspace(context, table_bytes + *threads * job->scratch_bytes, &memory));
   tn_window_axis *axes[] = {&job->plan.depth, &job->plan.height, &job->plan.width};
   for (int i = 0; i < TN_WINDOW_AXES; i++) {
-    *axes[i] = tn_tabulate_windows(rules[i], op->adjoint, memory);
+    *axes[i] = tn_tabulate_windows(rules[i], op->adjoint, memory, &context->stop);
     memory += tn_window_table_bytes(rules[i], op->adjoint);
   }
   job->plan.channels = channels;
+  job->plan.stop = &context->stop;
   job->scratch = memory;
-  return TN_OK;
+  return tn_poll(context);
 }
 
-static int64_t longest_window(const tn_window_axis *axis) {
+static int64_t longest_window(const tn_window_axis *axis, tn_stop *stop) {
   int64_t longest = 0;
-  for (int64_t i = 0; i < axis->result_size; i++) longest = tn_max(longest, tn_window_at(axis, i).count);
+  TN_FOR_UNTIL_STOPPED(i, 0, axis->result_size, stop) longest = tn_max(longest, tn_window_at(axis, i).count);
   return longest;
 }
 
 static tn_dtype accurate_dtype(const operation *op, const tn_window_plan *plan) {
   bool sums = op->combiner == TN_WINDOW_MEAN || op->combiner == TN_WINDOW_WEIGHTED;
   if (op->compute != TN_FLOAT32 || !sums) return op->compute;
-  int64_t longest = tn_max(longest_window(&plan->depth) * longest_window(&plan->height), longest_window(&plan->width));
-  return longest > LONGEST_FLOAT32_SUM ? TN_FLOAT64 : TN_FLOAT32;
+  int64_t rows = longest_window(&plan->depth, plan->stop) * longest_window(&plan->height, plan->stop);
+  return tn_max(rows, longest_window(&plan->width, plan->stop)) > LONGEST_FLOAT32_SUM ? TN_FLOAT64 : TN_FLOAT32;
 }
 
 /* The conversion to uint8 truncates, and an interpolated image should round. */
@@ -270,9 +271,9 @@ static tn_status run_windows(const tn_call *call, const tn_tensor *results) {
     job.plan.source = dense.data;
     job.plan.result = is_staged ? staged.data : target.data;
     job.plan.places = op.combiner == TN_WINDOW_ARGMAX ? (int64_t *)results[1].data : NULL;
-    tn_parallel(threads, tn_divide_up(job.rows, job.rows_per_task), run_task, &job);
-    if (op.combiner == TN_WINDOW_WEIGHTED && target.dtype == TN_UINT8) add_half(&staged);
-    if (is_staged) status = tn_copy(context, &target, &staged);
+    status = tn_parallel(context, threads, tn_divide_up(job.rows, job.rows_per_task), run_task, &job);
+    if (status == TN_OK && op.combiner == TN_WINDOW_WEIGHTED && target.dtype == TN_UINT8) add_half(&staged);
+    if (status == TN_OK && is_staged) status = tn_copy(context, &target, &staged);
   }
   tn_release(&staged);
   tn_release(&dense);
