@@ -3,6 +3,7 @@
 #define TN_KERNELS_FFT_H
 
 #include "core/dtype.h"
+#include "core/meter.h"
 #include "kernels/build.h"
 
 /* A panel's rows are a multiple of TN_FFT_ROW_UNIT bytes long, and aligned to it. */
@@ -27,7 +28,7 @@ typedef struct {
   /* 2 * half real numbers can be transformed as `half` complex ones. This turns that spectrum into twice the first
      half + 1 terms of theirs, or for the inverse, those terms into twice that spectrum. `to` may be `from`. The roots
      are those of a plan for 2 * half, up to k = half / 2. */
-  void (*untangle)(void *to, const void *from, int64_t half, const void *roots, bool inverse);
+  void (*untangle)(void *to, const void *from, int64_t half, const void *roots, bool inverse, tn_stop *stop);
 } tn_fft_loops;
 
 typedef struct {

@@ -17,8 +17,9 @@
     const T *a = first; \
     if (columns == 1) { \
       WIDE(T) total = out[0] = a[0]; \
+      int64_t at = 0; \
       TN_FOR_UNTIL_STOPPED(row, 1, rows, stop) { \
-        int64_t at = row * stride; \
+        at += stride; \
         total = NEXT(total, a[at], ((const T *)second)[at]); \
         out[at] = (T)total; \
       } \

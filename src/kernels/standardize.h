@@ -2,6 +2,7 @@
 #ifndef TN_KERNELS_STANDARDIZE_H
 #define TN_KERNELS_STANDARDIZE_H
 
+#include "core/meter.h"
 #include "kernels/loop.h"
 
 /* A dense group of `channels` runs, each of `positions` elements that share a weight and a bias. */
@@ -10,6 +11,7 @@ typedef struct {
   const void *in, *weight, *bias; /* the last two may be NULL */
   int64_t channels, positions;
   double eps;
+  tn_stop *stop;
 } tn_standardization;
 
 typedef void (*tn_standardize_loop)(const tn_standardization *group);

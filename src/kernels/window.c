@@ -122,14 +122,16 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
     for (int64_t w = first; w < stop; w++) { \
       tn_window window = tn_window_at(width, w); \
       const T *in = line + window.first * channels; \
-      if (combiner == TN_WINDOW_WEIGHTED && window.count == 2) { \
+      while (combiner == TN_WINDOW_WEIGHTED && window.count == 2) { \
         T before = (T)window.weights[0], after = (T)window.weights[1]; \
         for (int64_t c = 0; c < channels; c++) out[w * channels + c] = before * in[c] + after * in[channels + c]; \
-      } else { \
-        box taps = {SINGLE, window, 0, width->dilation * channels, divisor * window.divisor}; \
-        combiner##_run_##dtype(out + w * channels, in, taps, channels, meter); \
-        if (tn_stops_after(meter, window.count)) return; \
+        if (++w == stop) return; \
+        window = tn_window_at(width, w); \
+        in = line + window.first * channels; \
       } \
+      box taps = {SINGLE, window, 0, width->dilation * channels, divisor * window.divisor}; \
+      combiner##_run_##dtype(out + w * channels, in, taps, channels, meter); \
+      if (tn_stops_after(meter, window.count)) return; \
     } \
   } \
 \

@@ -74,7 +74,7 @@ static void transform_tiles(void *shared, int64_t task, int worker) {
     move_lines(p, &tile, SOURCE, panel);
     char *result = loops->transform(&p->plan, panel, spare, p->row_bytes);
     if (p->lane_roots) {
-      tn_write_roots(&p->roots, tn_tile_offset(&p->space, &tile, LINE_NUMBER), p->plan.length, factors, 1);
+      tn_write_roots(&p->roots, 0, tn_tile_offset(&p->space, &tile, LINE_NUMBER), p->plan.length, factors, 1);
       loops->twist(result, factors, p->lane_roots, p->plan.length, p->row_bytes);
     }
     move_lines(p, &tile, TARGET, result);
@@ -97,7 +97,7 @@ static void write_lane_roots(const pass *p) {
   int64_t size = tn_dtype_size(p->target->dtype), lanes = p->row_bytes / size;
   for (int64_t lane = 0; lane < lanes; lane++) {
     int64_t step = lane < p->space.tile_rows ? lane * p->space.strides[1][LINE_NUMBER] : 0;
-    tn_write_roots(&p->roots, step, p->plan.length, p->lane_roots + lane * size, lanes);
+    tn_write_roots(&p->roots, 0, step, p->plan.length, p->lane_roots + lane * size, lanes);
   }
 }
 
@@ -118,7 +118,7 @@ static tn_status run_pass(settings how, const tn_tensor *target, const tn_tensor
   TN_TRY(tn_workspace(how.context, (3 * threads + 2) * p.panel_bytes + tn_roots_bytes(length * parts), &p.scratch));
   char *tables = p.scratch + 3 * threads * p.panel_bytes;
   p.roots = tn_make_roots(length * parts, how.inverse, target->dtype, tables + 2 * p.panel_bytes);
-  tn_write_roots(&p.roots, parts, length, tables, 1);
+  tn_write_roots(&p.roots, 0, parts, length, tables, 1);
   p.plan.roots = tables;
   if (parts > 1) {
     p.lane_roots = tables + p.panel_bytes;
@@ -204,6 +204,7 @@ typedef struct {
   int64_t half, lines, lines_per_task;
   char *roots;
   bool inverse;
+  tn_stop *stop;
 } untangling;
 
 static void untangle_lines(void *shared, int64_t task, int worker) {
@@ -212,19 +213,22 @@ static void untangle_lines(void *shared, int64_t task, int worker) {
   for (int64_t line = task * job->lines_per_task; line < tn_min((task + 1) * job->lines_per_task, job->lines); line++) {
     char *to = job->to->data + line * last_size(job->to) * size;
     const char *from = job->from->data + line * last_size(job->from) * size;
-    loops_for(job->to->dtype)->untangle(to, from, job->half, job->roots, job->inverse);
+    loops_for(job->to->dtype)->untangle(to, from, job->half, job->roots, job->inverse, job->stop);
   }
 }
 
 static tn_status untangle(tn_context *context, const tn_tensor *to, const tn_tensor *from, bool inverse) {
   int64_t half = last_size(from) - 1, table_bytes = tn_roots_bytes(2 * half);
-  untangling job = {to, from, half, 1, tn_divide_up(ELEMENTS_PER_TASK, half), NULL, inverse};
+  untangling job = {to, from, half, 1, tn_divide_up(ELEMENTS_PER_TASK, half), NULL, inverse, &context->stop};
   for (int d = 0; d < from->ndim - 1; d++) job.lines *= from->shape[d];
   char *tables;
   TN_TRY(tn_workspace(context, table_bytes + (half / 2 + 1) * tn_dtype_size(to->dtype), &tables));
   job.roots = tables + table_bytes;
   tn_roots roots = tn_make_roots(2 * half, inverse, to->dtype, tables);
-  tn_write_roots(&roots, 1, half / 2 + 1, job.roots, 1);
+  for (int64_t k = 0, count = half / 2 + 1; k < count; k += ELEMENTS_PER_TASK) {
+    TN_TRY(tn_poll(context));
+    tn_write_roots(&roots, k, 1, tn_min(ELEMENTS_PER_TASK, count - k), job.roots + k * tn_dtype_size(to->dtype), 1);
+  }
   return tn_parallel(context, context->threads, tn_divide_up(job.lines, job.lines_per_task), untangle_lines, &job);
 }
 

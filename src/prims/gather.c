@@ -49,30 +49,33 @@ static tn_status infer_repeat_positions(const tn_call *call, tn_tensor *result) 
 
 static tn_status check_repeats(const tn_call *call, const int64_t *repeats, int64_t count, int64_t total) {
   int64_t left = total;
-  tn_meter meter = {&call->context->stop, 0};
-  for (int64_t i = 0; i < count && left >= 0; left -= repeats[i++]) {
-    if (tn_stops_after(&meter, 1)) return tn_poll(call->context);
+  TN_FOR_UNTIL_STOPPED(i, 0, count, &call->context->stop) {
     if (repeats[i] < 0) return tn_refuse(call, "a number of repeats must be at least 0, not %ld", repeats[i]);
+    left -= left >= 0 ? repeats[i] : 0;
   }
+  TN_TRY(tn_poll(call->context));
   return left == 0 ? TN_OK : tn_refuse(call, "the repeats do not add up to the output size %ld", total);
 }
 
 static tn_status write_runs(tn_context *context, int64_t *out, const int64_t *end, const int64_t *repeats,
                             int64_t count) {
-  enum { STEP = 4 }; /* writing whole steps, which later runs overwrite, saves a branch on each short run's length */
+  /* Writing whole steps, which later runs overwrite, saves a branch on each short run's length. */
+  enum { STEP = 4, SHORT_RUN = 64 };
   tn_meter meter = {&context->stop, 0};
-  for (int64_t i = 0; i < count; out += repeats[i++]) {
+  TN_FOR_UNTIL_STOPPED(i, 0, count, meter.stop) {
     int64_t length = repeats[i], done = 0;
-    if (length < TN_STEPS_BETWEEN_POLLS && end - out >= length + STEP) {
+    if (length <= SHORT_RUN && end - out >= length + STEP) {
       do {
         for (int k = 0; k < STEP; k++) out[done + k] = i;
         done += STEP;
       } while (done < length);
+    } else {
+      TN_FOR_UNTIL_STOPPED(k, 0, length, meter.stop) out[k] = i;
+      if (tn_stops_after(&meter, length)) return tn_poll(context);
     }
-    TN_FOR_UNTIL_STOPPED(k, done, length, meter.stop) out[k] = i;
-    if (tn_stops_after(&meter, length + 1)) return tn_poll(context);
+    out += length;
   }
-  return TN_OK;
+  return tn_poll(context);
 }
 
 static tn_status run_repeat_positions(const tn_call *call, const tn_tensor *result) {

@@ -33,10 +33,11 @@ tn_roots tn_make_roots(int64_t n, bool conjugate, tn_dtype dtype, char *memory) 
   return roots;
 }
 
-void tn_write_roots(const tn_roots *roots, int64_t step, int64_t count, void *elements, int64_t stride) {
+void tn_write_roots(const tn_roots *roots, int64_t first, int64_t step, int64_t count, void *elements, int64_t stride) {
   const int64_t fine_mask = ((int64_t)1 << roots->fine_bits) - 1;
   for (int64_t i = 0; i < count; i++) {
-    tn_root a = roots->coarse[i * step >> roots->fine_bits], b = roots->fine[i * step & fine_mask];
+    int64_t k = first + i * step;
+    tn_root a = roots->coarse[k >> roots->fine_bits], b = roots->fine[k & fine_mask];
     double re = a.re + (a.re * b.re - a.im * b.im), im = a.im + (a.re * b.im + a.im * b.re);
     if (roots->dtype == TN_COMPLEX64)
       ((float _Complex *)elements)[i * stride] = __builtin_complex((float)re, (float)im);

@@ -19,7 +19,7 @@ int64_t tn_roots_bytes(int64_t n);
 /* The tables live in `memory`, which has tn_roots_bytes(n). */
 tn_roots tn_make_roots(int64_t n, bool conjugate, tn_dtype dtype, char *memory);
 
-/* Writes the powers 0, step, 2 * step and so on, which must be below n, to elements that lie `stride` apart. */
-void tn_write_roots(const tn_roots *roots, int64_t step, int64_t count, void *elements, int64_t stride);
+/* Writes the powers first, first + step and so on, which must be below n, to elements that lie `stride` apart. */
+void tn_write_roots(const tn_roots *roots, int64_t first, int64_t step, int64_t count, void *elements, int64_t stride);
 
 #endif

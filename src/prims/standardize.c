@@ -34,6 +34,7 @@ typedef struct {
   const tn_tensor *results;
   double eps;
   int64_t groups, groups_per_task;
+  tn_stop *stop;
 } standardizing;
 
 static void run_groups(void *argument, int64_t task, int worker) {
@@ -55,6 +56,7 @@ static void run_groups(void *argument, int64_t task, int worker) {
         .channels = channels,
         .positions = positions,
         .eps = job->eps,
+        .stop = job->stop,
     });
   }
 }
@@ -62,6 +64,7 @@ static void run_groups(void *argument, int64_t task, int worker) {
 static tn_status run(const tn_call *call, const tn_tensor *results) {
   standardizing job = {.results = results, .eps = call->args[EPS].real, .groups = tn_numel(&results[1])};
   if (job.groups == 0) return TN_OK;
+  job.stop = &call->context->stop;
   job.groups_per_task = tn_divide_up(ELEMENTS_PER_TASK, tn_max(tn_numel(&results[0]) / job.groups, 1));
   tn_status status = TN_OK;
   for (int i = 0; i < OPERANDS && status == TN_OK; i++) {

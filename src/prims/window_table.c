@@ -77,13 +77,15 @@ static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, doub
 /* Windows never move backwards, so those that hold one source index are neighbours. */
 static tn_window_axis adjoint_of(const tn_window_axis *axis, tn_window *adjoints, double *weights, tn_stop *stop) {
   int64_t count = axis->result_size, first = 0, end = 0;
+  tn_meter meter = {stop, 0};
   bool is_weighted = count > 0 && tn_window_at(axis, 0).weights;
   TN_FOR_UNTIL_STOPPED(i, 0, is_weighted ? 0 : count, stop) weights[i] = 1 / (double)tn_window_at(axis, i).divisor;
   TN_FOR_UNTIL_STOPPED(index, 0, axis->source_size, stop) {
-    while (end < count && tn_window_at(axis, end).first <= index) end++;
+    while (end < count && tn_window_at(axis, end).first <= index && !tn_stops_after(&meter, 1)) end++;
+    if (tn_has_stopped(stop)) return *axis;
     while (first < end && tn_window_at(axis, first).first + tn_window_at(axis, first).count <= index) first++;
     adjoints[index] = (tn_window){first < end ? first : 0, end - first, 1, is_weighted ? weights : weights + first};
-    for (int64_t i = first; is_weighted && i < end; i++) {
+    TN_FOR_UNTIL_STOPPED(i, first, is_weighted ? end : first, stop) {
       tn_window window = tn_window_at(axis, i);
       *weights++ = window.weights[index - window.first];
     }
