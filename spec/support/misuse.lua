@@ -1,5 +1,6 @@
 -- Seeded calls with wrong and extreme arguments. Each must give results or raise an error, and must do so quickly.
 -- As a script it goes on for longer: tenon spec/support/misuse.lua CALLS SEED [TARGET...]
+local sample_calls = require("spec.support.sample_calls")
 local tn = require("tenon")
 
 local misuse = {}
@@ -76,11 +77,29 @@ local function cyclic()
   return list
 end
 
+local function deeply_nested()
+  local list, key = { 1 }, pick({ 1, 1, "next" })
+  for _ = 1, pick({ 17, 300, 20000 }) do
+    list = { [key] = list }
+  end
+  return list
+end
+
+local RAISING = {}
+for event in ("index newindex len pairs call tostring eq lt le concat add mul close"):gmatch("%S+") do
+  RAISING["__" .. event] = function() error("a metamethod raised") end
+end
+
+local function raising() return setmetatable(pick({ {}, { 1, 2 }, { odd_tensor() }, { dtype = "int8" } }), RAISING) end
+
 local ANYTHING = {
   odd_tensor,
   odd_tensor,
   odd_tensor,
   cyclic,
+  deeply_nested,
+  raising,
+  function() return { raising() } end,
   function() return nil end,
   function() return tn.none end,
   function() return chance(0.5) end,
@@ -110,7 +129,7 @@ local function spoiled(value)
   if math.type(value) == "integer" then return pick(INTEGERS) end
   if type(value) == "number" then return pick(chance(0.7) and FLOATS or INTEGERS) end
   if type(value) == "boolean" then return not value end
-  if type(value) ~= "table" then return anything() end
+  if type(value) ~= "table" or getmetatable(value) or chance(0.05) then return anything() end
   local copy, keys = {}, {}
   for key, item in pairs(value) do
     copy[key], keys[#keys + 1] = item, key
@@ -169,14 +188,24 @@ local function any_arguments(first)
   return arguments
 end
 
--- Those that change a setting or the registry, and the loops, which run for as long as asked, are left out.
+local function spoiled_sample(f, ...)
+  local arguments = table.pack(...)
+  local first = math.random(arguments.n)
+  for i = first, math.min(first + math.random(0, 1), arguments.n) do
+    arguments[i] = spoiled(arguments[i])
+  end
+  return f, arguments
+end
+
+-- The rest are in sample_calls.lua.
 local FUNCTIONS = [[
-  Generator backend check cnumber cond eval_shape find_op from_dlpack frombytes grad graph is_tensor jit jvp load
-  manual_seed op_names promote_types result_type save tag tensor to_dlpack value_and_grad vjp vmap with_metadata
+  Generator backend check clock cnumber cond eval_shape find_op from_dlpack frombytes get_default_dtype get_num_threads
+  grad graph info is_tensor jit jvp load manual_seed memory op_names promote_types result_type save tag tensor to_dlpack
+  value_and_grad vjp vmap with_metadata
 ]]
 local METHODS = [[
-  bool dim double element_size free frozen get is_complex is_contiguous is_deleted is_floating_point is_read_only item
-  iter numel set size storage_offset stride tobytes totable
+  bfloat16 bool byte cdouble cfloat char dim double element_size float free frozen get half int is_complex is_contiguous
+  is_deleted is_floating_point is_read_only item iter long numel set short size storage_offset stride tobytes totable
 ]]
 local OPERATORS = {
   ["[]"] = function(x, key) return x[key] end,
@@ -186,6 +215,9 @@ local OPERATORS = {
   ["#"] = function(x) return #x end,
   ["+"] = function(x, y) return y + x end,
   ["<<"] = function(x, y) return x << y end,
+  ["-x"] = function(x) return -x end,
+  ["^"] = function(x, y) return x ^ y end,
+  ["<"] = function(x, y) return x < y end,
   tostring = tostring,
 }
 
@@ -199,6 +231,9 @@ function misuse.targets()
     targets[#targets + 1] = "x:" .. name
   end
   for name in pairs(OPERATORS) do
+    targets[#targets + 1] = name
+  end
+  for name in pairs(sample_calls) do
     targets[#targets + 1] = name
   end
   table.sort(targets)
@@ -232,6 +267,7 @@ end
 local function draw_call(target)
   if target:find("^tn%.") then return tn[target:sub(4)], any_arguments() end
   if target:find("^x:") then return tn.ones(1)[target:sub(3)], any_arguments(chance(0.8) and odd_tensor() or nil) end
+  if sample_calls[target] then return spoiled_sample(sample_calls[target]()) end
   if OPERATORS[target] then return OPERATORS[target], any_arguments(odd_tensor()) end
   local op = chance(0.2) and tn.find_op(target .. "_") or tn.find_op(target)
   if chance(0.1) then return op, any_arguments(odd_tensor()) end
@@ -246,6 +282,7 @@ local function describe(value, depth)
     local shape, strides = table.concat(value.shape, ","), table.concat(value:stride(), ",")
     return ("%s %s[%s; %s]"):format(value.device, value.dtype, shape, strides)
   end
+  if getmetatable(value) == RAISING then return "raising" end
   if type(value) ~= "table" or depth == 3 then return (tostring(value):sub(1, 30):gsub("%c", "?")) end
   local items = {}
   for key, item in pairs(value) do

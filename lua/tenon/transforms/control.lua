@@ -256,7 +256,9 @@ function control.fori_loop(first, stop, body, init)
   end
   ---@cast first integer
   ---@cast stop integer
-  return scan("tn.fori_loop", step, state, nil, stop > first and stop - first or 0).carry
+  local rounds = stop > first and stop - first or 0
+  if rounds < 0 then errors.raise("tn.fori_loop cannot count the 2^63 or more rounds from %d to %d", first, stop) end
+  return scan("tn.fori_loop", step, state, nil, rounds).carry
 end
 
 return control
