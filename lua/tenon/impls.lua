@@ -7,7 +7,7 @@ local schemas = require("tenon.schema")
 ---@field library tenon.Library
 ---@field key string
 ---@field body? function
----@field kernel? string The name of a native primitive, for the bundled libraries.
+---@field kernel? string The name of a native primitive, or of a host's kernel.
 
 ---@class tenon.Rules
 ---@field meta? function
@@ -124,6 +124,7 @@ function impls.resolve(definition, stack)
   -- An override written with ops speaks for itself. Any other is taken to compute what the op's rules describe.
   local rules = is_override and composite and {} or options
   local kernel = chosen and chosen.kernel
+  local is_host_kernel = kernel and not chosen.library.is_bundled
   return {
     kernel = kernel,
     traits = kernel and core.kernel_traits(kernel) or {},
@@ -134,8 +135,8 @@ function impls.resolve(definition, stack)
     fuse = options.fuse and chosen ~= nil and chosen == composite,
     is_bundled = chosen ~= nil and chosen.library.is_bundled,
     rules = {
-      meta = adapt(meta and meta.body or rules.meta, 0, true),
-      lower = adapt(not is_override and rules.lower or nil, 0, true),
+      meta = adapt(not is_host_kernel and (meta and meta.body or rules.meta) or nil, 0, true),
+      lower = adapt(not (is_override or is_host_kernel) and rules.lower or nil, 0, true),
       vjp = adapt(rules.vjp, 2),
       jvp = adapt(rules.jvp, 2),
       batch = adapt(rules.batch, 1),

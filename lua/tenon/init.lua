@@ -31,7 +31,8 @@ local tn = {
 --- For each name, its module, and its field there unless it is the module itself.
 local LAZY = {
   describe_op = { "tenon.describing" },
-  Library = { "tenon.library" },
+  Library = { "tenon.library", "new" },
+  load_library = { "tenon.host", "load_plugin" },
   eval_shape = { "tenon.transforms.recording", "eval_shape" },
   graph = { "tenon.transforms.recording", "graph" },
   grad = { "tenon.transforms.reverse", "grad" },

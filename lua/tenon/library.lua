@@ -11,9 +11,15 @@ local variants = require("tenon.variants")
 ---@field namespace string
 ---@field is_bundled boolean
 ---@field package kind string
----@field package undo function[]? Nil once it is closed.
+---@field package undo (fun(): function)[]? Each takes something back, and gives what restores it. Nil once closed.
 local Library = { __name = "tenon.Library" }
 Library.__index = Library
+
+local libraries = {}
+
+--- Told of each library that a script opens.
+---@type fun(library: tenon.Library)?
+libraries.on_open = nil
 
 local DEFAULT_KEY = "CompositeImplicitAutograd"
 local KEYS = { [DEFAULT_KEY] = true, CompositeExplicitAutograd = true, CPU = true, Meta = true }
@@ -125,14 +131,21 @@ end
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl?
 ---@return function op
-local function register(library, definition, impl)
+local register = core.shielded(function(library, definition, impl)
+  if impl then table.insert(library.undo, function() return registry.remove_impl(definition, impl) end) end
+  table.insert(library.undo, function() return registry.undefine(definition) end)
   registry.define(definition, impl)
-  library.undo[#library.undo + 1] = function()
-    if impl then registry.remove_impl(definition, impl) end
-    registry.undefine(definition)
-  end
   return registry.packet(definition.name).op
-end
+end)
+
+---@param library tenon.Library
+---@param definition tenon.Definition
+---@param impl tenon.Impl
+---@return function? shadowed
+local add_impl = core.shielded(function(library, definition, impl)
+  table.insert(library.undo, function() return registry.remove_impl(definition, impl) end)
+  return registry.add_impl(definition, impl)
+end)
 
 --- Declares an op, and gives it.
 ---@param schema string
@@ -191,28 +204,54 @@ function Library:impl(name, body, key)
   local definition = find_definition(self.namespace, name)
   errors.check_callable(body, definition.name)
   local usual_key = definition.library == self and definition.options.key or nil
-  local impl = { library = self, key = check_key(key or usual_key), body = body }
-  local shadowed = registry.add_impl(definition, impl)
-  self.undo[#self.undo + 1] = function() registry.remove_impl(definition, impl) end
-  return shadowed
+  return add_impl(self, definition, { library = self, key = check_key(key or usual_key), body = body })
 end
+
+--- Defines an op with a host's kernel, or gives one to an op that exists.
+---@param library tenon.Library
+---@param text string A schema, or else a name.
+---@param doc string?
+---@param kernel_for fun(schema: tenon.Schema): string Gives the name of a kernel that fits.
+function libraries.add_kernel(library, text, doc, kernel_for)
+  local is_new = text:find("(", 1, true)
+  local definition = is_new and new_definition(library, text, { doc = doc }) or find_definition(library.namespace, text)
+  local impl = { library = library, key = "CPU" }
+  impl.kernel = kernel_for(definition.schema or schemas.parse(definition.source))
+  if is_new then register(library, definition, impl) end
+  if not is_new then add_impl(library, definition, impl) end
+end
+
+--- Closes a library, and gives a function that opens it again as it was.
+---@param library tenon.Library
+---@return fun()
+libraries.close = core.shielded(function(library)
+  local namespace, undo, redo = library.namespace, library.undo, {}
+  local is_owner = owners[namespace] == library
+  library.undo = nil
+  for i = undo and #undo or 0, 1, -1 do
+    redo[i] = undo[i]()
+  end
+  if is_owner then owners[namespace] = nil end
+  namespaces.forget(namespace)
+  return function()
+    for _, restore in ipairs(redo) do
+      restore()
+    end
+    library.undo = undo
+    if is_owner then owners[namespace] = library end
+  end
+end)
 
 --- Takes back everything that the library registered.
 function Library:close()
   if getmetatable(self) ~= Library then check_open(self) end
-  local undo = self.undo or {}
-  self.undo = nil
-  for i = #undo, 1, -1 do
-    undo[i]()
-  end
-  if owners[self.namespace] == self then owners[self.namespace] = nil end
-  namespaces.forget(self.namespace)
+  libraries.close(self)
 end
 
 ---@param namespace string
 ---@param kind "DEF"|"FRAGMENT"|"IMPL"|nil
 ---@return tenon.Library
-return function(namespace, kind)
+function libraries.new(namespace, kind)
   if type(namespace) ~= "string" or not namespace:find("^[%a_][%w_]*$") then
     errors.raise("a library's namespace must be an identifier, not %s", core.describe(namespace))
   end
@@ -226,7 +265,10 @@ return function(namespace, kind)
   end
   local library =
     setmetatable({ namespace = namespace, kind = kind or "FRAGMENT", is_bundled = false, undo = {} }, Library)
-  if kind == "DEF" then owners[namespace] = library end
+  if libraries.on_open then libraries.on_open(library) end
   namespaces.declare(namespace)
+  if kind == "DEF" then owners[namespace] = library end
   return library
 end
+
+return libraries

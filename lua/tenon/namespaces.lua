@@ -22,11 +22,14 @@ local known = { aten = true, tenon = true, et_vk = true }
 ---@type table<string, table>
 local tables = {}
 
----@param module string?
-local function start(module)
-  if not module or started[module] then return end
+local load_once = core.shielded(function(module)
   started[module] = true
   require(module)
+end)
+
+---@param module string?
+local function start(module)
+  if module and not started[module] then load_once(module) end
 end
 
 --- Loads the whole of the bundled library of that name, if there is one.

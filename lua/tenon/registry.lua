@@ -121,7 +121,7 @@ local function implement(record, definition, stack)
   for key, value in pairs(behaviour_of(definition, stack)) do
     record[key] = value
   end
-  local has_shapes = record.rules.meta or record.composite or record.rules.lower
+  local has_shapes = record.kernel or record.rules.meta or record.composite or record.rules.lower
   if stack[2] and stack[1].library.is_bundled and not record.is_bundled and not has_shapes then
     record.rules.meta = inherited_meta(definition, stack[1])
   end
@@ -202,6 +202,14 @@ local function fill(packet)
   core.set_overloads(packet.op, ops)
 end
 
+local new_packet = core.shielded(function(name)
+  local packet = { name = name, overloads = {}, by_overload = {} }
+  packet.op = core.new_op(name, packet, true)
+  fill(packet)
+  packets[name] = packet
+  return packet
+end)
+
 --- Gives nil unless the name has at least one overload.
 ---@param name string
 ---@return tenon.Packet?
@@ -209,11 +217,7 @@ function registry.packet(name)
   local packet = packets[name]
   if not packet then
     if not (definitions[name] or definitions[name:match("^(.*)_$")]) then return nil end
-    local record = { name = name, overloads = {}, by_overload = {} }
-    record.op = core.new_op(name, record, true)
-    packet = record
-    fill(packet)
-    packets[name] = packet
+    packet = new_packet(name)
   end
   return packet.overloads[1] and packet or nil
 end
@@ -239,22 +243,33 @@ function registry.define(definition, impl)
   changed(name)
 end
 
----@generic T
----@param list T[]
----@param item T
-local function remove(list, item)
-  for i = #list, 1, -1 do
-    if list[i] == item then table.remove(list, i) end
+--- Takes an item out of one of the registry's lists, and gives a function that puts it back in its place.
+---@param lists table<string, any[]>
+---@param key string
+---@param item any
+---@param name string The op that changes.
+---@return fun()
+local function withdraw(lists, key, item, name)
+  local list, place = lists[key] or {}, nil
+  for i, candidate in ipairs(list) do
+    if candidate == item then place = i end
+  end
+  if not place then
+    return function() end
+  end
+  table.remove(list, place)
+  lists[key] = list[1] and list or nil
+  changed(name)
+  return function()
+    lists[key] = lists[key] or {}
+    table.insert(lists[key], math.min(place, #lists[key] + 1), item)
+    changed(name)
   end
 end
 
 ---@param definition tenon.Definition
-function registry.undefine(definition)
-  local name = definition.name
-  remove(definitions[name], definition)
-  if #definitions[name] == 0 then definitions[name] = nil end
-  changed(name)
-end
+---@return fun() restore
+function registry.undefine(definition) return withdraw(definitions, definition.name, definition, definition.name) end
 
 --- Gives a callable for the impls in `stack`.
 ---@param definition tenon.Definition
@@ -295,9 +310,9 @@ end
 
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl
+---@return fun() restore
 function registry.remove_impl(definition, impl)
-  remove(stacks[id_of(definition.name, definition.overload)], impl)
-  changed(definition.name)
+  return withdraw(stacks, id_of(definition.name, definition.overload), impl, definition.name)
 end
 
 return registry

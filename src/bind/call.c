@@ -123,6 +123,7 @@ static void call_body(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *
 
 static inline void compute(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, const int *targets) {
   bool is_traced = vm->traced_thread == L;
+  tn_check_stop(L, vm);
   if (match->tensor_flags | match->looseness) {
     if (match->tensor_flags & TN_DELETED) tn_raise_deleted(L);
     if (match->tensor_flags & TN_TRACED && !is_traced) tn_raise_escaped(L);

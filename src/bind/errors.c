@@ -2,10 +2,11 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "bind/limits.h"
 #include "bind/op.h"
 #include "bind/sources.h"
 
-static bool is_engine_frame(const lua_Debug *frame) {
+bool tn_is_engine_frame(const lua_Debug *frame) {
   return strncmp(frame->source, TN_CHUNK_PREFIX, strlen(TN_CHUNK_PREFIX)) == 0;
 }
 
@@ -27,7 +28,7 @@ static void push_place(lua_State *L, bool name_enclosing) {
     if (*frame.what == 'C') {
       const char *name = op_called_in(L, &frame);
       op = name ? name : op;
-    } else if (!is_engine_frame(&frame)) {
+    } else if (!tn_is_engine_frame(&frame)) {
       if (found) break;
       lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
       found = true;
@@ -58,6 +59,11 @@ void tn_raise(lua_State *L, const char *format, ...) {
   luaL_checkstack(L, 1, NULL);
   lua_pushstring(L, message);
   raise_placed(L, false);
+}
+
+void tn_raise_status(lua_State *L, tn_vm *vm, tn_status status) {
+  if (status == TN_TIMED_OUT || status == TN_CANCELLED) tn_note_stop(L, vm);
+  tn_raise(L, "%s", vm->context.error.message);
 }
 
 int tn_pcall_unyielding(lua_State *L, int argument_count) {
@@ -94,11 +100,28 @@ static int place(lua_State *L) {
 static int is_engine_at(lua_State *L) {
   lua_Debug frame;
   bool exists = lua_getstack(L, (int)luaL_checkinteger(L, 1), &frame);
-  lua_pushboolean(L, exists && lua_getinfo(L, "S", &frame) && is_engine_frame(&frame));
+  lua_pushboolean(L, exists && lua_getinfo(L, "S", &frame) && tn_is_engine_frame(&frame));
   return 1;
 }
 
+/* innermost_of(...): which of the functions is running nearest to this call, if any is. */
+static int innermost_of(lua_State *L) {
+  enum { MAX_LEVELS = 200 };
+  int count = lua_gettop(L);
+  lua_Debug frame;
+  for (int level = 0; level < MAX_LEVELS && lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "f", &frame);
+    for (int i = 1; i <= count; i++) {
+      if (lua_rawequal(L, i, -1)) return 1;
+    }
+    lua_pop(L, 1);
+  }
+  return 0;
+}
+
 void tn_open_errors(lua_State *L, tn_vm *vm) {
-  tn_set_functions(L, vm,
-                   (luaL_Reg[]){{"raise", raise_message}, {"place", place}, {"is_engine_at", is_engine_at}, {0}});
+  static const luaL_Reg functions[] = {
+      {"raise", raise_message}, {"place", place}, {"is_engine_at", is_engine_at}, {"innermost_of", innermost_of}, {0},
+  };
+  tn_set_functions(L, vm, functions);
 }

@@ -28,6 +28,8 @@ static generator_box *push_generator(lua_State *L, uint64_t seed) {
   return box;
 }
 
+void tn_push_generator(lua_State *L, tn_generator state) { push_generator(L, 0)->own = state; }
+
 /* Under a transform, the interpreter decides when the generator at `index` takes the state. */
 static void seed(lua_State *L, int index, tn_generator state) {
   const tn_vm *vm = tn_vm_of(L);

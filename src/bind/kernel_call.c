@@ -9,7 +9,7 @@ static inline void check_still_alive(lua_State *L, const tn_value *args, int cou
   for (int i = 0; i < count; i++) {
     const tn_tensor *const *tensors;
     for (int k = tn_tensors_of(&args[i], &tensors); k-- > 0;) {
-      if (tensors[k] && tensors[k]->flags & TN_DELETED) tn_raise_deleted(L);
+      if (tensors[k] && (tensors[k]->flags & TN_DELETED || tn_is_revoked(tensors[k]))) tn_raise_deleted(L);
     }
   }
 }

@@ -3,10 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bind/host/handle.h"
+#include "bind/limits.h"
 #include "bind/sources.h"
-#include "bind/vm.h"
 #include "core/isa.h"
-#include "include/tenon.h"
+
+static const char vm_key = 0; /* in the registry */
+
+tn_vm *tn_find_vm(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &vm_key);
+  tn_vm *vm = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return vm;
+}
 
 void tn_set_functions(lua_State *L, tn_vm *vm, const luaL_Reg *functions) {
   lua_pushlightuserdata(L, vm);
@@ -31,10 +40,14 @@ void tn_call_hook(lua_State *L, const tn_vm *vm, const char *name, int argument_
   lua_call(L, argument_count, result_count);
 }
 
+void tn_push_module(lua_State *L, const tn_vm *vm, const char *name) {
+  lua_pushstring(L, name);
+  tn_call_hook(L, vm, "require", 1, 1);
+}
+
 /* Its upvalues are the loaded modules and the environment. */
-static int require_embedded(lua_State *L) {
+static int load_embedded(lua_State *L) {
   const char *name = luaL_checkstring(L, 1);
-  if (lua_getfield(L, lua_upvalueindex(1), name) != LUA_TNIL) return 1;
   const tn_source *source = tn_sources;
   while (source->name && strcmp(source->name, name) != 0) source++;
   if (!source->name) return luaL_error(L, "Tenon has no module '%s'", name);
@@ -45,6 +58,15 @@ static int require_embedded(lua_State *L) {
   if (lua_isnil(L, -1)) lua_pushboolean(L, true);
   lua_pushvalue(L, -1);
   lua_setfield(L, lua_upvalueindex(1), name);
+  return 1;
+}
+
+/* Its upvalues are the loaded modules and their loader. */
+static int require_embedded(lua_State *L) {
+  if (lua_getfield(L, lua_upvalueindex(1), luaL_checkstring(L, 1)) != LUA_TNIL) return 1;
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_pushvalue(L, 1);
+  lua_call(L, 1, 1);
   return 1;
 }
 
@@ -62,6 +84,9 @@ static void push_environment(lua_State *L) {
 
 static int close_vm(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
+  if (vm->host) tn_orphan_handle(vm->host);
+  vm->host = NULL;
+  tn_set_memory_limit(L, vm, 0);
   tn_context_close(&vm->context);
   free(vm->signature);
   vm->signature = NULL;
@@ -74,7 +99,9 @@ static tn_vm *new_vm(lua_State *L) {
   memset(vm, 0, sizeof *vm);
   tn_new_metatable(L, vm, "tenon.vm", (luaL_Reg[]){{"__gc", close_vm}, {NULL, NULL}});
   lua_setmetatable(L, -2);
-  luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_pushvalue(L, -1);
+  luaL_ref(L, LUA_REGISTRYINDEX); /* for good: values may point to it even if opening fails and is tried again */
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &vm_key);
   tn_check(L, vm, tn_choose_isa(&vm->context.error));
   tn_check(L, vm, tn_context_open(&vm->context));
   return vm;
@@ -85,6 +112,7 @@ static void push_core(lua_State *L, tn_vm *vm) {
       tn_open_errors,   tn_open_values,  tn_open_generators, tn_open_tensors,  tn_open_elements,
       tn_open_ops,      tn_open_calls,   tn_open_writes,     tn_open_capsules, tn_open_files,
       tn_open_settings, tn_open_tracing, tn_open_plans,      tn_open_compiled, tn_open_toolchain,
+      tn_open_limits, tn_open_host_kernels, tn_open_prepared_calls, tn_open_plugins,
   };
   lua_newtable(L);
   lua_newtable(L);
@@ -102,18 +130,23 @@ int luaopen_tenon(lua_State *L) {
   lua_settop(L, 0);
   lua_newtable(L);
   push_environment(L);
-  push_core(L, new_vm(L));
+  tn_vm *vm = new_vm(L);
+  push_core(L, vm);
   lua_getfield(L, ENVIRONMENT, "require");
   lua_setfield(L, -2, "host_require");
   lua_setfield(L, LOADED, "tenon.core");
 
   lua_pushvalue(L, LOADED);
+  lua_pushvalue(L, LOADED);
   lua_pushvalue(L, ENVIRONMENT);
+  lua_pushcclosure(L, load_embedded, 2);
+  tn_shield_function(L, vm);
   lua_pushcclosure(L, require_embedded, 2);
-  lua_pushvalue(L, -1);
   lua_setfield(L, ENVIRONMENT, "require");
-  lua_pushliteral(L, "tenon");
-  lua_call(L, 1, 1);
+  tn_push_reference(L, vm->hooks);
+  lua_getfield(L, ENVIRONMENT, "require");
+  lua_setfield(L, -2, "require");
+  tn_push_module(L, vm, "tenon");
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &opened);
   return 1;

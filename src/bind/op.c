@@ -160,6 +160,11 @@ static bool fit_signature(tn_op *op, const char *signature) {
   return *signature == '>' && (int)strlen(signature + 1) == op->result_count;
 }
 
+static const tn_primitive *find_kernel(lua_State *L, const char *name) {
+  const tn_primitive *kernel = tn_find_primitive(name);
+  return kernel ? kernel : tn_find_host_kernel(L, name);
+}
+
 /* set_impl(overload, kernel_name or body or nil, reads_elements) */
 static int set_impl(lua_State *L) {
   tn_op *op = tn_check_op(L, 1);
@@ -167,7 +172,7 @@ static int set_impl(lua_State *L) {
   op->reads_elements = lua_toboolean(L, 3);
   lua_settop(L, 2);
   if (lua_type(L, 2) == LUA_TSTRING) {
-    const tn_primitive *kernel = tn_find_primitive(lua_tostring(L, 2));
+    const tn_primitive *kernel = find_kernel(L, lua_tostring(L, 2));
     if (!kernel) tn_raise(L, "%s: there is no kernel '%s'", op->name, lua_tostring(L, 2));
     if (!fit_signature(op, kernel->signature)) {
       tn_raise(L, "%s: the schema does not fit the kernel '%s' (%s)", op->name, kernel->name, kernel->signature);
@@ -182,7 +187,7 @@ static int set_impl(lua_State *L) {
 /* kernel_traits(name) */
 static int kernel_traits(lua_State *L) {
   static const char *const names[] = {"view", "any_target", "elementwise", "updates_first", "value_dependent", "draws"};
-  const tn_primitive *kernel = tn_find_primitive(luaL_checkstring(L, 1));
+  const tn_primitive *kernel = find_kernel(L, luaL_checkstring(L, 1));
   if (!kernel) tn_raise(L, "there is no kernel '%s'", lua_tostring(L, 1));
   lua_newtable(L);
   for (int bit = 0; bit < TN_COUNT_OF(names); bit++) {

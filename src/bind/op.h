@@ -85,6 +85,9 @@ static inline int tn_push_op_value(lua_State *L, const tn_op *op, int which) {
   return type;
 }
 
+/* A kernel that the host has registered, or NULL. */
+const tn_primitive *tn_find_host_kernel(lua_State *L, const char *name);
+
 /* The __call of ops. */
 int tn_call_op(lua_State *L);
 

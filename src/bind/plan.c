@@ -26,7 +26,7 @@ static void bind_input(lua_State *L, const tn_vm *vm, tn_plan *plan, int input, 
   }
 }
 
-static void bind_inputs(lua_State *L, const tn_vm *vm, int index, int first) {
+void tn_bind_inputs(lua_State *L, const tn_vm *vm, int index, int first) {
   tn_plan_box *box = tn_check_plan(L, index);
   int given = box->plan.input_count - box->constant_count;
   for (int i = 0; i < given; i++) bind_input(L, vm, &box->plan, 1 + i, first + i);
@@ -68,7 +68,7 @@ void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targ
   tn_plan *plan = &tn_check_plan(L, index)->plan;
   int count = plan->output_count, first_output = lua_gettop(L) + 1;
   luaL_checkstack(L, count + LUA_MINSTACK, NULL);
-  if (targets) bind_inputs(L, vm, index, first);
+  if (targets) tn_bind_inputs(L, vm, index, first);
   if (targets && can_fill_targets(L, plan, targets)) {
     for (int i = 0; i < count; i++) lua_pushvalue(L, targets[i]);
   } else {
@@ -78,7 +78,7 @@ void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targ
       tn_assign(&declared, &tn_plan_output(&tn_check_plan(L, index)->plan, i)->declared);
       tn_push_fresh(L, vm, &declared);
     }
-    bind_inputs(L, vm, index, first);
+    tn_bind_inputs(L, vm, index, first);
   }
   for (int i = 0; i < count; i++) tn_plan_output(plan, i)->bound = tn_test_tensor(L, first_output + i);
   tn_check(L, vm, tn_plan_run(&vm->context, plan, vm->is_profiling));
@@ -97,6 +97,8 @@ static int finalize(lua_State *L) {
   tn_plan_box *box = tn_test_plan(L, 1);
   if (!box) return 0;
   tn_plan_close(&box->plan);
+  tn_charge(L, tn_vm_of(L), -box->charged);
+  box->charged = 0;
   if (box->library) dlclose(box->library);
   box->library = NULL;
   return 0;

@@ -14,6 +14,7 @@ typedef struct {
   int constant_count; /* the last inputs, which the plan holds itself */
   tn_step *building;  /* the program that is being added */
   void *library;      /* of its generated code */
+  int64_t charged;    /* the bytes of its steps, which count against the memory limit */
 } tn_plan_box;
 
 static inline tn_plan_box *tn_test_plan(lua_State *L, int index) {
@@ -22,6 +23,9 @@ static inline tn_plan_box *tn_test_plan(lua_State *L, int index) {
 
 /* Raises unless the value is a plan that has not been finalized. */
 tn_plan_box *tn_check_plan(lua_State *L, int index);
+
+/* Binds the plan's inputs to the tensors from stack slot `first` on, and its constants, or raises. */
+void tn_bind_inputs(lua_State *L, const tn_vm *vm, int index, int first);
 
 /* Runs the plan at `index` on the tensors from stack slot `first` on, and pushes its outputs. Where it can, it writes
    them straight to the tensors in the slots `targets`, and pushes those. `targets` may be NULL. */

@@ -9,6 +9,8 @@
 #include "prims/reduce.h"
 
 static void *allocate(lua_State *L, tn_plan_box *box, size_t count, size_t size) {
+  tn_charge(L, tn_vm_of(L), (int64_t)(count * size));
+  box->charged += (int64_t)(count * size);
   void *memory = tn_plan_allocate(&box->plan, count * size);
   if (!memory) tn_raise(L, "out of memory");
   return memory;

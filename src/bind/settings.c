@@ -78,6 +78,11 @@ static int wall_clock(lua_State *L) {
   return 1;
 }
 
+static int globals(lua_State *L) {
+  lua_pushglobaltable(L);
+  return 1;
+}
+
 void tn_open_settings(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
       {"memory", memory},
@@ -87,6 +92,7 @@ void tn_open_settings(lua_State *L, tn_vm *vm) {
       {"get_default_dtype", get_default_dtype},
       {"set_default_dtype", set_default_dtype},
       {"clock", wall_clock},
+      {"globals", globals},
       {0},
   };
   tn_set_functions(L, vm, functions);

@@ -12,7 +12,7 @@ static tn_tensor_box *box_of(tn_tensor *tensor) {
 }
 
 void tn_raise_deleted(lua_State *L) {
-  tn_raise(L, "the tensor was deleted: it was freed, closed, or given away with take_ownership");
+  tn_raise(L, "the tensor was deleted: it was freed, closed, given away with take_ownership, or revoked by the host");
 }
 
 void tn_raise_escaped(lua_State *L) {
@@ -44,26 +44,35 @@ const tn_tensor *tn_check_readable(lua_State *L, tn_vm *vm, int index, const cha
   return tensor;
 }
 
+static int64_t held_bytes(const tn_vm *vm) { return tn_heap_live(vm->context.heap) + vm->borrowed; }
+
+/* Whether the request would take half of the room that the last full cycle left under the limit. Lua's own emergency
+   collection runs no finalizer, so it cannot free a buffer. */
+static bool nears_limit(const tn_vm *vm, int64_t request) {
+  const tn_heap *heap = vm->context.heap;
+  int64_t growth = held_bytes(vm) - vm->live_after_cycle;
+  return vm->memory_limit > 0 && growth > 0 && growth + request > vm->memory_limit - tn_heap_used(heap);
+}
+
 /* A step as temporaries pile up frees the young ones while their memory is still warm. It comes before the allocation,
    so that the tensor being made does not age by it. Collecting more often would make temporaries old, and only a full
    cycle frees those; one runs when the buffers have outgrown what it costs. */
 void tn_pace_collector(lua_State *L, tn_vm *vm, int64_t request) {
-  const tn_heap *heap = vm->context.heap;
-  if (!heap) return;
-  int64_t live = tn_heap_live(heap);
+  if (!vm->context.heap) return;
+  int64_t live = held_bytes(vm);
   vm->live_after_step = tn_min(vm->live_after_step, live);
   vm->live_after_cycle = tn_min(vm->live_after_cycle, live);
   int64_t growth = live - vm->live_after_step;
   /* Past the upper bound, temporaries waiting to be freed would push one another out of the last-level cache. */
   int64_t allowance = tn_clamp(4 * request, MEGABYTE, (int64_t)8 * MEGABYTE);
-  if (growth < allowance || lua_gc(L, LUA_GCISRUNNING) != 1) return;
+  if ((growth < allowance && !nears_limit(vm, request)) || lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCSTEP, (int)tn_min(growth >> 10, INT_MAX));
   int64_t lua_bytes = (int64_t)lua_gc(L, LUA_GCCOUNT) << 10;
-  if (tn_heap_live(heap) > 2 * vm->live_after_cycle + (int64_t)8 * MEGABYTE + 4 * lua_bytes) {
+  if (held_bytes(vm) > 2 * vm->live_after_cycle + (int64_t)8 * MEGABYTE + 4 * lua_bytes || nears_limit(vm, request)) {
     lua_gc(L, LUA_GCCOLLECT);
-    vm->live_after_cycle = tn_heap_live(heap);
+    vm->live_after_cycle = held_bytes(vm);
   }
-  vm->live_after_step = tn_heap_live(heap);
+  vm->live_after_step = held_bytes(vm);
 }
 
 static inline tn_tensor_box *push_box(lua_State *L, const tn_vm *vm, bool has_finalizer) {
@@ -71,6 +80,7 @@ static inline tn_tensor_box *push_box(lua_State *L, const tn_vm *vm, bool has_fi
   box->magic = TN_TENSOR_MAGIC;
   box->has_finalizer = has_finalizer;
   box->walk = 0;
+  box->borrowed = 0;
   box->tensor.data = NULL;
   box->tensor.storage = NULL;
   box->tensor.dtype = TN_BOOL;
@@ -82,6 +92,14 @@ static inline tn_tensor_box *push_box(lua_State *L, const tn_vm *vm, bool has_fi
 }
 
 tn_tensor *tn_push_owner(lua_State *L, const tn_vm *vm) { return &push_box(L, vm, true)->tensor; }
+
+void tn_push_borrowed(lua_State *L, tn_vm *vm, const tn_tensor *tensor) {
+  tn_tensor_box *box = push_box(L, vm, true);
+  tn_assign(&box->tensor, tensor);
+  tn_storage_retain(tensor->storage);
+  box->borrowed = tensor->storage && tensor->storage->heap != vm->context.heap ? tensor->storage->bytes : 0;
+  vm->borrowed += box->borrowed;
+}
 
 static void allocate(lua_State *L, tn_vm *vm, tn_tensor *tensor) {
   tn_status status = tn_allocate(&vm->context, tensor);
@@ -189,8 +207,10 @@ void tn_rebind(lua_State *L, tn_vm *vm, int index, int source) {
   tn_assign(tensor, shown);
 }
 
-void tn_delete(lua_State *L, int index) {
+void tn_delete(lua_State *L, tn_vm *vm, int index) {
   tn_tensor *tensor = tn_test_tensor(L, index);
+  vm->borrowed -= box_of(tensor)->borrowed;
+  box_of(tensor)->borrowed = 0;
   tensor->flags |= TN_DELETED;
   tensor->data = NULL;
   if (!tensor->storage) return;

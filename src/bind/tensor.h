@@ -20,14 +20,20 @@ typedef struct {
   bool has_finalizer;
   int place_in_walk; /* among the captured tensors of the signature walk that last met it */
   uint64_t walk;
+  int64_t borrowed; /* its share of the state's count */
   _Alignas(8) char elements[TN_INLINE_BYTES];
   tn_tensor tensor;
 } tn_tensor_box;
 
-/* Gives NULL unless the value is a tensor, which may be deleted. */
+/* Gives NULL unless the value is a tensor, which may be deleted. One that the host has revoked is deleted here. */
 static inline tn_tensor *tn_test_tensor(lua_State *L, int index) {
   tn_tensor_box *box = tn_test_userdata(L, index, TN_TENSOR_MAGIC, sizeof *box);
-  return box ? &box->tensor : NULL;
+  if (!box) return NULL;
+  if (__builtin_expect(tn_is_revoked(&box->tensor), false)) {
+    box->tensor.flags |= TN_DELETED;
+    box->tensor.data = NULL;
+  }
+  return &box->tensor;
 }
 
 __attribute__((noreturn)) void tn_raise_deleted(lua_State *L);
@@ -50,6 +56,9 @@ tn_tensor *tn_push_fresh(lua_State *L, tn_vm *vm, const tn_tensor *shaped);
 /* Pushes a deleted tensor, for the caller to fill in and give a reference to storage. */
 tn_tensor *tn_push_owner(lua_State *L, const tn_vm *vm);
 
+/* Pushes another view of storage that the host holds. */
+void tn_push_borrowed(lua_State *L, tn_vm *vm, const tn_tensor *tensor);
+
 tn_tensor *tn_push_weak(lua_State *L, tn_vm *vm, const tn_value *number);
 
 /* Moves the elements of the tensor at `index` into storage, if it holds them itself. */
@@ -58,7 +67,7 @@ void tn_give_storage(lua_State *L, tn_vm *vm, int index);
 /* Makes the tensor at `index` another view of what the tensor at `source` shows. */
 void tn_rebind(lua_State *L, tn_vm *vm, int index, int source);
 
-void tn_delete(lua_State *L, int index);
+void tn_delete(lua_State *L, tn_vm *vm, int index);
 
 /* Call before allocating a buffer: the collector does not see their bytes, and would let dead tensors pile up. */
 void tn_pace_collector(lua_State *L, tn_vm *vm, int64_t request);

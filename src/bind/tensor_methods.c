@@ -107,7 +107,7 @@ static int is_deleted(lua_State *L) {
 }
 
 static int finalize(lua_State *L) {
-  if (tn_test_tensor(L, 1)) tn_delete(L, 1);
+  if (tn_test_tensor(L, 1)) tn_delete(L, tn_vm_of(L), 1);
   return 0;
 }
 
@@ -115,7 +115,7 @@ static int finalize(lua_State *L) {
 static int free_now(lua_State *L) {
   if (!tn_test_tensor(L, 1)) self(L);
   bool is_traced = tn_test_tensor(L, 1)->flags & TN_TRACED;
-  if (is_traced || tn_vm_of(L)->traced_thread != L) tn_delete(L, 1);
+  if (is_traced || tn_vm_of(L)->traced_thread != L) tn_delete(L, tn_vm_of(L), 1);
   return 0;
 }
 

@@ -23,6 +23,8 @@ void tn_push_integers(lua_State *L, const int64_t *integers, int count);
 /* Gives NULL unless the value is a generator. */
 tn_generator *tn_to_generator(lua_State *L, int index);
 
+void tn_push_generator(lua_State *L, tn_generator state);
+
 /* Says what a value is, for an error message. */
 tn_text tn_value_text(lua_State *L, const tn_vm *vm, int index);
 

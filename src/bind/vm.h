@@ -31,7 +31,23 @@ typedef struct {
 
   /* For pacing the collector: live buffer bytes after its last step, and after its last full cycle. */
   int64_t live_after_step, live_after_cycle;
+  int64_t borrowed; /* the bytes of the host's tensors that Lua values hold, which the heap does not count */
+
+  /* The host's limits. While there is one on memory, Lua allocates through a meter and then this allocator. */
+  int64_t memory_limit, metered;
+  lua_Alloc allocate;
+  void *allocator;
+  int overdue;     /* instructions that the engine has run since it was to stop */
+  bool stops_once; /* a script may catch the error and go on */
+
+  struct tenon_vm *host; /* the handle of the embedding API, once there is one */
 } tn_vm;
+
+/* For code that is not one of the binding's functions. NULL unless Tenon has been opened in the state. */
+tn_vm *tn_find_vm(lua_State *L);
+
+/* Pushes one of the engine's Lua modules. */
+void tn_push_module(lua_State *L, const tn_vm *vm, const char *name);
 
 /* Every function of the binding has the state as its first upvalue. */
 static inline tn_vm *tn_vm_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
@@ -62,9 +78,21 @@ __attribute__((noreturn, cold, format(printf, 2, 3))) void tn_raise(lua_State *L
 /* The same, for the message on top of the stack. */
 __attribute__((noreturn, cold)) void tn_raise_top(lua_State *L);
 
+/* The same, for a failure of the core's. */
+__attribute__((noreturn, cold)) void tn_raise_status(lua_State *L, tn_vm *vm, tn_status status);
+
 static inline void tn_check(lua_State *L, tn_vm *vm, tn_status status) {
-  if (status != TN_OK) tn_raise(L, "%s", vm->context.error.message);
+  if (status != TN_OK) tn_raise_status(L, vm, status);
 }
+
+/* Raises if the host's call is cancelled or out of time. */
+static inline void tn_check_stop(lua_State *L, tn_vm *vm) { tn_check(L, vm, tn_poll(&vm->context)); }
+
+/* Counts memory from outside Lua and the heap against the limit, or raises. */
+void tn_charge(lua_State *L, tn_vm *vm, int64_t bytes);
+
+/* Whether a frame, with its source filled in, runs the engine's own Lua code. */
+bool tn_is_engine_frame(const lua_Debug *frame);
 
 /* lua_call for a body or a transformed function: yielding out of it is an error that says so. */
 void tn_call_unyielding(lua_State *L, int argument_count);
@@ -88,5 +116,9 @@ void tn_open_toolchain(lua_State *L, tn_vm *vm);
 void tn_open_capsules(lua_State *L, tn_vm *vm);
 void tn_open_files(lua_State *L, tn_vm *vm);
 void tn_open_settings(lua_State *L, tn_vm *vm);
+void tn_open_limits(lua_State *L, tn_vm *vm);
+void tn_open_host_kernels(lua_State *L, tn_vm *vm);
+void tn_open_prepared_calls(lua_State *L, tn_vm *vm);
+void tn_open_plugins(lua_State *L, tn_vm *vm);
 
 #endif

@@ -14,9 +14,7 @@ tn_status tn_context_open(tn_context *context) {
   *context = (tn_context){.default_dtype = TN_FLOAT32, .generator.seed = fresh_seed()};
   TN_TRY(tn_default_threads(&context->threads, &context->error));
   context->heap = tn_heap_open();
-  if (context->heap) return TN_OK;
-  tn_describe(&context->error, "out of memory");
-  return TN_NO_MEMORY;
+  return context->heap ? TN_OK : tn_out_of_memory(&context->error);
 }
 
 void tn_context_close(tn_context *context) {

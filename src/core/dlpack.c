@@ -52,8 +52,11 @@ tn_status tn_dlpack_export(const tn_tensor *tensor, bool versioned, tn_managed *
   if (read_only && !versioned) {
     return tn_fail(error, "legacy DLPack cannot mark a tensor as read-only; use the versioned form, or export a clone");
   }
+  if (tensor->storage->revocable) {
+    return tn_fail(error, "the host may revoke this tensor's memory, so it cannot be exported; export a clone");
+  }
   exported *export = malloc(sizeof *export);
-  if (!export) return tn_fail(error, "out of memory");
+  if (!export) return tn_out_of_memory(error);
   tn_assign(&export->tensor, tensor);
   tn_storage_retain(tensor->storage);
   DLTensor view = {

@@ -20,6 +20,8 @@ __attribute__((cold, format(printf, 2, 3))) void tn_describe(tn_error *error, co
 /* Writes the message, and is TN_INVALID. */
 #define tn_fail(error, ...) (tn_describe(error, __VA_ARGS__), TN_INVALID)
 
+#define tn_out_of_memory(error) (tn_describe(error, "out of memory"), TN_NO_MEMORY)
+
 /* Returns from the calling function if `call` fails. */
 #define TN_TRY(call) \
   do { \

@@ -31,14 +31,30 @@ enum {
 
 struct tn_heap {
   pthread_mutex_t lock;
-  bool closed;
-  int64_t storages; /* those in use */
-  atomic_llong live;
-  int64_t peak, cached, allocations;
+  bool closed, is_private;
+  atomic_llong storages; /* those in use */
+  atomic_llong live, cached;
+  int64_t peak, allocations;
+  int64_t limit, charged; /* these belong to the owner's thread */
   tn_storage *cache[CLASS_COUNT];
 };
 
 _Static_assert(sizeof(tn_storage) <= HEADER_BYTES, "the header must fit before the data");
+
+/* Counts change only under the lock. They are atomic so that they can be read without. */
+static int64_t peek(const atomic_llong *count) { return atomic_load_explicit(count, memory_order_relaxed); }
+
+static void add(atomic_llong *count, int64_t change) {
+  atomic_store_explicit(count, peek(count) + change, memory_order_relaxed);
+}
+
+static void lock(tn_heap *heap) {
+  if (!heap->is_private) pthread_mutex_lock(&heap->lock);
+}
+
+static void unlock(tn_heap *heap) {
+  if (!heap->is_private) pthread_mutex_unlock(&heap->lock);
+}
 
 static int64_t class_capacity(int size_class) {
   int64_t step = ((int64_t)1 << (SMALLEST_POWER + size_class / STEPS_PER_DOUBLING)) / STEPS_PER_DOUBLING;
@@ -88,7 +104,7 @@ static tn_storage *take_cached(tn_heap *heap, int size_class) {
   tn_storage *storage = heap->cache[size_class];
   if (!storage) return NULL;
   heap->cache[size_class] = storage->next;
-  heap->cached -= class_capacity(size_class);
+  add(&heap->cached, -class_capacity(size_class));
   return storage;
 }
 
@@ -101,7 +117,7 @@ static void shrink_cache(tn_heap *heap, int64_t bytes) {
 /* Unlocks the heap, and frees it if nothing needs it any more. */
 static void leave(tn_heap *heap) {
   bool unused = heap->closed && heap->storages == 0;
-  pthread_mutex_unlock(&heap->lock);
+  unlock(heap);
   if (!unused) return;
   pthread_mutex_destroy(&heap->lock);
   free(heap);
@@ -113,44 +129,64 @@ tn_heap *tn_heap_open(void) {
   return heap;
 }
 
+void tn_heap_make_private(tn_heap *heap) { heap->is_private = true; }
+
 void tn_heap_close(tn_heap *heap) {
-  pthread_mutex_lock(&heap->lock);
+  heap->is_private = false;
+  lock(heap);
   heap->closed = true;
   shrink_cache(heap, 0);
   leave(heap);
 }
 
-int64_t tn_heap_live(const tn_heap *heap) { return atomic_load_explicit(&heap->live, memory_order_relaxed); }
+int64_t tn_heap_live(const tn_heap *heap) { return peek(&heap->live); }
 
-tn_memory tn_heap_memory(tn_heap *heap) {
-  pthread_mutex_lock(&heap->lock);
-  tn_memory memory = {tn_heap_live(heap), heap->peak, heap->cached, heap->allocations};
-  pthread_mutex_unlock(&heap->lock);
-  return memory;
+void tn_heap_set_limit(tn_heap *heap, int64_t bytes) { heap->limit = bytes; }
+
+int64_t tn_heap_used(const tn_heap *heap) {
+  return peek(&heap->live) + peek(&heap->storages) * (HEADER_BYTES + (1 << SMALLEST_POWER)) + heap->charged;
 }
 
-/* `live` changes only under the lock. It is atomic so that it can be read without. */
-static void add_live(tn_heap *heap, int64_t bytes) {
-  int64_t live = tn_heap_live(heap) + bytes;
-  atomic_store_explicit(&heap->live, live, memory_order_relaxed);
-  heap->peak = tn_max(heap->peak, live);
+/* The bytes that would be left under the limit after `request` more. The cache has to fit in them. */
+static int64_t room_after(const tn_heap *heap, int64_t request) {
+  return heap->limit > 0 ? heap->limit - tn_heap_used(heap) - request : INT64_MAX;
+}
+
+bool tn_heap_charge(tn_heap *heap, int64_t bytes) {
+  int64_t room = bytes > 0 ? room_after(heap, bytes) : INT64_MAX;
+  if (room < 0) return false;
+  heap->charged += bytes;
+  if (room >= peek(&heap->cached)) return true;
+  lock(heap);
+  shrink_cache(heap, room);
+  unlock(heap);
+  return true;
+}
+
+tn_memory tn_heap_memory(tn_heap *heap) {
+  lock(heap);
+  tn_memory memory = {tn_heap_live(heap), heap->peak, heap->cached, heap->allocations};
+  unlock(heap);
+  return memory;
 }
 
 static void put_in_use(tn_heap *heap, tn_storage *storage, int64_t bytes) {
   storage->bytes = bytes;
-  storage->frozen = false;
+  storage->frozen = storage->revocable = false;
+  atomic_init(&storage->revoked, false);
   storage->heap = heap;
   atomic_init(&storage->references, 1);
   atomic_init(&storage->packed, NULL);
-  heap->storages++;
-  add_live(heap, bytes);
+  add(&heap->storages, 1);
+  add(&heap->live, bytes);
+  heap->peak = tn_max(heap->peak, tn_heap_live(heap));
 }
 
-static tn_storage *obtain_buffer(tn_heap *heap, int size_class) {
+static tn_storage *obtain_buffer(tn_heap *heap, int size_class, int64_t room) {
   tn_storage *storage = take_cached(heap, size_class);
   if (storage) return storage;
   /* A miss suggests that the sizes in use have changed, so do not let the old ones pile up. */
-  shrink_cache(heap, tn_max(CACHE_SPARED_ON_MISS, tn_heap_live(heap)));
+  shrink_cache(heap, heap->is_private ? room : tn_min(room, tn_max(CACHE_SPARED_ON_MISS, tn_heap_live(heap))));
   storage = create_buffer(size_class);
   if (storage) return storage;
   shrink_cache(heap, 0);
@@ -165,15 +201,20 @@ static tn_status out_of_memory(int64_t bytes, tn_error *error) {
 tn_status tn_storage_allocate(tn_heap *heap, int64_t bytes, tn_storage **storage, tn_error *error) {
   *storage = NULL;
   if (!heap || bytes < 0 || bytes > class_capacity(CLASS_COUNT - 1)) return out_of_memory(bytes, error);
-  pthread_mutex_lock(&heap->lock);
-  tn_storage *buffer = obtain_buffer(heap, class_for(bytes));
+  int64_t room = room_after(heap, bytes);
+  if (room < 0) {
+    tn_describe(error, "out of memory: %ld more bytes would pass the memory limit", bytes);
+    return TN_NO_MEMORY;
+  }
+  lock(heap);
+  tn_storage *buffer = obtain_buffer(heap, class_for(bytes), room);
   if (buffer) {
     heap->allocations++;
     put_in_use(heap, buffer, bytes);
     ASAN_POISON_MEMORY_REGION(buffer->data, (size_t)class_capacity(buffer->size_class));
     ASAN_UNPOISON_MEMORY_REGION(buffer->data, (size_t)bytes);
   }
-  pthread_mutex_unlock(&heap->lock);
+  unlock(heap);
   *storage = buffer;
   return buffer ? TN_OK : out_of_memory(bytes, error);
 }
@@ -186,9 +227,9 @@ tn_status tn_storage_wrap(tn_heap *heap, char *data, int64_t bytes, void (*relea
   wrapper->size_class = FOREIGN;
   wrapper->release = release;
   wrapper->owner = owner;
-  pthread_mutex_lock(&heap->lock);
+  lock(heap);
   put_in_use(heap, wrapper, bytes);
-  pthread_mutex_unlock(&heap->lock);
+  unlock(heap);
   *storage = wrapper;
   return TN_OK;
 }
@@ -197,22 +238,26 @@ void tn_storage_retain(tn_storage *storage) {
   if (storage) atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
 }
 
+void tn_storage_revoke(tn_storage *storage) {
+  if (!atomic_exchange(&storage->revoked, true) && storage->release) storage->release(storage->owner);
+}
+
 static void recycle(tn_storage *storage) {
   tn_heap *heap = storage->heap;
   int size_class = storage->size_class;
-  if (size_class == FOREIGN) storage->release(storage->owner);
-  pthread_mutex_lock(&heap->lock);
-  heap->storages--;
-  add_live(heap, -storage->bytes);
+  if (size_class == FOREIGN) tn_storage_revoke(storage);
+  lock(heap);
+  add(&heap->storages, -1);
+  add(&heap->live, -storage->bytes);
   if (size_class == FOREIGN) {
     free(storage);
-  } else if (heap->closed || heap->cached + class_capacity(size_class) > CACHE_LIMIT) {
+  } else if (heap->closed || (!heap->is_private && heap->cached + class_capacity(size_class) > CACHE_LIMIT)) {
     destroy_buffer(storage);
   } else {
     ASAN_POISON_MEMORY_REGION(storage->data, (size_t)class_capacity(size_class));
     storage->next = heap->cache[size_class];
     heap->cache[size_class] = storage;
-    heap->cached += class_capacity(size_class);
+    add(&heap->cached, class_capacity(size_class));
   }
   leave(heap);
 }

@@ -26,7 +26,9 @@ typedef struct {
 typedef struct tn_storage {
   char *data;
   int64_t bytes;
-  bool frozen; /* its bytes never change again */
+  bool frozen;         /* its bytes never change again */
+  bool revocable;      /* its owner may take it back, so no bare pointer to it may be handed out */
+  atomic_bool revoked; /* it has done so, and `data` must not be used */
 
   /* The rest belongs to heap.c. */
   atomic_llong references;
@@ -45,12 +47,25 @@ void tn_heap_close(tn_heap *heap);
 tn_memory tn_heap_memory(tn_heap *heap);
 int64_t tn_heap_live(const tn_heap *heap);
 
+/* A limit covers the heap's storage and whatever else its owner charges to it. 0 is none. */
+void tn_heap_set_limit(tn_heap *heap, int64_t bytes);
+int64_t tn_heap_used(const tn_heap *heap);
+
+/* Counts memory that lies elsewhere, or stops counting it if `bytes` is negative. False if the limit forbids it. */
+bool tn_heap_charge(tn_heap *heap, int64_t bytes);
+
+/* Makes a heap for real-time work, which takes no lock and keeps every buffer that it has made. Until it is closed,
+   only one thread at a time may use it or release its storage. */
+void tn_heap_make_private(tn_heap *heap);
+
 /* Gives uninitialised storage, aligned to 64 bytes. The caller releases *storage. */
 tn_status tn_storage_allocate(tn_heap *heap, int64_t bytes, tn_storage **storage, tn_error *error);
 
-/* Wraps foreign memory. On success, release(owner) is called once, when the last reference goes. */
+/* Wraps foreign memory. On success, any release(owner) is called once: when the last reference goes, or on revoking. */
 tn_status tn_storage_wrap(tn_heap *heap, char *data, int64_t bytes, void (*release)(void *), void *owner,
                           tn_storage **storage, tn_error *error);
+
+void tn_storage_revoke(tn_storage *storage);
 
 /* Both accept NULL. */
 void tn_storage_retain(tn_storage *storage);

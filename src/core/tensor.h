@@ -42,6 +42,10 @@ static inline int64_t tn_numel(const tn_tensor *tensor) {
 
 static inline bool tn_has_elements(const tn_tensor *tensor) { return !(tensor->flags & (TN_META | TN_TRACED)); }
 
+static inline bool tn_is_revoked(const tn_tensor *tensor) {
+  return tensor->storage && atomic_load_explicit(&tensor->storage->revoked, memory_order_relaxed);
+}
+
 /* `*to = *from`, without the cost of the unused dims. */
 static inline void tn_assign(tn_tensor *to, const tn_tensor *from) {
   to->data = from->data;

@@ -20,7 +20,7 @@ void *tn_plan_allocate(tn_plan *plan, size_t bytes) {
 
 tn_status tn_plan_open(tn_plan *plan, int input_count, int output_count, int64_t arena_bytes, tn_error *error) {
   plan->buffers = tn_plan_allocate(plan, (size_t)(1 + input_count + output_count) * sizeof *plan->buffers);
-  if (!plan->buffers) return tn_fail(error, "out of memory");
+  if (!plan->buffers) return tn_out_of_memory(error);
   plan->input_count = input_count;
   plan->output_count = output_count;
   return tn_shape(&plan->buffers[TN_ARENA_BUFFER].declared, TN_UINT8, &arena_bytes, 1, error);
@@ -143,6 +143,7 @@ tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed) {
   arena->bound = &arena->declared;
   for (tn_step *step = plan->first; step; step = step->next) {
     double start = timed ? tn_seconds() : 0;
+    TN_TRY(tn_poll(context));
     TN_TRY(run_step(context, plan, step));
     if (timed) step->seconds = tn_seconds() - start;
   }

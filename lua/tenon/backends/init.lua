@@ -218,6 +218,17 @@ function backends.compile(backend, graph, is_exact)
   end
 end
 
+--- Gives one plan for an exact graph, or else nil and the node that would need Lua in order to run.
+---@param graph tenon.Graph
+---@return userdata?
+---@return tenon.Node?
+function backends.whole_plan(graph)
+  for _, node in ipairs(graph.nodes) do
+    if not is_straight(node) then return nil, node end
+  end
+  return (planners[backends.find(settings.default)] or BUNDLED.cpu)(graph)
+end
+
 --- `compile` as users call it on a bundled backend.
 ---@param backend tenon.Backend
 ---@param graph any

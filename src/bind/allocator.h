@@ -1,8 +1,9 @@
 /* A Lua allocator that recycles small blocks by size. The collector frees tensors in batches that overflow malloc's own
    quick lists. */
-#ifndef TN_CLI_ALLOCATOR_H
-#define TN_CLI_ALLOCATOR_H
+#ifndef TN_BIND_ALLOCATOR_H
+#define TN_BIND_ALLOCATOR_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { TN_BLOCK_STEP = 16, TN_BLOCK_CLASSES = 32 };
@@ -11,6 +12,7 @@ enum { TN_BLOCK_STEP = 16, TN_BLOCK_CLASSES = 32 };
 typedef struct {
   void *spare[TN_BLOCK_CLASSES];
   size_t spare_bytes;
+  bool is_frugal; /* it keeps no more spare blocks */
 } tn_allocator;
 
 /* A lua_Alloc, whose user data is a tn_allocator. */

@@ -1,4 +1,4 @@
-#include "cli/allocator.h"
+#include "bind/allocator.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,8 @@ static void *take(tn_allocator *allocator, size_t size) {
 
 static void give_back(tn_allocator *allocator, void **block, size_t size) {
   size_t size_class = class_of(size);
-  if (size_class >= TN_BLOCK_CLASSES || allocator->spare_bytes + capacity_of(size_class) > SPARE_LIMIT) {
+  if (size_class >= TN_BLOCK_CLASSES || allocator->is_frugal ||
+      allocator->spare_bytes + capacity_of(size_class) > SPARE_LIMIT) {
     free(block);
     return;
   }

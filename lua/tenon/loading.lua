@@ -1,0 +1,98 @@
+-- Runs a chunk as a named library that takes the place of the last one of that name, all or nothing. A load inside
+-- another is kept only if that one is.
+local core = require("tenon.core")
+local errors = require("tenon.errors")
+local libraries = require("tenon.library")
+
+local loading = {}
+
+--- Called before the outermost load is kept. It may refuse by raising, or give a function to call on keeping it.
+---@type (fun(): fun())?
+loading.before_keeping = nil
+
+---@type table<string, tenon.Library[]?> Those that each chunk opened.
+local opened_by = {}
+
+local journal = {} ---@type fun()[] What undoes each change of the loads in progress.
+local running = {} ---@type tenon.Load[]
+
+---@class tenon.Load
+---@field name string
+---@field opened tenon.Library[]
+---@field mark? integer The journal's length when it began.
+---@field is_kept? boolean
+local Load = {}
+
+---@return fun()
+local function globals_restorer()
+  local globals, before = core.globals(), {}
+  for name, value in next, globals do
+    before[name] = value
+  end
+  return function()
+    for name in next, globals do
+      rawset(globals, name, before[name])
+    end
+    for name, value in next, before do
+      rawset(globals, name, value)
+    end
+  end
+end
+
+---@param load tenon.Load
+local begin = core.shielded(function(load)
+  local name, old = load.name, opened_by[load.name]
+  load.mark, running[#running + 1] = #journal, load
+  journal[#journal + 1] = globals_restorer()
+  journal[#journal + 1] = function() opened_by[name] = old end
+  opened_by[name] = load.opened
+  for i = old and #old or 0, 1, -1 do
+    journal[#journal + 1] = libraries.close(old[i])
+  end
+end)
+
+---@param load tenon.Load
+---@param publish fun()?
+local keep = core.shielded(function(load, publish)
+  load.is_kept = true
+  if publish then publish() end
+end)
+
+Load.__close = core.shielded(function(load)
+  if not load.mark then return end
+  running[#running] = nil
+  while not load.is_kept and #journal > load.mark do
+    table.remove(journal)()
+  end
+  if #running == 0 then journal = {} end
+end)
+
+--- A module runs only once, so a library that it opens must outlast the chunk that first required it.
+function libraries.on_open(library)
+  local innermost = running[1] and core.innermost_of(loading.load, require, core.host_require)
+  if not running[1] or (innermost and innermost ~= loading.load) then return end
+  journal[#journal + 1] = function() libraries.close(library) end
+  table.insert(running[#running].opened, library)
+end
+
+---@param name string
+---@param chunk function? With none, the name is forgotten.
+---@param take_results function? Gets what the chunk returns, and may still refuse by raising.
+function loading.load(name, chunk, take_results)
+  local load <close> = setmetatable({ name = name, opened = chunk and {} }, Load)
+  begin(load)
+  local results = chunk and table.pack(chunk()) or { n = 0 }
+  if take_results then take_results(table.unpack(results, 1, results.n)) end
+  local publish = #running == 1 and loading.before_keeping and loading.before_keeping() or nil
+  core.check_stop()
+  keep(load, publish)
+end
+
+---@param name string
+---@param file_name string What it would be loaded under if it were a path.
+function loading.unload(name, file_name)
+  if not (opened_by[name] or opened_by[file_name]) then errors.raise("nothing is loaded under the name '%s'", name) end
+  loading.load(opened_by[name] and name or file_name)
+end
+
+return loading
