@@ -130,7 +130,7 @@ demo:
 
 test:
 	@tools/packages.sh install build test
-	@$(MAKE) run-specs
+	@$(MAKE) run-specs run-host-tests
 
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md

@@ -54,7 +54,9 @@ local function signature_of(schema)
   for i, argument in ipairs(schema.arguments) do
     local letter = (argument.list and LIST_LETTERS or LETTERS)[argument.kind]
     if argument.optional_items then letter = letter == "L" and "M" or nil end
-    if not letter or argument.written then errors.raise("%s: a C kernel cannot take '%s'", schema.name, argument.text) end
+    if not letter or argument.written then
+      errors.raise("%s: a C kernel cannot take '%s'", schema.name, argument.text)
+    end
     letters[i] = letter .. (argument.optional and "?" or "")
   end
   local are_fresh_tensors = #schema.results > 0

@@ -35,7 +35,11 @@ local function refuse(call, format, ...) errors.raise("cannot prepare %s: %s", c
 local function with_twins_merged(tensors)
   local by_view = {}
   return tree.map(tensors, function(tensor)
-    local view = ("%d %s %s"):format(select(4, core.locate(tensor)), core.describe(tensor), errors.list(tensor:stride()))
+    local view = ("%d %s %s"):format(
+      select(4, core.locate(tensor)),
+      core.describe(tensor),
+      errors.list(tensor:stride())
+    )
     view = tensor:is_read_only() and tensor or view
     by_view[view] = by_view[view] or tensor
     return by_view[view]
@@ -59,7 +63,9 @@ end
 ---@param call tenon.PreparedCall
 ---@param results table Packed.
 local function store_results(call, results)
-  if results.n ~= #call.results then refuse(call, "it gave %d results, and would now give %d", #call.results, results.n) end
+  if results.n ~= #call.results then
+    refuse(call, "it gave %d results, and would now give %d", #call.results, results.n)
+  end
   for i, kept in ipairs(call.results) do
     local result = results[i]
     if result.dtype ~= kept.dtype or not windows.same_shape(result.shape, kept.shape) then
@@ -77,7 +83,9 @@ local function run(call)
   local f = host.find(call.name)
   local results = table.pack(f(tree.unpack(call.structure, call.tensors)))
   for i = 1, results.n do
-    if not core.is_tensor(results[i]) then refuse(call, "result %d is %s, not a tensor", i, core.describe(results[i])) end
+    if not core.is_tensor(results[i]) then
+      refuse(call, "result %d is %s, not a tensor", i, core.describe(results[i]))
+    end
   end
   if not call.results then make_results(call, results, core.record_of(f) ~= nil) end
   store_results(call, results)

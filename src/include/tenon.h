@@ -279,7 +279,8 @@ TENON_API tenon_status tenon_load_file(tenon_vm *vm, const char *path, tenon_val
 /* Takes back what was loaded under that name or from that file. */
 TENON_API tenon_status tenon_unload(tenon_vm *vm, const char *name);
 
-/* Gives a list of records, sorted by `name`, with the op's `schemas` (a list) and its `doc`. A NULL namespace is all. */
+/* Gives a list of records, sorted by `name`, with the op's `schemas` (a list) and its `doc`. A NULL namespace is all.
+ */
 TENON_API tenon_status tenon_list_ops(tenon_vm *vm, const char *op_namespace, tenon_value *result);
 
 /* Calls an op ("aten::add", "aten::add.out") or a function that the globals lead to ("step", "tn.tensor"). */

@@ -96,7 +96,8 @@ static void load_file(lua_State *L, tenon_vm *vm, void *data) {
   const char *path = ((const request *)data)->name;
   need(L, path, "path");
   struct stat status;
-  if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) tn_raise(L, "cannot load %s: it is not a regular file", path);
+  if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    tn_raise(L, "cannot load %s: it is not a regular file", path);
   tn_push_engine_function(L, vm, "tenon.loading", "load");
   push_file_name(L, path);
   if (luaL_loadfilex(L, path, "t") != LUA_OK) lua_error(L);

@@ -9,9 +9,7 @@ _Static_assert((int)TENON_ERROR == TN_INVALID && (int)TENON_NO_MEMORY == TN_NO_M
 
 enum { MESSAGE_BYTES = 4096, TRACEBACK_BYTES = 2048, MAX_FRAMES = 20, MAX_LEVELS = 500 };
 
-static _Thread_local struct {
-  char message[MESSAGE_BYTES], traceback[TRACEBACK_BYTES];
-} last;
+static _Thread_local struct { char message[MESSAGE_BYTES], traceback[TRACEBACK_BYTES]; } last;
 
 const char *tenon_error(void) { return last.message; }
 const char *tenon_traceback(void) { return last.traceback; }

@@ -1,4 +1,5 @@
-/* The host's handle to a state, and the one way in: every call of the embedding API that touches Lua goes through it. */
+/* The host's handle to a state, and the one way in: every call of the embedding API that touches Lua goes through it.
+ */
 #ifndef TN_BIND_HOST_HANDLE_H
 #define TN_BIND_HOST_HANDLE_H
 

@@ -93,7 +93,8 @@ static tn_status call_host(frame *f, const tn_call *call, tenon_status (*functio
     f->context->is_in_host_kernel = true;
     tenon_status outcome = function(&f->public);
     f->context->is_in_host_kernel = false;
-    if (outcome != TENON_OK) tn_describe(&f->context->error, "%s", *tenon_error() ? tenon_error() : "its kernel failed");
+    if (outcome != TENON_OK)
+      tn_describe(&f->context->error, "%s", *tenon_error() ? tenon_error() : "its kernel failed");
     status = outcome == TENON_OK ? TN_OK : outcome == TENON_NO_MEMORY ? TN_NO_MEMORY : TN_INVALID;
   }
   for (int i = 0; i < f->copy_count; i++) tn_release(&f->copies[i]);

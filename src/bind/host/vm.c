@@ -152,7 +152,9 @@ tenon_status tenon_set_time_limit(tenon_vm *vm, double seconds) {
   return tn_enter(vm, set_time_limit, &seconds);
 }
 
-static void measure(lua_State *L, tenon_vm *vm, void *bytes) { *(size_t *)bytes = (size_t)tn_memory_used(L, vm->state); }
+static void measure(lua_State *L, tenon_vm *vm, void *bytes) {
+  *(size_t *)bytes = (size_t)tn_memory_used(L, vm->state);
+}
 
 tenon_status tenon_memory_used(tenon_vm *vm, size_t *bytes) {
   TN_NEED(bytes);

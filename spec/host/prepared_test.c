@@ -1,0 +1,165 @@
+#include <math.h>
+#include <pthread.h>
+
+#include "harness.h"
+
+#define SHAPING(body) "tn.Library('fx'):op('shape(Tensor x, Tensor gain) -> Tensor', function(x, gain) " body " end)"
+
+enum { BLOCK = 64 };
+
+typedef struct {
+  tenon_vm *vm;
+  float in[BLOCK], out[BLOCK], gain;
+  tenon_prepared *call;
+  atomic_bool is_done;
+  atomic_long runs;
+} rig;
+
+static void set_up(rig *r, const char *source) {
+  *r = (rig){.vm = open_vm(), .gain = 2};
+  OK(tenon_load(r->vm, "fx", source, NULL));
+  tenon_tensor *in = wrap_floats(r->in, BLOCK, 0), *out = wrap_floats(r->out, BLOCK, 0);
+  tenon_tensor *gain = wrap_floats(&r->gain, 1, 0);
+  OK(tenon_prepare(r->vm, "fx::shape.out",
+                   VALUES(tenon_tensor_value(in), tenon_tensor_value(gain), tenon_tensor_value(out)), &r->call));
+  tenon_tensor_free(in);
+  tenon_tensor_free(out);
+  tenon_tensor_free(gain);
+}
+
+static void tear_down(rig *r) {
+  tenon_prepared_free(r->call);
+  tenon_close(r->vm);
+}
+
+static void run_without_allocating(tenon_prepared *call, int times) {
+  long allocations = allocator_calls, locks = lock_calls, threads = threads_started;
+  for (int i = 0; i < times; i++) OK(tenon_prepared_run(call));
+  CHECK(allocator_calls == allocations && lock_calls == locks && threads_started == threads);
+}
+
+TEST(a_million_runs_never_call_the_allocator_or_a_lock) {
+  rig r;
+  set_up(&r, SHAPING("return (x * gain):tanh() + 1"));
+  CHECK(allocator_calls > 0 && lock_calls > 0 && r.out[0] == 0);
+  r.in[5] = 0.25f;
+  run_without_allocating(r.call, 1000000);
+  CHECK(fabsf(r.out[5] - (tanhf(0.5f) + 1)) < 1e-6f && tenon_tensor_data(tenon_prepared_result(r.call, 0)) == r.out);
+  tear_down(&r);
+}
+
+TEST(kernels_with_temporaries_allocate_nothing_from_the_first_run) {
+  static const char *const bodies[] = {
+      "x:sum(), x.T:sort(-1), x:cumsum(0), x:var(0)",
+      "x:matmul(x.T):softmax(-1), x:half():matmul(x.T:half())",
+      "tn.conv2d(x:view(1, 16, 64, 64), weight, nil, 1, 1):relu():max_pool2d(2)",
+      "tn.fft_rfft(x):abs(), x:index_select(0, x[0]:long()), x:long() // (x:long() + 1), 7 % (x + 1):long()",
+      "tn.scaled_dot_product_attention(x:view(2, 2, 256, 64), x:view(2, 2, 256, 64), x:view(2, 2, 256, 64))",
+  };
+  tenon_vm *vm = open_vm();
+  tenon_value x, expected, agrees;
+  OK(tenon_run(vm, NULL, "weight = tn.randn(16, 16, 3, 3):frozen() return tn.rand(256, 256) * 3", &x));
+  for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++) {
+    char source[256];
+    snprintf(source, sizeof source, "function f(x) return x, %s end", bodies[i]);
+    OK(tenon_run(vm, NULL, source, NULL));
+    tenon_prepared *call;
+    OK(tenon_prepare(vm, "f", &x, 1, &call));
+    run_without_allocating(call, 2);
+    OK(tenon_call(vm, "f", &x, 1, &expected));
+    for (size_t k = 0; k < expected.count; k++) {
+      tenon_value pair[] = {expected.as.items[k], tenon_tensor_value(tenon_prepared_result(call, k))};
+      OK(tenon_call(vm, "aten::allclose", VALUES(pair[0], pair[1], tenon_number(1e-4), tenon_number(1e-4)), &agrees));
+      CHECK(agrees.as.boolean);
+    }
+    CHECK(tenon_prepared_result(call, expected.count) == NULL);
+    tenon_value_free(&expected);
+    tenon_prepared_free(call);
+  }
+  tenon_value_free(&x);
+  tenon_close(vm);
+}
+
+TEST(state_and_random_numbers_advance_only_when_it_runs) {
+  tenon_vm *vm = open_vm();
+  float count = 0;
+  tenon_tensor *state = wrap_floats(&count, 1, TENON_REVOCABLE);
+  tenon_prepared *call;
+  OK(tenon_run(vm, NULL, "function tick(a, b, g) a:add_(1) return b * 10, tn.rand({}, { generator = g }) end", NULL));
+  tenon_value twice = tenon_tensor_value(state);
+  OK(tenon_prepare(vm, "tick", VALUES(twice, twice, tenon_random_value(&(tenon_random){9, 0})), &call));
+  OK(tenon_run(vm, NULL, "g = tn.Generator(9) collectgarbage()", NULL));
+  CHECK(count == 0);
+  for (int run = 1; run <= 3; run++) {
+    OK(tenon_prepared_run(call));
+    CHECK(count == (float)run && *(float *)tenon_tensor_data(tenon_prepared_result(call, 0)) == 10 * count);
+    double draw = *(float *)tenon_tensor_data(tenon_prepared_result(call, 1));
+    CHECK(draw == evaluate(vm, "return tn.rand({}, { generator = g }):item()"));
+  }
+  OK(tenon_revoke(state));
+  REFUSED(tenon_prepared_run(call), "revoked");
+  tenon_close(vm);
+  REFUSED(tenon_prepared_run(call), "closed");
+  tenon_prepared_free(call);
+  tenon_tensor_free(state);
+}
+
+TEST(what_would_need_lua_is_refused) {
+  tenon_vm *vm = open_vm();
+  tenon_value x;
+  tenon_prepared *call;
+  OK(tenon_run(vm, NULL,
+               "function reads(x) return x:item() end\n"
+               "function branches(x) return tn.cond(x:gt(0), tn.neg, tn.exp, x) end\n"
+               "function counts() return 1 end\n"
+               "return tn.tensor(1.)",
+               &x));
+  REFUSED(tenon_prepare(vm, "reads", &x, 1, &call), "needs a value");
+  REFUSED(tenon_prepare(vm, "branches", &x, 1, &call), "would run Lua");
+  REFUSED(tenon_prepare(vm, "counts", &x, 1, &call), "not a tensor");
+  CHECK(call == NULL);
+  tenon_value_free(&x);
+  tenon_close(vm);
+}
+
+TEST(it_follows_a_good_edit_and_vetoes_one_that_it_cannot_follow) {
+  rig r;
+  set_up(&r, SHAPING("return x + gain"));
+  REFUSED(tenon_load(r.vm, "fx", SHAPING("return x:no_such_method()"), NULL), "no_such_method");
+  REFUSED(tenon_load(r.vm, "fx", SHAPING("return x:sum()"), NULL), "shape");
+  REFUSED(tenon_unload(r.vm, "fx"), "no op fx::shape");
+  run_without_allocating(r.call, 1);
+  CHECK(r.out[0] == 2 && evaluate(r.vm, "return tn.ops.fx.shape(1, 2):item()") == 3);
+  OK(tenon_load(r.vm, "fx", SHAPING("return x - gain"), NULL));
+  run_without_allocating(r.call, 1);
+  CHECK(r.out[0] == -2);
+  tenon_prepared_free(r.call);
+  OK(tenon_unload(r.vm, "fx"));
+  tenon_close(r.vm);
+}
+
+static void *play(void *data) {
+  rig *r = data;
+  while (!r->is_done) {
+    OK(tenon_prepared_run(r->call));
+    CHECK(fabsf(r->out[0]) == 2 && r->out[BLOCK - 1] == r->out[0]);
+    r->runs++;
+  }
+  return NULL;
+}
+
+TEST(it_runs_on_one_thread_while_others_reload) {
+  rig r;
+  set_up(&r, SHAPING("return x + gain"));
+  pthread_t player;
+  CHECK(pthread_create(&player, NULL, play, &r) == 0);
+  for (int edit = 0; edit < 30; edit++) {
+    OK(tenon_load(r.vm, "fx", edit % 2 ? SHAPING("return x:cumsum(0) - gain") : SHAPING("return x + gain"), NULL));
+    OK(tenon_collect(r.vm));
+  }
+  for (long runs = r.runs; r.runs < runs + 2;) sched_yield();
+  r.is_done = true;
+  pthread_join(player, NULL);
+  CHECK(r.out[0] == -2);
+  tear_down(&r);
+}
