@@ -130,7 +130,7 @@ demo:
 
 test:
 	@tools/packages.sh install build test
-	@$(MAKE) run-specs run-host-tests
+	@$(MAKE) run-specs run-host-tests run-install-specs
 
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md

@@ -8,13 +8,12 @@ archive=$folder/$name.tar.gz
 
 mkdir -p "$folder"
 trap 'rm -f "$archive.files" "$archive.new"' EXIT
-if [ -e .git ]; then
-  date=$(git log -1 --format=%ct)
+if [ -e .git ] && date=$(git log -1 --format=%ct); then
   git ls-files -z > "$archive.files"
 else
   date=$(stat -c %Y Makefile)
-  find . \( -path ./build -o -samefile "$folder" -o -name __pycache__ -o -name '.*_cache' \) -prune -o \
-    ! -type d -printf '%P\0' > "$archive.files"
+  find . \( -path ./build -o -path ./.git -o -samefile "$folder" -o -name __pycache__ -o -name '.*_cache' \) \
+    -prune -o ! -type d -printf '%P\0' > "$archive.files"
 fi
 LC_ALL=C sort -z -o "$archive.files" "$archive.files"
 tar --create --file="$archive.new" --use-compress-program='gzip -9n' --format=ustar --transform="s|^|$name/|S" \

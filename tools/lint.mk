@@ -1,6 +1,6 @@
 .PHONY: lint format lint-format lint-lua lint-python lint-layers lint-tools
 
-C_FILES := $(shell find src spec bench -name '*.[ch]' 2>/dev/null)
+C_FILES := $(shell find src spec bench examples -name '*.[ch]' 2>/dev/null)
 LUA_FILES := $(shell find lua ops src spec examples bench tools types -name '*.lua' -not -path 'spec/answers/*' 2>/dev/null)
 PYTHON_FILES := $(shell find bench tools examples spec -name '*.py' 2>/dev/null)
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
@@ -51,5 +51,5 @@ lint-layers:
 
 # Kernels are read as their widest build, which has the most code.
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
-	@clang-tidy --quiet $< -- $(LANGUAGE) $(SEMANTICS) $(if $(findstring kernels/,$<),$($(lastword $(ISAS))_FLAGS)) 2>/dev/null
+	@clang-tidy --quiet $< -- $(LANGUAGE) -Isrc/include $(SEMANTICS) $(if $(findstring kernels/,$<),$($(lastword $(ISAS))_FLAGS)) 2>/dev/null
 	@mkdir -p $(@D) && touch $@
