@@ -63,6 +63,7 @@ static void run_tile(void *job, int64_t task, int worker) {
   tn_matrix distances = tn_dense_matrix(tile, points.dtype, p->tile_columns);
   for (int64_t j = 0, width = TN_STRIP_BYTES / tn_dtype_size(points.dtype); j < columns; j += width) {
     int64_t height = p->is_condensed ? tn_min(rows, column + j + width - row) : rows;
+    if (tn_has_stopped(p->stop)) return;
     if (height <= 0) continue;
     measure_strip(p, tn_matrix_from(distances, 0, j), points, tn_matrix_from(others, 0, column + j), height,
                   tn_min(width, columns - j));
