@@ -21,6 +21,7 @@ void add_test(const char *file, const char *name, void (*test)(void)) {
 }
 
 void fail_test(const char *file, int line, const char *what) {
+  fflush(stdout);
   fprintf(stderr, "%s:%d: %s\n  last error: %s\n%s", file, line, what, tenon_error(), tenon_traceback());
   _exit(EXIT_FAILURE);
 }

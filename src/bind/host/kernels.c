@@ -18,7 +18,7 @@ typedef struct {
   tn_primitive primitive;
   tenon_kernel kernel;
   int argument_count, result_count;
-  char name[32], signature[2 * TN_MAX_ARGUMENTS + TN_MAX_RESULTS + 2];
+  char signature[2 * TN_MAX_ARGUMENTS + TN_MAX_RESULTS + 2];
 } host_kernel;
 
 /* What one call of `shape` or `run` needs, so that it allocates nothing. */
@@ -172,16 +172,19 @@ static int complete_kernel(lua_State *L) {
   host_kernel *kernel = tn_test_userdata(L, 1, KERNEL_MAGIC, sizeof *kernel);
   luaL_argexpected(L, kernel, 1, "kernel");
   snprintf(kernel->signature, sizeof kernel->signature, "%s", luaL_checkstring(L, 2));
-  snprintf(kernel->name, sizeof kernel->name, "host %p", (void *)kernel);
   kernel->argument_count = (int)luaL_checkinteger(L, 3);
   kernel->result_count = (int)luaL_checkinteger(L, 4);
   if (kernel->result_count > TN_MAX_RESULTS) tn_raise(L, "a C kernel may have at most %d results", TN_MAX_RESULTS);
   unsigned traits = strchr(kernel->signature, 'g') ? TN_DRAWS : 0;
-  kernel->primitive = (tn_primitive){kernel->name, kernel->signature, infer, run, traits, 0};
+  kernel->primitive = (tn_primitive){"the host's", kernel->signature, infer, run, traits, 0};
+  /* It is named for all that it is, so that registering it again takes no more memory. */
+  const tenon_kernel *given = &kernel->kernel;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, KERNELS);
+  const char *name = lua_pushfstring(L, "%p %p %p %d %s", (void *)given->run, (void *)given->shape, given->data,
+                                     (int)given->flags, kernel->signature);
+  if (tn_find_host_kernel(L, name)) return 1;
   lua_pushvalue(L, 1);
-  lua_setfield(L, -2, kernel->name);
-  lua_pushstring(L, kernel->name);
+  lua_setfield(L, -3, name);
   return 1;
 }
 

@@ -124,10 +124,9 @@ void tenon_close(tenon_vm *vm) {
   if (!vm) return;
   if (vm->attachments > 0) {
     vm->attachments--;
-  } else if (vm->own_state) {
-    /* Finalizers may need memory. */
-    if (vm->state) tn_set_shields(vm->state, 1);
-    lua_close(vm->own_state);
+  } else {
+    if (vm->state) tn_set_shields(vm->state, 1); /* finalizers may need memory */
+    if (vm->own_state) lua_close(vm->own_state);
     tn_allocator_close(&vm->allocator);
   }
   tn_release_handle(vm);
