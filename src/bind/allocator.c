@@ -1,5 +1,6 @@
 #include "bind/allocator.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,17 +13,35 @@ enum { SPARE_LIMIT = 16 << 20 };
 static size_t class_of(size_t size) { return (size - 1) / TN_BLOCK_STEP; }
 static size_t capacity_of(size_t size_class) { return (size_class + 1) * TN_BLOCK_STEP; }
 
+static bool is_reserved(const tn_allocator *allocator, const void *block) {
+  return (uintptr_t)block - (uintptr_t)allocator->reserve < TN_RESERVE_BYTES;
+}
+
+static void *take_fresh(tn_allocator *allocator, size_t size) {
+  void *block = malloc(size);
+  if (block || !allocator->L || !tn_is_finalizing(allocator->L)) return block;
+  if (size > TN_RESERVE_BYTES - allocator->reserve_taken) return NULL;
+  block = allocator->reserve + allocator->reserve_taken;
+  allocator->reserve_taken += capacity_of(class_of(size));
+  allocator->reserve_in_use++;
+  return block;
+}
+
 static void *take(tn_allocator *allocator, size_t size) {
   size_t size_class = class_of(size);
-  if (size_class >= TN_BLOCK_CLASSES) return malloc(size);
+  if (size_class >= TN_BLOCK_CLASSES) return take_fresh(allocator, size);
   void **block = allocator->spare[size_class];
-  if (!block) return malloc(capacity_of(size_class));
+  if (!block) return take_fresh(allocator, capacity_of(size_class));
   allocator->spare[size_class] = *block;
   allocator->spare_bytes -= capacity_of(size_class);
   return block;
 }
 
 static void give_back(tn_allocator *allocator, void **block, size_t size) {
+  if (is_reserved(allocator, block)) {
+    if (--allocator->reserve_in_use == 0) allocator->reserve_taken = 0;
+    return;
+  }
   size_t size_class = class_of(size);
   if (size_class >= TN_BLOCK_CLASSES || allocator->is_frugal ||
       allocator->spare_bytes + capacity_of(size_class) > SPARE_LIMIT) {
@@ -38,8 +57,9 @@ void *tn_allocate_block(void *allocator, void *block, size_t old_size, size_t ne
   if (!block) return new_size == 0 ? NULL : take(allocator, new_size);
   void *moved = NULL;
   if (new_size > 0) {
-    if (class_of(old_size) >= TN_BLOCK_CLASSES && class_of(new_size) >= TN_BLOCK_CLASSES)
-      return realloc(block, new_size);
+    bool are_large = class_of(old_size) >= TN_BLOCK_CLASSES && class_of(new_size) >= TN_BLOCK_CLASSES;
+    moved = are_large && !is_reserved(allocator, block) ? realloc(block, new_size) : NULL;
+    if (moved) return moved;
     moved = take(allocator, new_size);
     if (!moved) return NULL;
     memcpy(moved, block, old_size < new_size ? old_size : new_size);

@@ -3,16 +3,26 @@
 #ifndef TN_BIND_ALLOCATOR_H
 #define TN_BIND_ALLOCATOR_H
 
+#include <lua.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { TN_BLOCK_STEP = 16, TN_BLOCK_CLASSES = 32 };
+enum { TN_BLOCK_STEP = 16, TN_BLOCK_CLASSES = 32, TN_RESERVE_BYTES = 32 << 10 };
+
+/* To call a finalizer, Lua may need a frame or more stack. If it gets none it skips the finalizer for good, and what
+   that would have freed leaks. So an allocator does all that it can for a state of which this holds. */
+static inline bool tn_is_finalizing(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) < 0; }
 
 /* Starts zeroed. */
 typedef struct {
   void *spare[TN_BLOCK_CLASSES];
   size_t spare_bytes;
   bool is_frugal; /* it keeps no more spare blocks */
+
+  /* For finalizers, once the system has no more. */
+  lua_State *L;
+  size_t reserve_taken, reserve_in_use;
+  _Alignas(TN_BLOCK_STEP) char reserve[TN_RESERVE_BYTES];
 } tn_allocator;
 
 /* A lua_Alloc, whose user data is a tn_allocator. */

@@ -3,21 +3,38 @@
    or loads a module runs under a shield. */
 #include "bind/limits.h"
 
+#include "bind/allocator.h"
+
 enum { WATCH_PERIOD = 100, ENGINE_GRACE = 100000 }; /* in instructions */
 enum { SHIELD_HEADROOM = 4 << 20 };
 
 static int64_t lua_bytes(lua_State *L) { return (int64_t)lua_gc(L, LUA_GCCOUNT) * 1024 + lua_gc(L, LUA_GCCOUNTB); }
 
+static bool charge_lua(tn_vm *vm, int64_t bytes) {
+  if (tn_heap_charge(vm->context.heap, bytes)) return true;
+  if (!tn_is_finalizing(vm->main_thread)) return false;
+  int shields = vm->context.stop.shields;
+  tn_set_shields(vm, shields + 1);
+  bool is_charged = tn_heap_charge(vm->context.heap, bytes);
+  tn_set_shields(vm, shields);
+  return is_charged;
+}
+
 static void *allocate_metered(void *state, void *block, size_t old_size, size_t new_size) {
   tn_vm *vm = state;
   if (new_size > TN_MAX_EXTENT) return NULL;
   int64_t change = (int64_t)new_size - (block ? (int64_t)old_size : 0);
-  if (!tn_heap_charge(vm->context.heap, change)) return NULL;
-  void *moved = vm->allocate(vm->allocator, block, old_size, new_size);
-  vm->metered += change;
-  if (moved || new_size == 0) return moved;
-  tn_heap_charge(vm->context.heap, -change);
-  vm->metered -= change;
+  if (charge_lua(vm, change)) {
+    void *moved = vm->allocate(vm->allocator, block, old_size, new_size);
+    if (moved || new_size == 0) {
+      vm->metered += change;
+      if (change > 0) vm->was_refused = false;
+      return moved;
+    }
+    tn_heap_charge(vm->context.heap, -change);
+  }
+  vm->ran_out |= vm->was_refused; /* Lua asks once more, after collecting */
+  vm->was_refused = true;
   return NULL;
 }
 
@@ -119,5 +136,8 @@ static int check_stop(lua_State *L) {
 }
 
 void tn_open_limits(lua_State *L, tn_vm *vm) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  vm->main_thread = lua_tothread(L, -1);
+  lua_pop(L, 1);
   tn_set_functions(L, vm, (luaL_Reg[]){{"shielded", shielded}, {"check_stop", check_stop}, {0}});
 }

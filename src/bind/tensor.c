@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "bind/allocator.h"
 #include "bind/values.h"
 
 enum { MEGABYTE = 1 << 20 };
@@ -188,7 +189,7 @@ void tn_give_storage(lua_State *L, tn_vm *vm, int index) {
 
 void tn_rebind(lua_State *L, tn_vm *vm, int index, int source) {
   /* The op that the finalizer interrupted may already have checked the tensor's shape. */
-  if (lua_gc(L, LUA_GCISRUNNING) < 0) tn_raise(L, "a tensor cannot be resized or replaced inside a finalizer");
+  if (tn_is_finalizing(L)) tn_raise(L, "a tensor cannot be resized or replaced inside a finalizer");
   index = lua_absindex(L, index);
   source = lua_absindex(L, source);
   tn_tensor *tensor = tn_test_tensor(L, index), *shown = tn_test_tensor(L, source);

@@ -37,8 +37,11 @@ typedef struct {
   int64_t memory_limit, metered;
   lua_Alloc allocate;
   void *allocator;
-  int overdue;     /* instructions that the engine has run since it was to stop */
-  bool stops_once; /* a script may catch the error and go on */
+  lua_State *main_thread;
+  bool was_refused; /* Lua's last request for more */
+  bool ran_out;     /* during the host's call. Lua reports some such failures in other words, as a stack overflow. */
+  int overdue;      /* instructions that the engine has run since it was to stop */
+  bool stops_once;  /* a script may catch the error and go on */
 
   struct tenon_vm *host; /* the handle of the embedding API, once there is one */
 } tn_vm;

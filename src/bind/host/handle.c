@@ -30,10 +30,8 @@ void tn_release_handle(tenon_vm *vm) {
 }
 
 void tn_adopt_handle(lua_State *L, tenon_vm *vm) {
-  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
-  vm->L = lua_tothread(L, -1);
-  lua_pop(L, 1);
   vm->state = tn_find_vm(L);
+  vm->L = vm->state->main_thread;
   vm->state->host = vm;
   vm->references++;
 }
@@ -101,6 +99,7 @@ void tenon_cancel(tenon_vm *vm) {
 static void start_clock(tenon_vm *vm) {
   vm->state->context.stop.deadline = vm->options.time_limit > 0 ? tn_seconds() + vm->options.time_limit : 0;
   vm->state->overdue = 0;
+  vm->state->ran_out = false;
   vm->is_cancellable = true;
 }
 
@@ -148,6 +147,7 @@ static tenon_status run_protected(tenon_vm *vm, entry *call) {
   tn_set_shields(state, shields + 1);
   tenon_status status = tn_protect(L, run_request, call);
   state->traced_thread = traced_thread;
+  if (status == TENON_ERROR && state->ran_out) status = TENON_NO_MEMORY;
   if (status != TENON_OK && state->context.stop.reason != TN_OK) status = (tenon_status)state->context.stop.reason;
   if (status == TENON_NO_MEMORY) lua_gc(L, LUA_GCCOLLECT);
   tn_set_shields(state, shields);

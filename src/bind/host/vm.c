@@ -71,7 +71,7 @@ static tenon_status check_options(const tenon_options *options) {
 static tenon_status open_state(tenon_vm *vm, const tenon_options *options) {
   if (options) TENON_TRY(tn_read_options(&vm->options, sizeof vm->options, options, "tenon_options"));
   TENON_TRY(check_options(&vm->options));
-  lua_State *L = vm->own_state = lua_newstate(tn_allocate_block, &vm->allocator);
+  lua_State *L = vm->own_state = vm->allocator.L = lua_newstate(tn_allocate_block, &vm->allocator);
   if (!L) return tn_failure(TENON_NO_MEMORY, "out of memory");
   lua_setwarnf(L, collect_warning, vm);
   lua_gc(L, LUA_GCSTOP); /* setting up makes no garbage worth looking for */
@@ -136,7 +136,7 @@ lua_State *tenon_lua_state(tenon_vm *vm) { return vm ? vm->L : NULL; }
 
 static void set_memory_limit(lua_State *L, tenon_vm *vm, void *bytes) {
   size_t limit = *(size_t *)bytes;
-  if (lua_gc(L, LUA_GCISRUNNING) < 0) tn_raise(L, "the memory limit cannot be set from a finalizer");
+  if (tn_is_finalizing(L)) tn_raise(L, "the memory limit cannot be set from a finalizer");
   vm->allocator.is_frugal = limit > 0;
   if (limit > 0) tn_allocator_close(&vm->allocator);
   tn_set_memory_limit(L, vm->state, limit < TN_MAX_EXTENT ? (int64_t)limit : TN_MAX_EXTENT);
