@@ -6,7 +6,7 @@
 #include "bind/allocator.h"
 
 enum { WATCH_PERIOD = 100, ENGINE_GRACE = 100000 }; /* in instructions */
-enum { SHIELD_HEADROOM = 4 << 20 };
+enum { SHIELD_HEADROOM = 4 << 20, LARGE_GROWTH = 64 << 10 };
 
 static int64_t lua_bytes(lua_State *L) { return (int64_t)lua_gc(L, LUA_GCCOUNT) * 1024 + lua_gc(L, LUA_GCCOUNTB); }
 
@@ -24,6 +24,8 @@ static void *allocate_metered(void *state, void *block, size_t old_size, size_t 
   tn_vm *vm = state;
   if (new_size > TN_MAX_EXTENT) return NULL;
   int64_t change = (int64_t)new_size - (block ? (int64_t)old_size : 0);
+  /* Some of Lua's own loops run no instruction, but do grow a buffer or the stack. */
+  if (vm->is_sandboxed && change >= LARGE_GROWTH && tn_must_stop(&vm->context.stop)) return NULL;
   if (charge_lua(vm, change)) {
     void *moved = vm->allocate(vm->allocator, block, old_size, new_size);
     if (moved || new_size == 0) {
@@ -90,7 +92,7 @@ static void watch(lua_State *L, lua_Debug *frame) {
   }
   set_period(L, 1);
   lua_getinfo(L, "S", frame);
-  if (tn_is_engine_frame(frame) && (stop->shields > 0 || ++vm->overdue < ENGINE_GRACE)) return;
+  if (tn_is_engine_frame(frame) && (tn_is_shielded(stop) || ++vm->overdue < ENGINE_GRACE)) return;
   if (tn_is_engine_frame(frame)) vm->overdue = 0;
   const char *text = tn_stop_text(stop->reason);
   tn_note_stop(L, vm);

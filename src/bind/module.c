@@ -107,12 +107,28 @@ static tn_vm *new_vm(lua_State *L) {
   return vm;
 }
 
+int tn_refuse_in_sandbox(lua_State *L) {
+  tn_raise(L, "the sandbox allows no files, programs, plug-ins or native backend");
+}
+
+/* For a part whose functions reach outside the VM. */
+static void open_system_part(lua_State *L, tn_vm *vm, void (*part)(lua_State *, tn_vm *)) {
+  if (!vm->is_sandboxed) return part(L, vm);
+  lua_newtable(L);
+  part(L, vm);
+  for (lua_pushnil(L); lua_next(L, -2);) {
+    lua_copy(L, -2, -1);
+    lua_pushcfunction(L, tn_refuse_in_sandbox);
+    lua_rawset(L, -5);
+  }
+  lua_pop(L, 1);
+}
+
 static void push_core(lua_State *L, tn_vm *vm) {
   static void (*const parts[])(lua_State *, tn_vm *) = {
-      tn_open_errors,   tn_open_values,       tn_open_generators,     tn_open_tensors,  tn_open_elements,
-      tn_open_ops,      tn_open_calls,        tn_open_writes,         tn_open_capsules, tn_open_files,
-      tn_open_settings, tn_open_tracing,      tn_open_plans,          tn_open_compiled, tn_open_toolchain,
-      tn_open_limits,   tn_open_host_kernels, tn_open_prepared_calls, tn_open_plugins,
+      tn_open_errors,   tn_open_values, tn_open_generators,   tn_open_tensors,        tn_open_elements, tn_open_ops,
+      tn_open_calls,    tn_open_writes, tn_open_capsules,     tn_open_settings,       tn_open_tracing,  tn_open_plans,
+      tn_open_compiled, tn_open_limits, tn_open_host_kernels, tn_open_prepared_calls,
   };
   lua_newtable(L);
   lua_newtable(L);
@@ -120,9 +136,14 @@ static void push_core(lua_State *L, tn_vm *vm) {
   vm->hooks = luaL_ref(L, LUA_REGISTRYINDEX);
   lua_setfield(L, -2, "hooks");
   for (int i = 0; i < TN_COUNT_OF(parts); i++) parts[i](L, vm);
+  open_system_part(L, vm, tn_open_files);
+  open_system_part(L, vm, tn_open_toolchain);
+  open_system_part(L, vm, tn_open_plugins);
 }
 
-int luaopen_tenon(lua_State *L) {
+int luaopen_tenon(lua_State *L) { return tn_open_module(L, false); }
+
+int tn_open_module(lua_State *L, bool is_sandboxed) {
   static const char opened = 0;
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &opened) != LUA_TNIL) return 1;
   luaL_checkversion(L);
@@ -131,6 +152,7 @@ int luaopen_tenon(lua_State *L) {
   lua_newtable(L);
   push_environment(L);
   tn_vm *vm = new_vm(L);
+  vm->is_sandboxed = vm->context.stop.shields_expire = is_sandboxed;
   push_core(L, vm);
   lua_getfield(L, ENVIRONMENT, "require");
   lua_setfield(L, -2, "host_require");

@@ -49,10 +49,12 @@ static int get_num_threads(lua_State *L) {
 
 static int set_num_threads(lua_State *L) {
   lua_Integer count = tn_check_integer(L, 1, "the number of threads");
-  if (count < 1 || count > TN_MAX_THREADS) {
-    tn_raise(L, "the number of threads must be from 1 to %d, not %lld", TN_MAX_THREADS, count);
+  tn_vm *vm = tn_vm_of(L);
+  if (!vm->most_threads) vm->most_threads = vm->is_sandboxed ? vm->context.threads : TN_MAX_THREADS;
+  if (count < 1 || count > vm->most_threads) {
+    tn_raise(L, "the number of threads must be from 1 to %d, not %lld", vm->most_threads, count);
   }
-  tn_vm_of(L)->context.threads = (int)count;
+  vm->context.threads = (int)count;
   return 0;
 }
 

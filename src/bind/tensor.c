@@ -125,6 +125,7 @@ tn_tensor *tn_push_fresh(lua_State *L, tn_vm *vm, const tn_tensor *shaped) {
     allocate(L, vm, tensor);
     tensor->storage->frozen = tensor->flags & TN_READ_ONLY;
   } else if (has_elements) {
+    if (vm->is_sandboxed) memset(box->elements, 0, TN_INLINE_BYTES);
     tensor->offset = -span.low;
     tensor->data = box->elements + tensor->offset;
   }

@@ -44,6 +44,11 @@ typedef struct {
   bool stops_once;  /* a script may catch the error and go on */
 
   struct tenon_vm *host; /* the handle of the embedding API, once there is one */
+
+  /* For the sandbox. */
+  bool is_sandboxed;
+  int most_threads;  /* those that the host gave, once a script has asked for another number */
+  int nested_closes; /* the calls of coroutine.close in progress */
 } tn_vm;
 
 /* For code that is not one of the binding's functions. NULL unless Tenon has been opened in the state. */
@@ -102,6 +107,10 @@ void tn_call_unyielding(lua_State *L, int argument_count);
 
 /* lua_pcall with all results, and with that same error. */
 int tn_pcall_unyielding(lua_State *L, int argument_count);
+
+/* Pushes the module `tenon`. A sandboxed one has tn_refuse_in_sandbox for each function that reaches the system. */
+int tn_open_module(lua_State *L, bool is_sandboxed);
+int tn_refuse_in_sandbox(lua_State *L);
 
 /* Each adds its functions to the table on top of the stack, the module `tenon.core`. */
 void tn_open_errors(lua_State *L, tn_vm *vm);

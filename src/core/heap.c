@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "core/arithmetic.h"
@@ -88,6 +89,8 @@ static tn_storage *create_buffer(int size_class) {
   if (!storage) return NULL;
   storage->size_class = size_class;
   storage->data = mapped ? map_pages(capacity) : (char *)storage + HEADER_BYTES;
+  /* A script can read a tensor that nothing wrote, and must not find there what the host has freed. */
+  if (!mapped) memset(storage->data, 0, (size_t)capacity);
   if (storage->data) return storage;
   free(storage);
   return NULL;

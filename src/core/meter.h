@@ -11,9 +11,9 @@ enum { TN_STEPS_BETWEEN_POLLS = 1 << 15 }; /* a step is the work on one element 
 /* Out of line, so that hot loops keep their registers. */
 __attribute__((cold, noinline, unused)) static bool tn_seldom_must_stop(tn_stop *stop) { return tn_must_stop(stop); }
 
-/* Whether a loop may have stopped early. It reads no clock. */
-static inline bool tn_has_stopped(const tn_stop *stop) {
-  return atomic_load_explicit(&stop->reason, memory_order_relaxed) != TN_OK && stop->shields == 0;
+/* Whether a loop may have stopped early. It reads no clock unless one is due. */
+static inline bool tn_has_stopped(tn_stop *stop) {
+  return atomic_load_explicit(&stop->reason, memory_order_relaxed) != TN_OK && !tn_is_shielded(stop);
 }
 
 /* Counts `i` from `first` up to `end`, for rounds of one step. The body must not `break`. */

@@ -5,6 +5,8 @@
 
 #include "bind/host/conversion.h"
 #include "bind/host/failure.h"
+#include "bind/host/sandbox.h"
+#include "bind/limits.h"
 
 typedef struct {
   const char *name, *source;
@@ -43,7 +45,12 @@ static void finish_call(lua_State *L, tenon_vm *vm, const request *call) {
 static void push_chunk(lua_State *L, const char *name, const char *source) {
   need(L, source, "source");
   lua_pushfstring(L, "=%s", name);
-  if (luaL_loadbufferx(L, source, strlen(source), lua_tostring(L, -1), "t") != LUA_OK) lua_error(L);
+  tn_vm *state = tn_find_vm(L);
+  int shields = state->context.stop.shields;
+  tn_set_shields(state, shields - 1);
+  int status = tn_load_stoppably(L, source, strlen(source), lua_tostring(L, -1));
+  tn_set_shields(state, shields);
+  if (status != LUA_OK) lua_error(L);
   lua_remove(L, -2);
 }
 

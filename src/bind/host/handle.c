@@ -100,6 +100,7 @@ static void start_clock(tenon_vm *vm) {
   vm->state->context.stop.deadline = vm->options.time_limit > 0 ? tn_seconds() + vm->options.time_limit : 0;
   vm->state->overdue = 0;
   vm->state->ran_out = false;
+  atomic_store_explicit(&vm->state->context.stop.shields_end, 0, memory_order_relaxed);
   vm->is_cancellable = true;
 }
 

@@ -3,6 +3,7 @@
 
 #include "bind/host/failure.h"
 #include "bind/host/handle.h"
+#include "bind/host/sandbox.h"
 #include "bind/limits.h"
 #include "core/pool.h"
 
@@ -45,10 +46,13 @@ static void collect_warning(void *handle, const char *piece, int continues) {
 
 static int open_libraries(lua_State *L) {
   tenon_vm *vm = lua_touserdata(L, 1);
-  if (vm->options.flags & TENON_SANDBOX) return luaL_error(L, "this build has no sandbox");
-  luaL_openlibs(L);
-  luaL_requiref(L, "tenon", luaopen_tenon, 0);
-  lua_setglobal(L, "tn");
+  if (vm->options.flags & TENON_SANDBOX) {
+    tn_open_sandboxed(L);
+  } else {
+    luaL_openlibs(L);
+    luaL_requiref(L, "tenon", luaopen_tenon, 0);
+    lua_setglobal(L, "tn");
+  }
   tn_adopt_handle(L, vm);
   if (vm->options.threads > 0) vm->state->context.threads = (int)vm->options.threads;
   if (vm->options.print) {
