@@ -8,7 +8,7 @@ local variants = require("tenon.variants")
 ---@class tenon.OpDescription
 ---@field name string
 ---@field doc? string That of its first overload which has one.
----@field overloads { schema: string, variants: string[] }[] Those that were defined, not derived.
+---@field overloads { schema: string, variants: string[], overridden: boolean }[] Those that were defined, not derived.
 
 ---@param overload tenon.Overload
 ---@return string[]
@@ -30,10 +30,11 @@ return function(op)
   for _, overload in ipairs(record.overloads or { record }) do
     if overload.definition then
       description.doc = description.doc or overload.definition.options.doc
-      table.insert(
-        description.overloads,
-        { schema = schemas.format(overload.schema), variants = variants_of(overload) }
-      )
+      table.insert(description.overloads, {
+        schema = schemas.format(overload.schema),
+        variants = variants_of(overload),
+        overridden = overload.is_override,
+      })
     end
   end
   return description

@@ -27,6 +27,7 @@ local schemas = require("tenon.schema")
 ---@field fuse? boolean
 ---@field is_forwarding? boolean It only calls another overload.
 ---@field is_bundled boolean
+---@field is_override boolean Another library's impl shadows the op's own.
 ---@field reads_elements boolean The body is not made of ops, so it runs on real tensors only.
 
 local impls = {}
@@ -134,6 +135,7 @@ function impls.resolve(definition, stack)
     is_nondeterministic = options.nondeterministic,
     fuse = options.fuse and chosen ~= nil and chosen == composite,
     is_bundled = chosen ~= nil and chosen.library.is_bundled,
+    is_override = is_override,
     rules = {
       meta = adapt(not is_host_kernel and (meta and meta.body or rules.meta) or nil, 0, true),
       lower = adapt(not (is_override or is_host_kernel) and rules.lower or nil, 0, true),

@@ -157,3 +157,45 @@ end, {
   examples = samples.call(samples.real, { 2, 4 }),
   inplace = false,
 })
+
+local function gradient_examples(...) return { { samples.real(2, 3), samples.real(2, 3), ... } } end
+
+aten:op(
+  'gelu_backward(Tensor grad_output, Tensor self, *, str approximate="none") -> Tensor',
+  function(cotangent, x, approximate) return prims.gelu_backward(cotangent, x, { approximate = approximate }) end,
+  { doc = "The gradient of `gelu`.", examples = gradient_examples, inplace = false, out = "grad_input" }
+)
+
+aten:op(
+  "silu_backward(Tensor grad_output, Tensor self) -> Tensor",
+  function(cotangent, x) return support.conj(prims.silu_backward(support.conj(cotangent), x)) end,
+  { doc = "The gradient of `silu`.", examples = gradient_examples, inplace = false, out = "grad_input" }
+)
+
+aten:op(
+  "threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor",
+  function(cotangent, x, threshold) return aten.where(x:le(threshold), 0, cotangent):to(core.result_type(cotangent, x)) end,
+  {
+    fuse = true,
+    doc = "The gradient of `relu`, for a `threshold` of 0: none passes where `self` is at or below it.",
+    examples = function() return gradient_examples(0.5) end,
+    inplace = false,
+    out = "grad_input",
+  }
+)
+
+for name, slope in pairs({
+  sigmoid = function(y) return y * (1 - y) end,
+  tanh = function(y) return 1 - y * y end,
+}) do
+  aten:op(name .. "_backward(Tensor grad_output, Tensor output) -> Tensor", function(cotangent, result)
+    local dtype, change, y = floats.promote(cotangent, result)
+    return (change * support.conj(slope(y))):to(dtype)
+  end, {
+    fuse = true,
+    doc = "The gradient of `" .. name .. "`, from its result.",
+    examples = gradient_examples,
+    inplace = false,
+    out = "grad_input",
+  })
+end

@@ -25,7 +25,7 @@ prims:op(
 )
 
 ---@class tenon.AttentionBlock
----@field weights tenon.Tensor
+---@field scores tenon.Tensor
 ---@field queries fun(x: tenon.Tensor): tenon.Tensor The block's rows of a tensor that has one for each query.
 ---@field keys fun(x: tenon.Tensor): tenon.Tensor Likewise for the keys that the block can see.
 ---@field pairs fun(x: tenon.Tensor): tenon.Tensor The block's part of a tensor that broadcasts to the scores.
@@ -55,26 +55,19 @@ local function map_blocks(query, key, mask, is_causal, scale, f)
       local is_future = aten.arange(seen, on_device):gt(aten.arange(start, stop, on_device):unsqueeze(1))
       scores = aten.where(is_future, -math.huge, scores)
     end
-    block.weights = seen > 0 and prims.attention_weights(scores) or scores
+    block.scores = scores
     return f(block)
   end)
 end
 
+local function weights_of(block) return block.scores:size(-1) > 0 and prims.attention_weights(block.scores) or block.scores end
+
 local function attend(query, key, value, mask, is_causal, scale, dropout_p)
   local values = widen(value)
-  local blocks = map_blocks(
-    widen(query),
-    widen(key),
-    mask,
-    is_causal,
-    scale,
-    function(block)
-      return prims.matmul(
-        dropout_p and aten.dropout(block.weights, dropout_p, true) or block.weights,
-        block.keys(values)
-      )
-    end
-  )
+  local blocks = map_blocks(widen(query), widen(key), mask, is_causal, scale, function(block)
+    local weights = weights_of(block)
+    return prims.matmul(dropout_p and aten.dropout(weights, dropout_p, true) or weights, block.keys(values))
+  end)
   return aten.cat(blocks, -2):to(query.dtype)
 end
 
@@ -92,30 +85,34 @@ local function summed_like(x, model)
   return x
 end
 
-local function attention_vjp(cotangent, _, query, key, value, mask, is_causal, scale)
-  cotangent, query, key, value = widen(cotangent), widen(query), widen(key), widen(value)
+--- The gradients for the query, the key and the value. `derive(block)` gives a block's weights and its scores' gradient.
+local function operand_gradients(cotangent, query, key, mask, is_causal, scale, derive)
   local keys, of_key, of_value = key:size(-2), nil, nil
-  local function of_scores(block)
-    return prims.attention_weights_change(block.weights, prims.matmul(block.queries(cotangent), block.keys(value).mT))
-  end
   local of_queries = map_blocks(query, key, mask, is_causal, scale, function(block)
-    local change, seen = of_scores(block), block.weights:size(-1)
-    of_value = prims.matmul(block.weights.mT, block.queries(cotangent), extended(of_value, -2, seen))
+    local weights, change = derive(block)
+    local seen = weights:size(-1)
+    of_value = prims.matmul(weights.mT, block.queries(cotangent), extended(of_value, -2, seen))
     of_key = prims.matmul(change.mT, block.queries(query) * scale, extended(of_key, -2, seen))
     return prims.matmul(change, block.keys(key)) * scale
   end)
+  return aten.cat(of_queries, -2), extended(of_key, -2, keys), extended(of_value, -2, keys)
+end
+
+local function attention_vjp(cotangent, _, query, key, value, mask, is_causal, scale)
+  cotangent, query, key, value = widen(cotangent), widen(query), widen(key), widen(value)
+  local function derive(block)
+    local weights = weights_of(block)
+    return weights, prims.attention_weights_change(weights, prims.matmul(block.queries(cotangent), block.keys(value).mT))
+  end
   local function of_mask()
-    local blocks = map_blocks(
-      query,
-      key,
-      mask,
-      is_causal,
-      scale,
-      function(block) return summed_like(extended(of_scores(block), -1, keys), mask) end
-    )
+    local blocks = map_blocks(query, key, mask, is_causal, scale, function(block)
+      local _, change = derive(block)
+      return summed_like(extended(change, -1, key:size(-2)), mask)
+    end)
     return aten.cat(blocks, -2)
   end
-  return aten.cat(of_queries, -2), extended(of_key, -2, keys), extended(of_value, -2, keys), mask and of_mask
+  local of_query, of_key, of_value = operand_gradients(cotangent, query, key, mask, is_causal, scale, derive)
+  return of_query, of_key, of_value, mask and of_mask
 end
 
 local function attention_jvp(tangents, _, query, key, value, mask, is_causal, scale)
@@ -123,11 +120,12 @@ local function attention_jvp(tangents, _, query, key, value, mask, is_causal, sc
   local function tangent(i) return tangents[i] and tangents[i]:to(query.dtype) end
   local of_query, of_key, of_value, of_mask = tangent(1), tangent(2), tangent(3), tangent(4)
   local blocks = map_blocks(query, key, mask, is_causal, scale, function(block)
+    local weights = weights_of(block)
     local change = of_query and prims.matmul(block.queries(of_query) * scale, block.keys(key).mT)
     if of_key then change = prims.matmul(block.queries(query) * scale, block.keys(of_key).mT, change) end
     if of_mask then change = change and change + block.pairs(of_mask) or block.pairs(of_mask) end
-    local total = change and prims.matmul(prims.attention_weights_change(block.weights, change), block.keys(value))
-    return of_value and prims.matmul(block.weights, block.keys(of_value), total) or total
+    local total = change and prims.matmul(prims.attention_weights_change(weights, change), block.keys(value))
+    return of_value and prims.matmul(weights, block.keys(of_value), total) or total
   end)
   return aten.cat(blocks, -2)
 end
@@ -188,12 +186,14 @@ local function grouped_attention(query, key, value, mask, ...)
   return attention(query:unflatten(-3, split), key:unsqueeze(-3), value:unsqueeze(-3), mask, ...):flatten(-4, -3)
 end
 
+local function usual_scale(query) return query.ndim > 0 and 1 / math.sqrt(math.max(query:size(-1), 1)) or 1 end
+
 aten:op(
   "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0., "
     .. "bool is_causal=False, *, float? scale=None, bool enable_gqa=False) -> Tensor",
   function(query, key, value, mask, dropout_p, is_causal, scale, enable_gqa)
     check(dropout_p >= 0 and dropout_p <= 1, "dropout_p must be from 0 to 1, not %s", dropout_p)
-    scale = scale or query.ndim > 0 and 1 / math.sqrt(math.max(query:size(-1), 1)) or 1
+    scale = scale or usual_scale(query)
     return (enable_gqa and grouped_attention or attention)(query, key, value, mask, dropout_p, is_causal, scale)
   end,
   {
@@ -206,5 +206,77 @@ aten:op(
       }
     end,
     inplace = false,
+  }
+)
+
+-- What PyTorch turns the op above into on the CPU, and its gradient.
+
+local FLASH, FLASH_OPTIONS =
+  "_scaled_dot_product_flash_attention_for_cpu", "*, Tensor? attn_mask=None, float? scale=None"
+
+--- The key and the value with as many heads as the query.
+local function flash_operands(query, key, value, dropout_p)
+  check(dropout_p == 0, "dropout_p must be 0, not %s", dropout_p)
+  check(
+    query.ndim == 4 and key.ndim == 4 and value.ndim == 4,
+    "query, key and value must be [batch, heads, length, size]"
+  )
+  local heads, groups = query:size(1), key:size(1)
+  if heads == groups then return key, value end
+  check(groups > 0 and heads % groups == 0, "the key's %d heads must divide the query's %d", groups, heads)
+  return repeat_heads(key, heads), repeat_heads(value, heads)
+end
+
+local function flash_example() return samples.real(1, 2, 3, 2), samples.real(1, 2, 4, 2), samples.real(1, 2, 4, 2) end
+
+aten:op(
+  FLASH
+    .. "(Tensor query, Tensor key, Tensor value, float dropout_p=0., bool is_causal=False, "
+    .. FLASH_OPTIONS
+    .. ") -> (Tensor output, Tensor logsumexp)",
+  function(query, key, value, dropout_p, is_causal, mask, scale)
+    local keys = flash_operands(query, key, value, dropout_p)
+    scale = scale or usual_scale(query)
+    local output =
+      aten.scaled_dot_product_attention(query, key, value, mask, 0, is_causal, { scale = scale, enable_gqa = true })
+    local function total_of(block) return block.scores:logsumexp(-1) end
+    local totals = aten.cat(map_blocks(widen(query), widen(keys), mask, is_causal, scale, total_of), -1)
+    return output, aten.where(totals:eq(-math.huge), 0, totals):detach()
+  end,
+  {
+    doc = "`scaled_dot_product_attention`, and the `logsumexp` of each query's scores, which takes no gradient.",
+    examples = function() return { { flash_example() } } end,
+    check_grad = false,
+  }
+)
+
+aten:op(
+  FLASH
+    .. "_backward(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, "
+    .. "float dropout_p, bool is_causal, "
+    .. FLASH_OPTIONS
+    .. ") -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)",
+  function(cotangent, query, key, value, output, totals, dropout_p, is_causal, mask, scale)
+    local keys, values = flash_operands(query, key, value, dropout_p)
+    cotangent, values = widen(cotangent), widen(values)
+    local mean_change = (cotangent * output):sum(-1, true)
+    local function derive(block)
+      local weights = (block.scores - block.queries(totals:unsqueeze(-1))):exp()
+      return weights, weights * (prims.matmul(block.queries(cotangent), block.keys(values).mT) - block.queries(mean_change))
+    end
+    local of_query, of_keys, of_values =
+      operand_gradients(cotangent, widen(query), widen(keys), mask, is_causal, scale or usual_scale(query), derive)
+    local function for_groups(gradient, x)
+      return (key == keys and gradient or gradient:unflatten(1, { x:size(1), -1 }):sum(2)):to(x.dtype)
+    end
+    return of_query:to(query.dtype), for_groups(of_keys, key), for_groups(of_values, value)
+  end,
+  {
+    doc = "The gradients of attention for the query, the key and the value.",
+    examples = function()
+      local query, key, value = flash_example()
+      local output, totals = aten[FLASH](query, key, value, 0, true)
+      return { { query:cos(), query, key, value, output, totals, 0, true } }
+    end,
   }
 )

@@ -104,3 +104,43 @@ aten:op(
     examples = function() return { with_running(0.1, 1e-5) } end,
   }
 )
+
+aten:op(
+  "native_batch_norm" .. INPUTS .. "Tensor? running_mean, Tensor? running_var, bool training, " .. SETTINGS .. RESULTS,
+  batch_norm,
+  {
+    doc = "`_native_batch_norm_legit`, where the running statistics are optional.",
+    examples = function() return { with_running(false, 0.1, 1e-5), example(nil, nil, true, 0.1, 1e-5) } end,
+  }
+)
+
+aten:op(
+  "native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, "
+    .. "Tensor? save_mean, Tensor? save_invstd, bool train, float eps, bool[3] output_mask) -> (Tensor?, Tensor?, Tensor?)",
+  function(cotangent, x, weight, running_mean, running_var, saved_mean, saved_rstd, training, eps, mask)
+    check(#mask == 3, "output_mask needs 3 flags, not %d", #mask)
+    local function statistic(name, values) return floats.widen(per_channel(name, check(values, "give %s", name), x)) end
+    local mean = training and statistic("save_mean", saved_mean) or statistic("running_mean", running_mean)
+    local rstd = training and statistic("save_invstd", saved_rstd)
+      or (statistic("running_var", running_var) + eps):rsqrt()
+    local dims, change =
+      support.concat(0, support.range(2, x.ndim)), floats.widen(floats.shaped("grad_out", cotangent, x.shape))
+    local standard = (floats.widen(x) - mean) * rstd
+    local of_weight, of_bias = (change * standard):sum(dims, true), change:sum(dims, true)
+    if training then change = change - (standard * of_weight + of_bias) / floats.count(x, dims) end
+    local function for_parameter(gradient) return gradient:to((weight or x).dtype):flatten() end
+    return mask[1] and (change * floats.affine(rstd, per_channel("weight", weight, x))):to(x.dtype) or nil,
+      mask[2] and for_parameter(of_weight) or nil,
+      mask[3] and for_parameter(of_bias) or nil
+  end,
+  {
+    fuse = true,
+    doc = "The gradients of `native_batch_norm` for the input, the weight and the bias, where `output_mask` asks.",
+    examples = function()
+      return support.map({ true, false }, function(training)
+        local x, mean, spread = samples.real(3, 2, 2), samples.real(2), samples.positive(2)
+        return { x:cos(), x, samples.real(2), mean, spread, -mean, spread * 2, training, 1e-5, { true, true, true } }
+      end)
+    end,
+  }
+)

@@ -133,3 +133,26 @@ for name, quantifier in pairs({
     inplace = false,
   })
 end
+
+local function is_in(elements, candidates, _, invert)
+  local dtype, found = core.result_type(elements, candidates), elements:zeros_like({ dtype = "bool" })
+  if candidates:numel() > 0 then
+    local wanted, sorted = elements:to(dtype):flatten(), candidates:to(dtype):flatten():sort()
+    local places = aten.searchsorted(sorted, wanted):clamp_max(#sorted - 1)
+    found = sorted:index_select(0, places):eq(wanted):reshape(elements.shape)
+  end
+  return invert and found:logical_not() or found
+end
+
+local IS_IN_OPTIONS = ", *, bool assume_unique=False, bool invert=False) -> Tensor"
+
+aten:op("isin.Tensor_Tensor(Tensor elements, Tensor test_elements" .. IS_IN_OPTIONS, is_in, {
+  doc = "Where `elements` has a value that is among `test_elements`.",
+  examples = function() return { { samples.integers(6, 2, 3), samples.integers(6, 3) } } end,
+  inplace = false,
+})
+aten:op(
+  "isin.Tensor_Scalar(Tensor elements, Scalar test_element" .. IS_IN_OPTIONS,
+  function(elements, candidate, _, invert) return invert and elements:ne(candidate) or elements:eq(candidate) end,
+  { examples = function() return { { samples.integers(3, 2, 3), 1 } } end, inplace = false }
+)

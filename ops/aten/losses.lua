@@ -66,16 +66,19 @@ local function classes_of(scores, weight)
   return dim, weight and floats.widen(floats.shaped("weight", weight, { scores:size(dim) }, shape))
 end
 
---- Each sample's loss for its class in `target`, where it is ignored, and what the counted samples weigh together.
-local function class_losses(log_chances, target, weight, ignore_index)
-  local dim, weights = classes_of(log_chances, weight)
-  local shape = log_chances.shape
-  shape = support.concat(support.sub(shape, 1, dim), support.sub(shape, dim + 2))
+--- The classes in `target` as indices along `dim` of the scores, with 0 for the ignored ones, and where those are.
+local function classes_in(target, scores, dim, ignore_index)
+  local shape = support.concat(support.sub(scores.shape, 1, dim), support.sub(scores.shape, dim + 2))
   check(support.kind(target) == "integer", "a target of classes must have an integer dtype, not %s", target.dtype)
   if dim == 0 and target:numel() == 1 then target = target:reshape(shape) end
   local is_ignored = floats.shaped("target", target, shape):eq(ignore_index)
-  local classes =
-    prims.within(aten.where(is_ignored, 0, target), 0, log_chances:size(dim) - 1, "a class"):unsqueeze(dim)
+  return prims.within(aten.where(is_ignored, 0, target), 0, scores:size(dim) - 1, "a class"):unsqueeze(dim), is_ignored
+end
+
+--- Each sample's loss for its class in `target`, where it is ignored, and what the counted samples weigh together.
+local function class_losses(log_chances, target, weight, ignore_index)
+  local dim, weights = classes_of(log_chances, weight)
+  local classes, is_ignored = classes_in(target, log_chances, dim, ignore_index)
   local function pick(values) return aten.where(is_ignored, 0, floats.widen(values:gather(dim, classes)):squeeze(dim)) end
   local losses = 0 - pick(log_chances)
   if not weights then return losses, is_ignored, is_ignored:logical_not():sum() end
@@ -100,6 +103,47 @@ end, {
   examples = class_examples,
   inplace = false,
 })
+
+local NLL_ARGUMENTS = "Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index"
+
+aten:op(
+  "nll_loss_forward(" .. NLL_ARGUMENTS .. ") -> (Tensor output, Tensor total_weight)",
+  function(log_chances, target, weight, reduction, ignore_index)
+    local losses, _, total_weight = class_losses(log_chances, target, weight, ignore_index)
+    local is_summed, dtype = reduction ~= NONE or log_chances.ndim == 1, log_chances.dtype
+    return reduce(losses, reduction, dtype, total_weight),
+      is_summed and total_weight:to(dtype) or log_chances:new_zeros({})
+  end,
+  {
+    doc = "`nll_loss`, and what the counted samples weigh together, or 0 for a batch that is not reduced.",
+    examples = function() return { { samples.real(4, 3), samples.integers(3, 4), samples.positive(3), MEAN, 1 } } end,
+    out = "output",
+  }
+)
+
+aten:op(
+  "nll_loss_backward(Tensor grad_output, " .. NLL_ARGUMENTS .. ", Tensor total_weight) -> Tensor",
+  function(cotangent, x, target, weight, reduction, ignore_index, total_weight)
+    local dim, weights = classes_of(x, weight)
+    local classes, is_ignored = classes_in(target, x, dim, ignore_index)
+    local change = floats.widen(cotangent):reshape(reduction == NONE and classes.shape or {})
+    if reduction == MEAN then change = change / total_weight:reshape({}) end
+    if weights then change = change * weights:expand(x.shape):gather(dim, classes) end
+    return x:zeros_like():scatter(dim, classes, aten.where(is_ignored:unsqueeze(dim), 0, -change):to(x.dtype))
+  end,
+  {
+    doc = "The gradient of `nll_loss`.",
+    examples = function()
+      local x, target, total_weight = samples.real(4, 3), samples.integers(3, 4), samples.positive()
+      return {
+        { samples.real(), x, target, samples.positive(3), MEAN, 1, total_weight },
+        { samples.real(4), x, target, core.none, NONE, -100, total_weight },
+      }
+    end,
+    inplace = false,
+    out = "grad_input",
+  }
+)
 
 aten:op(
   "cross_entropy_loss(" .. CLASS_ARGUMENTS .. ", float label_smoothing=0.) -> Tensor",

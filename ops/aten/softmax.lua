@@ -61,6 +61,16 @@ aten:op(
   { doc = "`exp(self)`, scaled to sum to 1 along a dim.", examples = along_each_dim() }
 )
 
+aten:op("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", function(x, dim, dtype)
+  local is_masked = x:eq(-math.huge):all(dim, true)
+  return aten.where(is_masked, 0, aten.where(is_masked, 0, x):softmax(dim, dtype))
+end, {
+  fuse = true,
+  doc = "`softmax`, but 0 where every score is minus infinity.",
+  examples = along_each_dim(),
+  inplace = false,
+})
+
 aten:op(
   "log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
   function(x, dim, dtype) return aten._log_softmax(dtype and x:to(dtype) or x, dim, false) end,
