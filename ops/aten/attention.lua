@@ -60,7 +60,9 @@ local function map_blocks(query, key, mask, is_causal, scale, f)
   end)
 end
 
-local function weights_of(block) return block.scores:size(-1) > 0 and prims.attention_weights(block.scores) or block.scores end
+local function weights_of(block)
+  return block.scores:size(-1) > 0 and prims.attention_weights(block.scores) or block.scores
+end
 
 local function attend(query, key, value, mask, is_causal, scale, dropout_p)
   local values = widen(value)
@@ -102,7 +104,8 @@ local function attention_vjp(cotangent, _, query, key, value, mask, is_causal, s
   cotangent, query, key, value = widen(cotangent), widen(query), widen(key), widen(value)
   local function derive(block)
     local weights = weights_of(block)
-    return weights, prims.attention_weights_change(weights, prims.matmul(block.queries(cotangent), block.keys(value).mT))
+    return weights,
+      prims.attention_weights_change(weights, prims.matmul(block.queries(cotangent), block.keys(value).mT))
   end
   local function of_mask()
     local blocks = map_blocks(query, key, mask, is_causal, scale, function(block)
@@ -262,7 +265,8 @@ aten:op(
     local mean_change = (cotangent * output):sum(-1, true)
     local function derive(block)
       local weights = (block.scores - block.queries(totals:unsqueeze(-1))):exp()
-      return weights, weights * (prims.matmul(block.queries(cotangent), block.keys(values).mT) - block.queries(mean_change))
+      return weights,
+        weights * (prims.matmul(block.queries(cotangent), block.keys(values).mT) - block.queries(mean_change))
     end
     local of_query, of_keys, of_values =
       operand_gradients(cotangent, widen(query), widen(keys), mask, is_causal, scale or usual_scale(query), derive)
