@@ -55,6 +55,9 @@ local LAZY = {
   tag = { "tenon.metadata", "tag" },
   profile = { "tenon.profile" },
   opcheck = { "tenon.opcheck" },
+  show = { "tenon.drawing.show" },
+  plot = { "tenon.drawing.plot" },
+  hist = { "tenon.drawing.hist" },
   load = { "tenon.files", "load" },
   save = { "tenon.files", "save" },
 }

@@ -103,6 +103,7 @@ TEST(failing_the_nth_allocation_gives_an_error_and_no_leak) {
 }
 
 static const char *const MIXED_WORK =
+    "round = (round or 0) + 1 math.randomseed(round % 100)\n"
     "local x = tn.rand(math.random(300), math.random(300))\n"
     "local slope = tn.grad(function(y) return tn.ops.mine.scale(y):matmul(y.T):tanh():sum() end)\n"
     "tn.jit(slope)(x):sort(-1)\n"
@@ -127,6 +128,6 @@ TEST(a_long_mixed_workload_holds_steady_memory) {
   OK(tenon_collect(s.vm));
   OK(tenon_memory_used(s.vm, &bytes));
   printf("memory after %d and %d rounds: %zu and %zu KB\n", WARM, ROUNDS, warm_bytes >> 10, bytes >> 10);
-  CHECK(bytes < warm_bytes + warm_bytes / 10 && live_blocks < warm_blocks + warm_blocks / 10);
+  CHECK(bytes < warm_bytes + warm_bytes / 50 && live_blocks < warm_blocks + warm_blocks / 50);
   tenon_close(s.vm);
 }

@@ -126,9 +126,10 @@ static void open_system_part(lua_State *L, tn_vm *vm, void (*part)(lua_State *, 
 
 static void push_core(lua_State *L, tn_vm *vm) {
   static void (*const parts[])(lua_State *, tn_vm *) = {
-      tn_open_errors,   tn_open_values, tn_open_generators,   tn_open_tensors,        tn_open_elements, tn_open_ops,
-      tn_open_calls,    tn_open_writes, tn_open_capsules,     tn_open_settings,       tn_open_tracing,  tn_open_plans,
-      tn_open_compiled, tn_open_limits, tn_open_host_kernels, tn_open_prepared_calls,
+      tn_open_errors,       tn_open_values,         tn_open_generators, tn_open_tensors,  tn_open_elements,
+      tn_open_ops,          tn_open_calls,          tn_open_writes,     tn_open_capsules, tn_open_settings,
+      tn_open_tracing,      tn_open_plans,          tn_open_compiled,   tn_open_terminal, tn_open_limits,
+      tn_open_host_kernels, tn_open_prepared_calls,
   };
   lua_newtable(L);
   lua_newtable(L);

@@ -128,6 +128,7 @@ void tn_open_toolchain(lua_State *L, tn_vm *vm);
 void tn_open_capsules(lua_State *L, tn_vm *vm);
 void tn_open_files(lua_State *L, tn_vm *vm);
 void tn_open_settings(lua_State *L, tn_vm *vm);
+void tn_open_terminal(lua_State *L, tn_vm *vm);
 void tn_open_limits(lua_State *L, tn_vm *vm);
 void tn_open_host_kernels(lua_State *L, tn_vm *vm);
 void tn_open_prepared_calls(lua_State *L, tn_vm *vm);
