@@ -54,8 +54,8 @@ avx2_FLAGS := -mavx2 -mfma -mf16c
 KERNEL_SOURCES := $(wildcard src/kernels/*.c)
 LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c src/bind/host/*.c)
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
-# The native backend builds its kernels from the text of these.
-KERNEL_TEXTS := src/kernels/scalar.h src/kernels/rows.def
+# The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
+EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/rows.def types/tn.cats
 LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
   $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/objects/sources.o
 CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) $(BUILD)/objects/cli_sources.o
@@ -107,8 +107,8 @@ $(foreach isa,$(ISAS),$(eval $(call kernel_rule,$(isa))))
 $(BUILD)/op_index.lua: tools/index_ops.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
 	@$(LUA) tools/index_ops.lua $(filter ops/aten/%,$(LUA_SOURCES)) > $@
 
-$(BUILD)/sources.c: tools/embed.lua $(BUILD)/op_index.lua $(KERNEL_TEXTS)
-	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(BUILD)/op_index.lua $(KERNEL_TEXTS) > $@
+$(BUILD)/sources.c: tools/embed.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS)
+	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) > $@
 
 $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
 	@$(LUA) tools/embed.lua tn_cli_sources src/cli/main.lua > $@

@@ -34,8 +34,10 @@ local function agrees(script)
 end
 
 describe("the sandbox's library", function()
-  it("matches random patterns, malformed ones too, as Lua does", function()
-    agrees([==[
+  it(
+    "matches random patterns, malformed ones too, as Lua does",
+    function()
+      agrees([==[
       local ITEMS = {
         "a", "a", "b", ".", ".", "*", "*", "+", "-", "?", "(", ")", "()", "(.)", "(a*)", "(.-)", "^", "$", "%", "%a",
         "%d", "%S", "%W", "%z", "%.", "%1", "%2", "%0", "%b()", "%baa", "%b", "%f[%w]", "%f[^a]", "%f", "[", "]", "[^",
@@ -61,10 +63,13 @@ describe("the sandbox's library", function()
         end)
       end
     ]==])
-  end)
+    end
+  )
 
-  it("has Lua's classes, bounds on patterns and argument errors", function()
-    agrees([[
+  it(
+    "has Lua's classes, bounds on patterns and argument errors",
+    function()
+      agrees([[
       local bytes = ""
       for byte = 0, 255 do bytes = bytes .. string.char(byte) end
       for name in bytes:gmatch(".") do note("class", function() return bytes:gsub("[%" .. name .. "]", "") end) end
@@ -84,10 +89,13 @@ describe("the sandbox's library", function()
       end
       note("numbers", function() return string.gsub(1231, 1, 9) end)
     ]])
-  end)
+    end
+  )
 
-  it("moves, joins and sorts tables as Lua does, metamethod by metamethod", function()
-    agrees([[
+  it(
+    "moves, joins and sorts tables as Lua does, metamethod by metamethod",
+    function()
+      agrees([[
       local PLACES = { -1, 0, 1, 1, 2, 2, 3, 4, 5, 6, "2", 1.5 }
       for _ = 1, 4000 do
         local items, log = {}, {}
@@ -111,10 +119,13 @@ describe("the sandbox's library", function()
         note(name, function() return table[name]("text", 1, 1, 1) end)
       end
     ]])
-  end)
+    end
+  )
 
-  it("runs xpcall, coroutines and load as Lua does", function()
-    agrees([[
+  it(
+    "runs xpcall, coroutines and load as Lua does",
+    function()
+      agrees([[
       note("results", function() return xpcall(select, error, 2, "a", "b", nil) end)
       note("handled", function() return xpcall(error, function(e) return e .. "!", 2 end, "x") end)
       note("no handler", function() return xpcall(error) end)
@@ -140,5 +151,6 @@ describe("the sandbox's library", function()
       note("environment", function() return load("return x", "chunk", "t", { x = 4 })() end)
       note("syntax", function() return load("x =", "@file.lua") end)
     ]])
-  end)
+    end
+  )
 end)

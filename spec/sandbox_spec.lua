@@ -234,7 +234,9 @@ describe("a sandbox's limit", function()
 
   for kind, growth in pairs({ tables = "{ kept }", strings = "('x'):rep(1e4)", tensors = "tn.ones(10000)" }) do
     it("of memory refuses endless " .. kind .. " wherever they are made", function()
-      local exceed = ("local function exceed() local kept = {} while true do kept[#kept + 1] = %s end end "):format(growth)
+      local exceed = ("local function exceed() local kept = {} while true do kept[#kept + 1] = %s end end "):format(
+        growth
+      )
       for _, script in ipairs(PLACES) do
         local vm <close> = sandbox.open(true)
         fails(vm, "no memory", exceed .. script, nil, 6 * MEGABYTE)

@@ -25,7 +25,7 @@ function host.find(name)
     value = found
   end
   if not errors.is_callable(value) then errors.raise("'%s' is %s, not a function", name, core.describe(value)) end
-  return value
+  return value --[[@as function]]
 end
 
 ---@param namespace string?
@@ -53,8 +53,8 @@ local function signature_of(schema)
   local letters = {}
   for i, argument in ipairs(schema.arguments) do
     local letter = (argument.list and LIST_LETTERS or LETTERS)[argument.kind]
-    if argument.optional_items then letter = letter == "L" and "M" or nil end
-    if not letter or argument.written then
+    if argument.optional_items then letter = "M" end
+    if not letter or argument.written or (argument.optional_items and argument.kind ~= "tensor") then
       errors.raise("%s: a C kernel cannot take '%s'", schema.name, argument.text)
     end
     letters[i] = letter .. (argument.optional and "?" or "")

@@ -125,7 +125,7 @@ function impls.resolve(definition, stack)
   -- An override written with ops speaks for itself. Any other is taken to compute what the op's rules describe.
   local rules = is_override and composite and {} or options
   local kernel = chosen and chosen.kernel
-  local is_host_kernel = kernel and not chosen.library.is_bundled
+  local is_host_kernel = kernel and chosen and not chosen.library.is_bundled
   return {
     kernel = kernel,
     traits = kernel and core.kernel_traits(kernel) or {},

@@ -228,8 +228,9 @@ libraries.close = core.shielded(function(library)
   local namespace, undo, redo = library.namespace, library.undo, {}
   local is_owner = owners[namespace] == library
   library.undo = nil
-  for i = undo and #undo or 0, 1, -1 do
-    redo[i] = undo[i]()
+  local steps = undo or {}
+  for i = #steps, 1, -1 do
+    redo[i] = steps[i]()
   end
   if is_owner then owners[namespace] = nil end
   namespaces.forget(namespace)

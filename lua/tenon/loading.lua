@@ -46,8 +46,9 @@ local begin = core.shielded(function(load)
   journal[#journal + 1] = globals_restorer()
   journal[#journal + 1] = function() opened_by[name] = old end
   opened_by[name] = load.opened
-  for i = old and #old or 0, 1, -1 do
-    journal[#journal + 1] = libraries.close(old[i])
+  local replaced = old or {}
+  for i = #replaced, 1, -1 do
+    journal[#journal + 1] = libraries.close(replaced[i])
   end
 end)
 

@@ -40,7 +40,7 @@ local function with_twins_merged(tensors)
       core.describe(tensor),
       errors.list(tensor:stride())
     )
-    view = tensor:is_read_only() and tensor or view
+    if tensor:is_read_only() then return tensor end
     by_view[view] = by_view[view] or tensor
     return by_view[view]
   end)

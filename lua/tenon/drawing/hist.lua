@@ -53,8 +53,8 @@ end
 return function(data, options)
   local s = screen.new("tn.hist", options, OPTIONS, 10)
   local x = screen.real_tensor("tn.hist", data)
-  local bins = math.tointeger(s.options.bins or s.height)
-  if not bins or bins < 1 or bins > MAX_BINS then
+  local bins = math.tointeger(s.options.bins or s.height) or 0
+  if bins < 1 or bins > MAX_BINS then
     errors.raise("tn.hist: `bins` must be a whole number from 1 to %d, not %s", MAX_BINS, s.options.bins)
   end
   local values = x:double():flatten()

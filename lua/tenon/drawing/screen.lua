@@ -35,13 +35,22 @@ function screen.new(owner, given, own_options, usual_height)
   local self = setmetatable({ options = options, has_true_color = terminal.has_true_color }, Screen)
   self.has_color = options.color or (options.color == nil and options.print ~= false and terminal.has_color)
   local room = { width = math.min(terminal.columns, 100), height = math.min(terminal.rows - 4, usual_height) }
-  for side, least in pairs(SMALLEST) do
+  local function extent(side)
+    local least = SMALLEST[side]
     local size = math.tointeger(options[side] or math.max(room[side], least))
     if not size or size < least or size > LARGEST then
-      errors.raise("%s: the %s must be a whole number from %d to %d, not %s", owner, side, least, LARGEST, options[side])
+      errors.raise(
+        "%s: the %s must be a whole number from %d to %d, not %s",
+        owner,
+        side,
+        least,
+        LARGEST,
+        options[side]
+      )
     end
-    self[side] = size
+    return size or least
   end
+  self.width, self.height = extent("width"), extent("height")
   return self
 end
 
@@ -52,7 +61,9 @@ end
 function Screen:color(rgb, is_background)
   local layer = is_background and 48 or 38
   local function level(channel, steps) return math.floor(rgb[channel] * steps + 0.5) end
-  if self.has_true_color then return ("\27[%d;2;%d;%d;%dm"):format(layer, level(1, 255), level(2, 255), level(3, 255)) end
+  if self.has_true_color then
+    return ("\27[%d;2;%d;%d;%dm"):format(layer, level(1, 255), level(2, 255), level(3, 255))
+  end
   -- The 256-colour palette has a cube whose levels are 0, 95, 135 and so on, and 24 greys from 8 to 238.
   local function step(channel) return level(channel, 255) < 48 and 0 or math.max((level(channel, 255) - 35) // 40, 1) end
   local grey = (level(2, 255) - 3) // 10
@@ -77,7 +88,9 @@ end
 ---@return tenon.Tensor
 function screen.real_tensor(owner, data)
   local x = data
-  if type(data) == "table" then x = core.is_tensor(data[1]) and tn.stack(data) or tn.tensor(data, { dtype = "double" }) end
+  if type(data) == "table" then
+    x = core.is_tensor(data[1]) and tn.stack(data) or tn.tensor(data, { dtype = "double" })
+  end
   if not core.is_tensor(x) then errors.raise("%s needs a tensor or a list, not %s", owner, core.describe(data)) end
   if x:numel() == 0 then errors.raise("%s has nothing to draw: %s is empty", owner, core.describe(x)) end
   return x:is_complex() and x:abs() or x

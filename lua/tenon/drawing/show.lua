@@ -19,13 +19,12 @@ local function as_planes(x)
     x = x[0]
   end
   if x.ndim < 3 then return x:reshape(1, x.ndim == 2 and #x or 1, -1), x.ndim == 2 and x.dtype == "uint8" end
-  if x.ndim == 3 and x:size(2) <= MAX_CHANNELS then return x:permute(2, 0, 1), true end
-  if x.ndim == 3 and #x <= MAX_CHANNELS then return x, true end
-  return errors.check(
-    nil,
+  errors.check(
+    x.ndim == 3 and math.min(#x, x:size(2)) <= MAX_CHANNELS,
     "tn.show draws a matrix, or an image with up to 4 channels first or last, not %s; show a slice, such as x[0]",
     core.describe(given)
   )
+  return x:size(2) <= MAX_CHANNELS and x:permute(2, 0, 1) or x, true
 end
 
 --- The pixels across and down. A small picture is enlarged by a whole factor, so that its cells stay even.

@@ -154,8 +154,8 @@ end
 return function(compilation, ...)
   local compiled, arguments = compilation.compiled, table.pack(...)
   local before = core.signature(compiled, ...)
-  count_compile(compilation, before.tensors)
   local recorder = recording.record({ name = "tn.jit", has_exact_inputs = true }, compilation.f, arguments)
+  count_compile(compilation, before.tensors)
   for _, source in ipairs(recorder.sources) do
     if source.device == "meta" then return compilation.f(...) end -- it captures one, so there is nothing to compute
   end
