@@ -3,6 +3,7 @@
 # make dist     write a source archive (make test-install builds and installs from it)
 # make demo     define an op in Lua and show it at work
 # make test     run the specs, on each instruction set
+# make python   build the Python package for use in place (make test-python tests it with the real frameworks)
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer
 # make lint     check formatting, style, types and layering (make format mends the first)
 # make bench    measure against NumPy and PyTorch
@@ -90,7 +91,7 @@ $(BUILD)/libtenon.a: $(LIBRARY_OBJECTS)
 	@rm -f $@ && $(AR) rcsD $@ $(BUILD)/tenon.o && rm $(BUILD)/tenon.o
 
 $(BUILD)/exports.map: Makefile | $(BUILD)/checked
-	@echo '{ global: $(PUBLIC_SYMBOLS:%=%;) local: *; };' > $@
+	@echo '{ global: $(PUBLIC_SYMBOLS:%=%;) PyInit_*; local: *; };' > $@
 
 $(BUILD)/objects/%.o: src/%.c Makefile | $(BUILD)/checked
 	@echo "cc $<"

@@ -1,0 +1,202 @@
+"""Tensors from other libraries' arrays.
+
+Where the memory cannot be shared, the tensor is a read-only copy, so a write that would miss the original is refused.
+"""
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tenon import _native, dtypes
+from tenon._tensor import CPU, Tensor
+
+_Importer = Callable[[Any, bool], Tensor]  # takes the array, and whether it may be copied
+
+_DEVICES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 13: "CUDA managed", 14: "oneAPI"}
+_FOUR_BIT = {"int4": "int8", "uint4": "uint8"}
+
+
+def _need_copy(may_copy: bool, reason: str) -> None:
+    if not may_copy:
+        raise BufferError(f"{reason}, so it must be copied, but copy=False")
+
+
+def _off_cpu(device: str, advice: str) -> BufferError:
+    return BufferError(f"the array is on {device}, and Tenon computes on the CPU; copy it there first, {advice}")
+
+
+def _from_tenon(tensor: Tensor, may_copy: bool) -> Tensor:
+    return tensor._share(False)
+
+
+def _from_capsule(capsule: object, may_copy: bool) -> Tensor:
+    """The legacy form cannot say that memory is read-only, so it is taken to be."""
+    return _native.from_capsule(capsule, False, may_copy)
+
+
+def _from_protocol(array: Any, may_copy: bool) -> Tensor:
+    device, index = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else CPU
+    if device != CPU[0]:
+        name = _DEVICES.get(device, f"DLPack type {device}")
+        raise _off_cpu(f"{name} device {index}", "as with x.cpu() or x.get()")
+    try:
+        capsule = array.__dlpack__(max_version=(1, 1), copy=None if may_copy else False)
+    except TypeError:
+        capsule = array.__dlpack__()
+    return _from_capsule(capsule, may_copy)
+
+
+def _from_buffer(buffer: Any, may_copy: bool) -> Tensor:
+    return _native.from_buffer(buffer)
+
+
+def _from_numpy(array: Any, may_copy: bool) -> Tensor:
+    """The buffer protocol is the quicker way, and unlike DLPack it marks read-only arrays in every NumPy."""
+    try:
+        return _native.from_buffer(array)
+    except (BufferError, ValueError):
+        if array.dtype.name in _FOUR_BIT:
+            _need_copy(may_copy, "4-bit data is widened")
+            return _native.from_buffer(array.astype(_FOUR_BIT[array.dtype.name]))._share(True)
+    name = dtypes.name_of(array.dtype)
+    if array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides):
+        return _native.from_buffer(array.view(f"V{array.itemsize}"), name)
+    _need_copy(may_copy, "the array's bytes are swapped, or its strides are not whole elements")
+    copied = array.astype(array.dtype.newbyteorder("="), order="C")
+    return _native.from_buffer(copied.view(f"V{array.itemsize}"), name)._share(True)
+
+
+def _from_masked(array: Any, may_copy: bool) -> Tensor:
+    raise TypeError("a masked array would lose its mask; pass x.filled(value) or x.data")
+
+
+def _from_scipy(array: Any, may_copy: bool) -> Tensor:
+    _need_copy(may_copy, "the array is sparse")
+    return _from_numpy(array.toarray(), True)._share(True)
+
+
+_torch_dtype_name = functools.cache(dtypes.name_of)
+
+
+def _from_torch(tensor: Any, may_copy: bool) -> Tensor:
+    import torch
+
+    if not tensor.is_cpu:
+        raise _off_cpu(f"the device '{tensor.device}'", "with x.cpu()")
+    _torch_dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were 8-bit integers
+    if tensor.is_nested:
+        raise BufferError("a nested tensor has no one shape; pad it, or pass x.unbind()")
+    # As in PyTorch itself, a tensor that autograd tracks is written only under no_grad.
+    is_writable = not (tensor.requires_grad and torch.is_grad_enabled())
+    if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+        _need_copy(may_copy, "the tensor is sparse, or a lazily conjugated or negated view")
+        tensor, is_writable = tensor.detach().to_dense().resolve_conj().resolve_neg(), False
+    return _native.from_capsule(torch.utils.dlpack.to_dlpack(tensor), is_writable, may_copy)
+
+
+def _from_jax(array: Any, may_copy: bool) -> Tensor:
+    import numpy
+
+    devices = array.devices()
+    for device in devices:
+        if device.platform != "cpu":
+            raise _off_cpu(f"the device '{device}'", "with jax.device_get(x)")
+    if len(devices) > 1:
+        _need_copy(may_copy, "the array is spread over several devices")
+    elif array.dtype.name not in _FOUR_BIT:
+        dtypes.name_of(array.dtype)
+        return _from_capsule(array.__dlpack__(), may_copy)._share(True)
+    return _from_numpy(numpy.asarray(array), may_copy)._share(True)
+
+
+def _from_jax_sparse(array: Any, may_copy: bool) -> Tensor:
+    _need_copy(may_copy, "the array is sparse")
+    return _from_jax(array.todense(), True)
+
+
+def _from_tensorflow(tensor: Any, may_copy: bool) -> Tensor:
+    import tensorflow as tf
+
+    if isinstance(tensor, tf.SparseTensor):
+        _need_copy(may_copy, "the tensor is sparse")
+        tensor = tf.sparse.to_dense(tf.sparse.reorder(tensor))
+    tensor = tf.convert_to_tensor(tensor)
+    if tf.is_symbolic_tensor(tensor):
+        raise BufferError("a tensor of a tf.function has no elements yet; call Tenon inside tf.py_function")
+    if tf.DeviceSpec.from_string(tensor.backing_device).device_type != "CPU":
+        raise _off_cpu(f"the device '{tensor.backing_device}'", "with x.numpy()")
+    if tensor.dtype.name in _FOUR_BIT or dtypes.name_of(tensor.dtype).startswith("float8"):
+        _need_copy(may_copy, f"TensorFlow's DLPack has no {tensor.dtype.name}")
+        return _from_numpy(tensor.numpy().reshape(tensor.shape), True)._share(True)
+    return _from_capsule(tf.experimental.dlpack.to_dlpack(tensor), may_copy)
+
+
+# By a base class's package and name, so that no framework has to be imported to recognise its arrays.
+_IMPORTERS: dict[tuple[str, str], _Importer] = {
+    ("tenon", "Tensor"): _from_tenon,
+    ("builtins", "PyCapsule"): _from_capsule,
+    ("numpy", "ndarray"): _from_numpy,
+    ("numpy", "MaskedArray"): _from_masked,
+    ("scipy", "_spbase"): _from_scipy,
+    ("torch", "Tensor"): _from_torch,
+    ("jaxlib", "ArrayImpl"): _from_jax,
+    ("jax", "JAXSparse"): _from_jax_sparse,
+    ("tensorflow", "Tensor"): _from_tensorflow,
+    ("tensorflow", "Variable"): _from_tensorflow,
+    ("tensorflow", "SparseTensor"): _from_tensorflow,
+}
+
+
+@functools.lru_cache(maxsize=256)
+def _importer_for(kind: type) -> _Importer | None:
+    for base in kind.__mro__:
+        if importer := _IMPORTERS.get((base.__module__.partition(".")[0], base.__name__)):
+            return importer
+    return _from_protocol if hasattr(kind, "__dlpack__") else None
+
+
+def _has_buffer(value: Any) -> bool:
+    try:
+        memoryview(value).release()
+    except TypeError:
+        return False
+    return True
+
+
+def from_dlpack(array: object, /, *, copy: bool | None = None) -> Tensor:
+    """Makes a tensor of anything with `__dlpack__` or the buffer protocol, or of a DLPack capsule, which it consumes.
+
+    It shares the memory if it can, and otherwise is a read-only copy. `copy=False` raises BufferError instead of
+    copying, and `copy=True` always gives a writable copy.
+    """
+    kind: type = type(array)
+    importer = _importer_for(kind) or (_from_buffer if _has_buffer(array) else None)
+    if importer is None:
+        raise TypeError(f"a {kind.__name__} has neither __dlpack__ nor the buffer protocol")
+    tensor = importer(array, copy is None or copy)
+    return tensor.copy() if copy else tensor
+
+
+def adapt(value: Any) -> object:
+    """Turns an argument that is not one of Python's own types into one that is, or into a tensor."""
+    if importer := _importer_for(type(value)):  # type: ignore[arg-type]
+        return importer(value, True)
+    if dtypes._is_instance(value, "numpy", "generic"):
+        if value.dtype.name not in _FOUR_BIT:
+            dtypes.name_of(value.dtype)
+        return value.item()
+    if dtypes._foreign_name(value):
+        return dtypes.name_of(value)
+    if hasattr(type(value), "_as_lua_object"):
+        return value._as_lua_object()
+    if _has_buffer(value):
+        return _native.from_buffer(value)
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(type(value), "__index__"):
+        return operator.index(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise TypeError(f"cannot pass a {type(value).__name__} to Lua; pass arrays, numbers, strings, lists and dicts")

@@ -1,0 +1,99 @@
+"""tenon.Tensor."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tenon import _exporting, _native
+
+CPU = (1, 0)  # as a DLPack device
+
+
+def _unsigned(values: Any) -> Any:
+    return [_unsigned(value) for value in values] if isinstance(values, list) else values % 2**64
+
+
+class Tensor(_native.TensorBase):
+    """Memory with a shape and a dtype. It belongs to no VM, and may be given to any.
+
+    Each way out shares the memory where the framework allows that, and otherwise copies. `copy=False` raises
+    BufferError instead of copying, and `copy=True` always copies.
+    """
+
+    __module__ = "tenon"
+    __slots__ = ()
+
+    def numpy(self, *, copy: bool | None = None) -> Any:
+        """Gives a NumPy array. bfloat16 and float8 need the package ml_dtypes."""
+        return _exporting.to_numpy(self, copy)
+
+    def torch(self, *, copy: bool | None = None) -> Any:
+        """Gives a PyTorch tensor."""
+        return _exporting.to_torch(self, copy)
+
+    def jax(self, *, copy: bool | None = None) -> Any:
+        """Gives a JAX array."""
+        return _exporting.to_jax(self, copy)
+
+    def tensorflow(self, *, copy: bool | None = None) -> Any:
+        """Gives a TensorFlow tensor."""
+        return _exporting.to_tensorflow(self, copy)
+
+    def tolist(self) -> Any:
+        """Gives the elements as nested lists, or a number if it is 0-d. This needs no framework."""
+        from tenon._vm import utility_function
+
+        values = utility_function("function(x) return x:totable() end")(self)
+        return _unsigned(values) if self.dtype == "uint64" else values
+
+    def item(self) -> Any:
+        """Gives the only element, as a number."""
+        if self.size != 1:
+            raise ValueError(f"only a tensor of one element is a number, and this has the shape {self.shape}")
+        value = self.tolist()
+        while isinstance(value, list):
+            value = value[0]
+        return value
+
+    def __dlpack__(
+        self,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if stream is not None:
+            raise ValueError("a tensor on the CPU has no streams, so `stream` must be None")
+        if dl_device is not None and tuple(dl_device) != CPU:
+            raise BufferError(f"a tensor can be exported only to the CPU, {CPU}, not to {dl_device}")
+        is_versioned = max_version is not None and max_version[0] >= 1
+        return _exporting.to_capsule(self, is_versioned, copy, sys._getframe().f_back)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CPU
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        array = self.numpy(copy=copy)
+        if dtype is None or array.dtype == dtype:
+            return array
+        if copy is False:
+            raise ValueError(f"a tensor of {self.dtype} must be copied to become {dtype}, but copy=False")
+        return array.astype(dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __repr__(self) -> str:
+        notes = ", device='meta'" * (self.device == "meta") + ", read-only" * self.is_read_only
+        return f"<tenon.Tensor of {self.dtype}, shape={self.shape}{notes}>"
