@@ -211,3 +211,12 @@ TEST(calls_nest_to_a_limit) {
   REFUSED(tenon_run(vm, NULL, "again = 'coroutine.wrap(host)(again)' host(again)", NULL), "nested more than");
   tenon_close(vm);
 }
+
+TEST(a_table_with_holes_is_not_cut_short_to_a_list) {
+  tenon_vm *vm = open_vm();
+  tenon_value result;
+  OK(tenon_run(vm, NULL, "return { 1, nil, 3 }", &result));
+  CHECK(result.type == TENON_TYPE_OBJECT);
+  tenon_value_free(&result);
+  tenon_close(vm);
+}

@@ -56,7 +56,7 @@ static tenon_type type_of_table(lua_State *L, int table, size_t *count) {
     names += is_name(L, -2);
     places += lua_isinteger(L, -2) && (lua_Unsigned)lua_tointeger(L, -2) - 1 < length;
   }
-  if (places == *count) return TENON_TYPE_LIST;
+  if (places == *count && length == *count) return TENON_TYPE_LIST;
   if (names < *count) return TENON_TYPE_OBJECT;
   size_t with_value = push_raw_field(L, table, "value") != LUA_TNIL;
   push_raw_field(L, table, "tag");
