@@ -135,7 +135,7 @@ tn_heap *tn_heap_open(void) {
 void tn_heap_make_private(tn_heap *heap) { heap->is_private = true; }
 
 void tn_heap_close(tn_heap *heap) {
-  heap->is_private = false;
+  if (heap->is_private) heap->is_private = false; /* other threads may be reading a shared heap's */
   lock(heap);
   heap->closed = true;
   shrink_cache(heap, 0);
