@@ -1,6 +1,7 @@
 -- The public module, `tn`. Whatever a short script may not need loads on first use.
 local core = require("tenon.core")
 local errors = require("tenon.errors")
+local journal = require("tenon.journal")
 local methods = require("tenon.methods")
 local namespaces = require("tenon.namespaces")
 
@@ -117,7 +118,7 @@ function tn.register_function(name, f)
     errors.raise("'%s' is not a function, so it cannot be overridden", name)
   end
   local method = methods.register(name, f)
-  tn[name] = f
+  journal.set(tn, name, f)
   core.invalidate_compiled()
   return previous or method
 end

@@ -2,6 +2,7 @@
 -- another is kept only if that one is.
 local core = require("tenon.core")
 local errors = require("tenon.errors")
+local journal = require("tenon.journal")
 local libraries = require("tenon.library")
 
 local loading = {}
@@ -13,7 +14,7 @@ loading.before_keeping = nil
 ---@type table<string, tenon.Library[]?> Those that each chunk opened.
 local opened_by = {}
 
-local journal = {} ---@type fun()[] What undoes each change of the loads in progress.
+local undo = {} ---@type fun()[] The journal of the loads in progress.
 local running = {} ---@type tenon.Load[]
 
 ---@class tenon.Load
@@ -23,32 +24,47 @@ local running = {} ---@type tenon.Load[]
 ---@field is_kept? boolean
 local Load = {}
 
+---@param fields table
 ---@return fun()
-local function globals_restorer()
-  local globals, before = core.globals(), {}
-  for name, value in next, globals do
+local function restorer(fields)
+  local before = {}
+  for name, value in next, fields do
     before[name] = value
   end
   return function()
-    for name in next, globals do
-      rawset(globals, name, before[name])
+    for name in next, fields do
+      rawset(fields, name, before[name])
     end
     for name, value in next, before do
-      rawset(globals, name, value)
+      rawset(fields, name, value)
     end
+  end
+end
+
+---@param get fun(): any
+---@param set fun(value: any)
+---@return fun()
+local function setting_restorer(get, set)
+  local before = get()
+  return function()
+    if get() ~= before then set(before) end
   end
 end
 
 ---@param load tenon.Load
 local begin = core.shielded(function(load)
   local name, old = load.name, opened_by[load.name]
-  load.mark, running[#running + 1] = #journal, load
-  journal[#journal + 1] = globals_restorer()
-  journal[#journal + 1] = function() opened_by[name] = old end
+  load.mark, running[#running + 1] = #undo, load
+  journal.undo = undo
+  undo[#undo + 1] = restorer(core.globals())
+  undo[#undo + 1] = restorer(package and package.loaded or {})
+  undo[#undo + 1] = setting_restorer(core.get_default_dtype, core.set_default_dtype)
+  undo[#undo + 1] = setting_restorer(core.get_num_threads, core.set_num_threads)
+  undo[#undo + 1] = function() opened_by[name] = old end
   opened_by[name] = load.opened
   local replaced = old or {}
   for i = #replaced, 1, -1 do
-    journal[#journal + 1] = libraries.close(replaced[i])
+    undo[#undo + 1] = libraries.close(replaced[i])
   end
 end)
 
@@ -62,18 +78,22 @@ end)
 Load.__close = core.shielded(function(load)
   if not load.mark then return end
   running[#running] = nil
-  while not load.is_kept and #journal > load.mark do
-    table.remove(journal)()
+  while not load.is_kept and #undo > load.mark do
+    table.remove(undo)()
   end
-  if #running == 0 then journal = {} end
+  if #running == 0 then
+    undo, journal.undo = {}, nil
+  end
 end)
 
---- A module runs only once, so a library that it opens must outlast the chunk that first required it.
+--- A module runs only once, so a library that it opens must outlast the chunk that first required it. A load that fails
+--- forgets the script's modules, though not the engine's.
 function libraries.on_open(library)
-  local innermost = running[1] and core.innermost_of(loading.load, require, core.host_require)
-  if not running[1] or (innermost and innermost ~= loading.load) then return end
-  journal[#journal + 1] = function() libraries.close(library) end
-  table.insert(running[#running].opened, library)
+  if not running[1] then return end
+  local innermost = core.innermost_of(loading.load, require, core.host_require)
+  if innermost == require then return end
+  undo[#undo + 1] = function() libraries.close(library) end
+  if not innermost or innermost == loading.load then table.insert(running[#running].opened, library) end
 end
 
 ---@param name string

@@ -1,6 +1,7 @@
 -- What `x.key` finds beyond the binding's own fields: a few conversions, the `aten` ops, and indexing.
 local core = require("tenon.core")
 local errors = require("tenon.errors")
+local journal = require("tenon.journal")
 local namespaces = require("tenon.namespaces")
 
 local hooks, methods = core.hooks, core.methods
@@ -76,11 +77,9 @@ local function register(name, f)
     errors.raise("'%s' is not a function, so it cannot be overridden", name)
   end
   local first = replaced[name] and replaced[name].first or previous
-  if first and first ~= f then
-    replaced[name], methods[name] = { first = first, latest = f }, nil
-  else
-    replaced[name], methods[name] = nil, f
-  end
+  local is_replacement = first and first ~= f
+  journal.set(replaced, name, is_replacement and { first = first, latest = f } or nil)
+  journal.set(methods, name, not is_replacement and f or nil)
   return previous
 end
 

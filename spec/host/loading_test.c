@@ -60,6 +60,37 @@ TEST(libraries_that_load_once_outlast_a_reload) {
   tenon_close(vm);
 }
 
+TEST(a_broken_edit_takes_back_its_functions_and_settings) {
+  tenon_vm *vm = open_vm();
+  OK(tenon_run(vm, NULL, "tn.set_num_threads(2) compiled = tn.jit(function(x) return x:relu() end)", NULL));
+  REFUSED(tenon_load(vm, "mine",
+                     "tn.register_function('relu', tn.neg) tn.register_function('novel', tn.neg)\n"
+                     "assert(compiled(tn.ones(1)):item() == -1)\n"
+                     "tn.register_backend('broken', { compile = error }) tn.set_default_backend('broken')\n"
+                     "tn.set_default_dtype('float64') tn.set_num_threads(1) error('late')",
+                     NULL),
+          "late");
+  OK(tenon_run(vm, NULL,
+               "local x = tn.ones(1)\n"
+               "assert(x.dtype == 'float32' and tn.get_num_threads() == 2 and tn.backend().name == 'cpu')\n"
+               "assert(x:relu():item() == 1 and tn.relu(x):item() == 1 and compiled(x):item() == 1)",
+               NULL));
+  REFUSED(tenon_run(vm, NULL, "tn.novel(1)", NULL), "no function or op");
+  REFUSED(tenon_run(vm, NULL, "tn.ones(1):novel()", NULL), "no field or method");
+  REFUSED(tenon_run(vm, NULL, "tn.backend('broken')", NULL), "no backend");
+  tenon_close(vm);
+}
+
+TEST(a_module_that_a_broken_edit_required_runs_again_for_the_next) {
+  tenon_vm *vm = open_vm();
+  OK(tenon_run(vm, NULL, "function package.preload.base() " SCALING(2) "helper = 7 end", NULL));
+  REFUSED(tenon_load(vm, "user", "require('base') assert(tn.ops.et_vk.prepack) error('late')", NULL), "late");
+  CHECK(evaluate(vm, "assert(tn.ops.et_vk.prepack(tn.ones(1))) return helper or 0") == 0);
+  OK(tenon_load(vm, "user", "require('base')", NULL));
+  CHECK(evaluate(vm, "return helper or 0") == 7 && scaled(vm) == 2);
+  tenon_close(vm);
+}
+
 static void write_file(const char *path, const char *text) {
   FILE *file = fopen(path, "w");
   CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0);

@@ -3,6 +3,7 @@
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 local graphs = require("tenon.transforms.graph")
+local journal = require("tenon.journal")
 local tree = require("tenon.transforms.tree")
 
 ---@class tenon.Backend
@@ -75,7 +76,7 @@ end
 function backends.set_default_backend(name)
   backends.find(name)
   local previous = settings.default
-  settings.default = name
+  journal.set(settings, "default", name)
   core.invalidate_compiled()
   return previous
 end
@@ -87,7 +88,7 @@ function backends.register_backend(name, backend)
     errors.raise("register_backend needs a name, and a table with a `compile` method")
   end
   if BUNDLED[name] ~= nil then errors.raise("the backend '%s' is bundled, and cannot be replaced", name) end
-  registered[name] = backend
+  journal.set(registered, name, backend)
   core.invalidate_compiled()
 end
 
