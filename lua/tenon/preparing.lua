@@ -19,6 +19,7 @@ local preparing = {}
 ---@field tensors tenon.Tensor[] Those among its arguments.
 ---@field structure table
 ---@field results? tenon.Tensor[]
+---@field replay userdata|false The one that it runs now.
 ---@field is_target table<integer, boolean> Which results are arguments that an op writes.
 
 ---@type table<tenon.PreparedCall, boolean> The host keeps each alive.
@@ -97,11 +98,23 @@ local function compile(call)
   local settings = { name = "tenon_prepare", has_exact_inputs = true }
   local recorder = recording.record(settings, function() run(call) end, { n = 0 })
   if recorder.has_aliases then refuse(call, "it writes to a tensor that overlaps another in part") end
+  for _, source in ipairs(recorder.sources) do
+    if source.device == "meta" then refuse(call, "it uses a meta tensor, which has no elements") end
+  end
   local graph = recorder:graph()
   if graph.outputs[1] then refuse(call, "it resizes or replaces a tensor") end
   local plan, node = backends.whole_plan(graph)
   if node then refuse(call, "%s would run Lua, as control flow and CPU bodies in Lua do", node.overload.name) end
-  return core.new_replay(plan, table.unpack(recorder.sources))
+  local replay = core.new_replay(plan, table.unpack(recorder.sources))
+  core.give_streams(replay, call.replay)
+  return replay
+end
+
+---@param call tenon.PreparedCall
+---@param replay userdata
+local function publish(call, replay)
+  core.publish(call.slot, replay)
+  call.replay = replay
 end
 
 function loading.before_keeping()
@@ -114,7 +127,7 @@ function loading.before_keeping()
   end
   return function()
     for call, replay in pairs(replays) do
-      core.publish(call.slot, replay)
+      publish(call, replay)
     end
   end
 end
@@ -126,8 +139,15 @@ end
 ---@return tenon.Tensor ... Its results.
 function preparing.prepare(slot, name, ...)
   local tensors, structure = tree.flatten(table.pack(...))
-  local call = { slot = slot, name = name, tensors = with_twins_merged(tensors), structure = structure, is_target = {} }
-  core.publish(slot, compile(call))
+  local call = {
+    slot = slot,
+    name = name,
+    tensors = with_twins_merged(tensors),
+    structure = structure,
+    is_target = {},
+    replay = false,
+  }
+  publish(call, compile(call))
   calls[call] = true
   return call, table.unpack(call.results)
 end

@@ -53,12 +53,16 @@ TEST(kernels_with_temporaries_allocate_nothing_from_the_first_run) {
       "x:sum(), x.T:sort(-1), x:cumsum(0), x:var(0)",
       "x:matmul(x.T):softmax(-1), x:half():matmul(x.T:half())",
       "tn.conv2d(x:view(1, 16, 64, 64), weight, nil, 1, 1):relu():max_pool2d(2)",
+      "tn.cat({ x, x, x }):matmul(tn.cat({ x, x }, 1)), x:cfloat():matmul(x:cfloat())",
+      "tn.conv2d(x:cfloat():view(1, 256, 16, 16), x:cfloat():view(256, 256, 1, 1))",
+      "(7 // (x:ne(0) & x:ne(1)):long()):float():sort(0)",
       "tn.fft_rfft(x):abs(), x:index_select(0, x[0]:long()), x:long() // (x:long() + 1), 7 % (x + 1):long()",
       "tn.scaled_dot_product_attention(x:view(2, 2, 256, 64), x:view(2, 2, 256, 64), x:view(2, 2, 256, 64))",
   };
   tenon_vm *vm = open_vm();
   tenon_value x, expected, agrees;
-  OK(tenon_run(vm, NULL, "weight = tn.randn(16, 16, 3, 3):frozen() return tn.rand(256, 256) * 3", &x));
+  OK(tenon_run(vm, NULL, "tn.manual_seed(1) weight = tn.randn(16, 16, 3, 3):frozen() return tn.rand(256, 256) * 3",
+               &x));
   for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++) {
     char source[256];
     snprintf(source, sizeof source, "function f(x) return x, %s end", bodies[i]);
@@ -104,6 +108,67 @@ TEST(state_and_random_numbers_advance_only_when_it_runs) {
   tenon_tensor_free(state);
 }
 
+static float result_of(const tenon_prepared *call, size_t index) {
+  return *(float *)tenon_tensor_data(tenon_prepared_result(call, index));
+}
+
+TEST(each_generator_keeps_its_own_stream_through_reloads) {
+  const char *library = "function noise(a, b)\n"
+                        "  local function draw(g) return tn.rand({}, { generator = g }) end\n"
+                        "  return draw(a), draw(b), draw()\n"
+                        "end";
+  tenon_vm *vm = open_vm();
+  tenon_random a = {1, 0}, b = {2, 5};
+  tenon_value args[] = {tenon_random_value(&a), tenon_random_value(&b)}, expected;
+  tenon_prepared *call;
+  OK(tenon_load(vm, "noise", library, NULL));
+  OK(tenon_prepare(vm, "noise", args, 2, &call));
+  for (int run = 0; run < 4; run++) {
+    float last = result_of(call, 2);
+    run_without_allocating(call, 1);
+    OK(tenon_call(vm, "noise", args, 2, &expected));
+    for (size_t i = 0; i < 2; i++) CHECK(result_of(call, i) == *floats_of(&expected.as.items[i]));
+    CHECK(result_of(call, 2) != last);
+    tenon_value_free(&expected);
+    if (run % 2) OK(tenon_load(vm, "noise", library, NULL));
+    OK(tenon_collect(vm));
+  }
+  tenon_prepared_free(call);
+  tenon_close(vm);
+}
+
+TEST(one_whose_tensor_was_revoked_does_not_hold_up_loads) {
+  tenon_vm *vm = open_vm();
+  float sample = 0;
+  tenon_tensor *lent = wrap_floats(&sample, 1, TENON_REVOCABLE);
+  tenon_prepared *call;
+  OK(tenon_prepare(vm, "aten::neg", VALUES(tenon_tensor_value(lent)), &call));
+  OK(tenon_revoke(lent));
+  OK(tenon_load(vm, "fx", SHAPING("return x"), NULL));
+  REFUSED(tenon_prepared_run(call), "revoked");
+  tenon_prepared_free(call);
+  tenon_tensor_free(lent);
+  tenon_close(vm);
+}
+
+static void run_on_release(void *data) {
+  rig *r = data;
+  REFUSED(tenon_prepared_run(r->call), "closed");
+  r->runs++;
+}
+
+TEST(a_closing_vm_stops_it_before_letting_go_of_its_memory) {
+  rig r = {.vm = open_vm()};
+  tenon_buffer buffer = {sizeof buffer, r.in, TENON_FLOAT32, .release = run_on_release, .owner = &r};
+  tenon_tensor *x;
+  OK(tenon_wrap(&buffer, &x));
+  OK(tenon_prepare(r.vm, "aten::neg", VALUES(tenon_tensor_value(x)), &r.call));
+  tenon_tensor_free(x);
+  tenon_close(r.vm);
+  CHECK(r.runs == 1);
+  tenon_prepared_free(r.call);
+}
+
 TEST(what_would_need_lua_is_refused) {
   tenon_vm *vm = open_vm();
   tenon_value x;
@@ -112,11 +177,13 @@ TEST(what_would_need_lua_is_refused) {
                "function reads(x) return x:item() end\n"
                "function branches(x) return tn.cond(x:gt(0), tn.neg, tn.exp, x) end\n"
                "function counts() return 1 end\n"
+               "function abstract(x) return x + tn.eval_shape(tn.neg, tn.ones(1)) end\n"
                "return tn.tensor(1.)",
                &x));
   REFUSED(tenon_prepare(vm, "reads", &x, 1, &call), "needs a value");
   REFUSED(tenon_prepare(vm, "branches", &x, 1, &call), "would run Lua");
   REFUSED(tenon_prepare(vm, "counts", &x, 1, &call), "not a tensor");
+  REFUSED(tenon_prepare(vm, "abstract", &x, 1, &call), "meta tensor");
   CHECK(call == NULL);
   tenon_value_free(&x);
   tenon_close(vm);
@@ -146,6 +213,24 @@ static void *play(void *data) {
     r->runs++;
   }
   return NULL;
+}
+
+static void *play_until_closed(void *data) {
+  rig *r = data;
+  while (tenon_prepared_run(r->call) == TENON_OK) r->runs++;
+  CHECK(strstr(tenon_error(), "closed"));
+  return NULL;
+}
+
+TEST(it_runs_on_one_thread_while_another_closes_the_vm) {
+  rig r;
+  set_up(&r, SHAPING("return x:cumsum(0) - gain"));
+  pthread_t player;
+  CHECK(pthread_create(&player, NULL, play_until_closed, &r) == 0);
+  while (r.runs == 0) sched_yield();
+  tenon_close(r.vm);
+  pthread_join(player, NULL);
+  tenon_prepared_free(r.call);
 }
 
 TEST(it_runs_on_one_thread_while_others_reload) {

@@ -19,6 +19,7 @@ typedef struct {
   tn_dtype default_dtype;
   tn_generator generator;
   tn_stop stop;
+  bool is_real_time; /* kernels must take no lock, and get memory only from the heap */
   bool is_in_host_kernel;
   tn_error error;
 } tn_context;

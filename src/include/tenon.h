@@ -272,11 +272,11 @@ TENON_API void tenon_cancel(tenon_vm *vm);
 TENON_API tenon_status tenon_run(tenon_vm *vm, const char *name, const char *source, tenon_value *result);
 
 /* These run a chunk as an op library. Loading the same name or file again replaces the ops that it registered, all or
-   none: if the chunk fails, or a prepared call cannot follow it, the old ops and globals stay. */
+   none: if the chunk fails, or a prepared call cannot follow it, the old ops, globals, modules and settings stay. */
 TENON_API tenon_status tenon_load(tenon_vm *vm, const char *name, const char *source, tenon_value *result);
 TENON_API tenon_status tenon_load_file(tenon_vm *vm, const char *path, tenon_value *result);
 
-/* Takes back what was loaded under that name or from that file. */
+/* Takes back the ops that were loaded under that name or from that file. */
 TENON_API tenon_status tenon_unload(tenon_vm *vm, const char *name);
 
 /* Gives a list of records, sorted by `name`, with the op's `schemas` (a list) and its `doc`. A NULL namespace is all.
@@ -294,13 +294,15 @@ TENON_API tenon_status tenon_call_object(tenon_vm *vm, const tenon_object *calla
 
 /* ---- Prepared calls ---- */
 
-/* Compiles a call, as tn.jit would, without running it. Its tensors stay bound, and each run reads them afresh, so a
-   number that changes belongs in a 0-d tensor. A call that would need Lua in order to run is refused. */
+/* Compiles a call, as tn.jit would, and rehearses it on other memory. Its tensors stay bound, and each run reads them
+   afresh, so a number that changes belongs in a 0-d tensor. It draws from its own copy of each random state. A call
+   that would need Lua in order to run is refused. */
 TENON_API tenon_status tenon_prepare(tenon_vm *vm, const char *name, const tenon_value *args, size_t count,
                                      tenon_prepared **prepared);
 
-/* Runs it on this thread alone, with no Lua, no allocation and no lock. Another thread may meanwhile use the VM, and
-   load libraries: from the next run on, the call uses their ops. */
+/* Runs it on this thread alone, with no Lua, no allocation and no lock, but for LAPACK's in the linalg ops. The VM's
+   time limit and tenon_cancel do not reach it. Another thread may meanwhile use or close the VM, and load libraries:
+   from the next run on, the call uses their ops. */
 TENON_API tenon_status tenon_prepared_run(tenon_prepared *prepared);
 
 /* The tensor that each run writes its result number `index` to, counted from 0, or NULL if there are fewer. It is
@@ -323,7 +325,8 @@ enum {
   TENON_ANY_STRIDES = 1 << 0, /* `run` takes its arguments as they lie, and not copied to be row-major and aligned */
 };
 
-/* A kernel computes 1 to 4 tensors from its arguments alone. It may use tensor functions, but not its VM. */
+/* A kernel computes 1 to 4 tensors from its arguments alone. It may use tensor functions, but not its VM. Preparing a
+   call, and each load after that, runs it on made-up elements, perhaps while another thread is running it too. */
 typedef struct {
   size_t size;
   /* A whole schema, "mine::gain(Tensor x, float by=2) -> Tensor", defines an op. A name, "aten::relu", implements one

@@ -24,7 +24,7 @@ typedef struct {
   int64_t block_queries, blocks, score_stride;
   char *scratch;
   int64_t scratch_bytes;
-  tn_stop *stop;
+  tn_context *context;
 } plan;
 
 static void apply_mask(const plan *p, char *scores, tn_matrix mask, int64_t count) {
@@ -66,17 +66,17 @@ static void run_block(void *job, int64_t task, int worker) {
 
   int64_t end = p->is_causal ? tn_min(p->keys, start + rows) : p->keys;
   for (int64_t first = 0; first < end; first += BLOCK_KEYS) {
-    if (first > 0 && tn_must_stop(p->stop)) return;
+    if (first > 0 && tn_must_stop(&p->context->stop)) return;
     int64_t count = tn_min(BLOCK_KEYS, end - first);
     tn_product scoring = {scores, queries, tn_matrix_from(keys, 0, first), rows, count, p->depth, false};
-    tn_gemm_until_stopped(&scoring, p->stop);
+    tn_gemm_until_stopped(p->context, &scoring);
     for (int64_t i = 0; i < rows; i++) {
       char *row = tn_matrix_from(scores, i, 0).data;
       double shrinkage = weigh(p, row, mask.data ? &mask : NULL, start + i, first, count, &softmaxes[i]);
       if (shrinkage != 1) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, shrinkage);
     }
     tn_product summing = {sums, scores, tn_matrix_from(values, first, 0), rows, p->width, count, true};
-    tn_gemm_until_stopped(&summing, p->stop);
+    tn_gemm_until_stopped(p->context, &summing);
   }
   /* A query that sees no key gives zeros. */
   for (int64_t i = 0; i < rows; i++) {
@@ -100,7 +100,7 @@ static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   const tn_attention_kernels *kernels = TN_ACTIVE_BUILD(tn_attention);
   plan p = {args[QUERY].tensor, args[KEY].tensor, args[VALUE].tensor, result, .is_causal = args[IS_CAUSAL].integer};
   if (args[MASK].tensor) TN_TRY(broadcast_mask(call, result, &p.mask));
-  p.stop = &call->context->stop;
+  p.context = call->context;
   p.scale = args[SCALE].real;
   p.dtype = tn_compute_dtype(result->dtype);
   p.loops = p.dtype == TN_FLOAT64 ? &kernels->of_doubles : &kernels->of_floats;

@@ -44,7 +44,8 @@ static bool has_wider_registers(void) {
 #endif
 }
 
-bool tn_blas_pays(tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth) {
+bool tn_blas_pays(const tn_context *context, tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth) {
+  if (context->is_real_time) return false;
   if (tn_dtype_kind(dtype) == TN_KIND_COMPLEX) return (double)rows * (double)columns * (double)depth > 64;
   if (tn_dtype_kind(dtype) != TN_KIND_FLOAT) return false;
   /* Where only OpenBLAS has vector code for the processor, it wins early. */
@@ -160,7 +161,7 @@ static void by_panels(const tn_product *p) {
   }
 }
 
-tn_gemm_method tn_choose_gemm(const tn_product *p) {
+tn_gemm_method tn_choose_gemm(const tn_context *context, const tn_product *p) {
   enum { FEW_DOTS = 8, FEW_COMBINATIONS = 3, LONG_LINE = 16 };
   tn_dtype dtype = p->c.dtype;
   if (TN_ACTIVE_BUILD(tn_products)->dots[p->b.dtype] && tn_compute_dtype(p->b.dtype) == dtype) {
@@ -169,7 +170,7 @@ tn_gemm_method tn_choose_gemm(const tn_product *p) {
     if (p->b.column_stride == 1 && p->rows <= FEW_COMBINATIONS && p->columns >= LONG_LINE) return TN_BY_COMBINATIONS;
   }
   bool suits_blas =
-      tn_blas_pays(dtype, p->rows, p->columns, p->depth) && tn_blas_takes(&p->a, dtype, p->rows, p->depth) &&
+      tn_blas_pays(context, dtype, p->rows, p->columns, p->depth) && tn_blas_takes(&p->a, dtype, p->rows, p->depth) &&
       tn_blas_takes(&p->b, dtype, p->depth, p->columns) && leading_stride(p->rows, p->c.row_stride, p->columns, 1) != 0;
   return suits_blas ? TN_BY_BLAS : TN_BY_BLOCKS;
 }
@@ -205,15 +206,17 @@ void tn_gemm_by(tn_gemm_method method, const tn_product *first, const tn_series 
   }
 }
 
-void tn_gemm(const tn_product *product) { tn_gemm_by(tn_choose_gemm(product), product, &once); }
+void tn_gemm(const tn_context *context, const tn_product *product) {
+  tn_gemm_by(tn_choose_gemm(context, product), product, &once);
+}
 
-void tn_gemm_until_stopped(const tn_product *product, tn_stop *stop) {
+void tn_gemm_until_stopped(tn_context *context, const tn_product *product) {
   enum { STEP = 1024 };
   for (int64_t column = 0; column < product->columns; column += STEP) {
     for (int64_t k = 0; k == 0 || k < product->depth; k += STEP) {
-      if (column + k > 0 && tn_must_stop(stop)) return;
+      if (column + k > 0 && tn_must_stop(&context->stop)) return;
       tn_product part = part_of(product, 0, column, k, product->rows, STEP, STEP);
-      tn_gemm(&part);
+      tn_gemm(context, &part);
     }
   }
 }

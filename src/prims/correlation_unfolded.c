@@ -42,7 +42,7 @@ typedef struct {
   const tn_tensor *sums; /* if they are there already, and only need the epilogue */
   char *scratch;
   int64_t window_bytes, output_bytes;
-  tn_stop *stop;
+  tn_context *context;
 } plan;
 
 /* A block of the windows: its part of the input, its taps, and the rows that those make. */
@@ -134,17 +134,17 @@ static void compute_outputs(void *shared, int64_t task, int worker) {
   if (job->sums) tn_read_block(space.outputs, job->sums, &output);
   else if (window_block_count(job) == 0) memset(space.outputs.data, 0, (size_t)job->output_bytes);
   for (int64_t number = 0; number < window_block_count(job); number++) {
-    if (number > 0 && tn_must_stop(job->stop)) return;
+    if (number > 0 && tn_must_stop(&job->context->stop)) return;
     window_block windows = window_block_at(job, number, &output);
-    tn_gemm(&(tn_product){
-        .c = space.outputs,
-        .a = weights_at(job, 0, &output, &windows),
-        .b = tn_unfold(job->problem, &windows.input, windows.taps, space.windows),
-        .rows = output.channels.count,
-        .columns = output.pixels.count,
-        .depth = windows.rows.count,
-        .accumulate = number > 0,
-    });
+    tn_gemm(job->context, &(tn_product){
+                              .c = space.outputs,
+                              .a = weights_at(job, 0, &output, &windows),
+                              .b = tn_unfold(job->problem, &windows.input, windows.taps, space.windows),
+                              .rows = output.channels.count,
+                              .columns = output.pixels.count,
+                              .depth = windows.rows.count,
+                              .accumulate = number > 0,
+                          });
   }
   apply_epilogue(job, &output, space.outputs, space.spare);
   tn_write_block(&job->problem->output, &output, space.outputs);
@@ -160,20 +160,21 @@ static void compute_weights(void *shared, int64_t task, int worker) {
       .channels = piece_of(job->outputs, rest % job->outputs.count),
   };
   tn_range share = piece_of(job->shares, partial);
-  for (int64_t i = 0; i < share.count && !tn_must_stop(job->stop); i++) {
+  for (int64_t i = 0; i < share.count && !tn_must_stop(&job->context->stop); i++) {
     output.pixels = piece_of(job->pixels, share.first + i);
     worker_space space = space_of(job, worker, output.pixels.count);
     window_block windows = window_block_at(job, number, &output);
     tn_read_block(space.outputs, &job->problem->output, &output);
-    tn_gemm(&(tn_product){
-        .c = weights_at(job, partial, &output, &windows),
-        .a = space.outputs,
-        .b = tn_matrix_transposed(tn_unfold(job->problem, &windows.input, windows.taps, space.windows)),
-        .rows = output.channels.count,
-        .columns = windows.rows.count,
-        .depth = output.pixels.count,
-        .accumulate = i > 0,
-    });
+    tn_gemm(job->context,
+            &(tn_product){
+                .c = weights_at(job, partial, &output, &windows),
+                .a = space.outputs,
+                .b = tn_matrix_transposed(tn_unfold(job->problem, &windows.input, windows.taps, space.windows)),
+                .rows = output.channels.count,
+                .columns = windows.rows.count,
+                .depth = output.pixels.count,
+                .accumulate = i > 0,
+            });
   }
 }
 
@@ -183,15 +184,17 @@ static tn_matrix spread_outputs(const plan *job, int worker, tn_image_block outp
   worker_space space = space_of(job, worker, pixels);
   tn_matrix flipped = tn_dense_matrix(space.windows.data, job->dtype, rows);
   for (int64_t i = 0; i < job->outputs.count; i++) {
-    if (i > 0 && tn_must_stop(job->stop)) break;
+    if (i > 0 && tn_must_stop(&job->context->stop)) break;
     output.channels = piece_of(job->outputs, i);
     tn_read_block(space.outputs, &job->problem->output, &output);
     tn_matrix weights = weights_at(job, 0, &output, windows);
     int64_t depth = output.channels.count;
     if (pixels < TN_FEW_PIXELS) {
-      tn_gemm(&(tn_product){flipped, tn_matrix_transposed(space.outputs), weights, pixels, rows, depth, i > 0});
+      tn_gemm(job->context,
+              &(tn_product){flipped, tn_matrix_transposed(space.outputs), weights, pixels, rows, depth, i > 0});
     } else {
-      tn_gemm(&(tn_product){space.windows, tn_matrix_transposed(weights), space.outputs, rows, pixels, depth, i > 0});
+      tn_gemm(job->context,
+              &(tn_product){space.windows, tn_matrix_transposed(weights), space.outputs, rows, pixels, depth, i > 0});
     }
   }
   return pixels < TN_FEW_PIXELS ? tn_matrix_transposed(flipped) : space.windows;
@@ -203,7 +206,7 @@ static void compute_inputs(void *shared, int64_t task, int worker) {
   for (int64_t i = 0; i < job->pixels.count; i++) {
     tn_image_block output = {.group = task / job->channels.count, .pixels = piece_of(job->pixels, i)};
     for (int64_t taps = 0; taps < job->taps.count; taps++) {
-      if (tn_must_stop(job->stop)) return;
+      if (tn_must_stop(&job->context->stop)) return;
       window_block windows = window_block_at(job, task % job->channels.count * job->taps.count + taps, &output);
       tn_fold(job->problem, &windows.input, windows.taps, spread_outputs(job, worker, output, &windows));
     }
@@ -233,7 +236,7 @@ static tn_status run_plan(tn_context *context, plan *job, int64_t weight_bytes, 
   TN_TRY(tn_workspace(context, start + threads * (job->window_bytes + 2 * job->output_bytes), &memory));
   if (!job->weights) job->weights = memory;
   job->scratch = memory + start;
-  job->stop = &context->stop;
+  job->context = context;
   return tn_parallel(context, threads, tasks, task, job);
 }
 

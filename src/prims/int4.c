@@ -27,7 +27,7 @@ typedef struct {
   float *factors, *sums;
   char *scratch;
   int64_t scratch_bytes;
-  tn_stop *stop;
+  tn_context *context;
 } plan;
 
 static int64_t panel_words(const plan *p) { return p->depth / TN_CODES_IN_WORD * PANEL; }
@@ -72,13 +72,13 @@ static void multiply_expanded(const plan *p, const tn_product *tile, int64_t col
   tn_int4_panel panels[TILE_PANELS];
   int64_t count = tn_divide_up(tile->columns, PANEL);
   for (int64_t i = 0; i < count; i++) panels[i] = panel_at(p, column + i * PANEL, scratch + i * panel_scratch_words(p));
-  for (int64_t k = 0; k < p->depth && !tn_must_stop(p->stop); k += TILE_DEPTH) {
+  for (int64_t k = 0; k < p->depth && !tn_must_stop(&p->context->stop); k += TILE_DEPTH) {
     int64_t depth = tn_min(TILE_DEPTH, p->depth - k);
     for (int64_t j = 0; j < count * PANEL; j += STRIP) {
       if (j % PANEL == 0) TN_ACTIVE_BUILD(tn_int4)->expand(strips, &panels[j / PANEL], k, depth);
       tn_matrix strip = tn_dense_matrix(strips + j % PANEL * depth, TN_FLOAT32, STRIP);
-      tn_gemm(&(tn_product){tn_matrix_from(tile->c, 0, j), tn_matrix_from(tile->a, 0, k), strip, tile->rows, STRIP,
-                            depth, k > 0});
+      tn_gemm(p->context, &(tn_product){tn_matrix_from(tile->c, 0, j), tn_matrix_from(tile->a, 0, k), strip, tile->rows,
+                                        STRIP, depth, k > 0});
     }
   }
 }
@@ -89,7 +89,7 @@ static void multiply_plainly(const plan *p, const tn_product *tile, int64_t colu
   double weights[TILE_DEPTH][WIDTH], pairs[WIDTH][2];
   for (int64_t j = 0; j < tile->columns; j += WIDTH) {
     int64_t width = tn_min(WIDTH, tile->columns - j);
-    for (int64_t start = 0; start < p->depth && !tn_must_stop(p->stop); start += TILE_DEPTH) {
+    for (int64_t start = 0; start < p->depth && !tn_must_stop(&p->context->stop); start += TILE_DEPTH) {
       int64_t depth = tn_min(TILE_DEPTH, p->depth - start);
       for (int64_t k = start; k < start + depth; k++) {
         if (k % p->group_size == 0) {
@@ -101,7 +101,8 @@ static void multiply_plainly(const plan *p, const tn_product *tile, int64_t colu
           weights[k - start][n] = ((k % 2 ? byte & 0xF : byte >> 4) - 8) * pairs[n][0] + pairs[n][1];
         }
       }
-      tn_gemm(&(tn_product){tn_matrix_from(tile->c, 0, j), tn_matrix_from(tile->a, 0, start),
+      tn_gemm(p->context,
+              &(tn_product){tn_matrix_from(tile->c, 0, j), tn_matrix_from(tile->a, 0, start),
                             tn_dense_matrix(weights, TN_FLOAT64, WIDTH), tile->rows, width, depth, start > 0});
     }
   }
@@ -175,7 +176,7 @@ static tn_status run_int4_matmul(const tn_call *call, const tn_tensor *result) {
   const tn_tensor *x = call->args[0].tensor, *weight = call->args[1].tensor, *pairs = call->args[3].tensor;
   if (tn_numel(result) == 0 || tn_numel(x) == 0) return tn_fill(context, result, &(tn_value){.kind = TN_VALUE_INTEGER});
   plan p = {.columns = weight->shape[0], .depth = 2 * weight->shape[1], .group_size = call->args[2].integer};
-  p.stop = &context->stop;
+  p.context = context;
   p.rows = tn_numel(result) / p.columns;
   p.groups = p.depth / p.group_size;
   tn_dtype dtype = tn_compute_dtype(x->dtype);

@@ -34,7 +34,7 @@ typedef struct {
   int64_t tile_rows, tile_columns, tile_depth, row_tiles, column_tiles, matrices_per_task;
   char *scratch;
   int64_t scratch_offsets[OPERANDS], scratch_bytes; /* for one worker */
-  tn_stop *stop;
+  tn_context *context;
 } plan;
 
 static bool has_epilogue(const plan *p) { return p->has_addend || p->low || p->high; }
@@ -110,7 +110,7 @@ static tn_matrix as_staged(const plan *p, int operand, char *scratch, int64_t ro
 
 static void choose_method(plan *p) {
   const tn_matrix *c = &p->matrices[C], *a = &p->matrices[A], *b = &p->matrices[B], *addend = &p->matrices[ADDEND];
-  bool blas_pays = tn_blas_pays(p->dtype, p->rows, p->columns, p->depth);
+  bool blas_pays = tn_blas_pays(p->context, p->dtype, p->rows, p->columns, p->depth);
   p->staged[C] = c->column_stride != 1 || !tn_matrix_is_of(c, p->dtype);
   p->staged[ADDEND] = p->has_addend && ((uint64_t)addend->column_stride > 1 || !tn_matrix_is_of(addend, p->dtype));
   if (blas_pays) {
@@ -125,7 +125,7 @@ static void choose_method(plan *p) {
   p->staged[B] = false;
   tn_product whole = {tn_dense_matrix(NULL, p->dtype, p->columns), *a, *b, p->rows, p->columns, p->depth, false};
   if (p->staged[A]) whole.a = tn_dense_matrix(NULL, p->dtype, p->depth);
-  p->method = tn_choose_gemm(&whole);
+  p->method = tn_choose_gemm(p->context, &whole);
 }
 
 /* The host can stop a tile only between steps of its depth, so a step has about `work` multiplications at most. Both
@@ -212,7 +212,7 @@ static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, 
   if (p->staged[C]) product.c = as_staged(p, C, scratch + p->scratch_offsets[C], rows, columns);
   if (p->depth == 0) tn_gemm_by(p->method, &product, &once);
   for (int64_t k = 0; k < p->depth; k += p->tile_depth) {
-    if (k > 0 && tn_must_stop(p->stop)) return;
+    if (k > 0 && tn_must_stop(&p->context->stop)) return;
     product.depth = tn_min(p->tile_depth, p->depth - k);
     product.a = stage(p, A, scratch, tn_matrix_from(corners[A], 0, k), rows, product.depth);
     product.b = stage(p, B, scratch, tn_matrix_from(corners[B], k, 0), product.depth, columns);
@@ -273,7 +273,7 @@ static tn_dtype sum_dtype(tn_dtype dtype) { return dtype == TN_BOOL ? TN_INT64 :
 static tn_status multiply(tn_context *context, const tn_tensor *result, const tn_tensor *a, const tn_tensor *b,
                           const tn_epilogue *epilogue) {
   plan p;
-  p.stop = &context->stop;
+  p.context = context;
   p.dtype = sum_dtype(a->dtype);
   p.has_addend = epilogue->addend != NULL;
   p.low = hold_bound(epilogue->low, result->dtype, p.dtype, p.bounds[0]);

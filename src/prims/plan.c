@@ -137,10 +137,14 @@ static tn_status run_step(tn_context *context, const tn_plan *plan, tn_step *ste
   return tn_program_run(context, step->program, step->extent.shape, step->extent.ndim, operands);
 }
 
-tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed) {
+static tn_status bind_arena(tn_context *context, tn_plan *plan) {
   tn_buffer *arena = &plan->buffers[TN_ARENA_BUFFER];
-  if (arena->uses > 0) TN_TRY(tn_arena(context, arena->declared.shape[0], &arena->declared.data));
   arena->bound = &arena->declared;
+  return arena->uses > 0 ? tn_arena(context, arena->declared.shape[0], &arena->declared.data) : TN_OK;
+}
+
+tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed) {
+  TN_TRY(bind_arena(context, plan));
   for (tn_step *step = plan->first; step; step = step->next) {
     double start = timed ? tn_seconds() : 0;
     TN_TRY(tn_poll(context));
@@ -148,4 +152,19 @@ tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed) {
     if (timed) step->seconds = tn_seconds() - start;
   }
   return TN_OK;
+}
+
+tn_status tn_plan_rehearse(tn_context *context, tn_plan *plan) {
+  TN_TRY(bind_arena(context, plan));
+  tn_generator usual = context->generator, spare = {0};
+  tn_status outcome = TN_OK;
+  for (const tn_step *step = plan->first; step && (outcome == TN_OK || outcome == TN_INVALID); step = step->next) {
+    tn_step copy = *step;
+    for (int i = 0; i < TN_MAX_ARGUMENTS; i++) {
+      if (copy.args[i].kind == TN_VALUE_GENERATOR) copy.args[i].generator = &spare;
+    }
+    outcome = tn_poll(context) ?: run_step(context, plan, &copy) ?: outcome;
+  }
+  context->generator = usual;
+  return outcome;
 }

@@ -64,4 +64,8 @@ bool tn_plan_can_fill(tn_plan *plan, int output, const tn_tensor *target);
 /* Inputs must be bound to tensors that are laid out as declared. */
 tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed);
 
+/* Runs a plan that has no outputs only so that its kernels ask for their memory. It advances no generator. If a step
+   refuses its values, it goes on with the next, and gives TN_INVALID at the end. */
+tn_status tn_plan_rehearse(tn_context *context, tn_plan *plan);
+
 #endif

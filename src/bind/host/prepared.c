@@ -28,12 +28,18 @@ static void release(tenon_prepared *prepared) {
   free(prepared);
 }
 
+static void withdraw(void *prepared);
+
 /* Afterwards no run is using the replay that there was. */
 static void swap_replay(tenon_prepared *prepared, tn_replay *replay) {
-  prepared->replay = replay;
+  if (replay) tn_replay_set_user(replay, withdraw, prepared);
+  tn_replay *old = atomic_exchange(&prepared->replay, replay);
+  if (old) tn_replay_set_user(old, NULL, NULL);
   unsigned phase = prepared->phase;
   while (phase % 2 == 1 && prepared->phase == phase) sched_yield();
 }
+
+static void withdraw(void *prepared) { swap_replay(prepared, NULL); }
 
 tenon_status tenon_prepared_run(tenon_prepared *prepared) {
   TN_NEED(prepared);
@@ -75,17 +81,17 @@ static int publish(lua_State *L) {
   return 0;
 }
 
-/* is_wanted(slot) */
+/* is_wanted(slot): whether it may ever run again. */
 static int is_wanted(lua_State *L) {
   const tenon_prepared *prepared = *check_slot(L);
-  lua_pushboolean(L, prepared && !prepared->is_freed);
+  lua_pushboolean(L, prepared && !prepared->is_freed && prepared->replay && !tn_replay_is_revoked(prepared->replay));
   return 1;
 }
 
 static int finalize(lua_State *L) {
   tenon_prepared **slot = check_slot(L);
   if (!*slot) return 0;
-  swap_replay(*slot, NULL);
+  withdraw(*slot);
   release(*slot);
   *slot = NULL;
   return 0;

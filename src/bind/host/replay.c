@@ -6,38 +6,67 @@
 
 #define METATABLE "tenon.Replay"
 
+enum { PLAN = 1, STREAMS, USER_VALUES = STREAMS };
+
 struct tn_replay {
   tn_context context;
   tn_plan *plan;
   int64_t charged; /* the memory of its context, which counts against the VM's limit */
+  void (*withdraw)(void *user);
+  void *user;
   int count;
   tn_tensor inputs[]; /* each holds a reference to its storage */
 };
 
 tn_replay *tn_check_replay(lua_State *L, int index) { return luaL_checkudata(L, index, METATABLE); }
 
+void tn_replay_set_user(tn_replay *replay, void (*withdraw)(void *user), void *user) {
+  replay->withdraw = withdraw;
+  replay->user = user;
+}
+
+bool tn_replay_is_revoked(const tn_replay *replay) {
+  for (int i = 0; i < replay->count; i++) {
+    if (tn_is_revoked(&replay->inputs[i])) return true;
+  }
+  return false;
+}
+
 tn_status tn_replay_run(tn_replay *replay, const tn_error **error) {
   *error = &replay->context.error;
-  for (int i = 0; i < replay->count; i++) {
-    if (tn_is_revoked(&replay->inputs[i])) return tn_fail(&replay->context.error, "a tensor was revoked by the host");
-  }
+  if (tn_replay_is_revoked(replay)) return tn_fail(&replay->context.error, "a tensor was revoked by the host");
   return tn_plan_run(&replay->context, replay->plan, false);
 }
 
-/* Its draws come from a stream of its own, which starts where a generator among its operands stands. */
-static void take_over_generators(tn_replay *replay, tn_generator *usual) {
-  tn_generator *own = &replay->context.generator;
-  bool draws = false, is_given = false;
-  for (tn_step *step = replay->plan->first; step; step = step->next) {
-    draws |= step->primitive && step->primitive->traits & TN_DRAWS;
-    for (tn_value *argument = step->args; argument < step->args + TN_MAX_ARGUMENTS; argument++) {
-      if (argument->kind != TN_VALUE_GENERATOR) continue;
-      if (!is_given) *own = *argument->generator;
-      is_given = true;
-      argument->generator = own;
+/* Gives the copy that stands for a script's generator. The last two stack slots hold those that the replay before this
+   one had, and this one's, by the address of the original. */
+static tn_generator *stream_for(lua_State *L, const tn_generator *original) {
+  if (lua_rawgetp(L, -1, original) == LUA_TNIL) {
+    lua_pop(L, 1);
+    if (lua_rawgetp(L, -2, original) == LUA_TNIL) {
+      lua_pop(L, 1);
+      *(tn_generator *)lua_newuserdatauv(L, sizeof *original, 0) = *original;
     }
   }
-  if (draws && !is_given) *own = (tn_generator){usual->seed + ++usual->draws * 0x9E3779B97F4A7C15u, 0};
+  tn_generator *stream = lua_touserdata(L, -1);
+  lua_rawsetp(L, -2, original);
+  return stream;
+}
+
+/* Another thread may run it, so it draws from streams of its own. */
+static void take_over_generators(lua_State *L, tn_replay *replay, tn_generator *usual) {
+  tn_generator *own = &replay->context.generator;
+  bool draws = false;
+  for (tn_step *step = replay->plan->first; step; step = step->next) {
+    bool has_stream = false;
+    for (tn_value *argument = step->args; argument < step->args + TN_MAX_ARGUMENTS; argument++) {
+      if (argument->kind != TN_VALUE_GENERATOR) continue;
+      argument->generator = argument->generator == usual ? own : stream_for(L, argument->generator);
+      has_stream = argument->generator != own;
+    }
+    draws |= !has_stream && step->primitive && step->primitive->traits & TN_DRAWS;
+  }
+  if (draws) *own = (tn_generator){usual->seed + ++usual->draws * 0x9E3779B97F4A7C15u, 0};
 }
 
 /* Frozen inputs are read for real, so that kernels pack them now. Another thread may be writing to the others. */
@@ -65,6 +94,7 @@ static void copy_resources(tn_context *to, const tn_context *from) {
   to->workspace = from->workspace;
   to->arena = from->arena;
   to->threads = from->threads;
+  to->is_real_time = from->is_real_time;
 }
 
 /* Runs it once on inputs that all hold `number`, so that its heap comes to hold every buffer that a run needs. Gives
@@ -77,14 +107,11 @@ static tn_status rehearse(tn_context *shared, tn_replay *replay, tn_tensor *stan
     if (status == TN_OK) status = bind_stand_in(shared, &buffers[i], &stand_ins[i], number);
   }
   tn_context usual;
-  tn_generator usual_stream = shared->generator, own_stream = replay->context.generator;
   copy_resources(&usual, shared);
   copy_resources(shared, &replay->context);
-  if (status == TN_OK) status = tn_plan_run(shared, replay->plan, false);
+  if (status == TN_OK) status = tn_plan_rehearse(shared, replay->plan);
   copy_resources(&replay->context, shared);
   copy_resources(shared, &usual);
-  shared->generator = usual_stream;
-  replay->context.generator = own_stream;
   for (int i = 0; i < replay->count; i++) {
     tn_release(&stand_ins[i]);
     buffers[i].bound = &replay->inputs[i];
@@ -100,7 +127,7 @@ static void warm_up(lua_State *L, tn_vm *vm, tn_replay *replay) {
   tn_status status = TN_INVALID;
   for (int number = 0; number <= 1 && status == TN_INVALID; number++) {
     status = rehearse(&vm->context, replay, stand_ins, number);
-    if (status == TN_OK) status = rehearse(&vm->context, replay, stand_ins, number);
+    if (status == TN_OK || status == TN_INVALID) status = rehearse(&vm->context, replay, stand_ins, number);
   }
   if (status != TN_INVALID) tn_check(L, vm, status);
   tn_memory memory = tn_heap_memory(heap);
@@ -122,11 +149,12 @@ static int new_replay(lua_State *L) {
   lua_remove(L, given + 2);
   lua_remove(L, given + 2);
 
-  tn_replay *replay = lua_newuserdatauv(L, sizeof *replay + (size_t)count * sizeof *replay->inputs, 1);
-  *replay = (tn_replay){.context = {.threads = 1, .default_dtype = vm->context.default_dtype}, .plan = &box->plan};
+  tn_replay *replay = lua_newuserdatauv(L, sizeof *replay + (size_t)count * sizeof *replay->inputs, USER_VALUES);
+  *replay = (tn_replay){.context = {.threads = 1, .is_real_time = true, .default_dtype = vm->context.default_dtype},
+                        .plan = &box->plan};
   luaL_setmetatable(L, METATABLE);
   lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, 1);
+  lua_setiuservalue(L, -2, PLAN);
   replay->context.heap = tn_heap_open();
   if (!replay->context.heap) tn_raise(L, "out of memory");
   tn_heap_make_private(replay->context.heap);
@@ -139,14 +167,26 @@ static int new_replay(lua_State *L) {
     tn_storage_retain(buffer->bound->storage);
     buffer->bound = &replay->inputs[replay->count];
   }
-  take_over_generators(replay, &vm->context.generator);
   warm_up(L, vm, replay);
   return 1;
+}
+
+/* give_streams(replay, previous?): once, before it runs. It goes on where the previous one's streams have come to. */
+static int give_streams(lua_State *L) {
+  tn_replay *replay = tn_check_replay(L, 1);
+  lua_settop(L, 2);
+  if (luaL_testudata(L, 2, METATABLE)) lua_getiuservalue(L, 2, STREAMS);
+  else lua_newtable(L);
+  lua_newtable(L);
+  take_over_generators(L, replay, &tn_vm_of(L)->context.generator);
+  lua_setiuservalue(L, 1, STREAMS);
+  return 0;
 }
 
 /* The context goes first: its heap holds the packed layouts of the inputs, which any thread may then release. */
 static int finalize(lua_State *L) {
   tn_replay *replay = tn_check_replay(L, 1);
+  if (replay->withdraw) replay->withdraw(replay->user);
   tn_context_close(&replay->context);
   while (replay->count > 0) tn_release(&replay->inputs[--replay->count]);
   tn_charge(L, tn_vm_of(L), -replay->charged);
@@ -157,5 +197,5 @@ static int finalize(lua_State *L) {
 void tn_open_replays(lua_State *L, tn_vm *vm) {
   tn_new_metatable(L, vm, METATABLE, (luaL_Reg[]){{"__gc", finalize}, {0}});
   lua_setfield(L, LUA_REGISTRYINDEX, METATABLE);
-  tn_set_functions(L, vm, (luaL_Reg[]){{"new_replay", new_replay}, {0}});
+  tn_set_functions(L, vm, (luaL_Reg[]){{"new_replay", new_replay}, {"give_streams", give_streams}, {0}});
 }
