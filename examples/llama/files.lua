@@ -1,0 +1,47 @@
+-- Reads the files of a model's folder, which are laid out as on the Hugging Face hub.
+local json = require("dkjson")
+local tn = require("tenon")
+
+local files = {}
+
+---@param path string
+---@return boolean
+function files.exists(path)
+  local file <close> = io.open(path, "rb")
+  return file ~= nil
+end
+
+---@param path string
+---@return string
+function files.read(path)
+  local file <close>, refusal = io.open(path, "rb")
+  local text, problem = assert(file, refusal):read("a")
+  return text or error(("%s: %s"):format(path, problem), 0)
+end
+
+--- Reads a JSON object. A null is left out.
+---@param path string
+---@return table
+function files.read_json(path)
+  local is_parsed, value, _, problem = pcall(json.decode, files.read(path), 1, nil, nil)
+  if is_parsed and type(value) == "table" then return value end
+  error(("%s is not a JSON object: %s"):format(path, problem or "it is malformed"), 0)
+end
+
+--- Maps the weights into memory, from one file or from the shards that an index lists.
+---@param folder string
+---@return table<string, tenon.Tensor>
+function files.map_weights(folder)
+  local index = folder .. "/model.safetensors.index.json"
+  local shards = files.exists(index) and files.read_json(index).weight_map or { "model.safetensors" }
+  local weights, is_mapped = {}, {}
+  for _, shard in pairs(shards) do
+    for name, tensor in pairs(is_mapped[shard] and {} or tn.load(folder .. "/" .. shard, { mmap = true })) do
+      weights[name] = tensor
+    end
+    is_mapped[shard] = true
+  end
+  return weights
+end
+
+return files
