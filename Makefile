@@ -9,6 +9,7 @@
 # make bench    measure against NumPy and PyTorch
 # make docs     write the op reference from the registry
 # make resnet   download a pretrained ResNet-18 and classify a photograph
+# make llama    download a small language model and chat with it
 #
 # From `make demo` down, they install the packages that they need and lack, and say so.
 
@@ -136,7 +137,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include tools/install.mk tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/answers.mk
+include tools/install.mk tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/llama.mk tools/answers.mk
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Checks for, or installs, the system packages that a group of make targets needs.
-# usage: tools/packages.sh check|install GROUP...     where a group is build, test, rock, lint or python
+# usage: tools/packages.sh check|install GROUP...     where a group is build, test, rock, download, lint or python
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -34,6 +34,7 @@ for group in "$@"; do
       need g++ has "${CXX:-c++}"
       ;;
     rock) need luarocks has luarocks ;;
+    download) need curl has curl ;;
     lint)
       need clang-format has clang-format
       need clang-tidy has clang-tidy

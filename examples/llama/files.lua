@@ -15,7 +15,8 @@ end
 ---@return string
 function files.read(path)
   local file <close>, refusal = io.open(path, "rb")
-  local text, problem = assert(file, refusal):read("a")
+  if not file then error(refusal, 0) end
+  local text, problem = file:read("a")
   return text or error(("%s: %s"):format(path, problem), 0)
 end
 

@@ -1,0 +1,27 @@
+-- Chooses the next token from its logits.
+local tn = require("tenon")
+
+---@class llama.SamplingOptions
+---@field temperature number 0 always takes the likeliest token.
+---@field top_k? integer Only so many of the likeliest are candidates. 0 or nil sets no limit.
+---@field top_p? number And of those, only the likeliest that together have this probability.
+---@field seed integer
+
+local sampling = {}
+
+---@param options llama.SamplingOptions
+---@return fun(logits: tenon.Tensor): integer
+function sampling.new(options)
+  if options.temperature == 0 then
+    return function(logits) return logits:argmax():item() end
+  end
+  local generator, top_k = tn.Generator(options.seed), options.top_k or 0
+  return function(logits)
+    local best, ids = logits:topk(top_k > 0 and math.min(top_k, #logits) or #logits)
+    local chances = ((best - best[0]):double() / options.temperature):softmax(0)
+    local is_surplus = (chances:cumsum(0) - chances):gt(options.top_p or 1)
+    return ids:get(chances:masked_fill(is_surplus, 0):multinomial(1, { generator = generator }):item())
+  end
+end
+
+return sampling
