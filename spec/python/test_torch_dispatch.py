@@ -1,0 +1,273 @@
+import contextlib
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tenon
+import torch
+import torch.nn.functional as F
+from tenon.torch import MissingOpError, dispatch
+from torch.testing import assert_close
+
+GRAD_MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
+
+
+def override(vm, name, body):
+    vm.run(f'tn.Library("aten", "IMPL"):impl("{name}", {body})')
+
+
+@pytest.mark.parametrize("grad_mode", GRAD_MODES)
+def test_an_override_takes_effect(vm, grad_mode):
+    model, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU()), torch.randn(5, 3)
+    override(vm, "relu", "function(x) return x:abs() end")
+    with grad_mode(), dispatch(vm) as mode:
+        y = model(x)
+    assert_close(y, model[0](x).abs())
+    assert mode.calls == {"aten::addmm.default": 1, "aten::relu.default": 1}
+
+
+@pytest.mark.parametrize("grad_mode", GRAD_MODES)
+def test_an_override_of_a_composite_op_takes_effect(vm, grad_mode):
+    layer, x = torch.nn.Linear(3, 3), torch.randn(2, 3)
+    usual = layer(x)
+    override(vm, "linear", "function(x, weight, bias) return x * weight[0] - bias end")
+    with grad_mode(), dispatch(vm), ThreadPoolExecutor(1) as pool:
+        y = layer(x)
+        on_another_thread = pool.submit(layer, x).result()
+    wanted = x * layer.weight[0] - layer.bias
+    assert_close(y, wanted)
+    assert_close((on_another_thread, layer(x)), (usual, usual))
+    assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::linear", "AutogradCPU")
+    if y.requires_grad:
+        assert_close(*(torch.autograd.grad(z.sum(), layer.parameters()) for z in (y, wanted)))
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_the_gradient_follows_an_override(vm, inplace):
+    x = torch.tensor([-2.0, 3.0], requires_grad=True)
+    override(vm, "relu", "function(x) return x * x end")
+    with dispatch(vm):
+        y = F.relu(x + 0, inplace)
+        untracked = F.relu(x.detach().clone(), inplace)
+    y.sum().backward()
+    assert (y.tolist(), untracked.tolist(), x.grad.tolist()) == ([4, 9], [4, 9], [-4, 6])
+    assert torch.autograd.grad(F.relu(x + 0, inplace).sum(), x)[0].tolist() == [0, 1]
+
+
+def test_an_overridden_batch_norm_updates_its_statistics_once(vm):
+    vm.run("""local old
+      old = tn.Library("aten", "IMPL"):impl("batch_norm", function(...) return old(...) end)""")
+
+    def train():
+        layer, x = torch.nn.BatchNorm1d(2), torch.arange(6.0).view(3, 2).requires_grad_()
+        return torch.autograd.grad(layer(x).exp().sum(), x), layer.running_var
+
+    with dispatch(vm):
+        results = train()
+    assert_close(results, train())
+
+
+def writes_through_views(x):
+    x.view(-1)[1:4].mul_(2)
+    x.t()[0] += 1
+    x.reshape(2, 2, 3).unbind()[1].copy_(x[:2])
+    x[x > 1] = -1
+    x[1:] = x[:-1].clone()
+    x.flip(0).add_(1)
+    return x.contiguous().is_set_to(x), x.unsqueeze_(0).squeeze_(0).t_()
+
+
+def writes_to_out(x):
+    grown, indices, wide = torch.zeros(1).resize_(0), torch.empty(0, dtype=torch.int64), x.double()
+    assert torch.add(x, 1, out=grown) is grown
+    torch.max(x, 1, out=(x[:, 0], indices))
+    torch.sum(x, 0, out=wide[0])
+    return grown, indices, wide, torch.arange(3, out=torch.empty(3)), torch.cat([x, x], out=torch.empty(0))
+
+
+def uses_lazy_views(x):
+    z = torch.complex(x, x + 1)
+    z.conj()[0].copy_(z[1])
+    return z.conj() @ z.t(), z.conj().imag * 2, z.conj().clone(), z
+
+
+def counts_on_strides(x):
+    image = x.view(1, 2, 2, 3).contiguous(memory_format=torch.channels_last)
+    results = [
+        x.t() + 1,
+        x.t().softmax(0),
+        x.t().flip(1),
+        torch.cat([image, image]),
+        F.conv2d(image, image),
+        x.t().cumsum(0),
+    ]
+    return results, [result.stride() for result in results]
+
+
+def counts_versions(x):
+    view, steps = x[0], []
+    for write in (lambda: view.add_(1), lambda: torch.mul(x, 2, out=x), lambda: torch._foreach_add_([x], 1), x.sum):
+        before = x._version
+        write()
+        steps.append(x._version > before)
+    return steps
+
+
+def differentiates_through_writes(x):
+    y = x.requires_grad_() * 2
+    y[1:].sin_()
+    y.t()[0] = F.elu(x[:, 1]) * y[:, 2].clone()
+    (gradient,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+    gradient.sum().backward()
+    return gradient, x.grad
+
+
+def needs_tenons_derivatives(x):
+    y = F.interpolate(F.pad(x.requires_grad_()[None, None], [1, 0, 0, 1], "replicate"), (4, 4), mode="bilinear")
+    return torch.autograd.grad(torch.linalg.inv(y + 9 * torch.eye(4)).sum(), x)
+
+
+def follows_the_default_dtype(x):
+    torch.set_default_dtype(torch.float64)
+    try:
+        return torch.arange(3) / 7, torch.ones(2), x * 0.1
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        writes_through_views,
+        writes_to_out,
+        uses_lazy_views,
+        counts_on_strides,
+        counts_versions,
+        differentiates_through_writes,
+        needs_tenons_derivatives,
+        follows_the_default_dtype,
+    ],
+)
+def test_a_program_behaves_as_in_pytorch(vm, program):
+    x = torch.randn(4, 3, generator=torch.Generator().manual_seed(0))
+    other = x.clone()
+    with dispatch(vm):
+        results = program(x)
+    assert_close((results, x), (program(other), other))
+    assert vm.run("return tn.get_default_dtype()") == "float32"
+
+
+def test_a_saved_tensor_that_was_changed_is_noticed(vm):
+    with dispatch(vm), pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.ones(2, requires_grad=True).exp().add_(1).sum().backward()
+
+
+@pytest.mark.parametrize("body", ["x:frozen()", 'x:flip(0)["::-1"]', "x:sum():expand(3) / 3"])
+def test_any_result_of_an_override_can_be_viewed_and_written(vm, body):
+    override(vm, "relu", f"function(x) return {body} end")
+    x = torch.ones(3)
+    with dispatch(vm):
+        y = x.relu()
+    assert (y.view(3, 1).add_(1).tolist(), x.tolist()) == ([[2]] * 3, [1] * 3)
+
+
+def test_random_numbers_follow_pytorchs_seed(vm):
+    def draw(seed):
+        torch.manual_seed(seed)
+        return torch.cat([torch.randn(4), F.dropout(torch.ones(40)), torch.rand(4, generator=torch.Generator())])
+
+    with dispatch(vm):
+        first, again, other = draw(1), draw(1), draw(2)
+    assert first.equal(again)
+    assert not first[:4].equal(other[:4])
+    assert first[-4:].equal(other[-4:])
+
+
+def test_a_missing_op_is_an_error_unless_it_may_fall_back(vm):
+    x = torch.rand(3)
+    with dispatch(vm), pytest.raises(MissingOpError, match=r"no op aten::histc.default; .* fallback=True"):
+        x.histc(2)
+    with dispatch(vm), pytest.raises(MissingOpError, match="layout torch.sparse_coo"):
+        torch.zeros(2, layout=torch.sparse_coo)
+    with dispatch(vm, fallback=True) as mode:
+        total = x.histc(2) + x.histc(2)
+    assert total.equal(2 * x.histc(2))
+    assert (mode.fallbacks, mode.calls) == ({"aten::histc.default": 2}, {"aten::add.Tensor": 1})
+
+
+def test_a_missing_op_can_be_defined_in_lua(vm):
+    vm.run("""tn.Library("aten"):op("histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
+      function(x, bins) return x:new_full({ bins }, 7) end)""")
+    with dispatch(vm):
+        assert torch.rand(3).histc(2).tolist() == [7, 7]
+
+
+def test_an_error_leaves_the_mode_usable(vm):
+    with dispatch(vm) as mode:
+        with pytest.raises(tenon.LuaError, match="inner sizes"):
+            torch.ones(2, 3) @ torch.ones(2, 3)
+        assert torch.ones(2).sum() == 2
+    assert mode.calls["aten::sum.default"] == 1
+    assert not torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+
+
+def test_meta_tensors_are_left_to_pytorch(vm):
+    with dispatch(vm) as mode:
+        assert (torch.ones(2, 3, device="meta") * 2).shape == (2, 3)
+    assert not mode.calls
+
+
+def build(name, attention):
+    import transformers
+
+    torch.manual_seed(0)
+    if name == "resnet":
+        config = transformers.ResNetConfig(embedding_size=16, hidden_sizes=[32, 64], depths=[1, 2], num_labels=5)
+        inputs = {"pixel_values": torch.randn(3, 3, 48, 48), "labels": torch.tensor([0, 4, 2])}
+        return transformers.ResNetForImageClassification(config), inputs
+    tokens, mask = torch.randint(3, 90, (2, 11)), torch.ones(2, 11, dtype=torch.int64)
+    mask[0, :3] = 0
+    sizes = {"vocab_size": 90, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    settings = {**sizes, "intermediate_size": 48, "initializer_range": 0.2, "attn_implementation": attention}
+    if name == "bert":
+        config = transformers.BertConfig(**settings, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+        model = transformers.BertForMaskedLM(config)
+    else:
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**settings, num_key_value_heads=2))
+    return model, {"input_ids": tokens, "attention_mask": mask, "labels": tokens}
+
+
+MODELS = [("resnet", None), ("bert", "eager"), ("bert", "sdpa"), ("llama", "eager"), ("llama", "sdpa")]
+
+
+@pytest.mark.parametrize(("name", "attention"), MODELS)
+def test_a_model_infers_and_trains_without_fallbacks(vm, name, attention):
+    model, inputs = build(name, attention)
+
+    def run(model):
+        with torch.no_grad():
+            outcomes = [model.eval()(**inputs).logits]
+        with torch.inference_mode():
+            outcomes.append(model(**inputs).logits)
+        loss = model.train()(**inputs).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9).step()
+        return outcomes, loss, [parameter.grad for parameter in model.parameters()], model.state_dict()
+
+    wanted = run(copy.deepcopy(model))
+    with dispatch(vm, fallback=True) as mode:
+        results = run(model)
+    assert not mode.fallbacks
+    assert mode.calls["aten::convolution.default" if name == "resnet" else "aten::mm.default"] > 10
+    assert_close(results, wanted, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_llama_generates_the_same_tokens(vm, beams):
+    model, inputs = build("llama", "sdpa")
+    del inputs["labels"]
+    settings = {"max_new_tokens": 5, "num_beams": beams, "pad_token_id": 0}
+    with dispatch(vm):
+        tokens = model.eval().generate(**inputs, **settings)
+    assert tokens.equal(model.generate(**inputs, **settings))
