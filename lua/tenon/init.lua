@@ -119,6 +119,7 @@ function tn.register_function(name, f)
   end
   local method = methods.register(name, f)
   journal.set(tn, name, f)
+  namespaces.note_change()
   core.invalidate_compiled()
   return previous or method
 end

@@ -134,6 +134,7 @@ end
 local register = core.shielded(function(library, definition, impl)
   if impl then table.insert(library.undo, function() return registry.remove_impl(definition, impl) end) end
   table.insert(library.undo, function() return registry.undefine(definition) end)
+  namespaces.note_change()
   registry.define(definition, impl)
   return registry.packet(definition.name).op
 end)
@@ -144,6 +145,7 @@ end)
 ---@return function? shadowed
 local add_impl = core.shielded(function(library, definition, impl)
   table.insert(library.undo, function() return registry.remove_impl(definition, impl) end)
+  namespaces.note_change()
   return registry.add_impl(definition, impl)
 end)
 
@@ -228,6 +230,7 @@ libraries.close = core.shielded(function(library)
   local namespace, undo, redo = library.namespace, library.undo, {}
   local is_owner = owners[namespace] == library
   library.undo = nil
+  namespaces.note_change()
   local steps = undo or {}
   for i = #steps, 1, -1 do
     redo[i] = steps[i]()

@@ -22,9 +22,16 @@ local known = { aten = true, tenon = true, et_vk = true }
 ---@type table<string, table>
 local tables = {}
 
+--- How often scripts have changed what a name leads to. The loading of a bundled library does not count.
+namespaces.changes = 0
+
+function namespaces.note_change() namespaces.changes = namespaces.changes + 1 end
+
 local load_once = core.shielded(function(module)
+  local changes = namespaces.changes
   started[module] = true
   require(module)
+  namespaces.changes = changes
 end)
 
 ---@param module string?

@@ -150,6 +150,27 @@ TEST(lists_ops_with_their_schemas) {
   tenon_close(vm);
 }
 
+TEST(counts_what_scripts_register) {
+  static const char *const scripts[] = {
+      "lib = tn.Library('mine') lib:define('f(Tensor x) -> Tensor')",
+      "lib:impl('f', tn.neg)",
+      "lib:close()",
+      "tn.register_function('g', print)",
+  };
+  tenon_vm *vm;
+  uint64_t before, after;
+  OK(tenon_open(NULL, &vm));
+  OK(tenon_run(vm, NULL, "tn.grad(tn.sin)(tn.ops.et_vk.prepack(tn.tensor(1.0)))", NULL));
+  OK(tenon_registry_changes(vm, &before));
+  CHECK(before == 0);
+  for (size_t i = 0; i < sizeof scripts / sizeof *scripts; i++, before = after) {
+    OK(tenon_run(vm, NULL, scripts[i], NULL));
+    OK(tenon_registry_changes(vm, &after));
+    CHECK(after > before);
+  }
+  tenon_close(vm);
+}
+
 static void append(void *log, const char *text, size_t length) { strncat(log, text, length); }
 
 TEST(output_goes_to_the_host) {

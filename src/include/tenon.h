@@ -283,6 +283,9 @@ TENON_API tenon_status tenon_unload(tenon_vm *vm, const char *name);
  */
 TENON_API tenon_status tenon_list_ops(tenon_vm *vm, const char *op_namespace, tenon_value *result);
 
+/* A count that grows whenever a script defines, overrides or takes back an op or a function of `tn`. */
+TENON_API tenon_status tenon_registry_changes(tenon_vm *vm, uint64_t *count);
+
 /* Calls an op ("aten::add", "aten::add.out") or a function that the globals lead to ("step", "tn.tensor"). */
 TENON_API tenon_status tenon_call(tenon_vm *vm, const char *name, const tenon_value *args, size_t count,
                                   tenon_value *result);

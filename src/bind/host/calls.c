@@ -139,6 +139,18 @@ tenon_status tenon_list_ops(tenon_vm *vm, const char *op_namespace, tenon_value 
   return enter_for_result(vm, list_ops, &(request){.name = op_namespace, .result = result});
 }
 
+static void count_changes(lua_State *L, tenon_vm *vm, void *count) {
+  tn_push_module(L, vm->state, "tenon.namespaces");
+  lua_getfield(L, -1, "changes");
+  *(uint64_t *)count = (uint64_t)lua_tointeger(L, -1);
+}
+
+tenon_status tenon_registry_changes(tenon_vm *vm, uint64_t *count) {
+  TN_NEED(count);
+  *count = 0;
+  return tn_enter(vm, count_changes, count);
+}
+
 static void push_named(lua_State *L, tenon_vm *vm, const char *name) {
   need(L, name, "function to call");
   tn_push_engine_function(L, vm, "tenon.host", "find");
