@@ -2,7 +2,7 @@
 
 C_FILES := $(shell find src spec bench examples -name '*.[ch]' 2>/dev/null)
 LUA_FILES := $(shell find lua ops src spec examples bench tools types -name '*.lua' -not -path 'spec/answers/*' 2>/dev/null)
-PYTHON_FILES := $(shell find bench tools examples spec -name '*.py' 2>/dev/null)
+PYTHON_FILES := $(shell find src bench tools examples spec -name '*.py' -o -name '*.pyi' 2>/dev/null)
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 # Debian has no package of StyLua or of the Lua language server. Any on the PATH is used, and else conda-forge's.
@@ -48,6 +48,8 @@ lint-python:
 
 lint-layers:
 	@$(LUA) tools/layers.lua $(filter src/%,$(C_FILES))
+
+$(BUILD)/tidy/src/python/%.ok: LANGUAGE += $(PYTHON_CFLAGS)
 
 # Kernels are read as their widest build, which has the most code.
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))

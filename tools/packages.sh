@@ -7,6 +7,9 @@ has() { command -v "$1" >/dev/null 2>&1; }
 has_header() { echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - >/dev/null 2>&1; }
 has_module() { has lua5.4 && lua5.4 -e "require('$1')" >/dev/null 2>&1; }
 has_library() { has pkg-config && pkg-config --exists "$1"; }
+has_python_header() {
+  python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' >/dev/null 2>&1
+}
 
 missing=""
 need() {
@@ -42,6 +45,7 @@ for group in "$@"; do
       ;;
     python)
       need python3-venv python3 -c 'import ensurepip'
+      need python3-dev has_python_header
       need curl has curl
       ;;
   esac

@@ -4,8 +4,10 @@
 PYTHON ?= python3
 VENV ?= $(BUILD)/venv
 
+# uv installs the frameworks several times as quickly as pip.
 make_venv = tools/packages.sh install python && echo "Installing the Python packages of $(2) in $(1)" && \
-  $(PYTHON) -m venv $(1) && $(1)/bin/pip install -q -r $(2) && touch $(1)/ready
+  $(PYTHON) -m venv $(1) && $(1)/bin/pip install -q uv && \
+  $(1)/bin/uv pip install -q --system-certs --python $(1)/bin/python -r $(2) && touch $(1)/ready
 
 $(VENV)/ready: tools/requirements.txt
 	@$(call make_venv,$(VENV),$<)
@@ -31,7 +33,7 @@ $(PYTHON_PACKAGE)/_native.abi3.so: $(PYTHON_OBJECTS) $(LIBRARY_OBJECTS) $(BUILD)
 test-python: $(VENV)/ready
 	@tools/packages.sh install build python
 	@$(MAKE) python
-	@TENON_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python -m pytest $(PYTEST)
+	@TENON_BUILD=$(BUILD) PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python -m pytest $(PYTEST)
 
 # `make bench ROWS='casts matmul'` runs some groups of rows, and ROWS=sweep every family of ops.
 bench: $(VENV)/ready $(BUILD)/resnet18/model.safetensors

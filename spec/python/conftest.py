@@ -1,9 +1,36 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
 import pytest
 
 import tenon
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 @pytest.fixture
 def vm():
     with tenon.VM() as vm:
         yield vm
+
+
+@pytest.fixture(scope="session")
+def root():
+    return Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs code in a process of its own, which must end well, and gives what it printed."""
+
+    def run(code, *args, **options):
+        command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(code), *args]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+        assert done.returncode == 0 and "Exception ignored" not in done.stderr, done.stdout + done.stderr
+        return done.stdout
+
+    return run

@@ -122,25 +122,38 @@ PyObject *py_call_object(PyObject *state, const tenon_object *callable, PyObject
   return outcome;
 }
 
-static PyObject *run(PyObject *self, PyObject *args) {
-  const char *name, *source;
-  visit call;
-  if (!PyArg_ParseTuple(args, "yy", &name, &source) || !enter(self, &call)) return NULL;
-  return leave(&call, tenon_run(call.state->vm, name, source, &call.result));
+static tenon_status unload(tenon_vm *vm, const char *name, const char *source, tenon_value *result) {
+  return tenon_unload(vm, name);
 }
 
-static PyObject *load(PyObject *self, PyObject *args) {
-  const char *name, *source;
+/* execute(step, history), where a step is (verb, name, source). One that bears on the ops joins the history, under the
+   VM's lock, so that the history has the order in which the steps ran. */
+static PyObject *execute(PyObject *state, PyObject *args) {
+  py_state *self = (py_state *)state;
+  PyObject *step, *history;
+  const char *verb, *name, *source;
+  if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &step, &PyList_Type, &history) ||
+      !PyArg_ParseTuple(step, "syy", &verb, &name, &source) || !lock(self)) {
+    return NULL;
+  }
+  PyObject *outcome = NULL;
   visit call;
-  if (!PyArg_ParseTuple(args, "yy", &name, &source) || !enter(self, &call)) return NULL;
-  return leave(&call, tenon_load(call.state->vm, name, source, &call.result));
-}
-
-static PyObject *unload(PyObject *self, PyObject *args) {
-  const char *name;
-  visit call;
-  if (!PyArg_ParseTuple(args, "y", &name) || !enter(self, &call)) return NULL;
-  return leave(&call, tenon_unload(call.state->vm, name));
+  if (enter(state, &call)) {
+    bool is_run = strcmp(verb, "run") == 0;
+    uint64_t before, after;
+    tenon_status status = tenon_registry_changes(self->vm, &before);
+    if (status == TENON_OK) {
+      status = (is_run                      ? tenon_run
+                : strcmp(verb, "load") == 0 ? tenon_load
+                                            : unload)(self->vm, name, source, &call.result);
+    }
+    if (status == TENON_OK) status = tenon_registry_changes(self->vm, &after);
+    bool joins = status == TENON_OK && (!is_run || after != before);
+    outcome = leave(&call, status);
+    if (outcome && joins && PyList_Append(history, step) < 0) Py_CLEAR(outcome);
+  }
+  unlock(self);
+  return outcome;
 }
 
 static PyObject *find(PyObject *self, PyObject *args) {
@@ -265,16 +278,10 @@ static void deallocate(PyObject *state) {
 }
 
 static PyMethodDef methods[] = {
-    {"run", run, METH_VARARGS, NULL},
-    {"load", load, METH_VARARGS, NULL},
-    {"unload", unload, METH_VARARGS, NULL},
-    {"find", find, METH_VARARGS, NULL},
-    {"list_ops", list_ops, METH_VARARGS, NULL},
-    {"collect", collect, METH_NOARGS, NULL},
-    {"memory_used", memory_used, METH_NOARGS, NULL},
-    {"cancel", cancel, METH_NOARGS, NULL},
-    {"close", close_state, METH_NOARGS, NULL},
-    {0},
+    {"execute", execute, METH_VARARGS, NULL},        {"find", find, METH_VARARGS, NULL},
+    {"list_ops", list_ops, METH_VARARGS, NULL},      {"collect", collect, METH_NOARGS, NULL},
+    {"memory_used", memory_used, METH_NOARGS, NULL}, {"cancel", cancel, METH_NOARGS, NULL},
+    {"close", close_state, METH_NOARGS, NULL},       {0},
 };
 
 PyType_Spec py_state_spec = {

@@ -51,7 +51,7 @@ def _jax_obstacle(tensor: Tensor) -> str | None:
 def _tensorflow_obstacle(tensor: Tensor) -> str | None:
     if not tensor.is_contiguous:
         return "TensorFlow needs row-major memory without gaps"
-    if tensor.address % _VECTOR_ALIGNMENT:
+    if tensor.address % _VECTOR_ALIGNMENT:  # it would take the tensor, and abort at the first op
         return f"TensorFlow needs memory aligned to {_VECTOR_ALIGNMENT} bytes"
     return None
 
@@ -106,6 +106,13 @@ def to_capsule(tensor: Tensor, is_versioned: bool, copy: bool | None, caller: Fr
     return exported._to_capsule(is_versioned, exported is not tensor)
 
 
+def to_bytes(tensor: Tensor) -> bytes:
+    import ctypes
+
+    dense = prepare(tensor, no_obstacle, not tensor.is_contiguous)._share(False)
+    return bytes((ctypes.c_char * (dense.size * _native.DTYPE_SIZES[dense.dtype])).from_address(dense.address))
+
+
 class _ArrayInterface:
     """Unlike DLPack, this carries every dtype and the read-only flag to every NumPy."""
 
@@ -147,5 +154,8 @@ def to_jax(tensor: Tensor, copy: bool | None) -> Any:
 def to_tensorflow(tensor: Tensor, copy: bool | None) -> Any:
     import tensorflow as tf
 
-    dtypes.to_tensorflow(tensor.dtype)
+    dtype = dtypes.to_tensorflow(tensor.dtype)
+    if tensor.dtype.startswith("float8"):
+        copied = prepare(tensor, lambda _: "TensorFlow's DLPack has no float8", copy)
+        return tf.constant(copied.numpy(), dtype)
     return tf.experimental.dlpack.from_dlpack(_immutable_capsule(tensor, _tensorflow_obstacle, copy))

@@ -117,6 +117,7 @@ def _from_jax_sparse(array: Any, may_copy: bool) -> Tensor:
 
 
 def _from_tensorflow(tensor: Any, may_copy: bool) -> Tensor:
+    import numpy
     import tensorflow as tf
 
     if isinstance(tensor, tf.SparseTensor):
@@ -129,7 +130,7 @@ def _from_tensorflow(tensor: Any, may_copy: bool) -> Tensor:
         raise _off_cpu(f"the device '{tensor.backing_device}'", "with x.numpy()")
     if tensor.dtype.name in _FOUR_BIT or dtypes.name_of(tensor.dtype).startswith("float8"):
         _need_copy(may_copy, f"TensorFlow's DLPack has no {tensor.dtype.name}")
-        return _from_numpy(tensor.numpy().reshape(tensor.shape), True)._share(True)
+        return _from_numpy(numpy.asarray(tensor.numpy()), True)._share(True)
     return _from_capsule(tf.experimental.dlpack.to_dlpack(tensor), may_copy)
 
 

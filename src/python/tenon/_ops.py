@@ -13,48 +13,63 @@ from tenon._tensor import Tensor
 if TYPE_CHECKING:
     from tenon._vm import VM
 
-# Calls an op. Gives its results, and for each that is one of its arguments, that result's keys and the argument's.
-_TRACE_RESULTS = """function(op, ...)
-  local arguments, results, pairings = { ... }, table.pack(op(...)), {}
-  local function walk(values, keys, visit)
-    for key, value in pairs(values) do
-      local path = table.move(keys, 1, #keys, 1, {})
-      path[#path + 1] = math.type(key) and key - 1 or key
-      if type(value) == "userdata" then visit(value, path) end
-      if type(value) == "table" and not getmetatable(value) then walk(value, path, visit) end
+# Calls an op. A result that is one of its arguments becomes a table, with the keys that lead to that argument.
+_CALL_AND_FIND_TARGETS = """(function()
+  local type, next, insert = type, next, table.insert
+  local function find(values, tensor)
+    for key, value in next, values do
+      local keys = value == tensor and {} or type(value) == "table" and find(value, tensor)
+      if keys then
+        insert(keys, 1, type(key) == "number" and key - 1 or key)
+        return keys
+      end
     end
   end
-  local paths = {}
-  walk(arguments, {}, function(value, path) paths[value] = path end)
-  walk(results, {}, function(value, path) pairings[#pairings + 1] = paths[value] and { path, paths[value] } end)
-  return pairings, table.unpack(results, 1, results.n)
-end"""
-
-
-def _follow(values: Any, keys: list[int | str]) -> Any:
-    for key in keys:
-        values = values[key]
-    return values
+  local function mark(arguments, results)
+    for i, result in next, results do
+      local keys = tn.is_tensor(result) and find(arguments, result)
+      if keys then results[i] = { tensor = result, keys = keys } end
+      if type(result) == "table" and not getmetatable(result) then mark(arguments, result) end
+    end
+    return results
+  end
+  return function(op, ...)
+    local results = mark({ ... }, table.pack(op(...)))
+    return table.unpack(results, 1, results.n)
+  end
+end)()"""
 
 
 def _layout(tensor: Tensor) -> tuple[object, ...]:
     return (tensor.dtype, tensor.shape, tensor.size and (tensor.address, tensor.strides))
 
 
-def _deliver(name: str, target: Any, result: Tensor) -> None:
-    """Sees that the caller's array is what the op has left. An op may resize or replace its target, not only fill it."""
+def _settle(op: Op, target: Any, result: Tensor) -> None:
+    """Sees that the caller's array is what the op has left. An op may resize or replace a target, not only fill it."""
     if isinstance(target, Tensor):
         target._swap(result)
         return
-    before = from_dlpack(target)
-    if _layout(before) != _layout(result):
+    if _layout(from_dlpack(target)) != _layout(result):
         raise LuaError(
-            f"{name} would change the shape, strides or memory of its target, which only a tenon.Tensor allows; "
+            f"{op.name} would change the shape, strides or memory of its target, which only a tenon.Tensor allows; "
             f"pass one, or an array of shape {result.shape}, or use the op that gives a fresh result"
         )
     torch = sys.modules.get("torch")
-    if torch and isinstance(target, torch.Tensor) and not target.is_inference():
+    if torch and isinstance(target, torch.Tensor):
         torch.autograd.graph.increment_version(target)
+
+
+def _with_targets(op: Op, result: Any, arguments: tuple[Any, ...]) -> Any:
+    """Puts the caller's own arrays in the places that _CALL_AND_FIND_TARGETS has marked."""
+    if isinstance(result, tuple | list):
+        return type(result)(_with_targets(op, item, arguments) for item in result)
+    if not isinstance(result, dict):
+        return result
+    target: Any = arguments
+    for key in result["keys"]:
+        target = target[key]
+    _settle(op, target, result["tensor"])
+    return target
 
 
 class Op:
@@ -68,8 +83,8 @@ class Op:
         """As in "aten::add" or "aten::add.out"."""
         self.__name__ = name.partition("::")[2]
         self._function = vm.find(name)
-        # `name_` and `name.out` write. So does an op such as grid_priors_out, which its schema marks.
-        self._writes = name.partition(".")[0].endswith("_") or "!" in vm._function("tostring")(self._function)
+        schemas = self.schemas  # a derived in-place op has none
+        self._writes = not schemas or any("!" in schema for schema in schemas)
 
     @property
     def schemas(self) -> list[str]:
@@ -84,17 +99,22 @@ class Op:
             del kwargs["out"]
         if not (self._writes or "out" in kwargs):
             return self._function(*args, **kwargs)
-        returned = self.vm._function(_TRACE_RESULTS)(self._function, *args, **kwargs)
-        pairings, *results = returned if isinstance(returned, tuple) else (returned,)
-        for (*list_keys, key), argument_keys in pairings:
-            holder, target = _follow(results, list_keys), _follow((*args, kwargs), argument_keys)
-            if isinstance(holder[key], Tensor) and not isinstance(target, int | float | complex):
-                _deliver(self.name, target, holder[key])
-                holder[key] = target
-        return tuple(results) if len(results) > 1 else results[0] if results else None
+        result = self.vm._function(_CALL_AND_FIND_TARGETS)(self._function, *args, **kwargs)
+        return _with_targets(self, result, (*args, kwargs))
 
     def __getattr__(self, overload: str) -> Op:
+        _refuse_special(overload)
         return _find_op(self, self.vm, f"{self.name}.{overload}", overload)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An op travels as its name and the source of the libraries in its VM."""
+        return self.vm._reduce_op(self.name)
+
+    def __copy__(self) -> Op:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
 
     def __repr__(self) -> str:
         return f"<tenon.Op {self.name}>"

@@ -10,8 +10,19 @@ from tenon import _exporting, _native
 CPU = (1, 0)  # as a DLPack device
 
 
+def _lua(expression: str) -> _native.Object:
+    from tenon._vm import utility_function  # which imports this module
+
+    return utility_function(expression)
+
+
 def _unsigned(values: Any) -> Any:
     return [_unsigned(value) for value in values] if isinstance(values, list) else values % 2**64
+
+
+def _restore_tensor(elements: bytes, dtype: str, shape: tuple[int, ...]) -> Tensor:
+    """Pickles name this function."""
+    return _lua("function(x, dtype, shape) return x:view(dtype):reshape(shape) end")(elements, dtype, shape).copy()
 
 
 class Tensor(_native.TensorBase):
@@ -42,9 +53,7 @@ class Tensor(_native.TensorBase):
 
     def tolist(self) -> Any:
         """Gives the elements as nested lists, or a number if it is 0-d. This needs no framework."""
-        from tenon._vm import utility_function
-
-        values = utility_function("function(x) return x:totable() end")(self)
+        values = _lua("function(x) return x:totable() end")(self)
         return _unsigned(values) if self.dtype == "uint64" else values
 
     def item(self) -> Any:
@@ -81,6 +90,12 @@ class Tensor(_native.TensorBase):
         if copy is False:
             raise ValueError(f"a tensor of {self.dtype} must be copied to become {dtype}, but copy=False")
         return array.astype(dtype)
+
+    def __jax_array__(self) -> Any:
+        return self.jax()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_tensor, (_exporting.to_bytes(self), self.dtype, self.shape)
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Any, Self
+import re
+import threading
+from typing import Any, NoReturn, Self
 
 from tenon import _native
-from tenon._ops import Namespaces
+from tenon._ops import Namespaces, Op
+
+_Step = tuple[str, bytes, bytes]  # "run", "load" or "unload", the chunk's name, and its source
 
 
 def _encode(source: str) -> bytes:
     return source.encode(errors="surrogateescape")
+
+
+def _read_source(path: str) -> bytes:
+    """Like Lua itself, this skips a byte order mark and a first line that starts with #."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(f"cannot load {path}: it is not a regular file")
+    with open(path, "rb") as file:
+        return re.sub(rb"\A(\xef\xbb\xbf)?(#.*)?", b"", file.read())
 
 
 class VM:
@@ -31,23 +43,35 @@ class VM:
         time_limit: float | None = None,
         threads: int | None = None,
     ) -> None:
-        for name, value in {"memory_limit": memory_limit, "time_limit": time_limit, "threads": threads}.items():
+        limits = {"memory_limit": memory_limit, "time_limit": time_limit, "threads": threads}
+        for name, value in limits.items():
             if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, or None, not {value}")
         self._state = _native.State(sandbox, memory_limit or 0, time_limit or 0, threads or 0)
+        self._options = (("sandbox", sandbox), *limits.items())
+        self._history: list[_Step] = []
         self._functions: dict[str, _native.Object] = {}
         self.ops = Namespaces(self)
         """The ops, as in `vm.ops.aten.add`."""
 
     def run(self, source: str, *, name: str = "(python)") -> Any:
         """Runs a chunk, and gives None, the value that it returns, or a tuple of several. `name` stands in errors."""
-        return self._state.run(os.fsencode(name), _encode(source))
+        return self._execute(("run", os.fsencode(name), _encode(source)))
 
     def load(self, path: str | os.PathLike[str]) -> Any:
         """Runs a file as an op library. Loading it again replaces its ops, all or none."""
         name = os.path.realpath(path)
-        with open(name, "rb") as file:
-            return self._state.load(os.fsencode(name), file.read())
+        return self._execute(("load", os.fsencode(name), _read_source(name)))
+
+    def unload(self, path: str | os.PathLike[str]) -> None:
+        """Takes back the ops of a file that was loaded."""
+        self._execute(("unload", os.fsencode(os.path.realpath(path)), b""))
+
+    def op(self, name: str) -> Op:
+        """Gives the op of a name such as "aten::add" or "aten::add.out"."""
+        if "::" not in name:
+            raise ValueError(f"an op's name starts with its namespace, as in 'aten::add', unlike '{name}'")
+        return Op(self, name)
 
     def find(self, name: str) -> _native.Object:
         """Gives the function that the globals lead to, as by "step" or "tn.grad"."""
@@ -79,11 +103,41 @@ class VM:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a VM cannot be pickled or copied, but its ops can")
+
+    def _execute(self, step: _Step) -> Any:
+        if b"\0" in step[2]:
+            raise ValueError("Lua source must be text, and this has a zero byte")
+        return self._state.execute(step, self._history)
+
     def _function(self, expression: str) -> _native.Object:
         """Evaluates a Lua expression once."""
         if expression not in self._functions:
-            self._functions[expression] = self._state.run(b"tenon", _encode(f"return {expression}"))
+            self._functions[expression] = self.run(f"return {expression}", name="tenon")
         return self._functions[expression]
+
+    def _reduce_op(self, name: str) -> tuple[object, ...]:
+        return _restore_op, (name, self._options, tuple(self._history))
+
+
+@functools.cache
+def _replay_lock(process: int) -> threading.Lock:
+    return threading.Lock()
+
+
+@functools.lru_cache(maxsize=16)
+def _replay(process: int, options: tuple[tuple[str, Any], ...], history: tuple[_Step, ...]) -> VM:
+    vm = VM(**dict(options))
+    for step in history:
+        vm._execute(step)
+    return vm
+
+
+def _restore_op(name: str, options: tuple[tuple[str, Any], ...], history: tuple[_Step, ...]) -> Op:
+    """Pickles name this function. A process replays each history once, and does not take over its parent's VMs."""
+    with _replay_lock(os.getpid()):
+        return _replay(os.getpid(), options, history).op(name)
 
 
 @functools.cache
