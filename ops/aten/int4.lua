@@ -42,7 +42,11 @@ local function gradient_of_pairs(cotangent, x, weight, group_size)
   return aten.cat(blocks):transpose(0, 1)
 end
 
-tenon:op("int4_matmul(Tensor x, Tensor weight, int group_size, Tensor scales_and_zeros) -> Tensor", "int4_matmul", {
+local SCHEMA = "int4_matmul(Tensor x, Tensor weight, int group_size, Tensor scales_and_zeros, *, "
+  .. "ScalarType? activation_dtype=None) -> Tensor"
+
+-- Rounding has no useful derivative, so the rules are those of the exact product whatever `activation_dtype` is.
+tenon:op(SCHEMA, "int4_matmul", {
   vjp = function(cotangent, _, x, weight, group_size, pairs)
     local function of_x() return gradient_of_x(widen(cotangent), weight, group_size, pairs) end
     local function of_pairs() return gradient_of_pairs(widen(cotangent), widen(x), weight, group_size) end
@@ -53,8 +57,9 @@ tenon:op("int4_matmul(Tensor x, Tensor weight, int group_size, Tensor scales_and
     local from_pairs = tangents[4] and tenon.int4_matmul(x, weight, group_size, tangents[4])
     return from_x and from_pairs and from_x + from_pairs or from_x or from_pairs
   end,
-  batch = function(batched, x, weight, group_size, pairs)
-    if not (batched[2] or batched[4]) then return tenon.int4_matmul(x, weight, group_size, pairs) end
+  batch = function(batched, x, weight, group_size, pairs, activation_dtype)
+    local options = { activation_dtype = activation_dtype }
+    if not (batched[2] or batched[4]) then return tenon.int4_matmul(x, weight, group_size, pairs, options) end
     local size = support.batch_size(batched, x, weight, group_size, pairs)
     x, weight = support.with_batch(x, batched[1], size), support.with_batch(weight, batched[2], size)
     pairs = support.with_batch(pairs, batched[4], size)
@@ -62,12 +67,13 @@ tenon:op("int4_matmul(Tensor x, Tensor weight, int group_size, Tensor scales_and
     return aten.stack(
       support.map(
         support.range(0, size),
-        function(i) return tenon.int4_matmul(x[i], weight[i], group_size, pairs[i]) end
+        function(i) return tenon.int4_matmul(x[i], weight[i], group_size, pairs[i], options) end
       )
     )
   end,
   doc = "`linear` with 4-bit weights: uint8 `[N, K / 2]`, even columns in the high halves. A weight is "
-    .. "`(code - 8) * scale + zero`, with its group's pair from `[K / group_size, N, 2]`. Frozen weights are fastest.",
+    .. "`(code - 8) * scale + zero`, with its group's pair from `[K / group_size, N, 2]`. Frozen weights are fastest. "
+    .. '`activation_dtype = "int8"` first rounds each 32 neighbours in `x` to 255 levels, which is faster still.',
   examples = function()
     return { { samples.real(2, 16), samples.integers(256, 3, 8):byte(), 8, samples.real(2, 3, 2) } }
   end,

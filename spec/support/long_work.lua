@@ -56,6 +56,10 @@ work.endless = {
     local weight, pairs = ones({ 16 * K, 512 }, "uint8"), ones({ 32, 16 * K, 2 })
     return tn.ops.tenon.int4_matmul, ones({ 16 * K, K }, "float64"), weight, 32, pairs
   end,
+  int4_product_of_int8 = function()
+    local weight, pairs = ones({ 32 * K, 512 }, "uint8"), ones({ 32, 32 * K, 2 })
+    return tn.ops.tenon.int4_matmul, ones({ 8 * K, K }), weight, 32, pairs, { activation_dtype = "int8" }
+  end,
   attention = function() return tn.scaled_dot_product_attention, ones({ 2, 4 }), ones({ HUGE, 4 }), ones({ HUGE, 4 }) end,
   deep_attention = function() return tn.scaled_dot_product_attention, ones({ 2, M }), ones({ M, M }), ones({ M, M }) end,
   distances = function() return tn._cdist_forward, ones({ 32, 64 * K }), ones({ M, 64 * K }), 3, tn.none end,

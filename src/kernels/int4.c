@@ -1,11 +1,46 @@
 #include "kernels/int4.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "core/arithmetic.h"
 #include "kernels/lanes.h"
 
-enum { LANES = TN_REGISTER_BYTES / 4, REGISTERS = 4, GROUPS_AHEAD = 6, WORDS_AHEAD = 512, CACHE_LINE = 64 };
+enum { PANEL = TN_INT4_PANEL_ROWS, LANES = TN_REGISTER_BYTES / 4, REGISTERS = 4, CACHE_LINE = 64 };
+
+/* The processor's own prefetching starts anew on every page, and a small matrix is over before it is up to speed. */
+enum { WORDS_AHEAD = 512, GROUPS_AHEAD = 6 };
 
 typedef uint32_t word_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef int16_t short_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
+
+/* Calls a loop with the dtype of a panel's pairs as a constant. */
+#define FOR_DTYPE(dtype, loop, ...) \
+  ((dtype) == TN_FLOAT16    ? loop(TN_FLOAT16, __VA_ARGS__) \
+   : (dtype) == TN_BFLOAT16 ? loop(TN_BFLOAT16, __VA_ARGS__) \
+                            : loop(TN_FLOAT32, __VA_ARGS__))
+
+/* The place need not exist. */
+TN_INLINE void fetch(const void *base, int64_t offset, int64_t bytes) {
+  TN_UNROLLED
+  for (int64_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((const char *)base + offset + at);
+}
+
+TN_INLINE void separate_pairs(tn_dtype dtype, char *restrict pairs, const tn_matrix *alternating, int64_t groups) {
+  int64_t size = tn_lane_source_size(dtype), stride = alternating->row_stride * size;
+  for (int64_t group = 0; group < groups; group++, pairs += 2 * PANEL * size) {
+    const char *from = alternating->data + group * stride;
+    fetch(from, 2 * PANEL * size, 2 * PANEL * size); /* for the next panel */
+    for (int row = 0; row < PANEL; row++) {
+      memcpy(pairs + row * size, from + 2 * row * size, (size_t)size);
+      memcpy(pairs + (PANEL + row) * size, from + (2 * row + 1) * size, (size_t)size);
+    }
+  }
+}
+
+static void separate(char *pairs, const tn_matrix *alternating, int64_t groups) {
+  FOR_DTYPE(alternating->dtype, separate_pairs, pairs, alternating, groups);
+}
 
 /* Of two neighbours, the first is in the high half of their byte. */
 TN_INLINE int shift_of(int code) { return 4 * (code ^ 1); }
@@ -43,31 +78,20 @@ typedef struct {
 } group_lanes;
 
 TN_INLINE const char *pairs_at(tn_dtype dtype, const tn_int4_panel *panel, int64_t group, int64_t row) {
-  return panel->pairs.data + (group * panel->pairs.row_stride + 2 * row) * tn_lane_source_size(dtype);
+  return panel->pairs + (group * 2 * PANEL + row) * tn_lane_source_size(dtype);
 }
 
 TN_INLINE group_lanes load_group(tn_dtype dtype, const tn_int4_panel *panel, int64_t group, int64_t row) {
-  const char *pairs = pairs_at(dtype, panel, group, row);
-  if (dtype == TN_BFLOAT16) {
-    word_lanes both = (word_lanes)tn_lanes_load(TN_INT32, pairs);
-    return (group_lanes){(tn_lanes)(both << 16), (tn_lanes)(both & 0xFFFF0000)};
-  }
-  tn_lanes low = tn_lanes_load(dtype, pairs), high = tn_lanes_load(dtype, pairs + LANES * tn_lane_source_size(dtype));
-#ifdef __AVX2__
-  return (group_lanes){__builtin_shufflevector(low, high, 0, 2, 4, 6, 8, 10, 12, 14),
-                       __builtin_shufflevector(low, high, 1, 3, 5, 7, 9, 11, 13, 15)};
-#else
-  return (group_lanes){__builtin_shufflevector(low, high, 0, 2, 4, 6), __builtin_shufflevector(low, high, 1, 3, 5, 7)};
-#endif
+  return (group_lanes){tn_lanes_load(dtype, pairs_at(dtype, panel, group, row)),
+                       tn_lanes_load(dtype, pairs_at(dtype, panel, group, PANEL + row))};
 }
 
-/* A panel's pairs lie far apart from group to group, where the processor does not foresee them. */
 TN_INLINE void fetch_pairs_ahead(tn_dtype dtype, const tn_int4_panel *panel, int64_t group) {
-  const char *pairs = pairs_at(dtype, panel, tn_min(group + GROUPS_AHEAD, panel->groups - 1), 0);
-  TN_UNROLLED
-  for (int at = 0; at < 2 * TN_INT4_PANEL_ROWS * tn_lane_source_size(dtype); at += CACHE_LINE)
-    __builtin_prefetch(pairs + at);
+  int64_t bytes = 2 * PANEL * tn_lane_source_size(dtype);
+  fetch(panel->pairs, (group + GROUPS_AHEAD) * bytes, bytes);
 }
+
+TN_INLINE void fetch_words_ahead(const uint32_t *words) { fetch(words, WORDS_AHEAD * 4, PANEL * 4); }
 
 /* Within a group, sum(x * weight) = scale * (sum(x * code) - 8 * sum(x)) + offset * sum(x). */
 TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *panel, int64_t row, const float *factors,
@@ -78,6 +102,7 @@ TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *pa
     fetch_pairs_ahead(dtype, panel, group);
     tn_lanes products[2][REGISTERS] = {0};
     for (const float *end = factors + panel->group_size; factors < end; factors += TN_CODES_IN_WORD) {
+      fetch_words_ahead(words);
       word_lanes codes[REGISTERS];
       TN_UNROLLED
       for (int j = 0; j < REGISTERS; j++) codes[j] = (word_lanes)tn_lanes_load(TN_INT32, words + j * LANES);
@@ -88,7 +113,7 @@ TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *pa
         for (int j = 0; j < REGISTERS; j++)
           product[j] = multiply_add(magnified_code(codes[j], code), factor, product[j]);
       }
-      words += TN_INT4_PANEL_ROWS;
+      words += PANEL;
     }
     tn_lanes sum = repeated(sums[group]);
     TN_UNROLLED
@@ -102,26 +127,21 @@ TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *pa
 }
 
 static void multiply(float *out, const tn_int4_panel *panel, const float *factors, const float *sums) {
-  for (int row = 0; row < TN_INT4_PANEL_ROWS; row += REGISTERS * LANES) {
-    switch (panel->pairs.dtype) {
-    case TN_FLOAT16: multiply_rows(TN_FLOAT16, out, panel, row, factors, sums); break;
-    case TN_BFLOAT16: multiply_rows(TN_BFLOAT16, out, panel, row, factors, sums); break;
-    default: multiply_rows(TN_FLOAT32, out, panel, row, factors, sums); break;
-    }
-  }
+  for (int row = 0; row < PANEL; row += REGISTERS * LANES)
+    FOR_DTYPE(panel->dtype, multiply_rows, out, panel, row, factors, sums);
 }
 
 TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth) {
   for (int64_t k = start, group = start / panel->group_size; k < start + depth; group++) {
     fetch_pairs_ahead(dtype, panel, group);
     int64_t end = tn_min(start + depth, (group + 1) * panel->group_size);
-    for (int row = 0; row < TN_INT4_PANEL_ROWS; row += LANES) {
+    for (int row = 0; row < PANEL; row += LANES) {
       group_lanes pairs = load_group(dtype, panel, group, row);
       tn_lanes base = pairs.offsets - 8 * pairs.scales;
       float *out =
           strips + (row / TN_INT4_STRIP_ROWS * depth + k - start) * TN_INT4_STRIP_ROWS + row % TN_INT4_STRIP_ROWS;
       for (int64_t word = k / TN_CODES_IN_WORD; word < end / TN_CODES_IN_WORD; word++) {
-        word_lanes codes = (word_lanes)tn_lanes_load(TN_INT32, panel->words + word * TN_INT4_PANEL_ROWS + row);
+        word_lanes codes = (word_lanes)tn_lanes_load(TN_INT32, panel->words + word * PANEL + row);
         TN_UNROLLED
         for (int code = 0; code < TN_CODES_IN_WORD; code++, out += TN_INT4_STRIP_ROWS) {
           tn_lanes value = __builtin_convertvector((tn_int32_lanes)(codes >> shift_of(code) & 0xF), tn_lanes);
@@ -134,11 +154,131 @@ TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *p
 }
 
 static void expand(float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth) {
-  switch (panel->pairs.dtype) {
-  case TN_FLOAT16: expand_rows(TN_FLOAT16, strips, panel, start, depth); break;
-  case TN_BFLOAT16: expand_rows(TN_BFLOAT16, strips, panel, start, depth); break;
-  default: expand_rows(TN_FLOAT32, strips, panel, start, depth); break;
+  FOR_DTYPE(panel->dtype, expand_rows, strips, panel, start, depth);
+}
+
+TN_INLINE int32_t largest_magnitude_bits(const float *values) {
+  int32_t largest = 0;
+  for (int i = 0; i < TN_INT8_BLOCK; i++) {
+    int32_t bits;
+    memcpy(&bits, values + i, sizeof bits);
+    largest = (bits & INT32_MAX) > largest ? bits & INT32_MAX : largest;
+  }
+  return largest;
+}
+
+static void round_blocks(tn_int8_block *restrict blocks, const float *restrict values, int64_t count) {
+  const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
+  for (; count > 0; count--, blocks++, values += TN_INT8_BLOCK) {
+    int32_t bits = largest_magnitude_bits(values), sum = 0;
+    float largest, divisor;
+    memcpy(&largest, &bits, sizeof largest);
+    divisor = bits == 0 ? 1 : largest;
+    int8_t multiples[TN_INT8_BLOCK];
+    for (int i = 0; i < TN_INT8_BLOCK; i++) {
+      float rounded = values[i] / divisor * INT8_MAX + rounder;
+      memcpy(&bits, &rounded, sizeof bits);
+      multiples[i] = (int8_t)bits;
+      sum += multiples[i];
+    }
+    for (int i = 0; i < TN_INT8_BLOCK; i += 16) {
+      int8_t __attribute__((vector_size(16))) line;
+      memcpy(&line, multiples + i, sizeof line);
+      line = __builtin_shufflevector(line, line, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+      memcpy(blocks->multiples + i, &line, sizeof line);
+    }
+    blocks->step = largest <= FLT_MAX ? largest / INT8_MAX : NAN;
+    blocks->sum = blocks->step * (float)sum;
   }
 }
 
-const tn_int4_kernels TN_THIS_BUILD(tn_int4) = {prepare, multiply, expand};
+/* Adds to each of `sums` the products of two bytes of `codes` with two of the four `multiples`. */
+TN_INLINE short_lanes add_byte_products(short_lanes sums, word_lanes codes, tn_lanes multiples) {
+#ifdef __AVX2__
+  sums += (short_lanes)_mm256_maddubs_epi16((__m256i)codes, (__m256i)multiples);
+#else
+  short_lanes low = (short_lanes)((word_lanes)multiples << 8) >> 8, high = (short_lanes)multiples >> 8;
+  sums += ((short_lanes)codes & 0xFF) * low + ((short_lanes)codes >> 8) * high;
+#endif
+  return (short_lanes)tn_lanes_retyped((tn_lanes)sums);
+}
+
+TN_INLINE tn_lanes add_halves(short_lanes sums) {
+#ifdef __AVX2__
+  return _mm256_cvtepi32_ps(_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)));
+#else
+  tn_int32_lanes low = (tn_int32_lanes)((word_lanes)sums << 16) >> 16, high = (tn_int32_lanes)sums >> 16;
+  return __builtin_convertvector(low + high, tn_lanes);
+#endif
+}
+
+enum { MOST_VECTORS = 4, WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD };
+
+/* Sums code * multiple over a block. Each 16-bit lane takes 16 terms of at most 15 * 127, which just fit. */
+TN_INLINE void sum_block(short_lanes sums[][REGISTERS], const uint32_t *words, const tn_int8_block *block,
+                         int64_t blocks_in_vector, int height, int width) {
+  TN_UNROLLED
+  for (int half = 0; half < 2 * WORDS_IN_BLOCK; half++) {
+    if (half % 2 == 0) fetch_words_ahead(words + half / 2 * PANEL);
+    word_lanes codes[REGISTERS];
+    TN_UNROLLED
+    for (int j = 0; j < width; j++) {
+      word_lanes both = (word_lanes)tn_lanes_load(TN_INT32, words + half / 2 * PANEL + j * LANES);
+      codes[j] = (half % 2 ? both : both >> 4) & 0x0F0F0F0F;
+    }
+    TN_UNROLLED
+    for (int i = 0; i < height; i++) {
+      tn_lanes multiples = tn_lanes_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 4 * half);
+      TN_UNROLLED
+      for (int j = 0; j < width; j++) sums[i][j] = add_byte_products(sums[i][j], codes[j], multiples);
+    }
+  }
+}
+
+/* `height` vectors with `width` registers of the panel's rows, from `row`. */
+TN_INLINE void multiply_rounded_rows(tn_dtype dtype, float *out, int64_t out_stride, const tn_int4_panel *panel,
+                                     int64_t row, const tn_int8_block *block, int height, int width) {
+  int64_t blocks_in_group = panel->group_size / TN_INT8_BLOCK, blocks_in_vector = panel->groups * blocks_in_group;
+  const uint32_t *words = panel->words + row;
+  tn_lanes totals[MOST_VECTORS][REGISTERS] = {0};
+  for (int64_t group = 0; group < panel->groups; group++) {
+    fetch_pairs_ahead(dtype, panel, group);
+    for (const tn_int8_block *end = block + blocks_in_group; block < end; block++, words += WORDS_IN_BLOCK * PANEL) {
+      short_lanes sums[MOST_VECTORS][REGISTERS] = {0};
+      sum_block(sums, words, block, blocks_in_vector, height, width);
+      TN_UNROLLED
+      for (int j = 0; j < width; j++) {
+        group_lanes pairs = load_group(dtype, panel, group, row + j * LANES);
+        tn_lanes base = multiply_add(pairs.scales, repeated(-8), pairs.offsets);
+        TN_UNROLLED
+        for (int i = 0; i < height; i++) {
+          const tn_int8_block *own = block + i * blocks_in_vector;
+          tn_lanes total = multiply_add(base, repeated(own->sum), totals[i][j]);
+          totals[i][j] = multiply_add(add_halves(sums[i][j]), pairs.scales * repeated(own->step), total);
+        }
+      }
+    }
+  }
+  for (int i = 0; i < height; i++) memcpy(out + i * out_stride + row, totals[i], (size_t)width * sizeof(tn_lanes));
+}
+
+TN_INLINE void multiply_rounded_vectors(tn_dtype dtype, const tn_matrix *out, const tn_int4_panel *panel,
+                                        const tn_int8_block *vectors, int64_t count) {
+  for (int64_t i = 0, height; i < count; i += height) {
+    float *to = (float *)out->data + i * out->row_stride;
+    const tn_int8_block *from = vectors + i * panel->groups * (panel->group_size / TN_INT8_BLOCK);
+    height = count - i >= 4 ? 4 : count - i >= 2 ? 2 : 1;
+    for (int row = 0; row < PANEL; row += (height == 4 ? 2 : REGISTERS) * LANES) {
+      if (height == 4) multiply_rounded_rows(dtype, to, out->row_stride, panel, row, from, 4, 2);
+      else if (height == 2) multiply_rounded_rows(dtype, to, out->row_stride, panel, row, from, 2, REGISTERS);
+      else multiply_rounded_rows(dtype, to, out->row_stride, panel, row, from, 1, REGISTERS);
+    }
+  }
+}
+
+static void multiply_rounded(const tn_matrix *out, const tn_int4_panel *panel, const tn_int8_block *vectors,
+                             int64_t count) {
+  FOR_DTYPE(panel->dtype, multiply_rounded_vectors, out, panel, vectors, count);
+}
+
+const tn_int4_kernels TN_THIS_BUILD(tn_int4) = {separate, prepare, multiply, expand, round_blocks, multiply_rounded};
