@@ -54,7 +54,7 @@ ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2)
 avx2_FLAGS := -mavx2 -mfma -mf16c
 
 KERNEL_SOURCES := $(wildcard src/kernels/*.c)
-LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c src/bind/host/*.c)
+LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c src/bind/host/*.c src/bind/repl/*.c)
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
 # The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
 EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/rows.def types/tn.cats

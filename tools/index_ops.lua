@@ -1,9 +1,19 @@
 -- Writes a Lua module that gives, for each bundled op, the module that defines it, so that a script loads only the
 -- families that it uses. It finds out by running each family against libraries that only take note.
+-- Its `declarations` are for the prompt: a text with the line of each top-level statement that declares an op.
 -- usage: lua5.4 tools/index_ops.lua FILE... > op_index.lua
 package.path = "lua/?.lua;?.lua"
 
-local module_of, loading = {}, nil
+local module_of, declarations, loading = {}, {}, nil
+
+---@return integer
+local function line_in_main_chunk()
+  local level = 2
+  while debug.getinfo(level, "S").what ~= "main" do
+    level = level + 1
+  end
+  return debug.getinfo(level, "l").currentline
+end
 
 ---@param namespace string
 ---@return table
@@ -17,6 +27,7 @@ local function noting_library(namespace)
       ("%s is defined in both %s and %s"):format(name, module_of[name], loading)
     )
     module_of[name] = loading
+    declarations[#declarations + 1] = (" %s=%d"):format(name, line_in_main_chunk())
   end
   return library
 end
@@ -35,4 +46,6 @@ for name, module in pairs(module_of) do
   lines[#lines + 1] = ("  [%q] = %q,"):format(name, module)
 end
 table.sort(lines)
+table.sort(declarations)
+lines[#lines + 1] = ("  declarations = %q,"):format(table.concat(declarations))
 print("return {\n" .. table.concat(lines, "\n") .. "\n}")

@@ -6,6 +6,7 @@ set -eu
 has() { command -v "$1" >/dev/null 2>&1; }
 has_header() { echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - >/dev/null 2>&1; }
 has_module() { has lua5.4 && lua5.4 -e "require('$1')" >/dev/null 2>&1; }
+can_load() { has lua5.4 && lua5.4 -e "assert(package.loadlib('$1', '*'))" >/dev/null 2>&1; }
 has_library() { has pkg-config && pkg-config --exists "$1"; }
 has_python_header() {
   python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' >/dev/null 2>&1
@@ -31,6 +32,7 @@ for group in "$@"; do
       need libopenblas-dev has_library openblas
       need libdlpack-dev has_header dlpack/dlpack.h
       if [ "$action" = install ]; then need lua-dkjson has_module dkjson; fi
+      if [ "$action" = install ]; then need libedit2 can_load libedit.so.2; fi
       ;;
     test)
       need lua-busted has_module busted.runner

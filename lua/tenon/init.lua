@@ -124,6 +124,18 @@ function tn.register_function(name, f)
   return previous or method
 end
 
+--- The set of names that `tn` has, loaded or not.
+---@return table<string, boolean>
+function core.hooks.public_names()
+  local known = namespaces.names("aten")
+  for _, names in ipairs({ tn, LAZY }) do
+    for key in next, names do
+      if type(key) == "string" then known[key] = true end
+    end
+  end
+  return known
+end
+
 ---@param name any
 ---@return any
 local function find(name)
@@ -131,13 +143,7 @@ local function find(name)
   if place then return place[2] and require(place[1])[place[2]] or require(place[1]) end
   local op = type(name) == "string" and namespaces.find("aten", name)
   if op then return op end
-  local known = namespaces.names("aten")
-  for _, names in ipairs({ tn, LAZY }) do
-    for key in pairs(names) do
-      known[tostring(key)] = true
-    end
-  end
-  errors.raise("there is no function or op tn.%s%s", name, errors.suggestion(name, known))
+  errors.raise("there is no function or op tn.%s%s", name, errors.suggestion(name, core.hooks.public_names()))
 end
 
 return setmetatable(tn, {

@@ -109,6 +109,15 @@ function loading.load(name, chunk, take_results)
   keep(load, publish)
 end
 
+--- Runs a chunk so that a later load of that name replaces it, and keeps what it has done even if it fails.
+---@param name string
+---@param chunk function
+function loading.run_replaceably(name, chunk)
+  local load <close> = setmetatable({ name = name, opened = {}, is_kept = true }, Load)
+  begin(load)
+  chunk()
+end
+
 ---@param name string
 ---@param file_name string What it would be loaded under if it were a path.
 function loading.unload(name, file_name)

@@ -68,6 +68,11 @@ function registry.definition(name, overload)
   end
 end
 
+--- The impls of an overload, oldest first.
+---@param definition tenon.Definition
+---@return tenon.Impl[]
+function registry.impls_of(definition) return stacks[id_of(definition.name, definition.overload)] or {} end
+
 --- Gives the lasting record of an overload, emptied.
 ---@param name string
 ---@param schema tenon.Schema

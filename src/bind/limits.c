@@ -101,6 +101,8 @@ static void watch(lua_State *L, lua_Debug *frame) {
 
 void tn_watch(lua_State *L) { lua_sethook(L, watch, LUA_MASKCOUNT, WATCH_PERIOD); }
 
+void tn_watch_closely(lua_State *L) { lua_sethook(L, watch, LUA_MASKCOUNT, 1); }
+
 /* From now on the hook raises at every instruction, so a script that catches the error gets no further. */
 void tn_note_stop(lua_State *L, tn_vm *vm) {
   if (vm->stops_once) vm->context.stop.reason = TN_OK;

@@ -12,6 +12,9 @@ int64_t tn_memory_used(lua_State *L, const tn_vm *vm);
    interrupted the thread which runs it. */
 void tn_watch(lua_State *L);
 
+/* The same, and it looks at the signal before the next instruction. */
+void tn_watch_closely(lua_State *L);
+
 /* Call before raising the error for a stop. */
 void tn_note_stop(lua_State *L, tn_vm *vm);
 

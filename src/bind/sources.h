@@ -16,4 +16,11 @@ typedef struct {
 /* Ends with an empty entry. */
 extern const tn_source tn_sources[];
 
+/* Their text, for the prompt to show. It lies apart from the bytecode, so a script never pages it in. */
+typedef struct {
+  const char *path, *text;
+} tn_source_text;
+
+extern const tn_source_text tn_sources_texts[];
+
 #endif

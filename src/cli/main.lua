@@ -1,18 +1,22 @@
--- The command line of the `tenon` program. It uses the public API alone.
-local words, input_is_terminal = ...
+-- The command line of the `tenon` program. It uses the public API, and the prompt's module.
+local words, input_is_terminal, load_repl = ...
 local tn = require("tenon")
 
 local USAGE = [=[
 usage: tenon [options] [script [arguments]]
 
-Runs Lua 5.4 with Tenon loaded as the global `tn`.
+Runs Lua 5.4 with Tenon loaded as the global `tn`. With no script, it opens a
+prompt, or runs standard input if that is not a terminal.
 
   -e CODE      run CODE
+  -i           open the prompt afterwards
   -l MODULE    require MODULE into the global of that name (or -l NAME=MODULE)
   -            run standard input, and stop reading options
   --           stop reading options
   --check WHAT test the variants and rules of every op that a file defines,
                of a library (aten), or of one op (aten::add)
+  --ops [PATTERN]
+               list the ops, or those whose names match a Lua pattern
   --info       show the instruction set, the threads and the BLAS in use
   --version    show the version
   --help       show this text
@@ -20,6 +24,8 @@ Runs Lua 5.4 with Tenon loaded as the global `tn`.
 Environment:
   TENON_NUM_THREADS    how many threads kernels use (default: all processors)
   TENON_ISA=baseline   use the portable kernels
+  TENON_HISTORY        the prompt's history file (empty: keep none)
+  NO_COLOR=1           use no colour
 ]=]
 
 local SUCCESS, FAILURE, MISUSE = 0, 1, 2
@@ -90,6 +96,11 @@ local function check(what)
   end
 end
 
+---@param pattern string
+local function list_ops(pattern) io.write(load_repl(false).list_ops(pattern), "\n") end
+
+local wants = { prompt = false }
+
 ---@type table<string, fun()>
 local FLAGS = {
   ["--help"] = show_help,
@@ -111,7 +122,13 @@ local function read_options()
     at = at + 1
     if word == "--" then break end
     local name = OPTIONS[word] and word or word:sub(1, 2)
-    if FLAGS[word] then
+    if word == "-i" then
+      wants.prompt = true
+    elseif word == "--ops" then
+      local has_pattern = words[at] and not words[at]:find("^%-")
+      local pattern = has_pattern and words[at] or ""
+      actions[#actions + 1], at = function() list_ops(pattern) end, has_pattern and at + 1 or at
+    elseif FLAGS[word] then
       actions[#actions + 1] = FLAGS[word]
     elseif OPTIONS[name] then
       local value = word:sub(#name + 1)
@@ -156,15 +173,17 @@ end
 
 local path = words[script]
 _G.arg = table.move(words, 0, #words, path and -script or 0, {})
-if not path and #actions == 0 and input_is_terminal then
-  io.stderr:write(USAGE)
-  return MISUSE
+local is_idle = not path and #actions == 0
+local repl = (wants.prompt or (is_idle and input_is_terminal)) and load_repl(true)
+if repl and input_is_terminal then
+  print(
+    ("Tenon %s (%s). Type ?softmax for an op, %%help for more, Ctrl-D to quit."):format(tn.info().version, _VERSION)
+  )
 end
-if path or #actions == 0 then
+if path or (is_idle and not repl) then
   local from_input = path == nil or (path == "-" and words[script - 1] ~= "--")
-  actions[#actions + 1] = function()
-    loaded(loadfile(not from_input and path or nil, "t"))(table.unpack(words, script + 1))
-  end
+  local function run() loaded(loadfile(not from_input and path or nil, "t"))(table.unpack(words, script + 1)) end
+  actions[#actions + 1] = repl and not from_input and function() repl.run_first(path, run) end or run
 end
 
 for _, action in ipairs(actions) do

@@ -295,6 +295,20 @@ TENON_API tenon_status tenon_find(tenon_vm *vm, const char *name, tenon_object *
 TENON_API tenon_status tenon_call_object(tenon_vm *vm, const tenon_object *callable, const tenon_value *args,
                                          size_t count, tenon_value *result);
 
+/* ---- The prompt ---- */
+
+typedef struct {
+  size_t size;
+  const char *name;    /* shown in the prompt, of at most 32 bytes. By default "tenon". */
+  const char *history; /* the file that keeps entries from one run to the next. By default there is none. */
+} tenon_repl_options;
+
+/* Runs the interactive prompt on the standard streams, until the user quits or the input ends. It prints an entry's
+   error and goes on. Each entry is a call of its own, under the VM's limits, so other threads may use the VM between
+   them. Meanwhile it handles SIGINT, SIGWINCH and SIGCONT; it leaves signals and terminal as it found them. `options`
+   may be NULL. A process can have one prompt at a time, and not from inside a call into the same VM. */
+TENON_API tenon_status tenon_repl(tenon_vm *vm, const tenon_repl_options *options);
+
 /* ---- Prepared calls ---- */
 
 /* Compiles a call, as tn.jit would, and rehearses it on other memory. Its tensors stay bound, and each run reads them

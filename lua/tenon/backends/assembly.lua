@@ -6,6 +6,10 @@ local windows = require("tenon.transforms.windows")
 
 local assembly = {}
 
+--- Told of each plan that is made, with its `steps` and `arena_bytes`.
+---@type fun(description: table)?
+assembly.on_plan = nil
+
 local ALIGNMENT = 64
 
 ---@param step table A group or a kernel step.
@@ -90,7 +94,8 @@ local function describe(step)
   end
   local names = tree.map(nodes, function(node) return #nodes > 1 and node.op:match("[^:]*$") or node.op end)
   local name = #nodes > 1 and ("fused(%s)"):format(table.concat(names, ", ")) or names[1] or "copy"
-  return { name = name, labels = tree.map(nodes, function(node) return node.metadata end), bytes = bytes }
+  local labels = tree.map(nodes, function(node) return node.metadata end)
+  return { name = name, folded = step.node and step.node.folded, labels = labels, bytes = bytes }
 end
 
 ---@param planned table[]
@@ -133,6 +138,7 @@ function assembly.plan(planned, inputs, outputs)
     end
   end
   description.buffer_of, description.inputs, description.outputs = nil, nil, nil
+  if assembly.on_plan then assembly.on_plan(description) end
   return plan
 end
 

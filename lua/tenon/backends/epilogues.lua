@@ -54,6 +54,7 @@ local function fold(producer, user, operand)
   end
   local node = graphs.node(producer.overload, arguments, producer.metadata)
   node.results = user.results
+  node.folded = (producer.folded and producer.folded .. ", " or "") .. user.op:match("[^:]*$")
   return node
 end
 

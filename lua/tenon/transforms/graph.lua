@@ -23,6 +23,7 @@ local windows = require("tenon.transforms.windows")
 ---@field overload tenon.Overload
 ---@field has_effect? boolean It must run even if nothing uses its results.
 ---@field has_constants? boolean Some results are not tensors, and the graph has assumed their values.
+---@field folded? string The ops that a backend has folded into it as its epilogue.
 local Node = { __name = "tenon.Node" }
 Node.__index = Node
 

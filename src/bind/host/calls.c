@@ -93,8 +93,7 @@ tenon_status tenon_load(tenon_vm *vm, const char *name, const char *source, teno
   return enter_for_result(vm, load_source, &(request){.name = name, .source = source, .result = result});
 }
 
-/* Pushes the name that a file is loaded under, which is the same by every path to it. */
-static void push_file_name(lua_State *L, const char *path) {
+void tn_push_file_name(lua_State *L, const char *path) {
   char resolved[PATH_MAX];
   lua_pushstring(L, realpath(path, resolved) ? resolved : path);
 }
@@ -106,7 +105,7 @@ static void load_file(lua_State *L, tenon_vm *vm, void *data) {
   if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
     tn_raise(L, "cannot load %s: it is not a regular file", path);
   tn_push_engine_function(L, vm, "tenon.loading", "load");
-  push_file_name(L, path);
+  tn_push_file_name(L, path);
   if (luaL_loadfilex(L, path, "t") != LUA_OK) lua_error(L);
   finish_loading(L, vm, data);
 }
@@ -120,7 +119,7 @@ static void unload(lua_State *L, tenon_vm *vm, void *data) {
   need(L, name, "library's name");
   tn_push_engine_function(L, vm, "tenon.loading", "unload");
   lua_pushstring(L, name);
-  push_file_name(L, name);
+  tn_push_file_name(L, name);
   tn_call_script(L, vm, 2);
 }
 

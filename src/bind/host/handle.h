@@ -66,6 +66,9 @@ void tn_call_script(lua_State *L, const tenon_vm *vm, int argument_count);
 /* Pushes a function of one of the engine's Lua modules. */
 void tn_push_engine_function(lua_State *L, const tenon_vm *vm, const char *module, const char *name);
 
+/* Pushes the name that a file is loaded under, which is the same by every path to it. */
+void tn_push_file_name(lua_State *L, const char *path);
+
 /* These may raise. */
 tenon_object *tn_new_object(lua_State *L, tenon_vm *vm, int index);
 void tn_push_object(lua_State *L, const tenon_vm *vm, const tenon_object *object);
