@@ -141,7 +141,7 @@ local ops = {}
 tn = { ops = ops }
 
 --- A tensor from a number, from nested lists of them, or as a copy of another.
----@param nested tenon.Operand|table
+---@param nested any
 ---@param options? { dtype?: tenon.Dtype }
 ---@return tenon.Tensor
 function tn.tensor(nested, options) end
@@ -413,21 +413,20 @@ function tn.load(path, options) end
 function tn.save(path, value, options) end
 
 --- Draws an image, or a matrix as a heat map, in the terminal.
----@param x tenon.Tensor|table
+---@param x tenon.Tensor|any[]
 ---@param options? tenon.DrawingOptions
 ---@return string?
 function tn.show(x, options) end
 
 --- Draws lines in the terminal: a vector, the columns of a matrix, or a list of vectors.
----@param x tenon.Tensor|table
----@param y tenon.Tensor|table
+---@param x tenon.Tensor|any[] May be left out.
+---@param y? tenon.Tensor|any[]|tenon.PlotOptions
 ---@param options? tenon.PlotOptions
 ---@return string?
----@overload fun(y: tenon.Tensor|table, options?: tenon.PlotOptions): string?
 function tn.plot(x, y, options) end
 
 --- Draws a histogram in the terminal.
----@param x tenon.Tensor|table
+---@param x tenon.Tensor|any[]
 ---@param options? tenon.HistogramOptions
 ---@return string?
 function tn.hist(x, options) end

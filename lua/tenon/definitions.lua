@@ -22,20 +22,34 @@ local function is_reserved(name)
   return (words .. "until while "):find(" " .. name .. " ", 1, true) ~= nil
 end
 
----@param parameter tenon.Parameter
----@param is_result boolean?
----@return string
-local function type_of(parameter, is_result)
-  local item = ARGUMENT_TYPES[parameter.kind]
-  if parameter.kind == "tensor" and (is_result or parameter.list or parameter.written) then item = "tenon.Tensor" end
-  if not parameter.list then return item end
-  local list = (parameter.optional_items and "(%s|tenon.None)[]" or "%s[]"):format(item)
-  return parameter.size and not is_result and list .. "|" .. item or list
+---@class tenon.TypeUnion The types that one place admits, over all overloads.
+---@field name string
+---@field [integer] string
+---@field has table<string, boolean>
+---@field is_optional? boolean
+
+---@param name string
+---@return tenon.TypeUnion
+local function new_union(name) return { name = name, has = {} } end
+
+---@param union tenon.TypeUnion
+---@param member string
+local function admit(union, member)
+  if not union.has[member] then
+    union[#union + 1], union.has[member] = member, true
+  end
 end
 
+---@param union tenon.TypeUnion
 ---@param parameter tenon.Parameter
----@return string
-local function argument_type(parameter) return type_of(parameter) .. (parameter.optional and "|tenon.None" or "") end
+---@param is_result boolean?
+local function admit_parameter(union, parameter, is_result)
+  local item = ARGUMENT_TYPES[parameter.kind]
+  if parameter.kind == "tensor" and (is_result or parameter.list or parameter.written) then item = "tenon.Tensor" end
+  if parameter.list then admit(union, (parameter.optional_items and "(%s|tenon.None)[]" or "%s[]"):format(item)) end
+  if not parameter.list or (parameter.size and not is_result) then admit(union, item) end
+  if parameter.optional and not is_result then admit(union, "tenon.None") end
+end
 
 ---@param parameter tenon.Parameter
 ---@return string
@@ -43,61 +57,68 @@ local function name_of(parameter)
   return parameter.keyword_alias or parameter.name .. (is_reserved(parameter.name) and "_" or "")
 end
 
---- The keywords may follow any argument, and stand for all those after it.
----@param schema tenon.Schema
+--- One signature admits every overload, because editors choose badly among several for a method call. Keywords may
+--- follow any argument, and stand for all those after it.
+---@param overloads tenon.Schema[]
 ---@param keywords string The name of their class.
----@return { name: string, type: string }[] parameters
----@return string[] results
-local function signature_of(schema, keywords)
-  local parameters, results = {}, {}
-  for i = 1, schema.positional_count do
-    local argument = schema.arguments[i]
-    local types = argument_type(argument) .. (i == schema.spread and not argument.size and "|integer" or "")
-    local is_optional = i > 2 or argument.default ~= nil or argument.optional
-    parameters[i] = { name = name_of(argument) .. (is_optional and "?" or ""), type = types .. "|" .. keywords }
+---@return tenon.TypeUnion[]
+local function parameters_of(overloads, keywords)
+  local parameters, is_taken, spread = {}, { keywords = true }, math.huge
+  for _, schema in ipairs(overloads) do
+    for i = 1, schema.positional_count do
+      local name = name_of(schema.arguments[i])
+      parameters[i] = parameters[i] or new_union(is_taken[name] and name .. i or name)
+      is_taken[parameters[i].name] = true
+      admit_parameter(parameters[i], schema.arguments[i])
+    end
+    spread = math.min(spread, schema.spread or spread)
   end
-  parameters[#parameters + 1] = schema.spread and { name = "...", type = "integer|" .. keywords }
-    or { name = "keywords?", type = keywords }
-  for i, result in ipairs(schema.results) do
-    results[i] = type_of(result, true) .. (result.optional and "?" or "")
+  parameters[#parameters + 1] = new_union(spread < math.huge and "..." or "keywords")
+  for i, parameter in ipairs(parameters) do
+    if i >= spread then admit(parameter, "integer") end
+    if i > 1 or not parameter.has["tenon.Operand"] then admit(parameter, keywords) end
+    parameter.is_optional = parameter.name ~= "..." and (i > 2 or parameter.name == "keywords")
+    for _, schema in ipairs(overloads) do
+      local argument = i <= schema.positional_count and schema.arguments[i]
+      local is_needed = argument and argument.default == nil and not argument.optional
+      parameter.is_optional = parameter.is_optional or (parameter.name ~= "..." and not is_needed)
+    end
   end
-  return parameters, results
+  return parameters
 end
 
----@param schema tenon.Schema
----@param keywords string
----@return string
-local function function_type(schema, keywords)
-  local parameters, results = signature_of(schema, keywords)
-  for i, parameter in ipairs(parameters) do
-    parameters[i] = parameter.name .. ": " .. parameter.type ---@diagnostic disable-line: assign-type-mismatch
+---@param overloads tenon.Schema[]
+---@return tenon.TypeUnion[]
+local function results_of(overloads)
+  local results = {}
+  for _, schema in ipairs(overloads) do
+    for i, result in ipairs(schema.results) do
+      results[i] = results[i] or new_union(result.name == "" and "" or " " .. name_of(result))
+      admit_parameter(results[i], result, true)
+    end
   end
-  return ("fun(%s)%s"):format(table.concat(parameters, ", "), results[1] and ": " .. table.concat(results, ", ") or "")
+  return results
 end
 
 ---@param lines string[]
 ---@param packet tenon.Packet
 ---@param keywords string
 local function add_keywords(lines, packet, keywords)
-  local names, types = {}, {}
-  local function add(name, union)
-    if not types[name] then
-      names[#names + 1], types[name] = name, {}
-    end
-    for member in union:gsub("%b()", function(group) return group:gsub("|", "/") end):gmatch("[^|]+") do
-      if not types[name][member] then table.insert(types[name], (member:gsub("/", "|"))) end
-      types[name][member] = true
-    end
+  local fields, by_name = {}, {}
+  local function field(name)
+    fields[#fields + 1] = not by_name[name] and new_union(name) or nil
+    by_name[name] = by_name[name] or fields[#fields]
+    return by_name[name]
   end
   for _, overload in ipairs(packet.overloads) do
     for _, argument in ipairs(overload.schema.arguments) do
-      add(argument.keyword_alias or argument.name, argument_type(argument))
+      admit_parameter(field(argument.keyword_alias or argument.name), argument)
     end
-    if overload.schema.target_count > 1 then add("out", "tenon.Tensor[]") end
+    if overload.schema.target_count > 1 then admit(field("out"), "tenon.Tensor[]") end
   end
   lines[#lines + 1] = "\n---@class " .. keywords
-  for _, name in ipairs(names) do
-    lines[#lines + 1] = ("---@field %s? %s"):format(name, table.concat(types[name], "|"))
+  for _, union in ipairs(fields) do
+    lines[#lines + 1] = ("---@field %s? %s"):format(union.name, table.concat(union, "|"))
   end
 end
 
@@ -106,29 +127,26 @@ end
 ---@param keywords string
 local function add_function(lines, packet, keywords)
   local namespace, name = packet.name:match("^(.-)::(.*)$")
-  local doc, shown = nil, {}
+  local doc, overloads, names = nil, {}, {}
   for _, overload in ipairs(packet.overloads) do
     doc = doc or (overload.definition or overload.base.definition).options.doc
-    if overload.definition or overload.written then shown[#shown + 1] = overload.schema end
+    if overload.definition or overload.written then overloads[#overloads + 1] = overload.schema end
   end
   lines[#lines + 1] = ""
   for line in (doc or ""):gmatch("[^\r\n]+") do
     lines[#lines + 1] = "--- " .. line:gsub("^%s*@", "\\@")
   end
   lines[#lines + 1] = "--- ```"
-  for _, schema in ipairs(shown) do
+  for _, schema in ipairs(overloads) do
     lines[#lines + 1] = "--- " .. schemas.format(schema):gsub("^[%w_]+::", ""):gsub("%c", " ")
   end
   lines[#lines + 1] = "--- ```"
-  local parameters, results = signature_of(shown[1], keywords)
-  local names = {}
-  for i, parameter in ipairs(parameters) do
-    lines[#lines + 1] = ("---@param %s %s"):format(parameter.name, parameter.type)
-    names[i] = parameter.name:gsub("%?$", "")
+  for i, union in ipairs(parameters_of(overloads, keywords)) do
+    names[i] = union.name
+    lines[#lines + 1] = ("---@param %s%s %s"):format(union.name, union.is_optional and "?" or "", table.concat(union, "|"))
   end
-  lines[#lines + 1] = results[1] and "---@return " .. table.concat(results, ", ")
-  for i = 2, #shown do
-    lines[#lines + 1] = "---@overload " .. function_type(shown[i], keywords)
+  for _, union in ipairs(results_of(overloads)) do
+    lines[#lines + 1] = "---@return " .. table.concat(union, "|") .. union.name
   end
   name = schemas.ALIASES[name] or name
   local target = is_reserved(name) and ("[%q]"):format(name) or "." .. name
