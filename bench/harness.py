@@ -1,98 +1,99 @@
-"""Times Tenon and its peers in turns, on the same inputs, after checking that they give the same."""
+"""Checks that contestants give the same results, times them in turns, and makes rows of the outcome."""
 
 import statistics
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import torch
-from safetensors.torch import load_file, save_file
+from contestants import Contestant, Floor
 
-Timer = Callable[[int], float]  # from a number of calls to the seconds that they took
-
-ROUNDS = 7
+SIZES = {"64K": (64, 1024), "4M": (4096, 1024)}
+ROUNDS = 11
 TURN_SECONDS = 0.02
 # Long enough for the last contestant's idle threads to stop spinning.
 PAUSE_SECONDS = 0.012
 
 
-class Process:
-    """A program that answers each line with a line."""
-
-    def __init__(self, command: Sequence[str | Path]) -> None:
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    def ask(self, *words: object) -> str:
-        assert self.process.stdin and self.process.stdout
-        print(*words, sep="\t", file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline()
-        if not answer:
-            raise RuntimeError(f"{self.process.args!r} stopped")
-        return answer
-
-    def __del__(self) -> None:
-        self.process.communicate()
+@dataclass
+class Timing:
+    seconds: float  # the median, for one call
+    spread: float  # half the distance between the quartiles, over the median
+    peak_bytes: int | None
 
 
-class Tenon:
-    """One Lua expression, in a process of its own."""
+@dataclass
+class Row:
+    """A ratio is the peer's time over Tenon's. A row without timings sums up others."""
 
-    def __init__(self, build: Path, inputs: dict[str, torch.Tensor], expression: str, setup: str = "") -> None:
-        self.worker = Process([build / "tenon", "bench/worker.lua"])
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "tensors.safetensors"
-            save_file({name: x.contiguous().clone() for name, x in inputs.items()}, path)
-            self.worker.ask("prepare", path, setup, expression)
-            self.peak_bytes = int(self.worker.ask("result", path))
-            self.result = load_file(path)["result"].clone()
+    name: str
+    peer: str
+    ratio: float
+    target: float | None = None
+    own_timing: Timing | None = None
+    peer_timing: Timing | None = None
+    limit: str | None = None
+    share_of_limit: float | None = None
+    is_headline: bool = False
 
-    def check(self, name: str, wanted: Any, tolerance: float) -> None:
-        """The largest difference must be within `tolerance` of the largest value."""
-        wanted = torch.as_tensor(wanted[0] if isinstance(wanted, tuple | list) else wanted)
-        wide = torch.complex128 if wanted.is_complex() else torch.float64
-        if self.result.shape != wanted.shape or self.result.dtype != wanted.dtype:
-            raise AssertionError(f"{name}: Tenon's result has another shape or dtype than the peer's")
-        error = (self.result.to(wide) - wanted.to(wide)).abs().max() / wanted.to(wide).abs().max()
-        if not error <= tolerance:
-            raise AssertionError(f"{name}: Tenon's result differs from the peer's by {error:.2g}")
-
-    def __call__(self, calls: int) -> float:
-        return float(self.worker.ask("time", calls))
+    @property
+    def is_missed(self) -> bool:
+        return self.target is not None and self.ratio < self.target
 
 
-def timer_of(f: Callable[..., Any], *arguments: Any) -> Timer:
-    def timer(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            f(*arguments)
-        return time.perf_counter() - start
+@dataclass
+class Outcome:
+    name: str
+    timings: dict[str, Timing]
+    limit: str | None
 
-    return timer
+    def row(self, name: str = "", target: float | None = None, own: str = "Tenon", peers: Sequence[str] = ()) -> Row:
+        """Sets Tenon against the fastest of the peers, which are all the others by default."""
+        others = peers or [other for other in self.timings if other not in (own, self.limit)]
+        peer = min(others, key=lambda other: self.timings[other].seconds)
+        mine, theirs = self.timings[own], self.timings[peer]
+        share = self.timings[self.limit].seconds / mine.seconds if self.limit else None
+        return Row(name or self.name, peer, theirs.seconds / mine.seconds, target, mine, theirs, self.limit, share)
+
+    def headline(self, target: float | None = None, name: str = "", own: str = "Tenon", peers: Sequence[str] = ()) -> Row:
+        return replace(self.row(name, target, own, peers), is_headline=True)
 
 
-def calls_per_turn(timer: Timer) -> int:
-    timer(1)
+def calls_per_turn(contestant: Contestant, seconds_per_turn: float) -> int:
+    contestant.time(1)
     calls = 1
-    while (seconds := timer(calls)) < TURN_SECONDS / 4:
+    while (seconds := contestant.time(calls)) < seconds_per_turn / 4:
         calls *= 4
-    return max(1, round(calls * TURN_SECONDS / seconds))
+    return max(1, round(calls * seconds_per_turn / seconds))
 
 
-def race(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
-    """Gives each contestant's median seconds for one call."""
-    calls = {name: calls_per_turn(timer) for name, timer in timers.items()}
-    samples: dict[str, list[float]] = {name: [] for name in timers}
+def race(
+    name: str,
+    contestants: Mapping[str, Contestant],
+    tolerance: float | None,
+    floor: Floor | None = None,
+    rounds: int = ROUNDS,
+    seconds_per_turn: float = TURN_SECONDS,
+) -> Outcome:
+    """Each is checked against the first, unless there is no tolerance because the caller has checked them."""
+    if tolerance is not None:
+        reference, *others = contestants.values()
+        wanted = reference.results()
+        for contestant in others:
+            contestant.check(name, wanted, tolerance)
+    field = {**contestants, floor.limit: floor} if floor else contestants
+    calls = {entrant: calls_per_turn(contestant, seconds_per_turn) for entrant, contestant in field.items()}
+    samples: dict[str, list[float]] = {entrant: [] for entrant in field}
     for _ in range(rounds):
-        for name, timer in timers.items():
+        for entrant, contestant in field.items():
             time.sleep(PAUSE_SECONDS)
-            samples[name].append(timer(calls[name]) / calls[name])
-    return {name: statistics.median(times) for name, times in samples.items()}
+            samples[entrant].append(contestant.time(calls[entrant]) / calls[entrant])
+    timings = {}
+    for entrant, times in samples.items():
+        low, median, high = statistics.quantiles(times, method="inclusive")
+        timings[entrant] = Timing(median, (high - low) / 2 / median, field[entrant].peak_bytes())
+    return Outcome(name, timings, floor.limit if floor else None)
 
 
-def duration(seconds: float) -> str:
-    scale, unit = (1e9, "ns") if seconds < 1e-6 else (1e6, "us") if seconds < 1e-3 else (1e3, "ms")
-    value = seconds * scale
-    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+def summary(name: str, peer: str, rows: Sequence[Row], target: float | None) -> Row:
+    ratio = statistics.geometric_mean(row.ratio for row in rows)
+    return Row(f"{name}, geometric mean", peer, ratio, target, is_headline=True)

@@ -1,4 +1,4 @@
--- The ops that the benchmarks define, as a user would write them. bench/rows.py has the same code for the peers.
+-- The ops that the benchmarks define, as a user would write them. bench/fused.py has the same code for the peers.
 local tn = require("tenon")
 local lib = tn.Library("bench")
 

@@ -1,54 +1,96 @@
-"""Prints Tenon's speed as ratios: the peer's time over Tenon's, so higher is better."""
+"""Measures Tenon beside its peers. A run of every group also rewrites the manual's tables and chart."""
 
 import argparse
+import multiprocessing
 import os
+import re
 import subprocess
-import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
+
+import fused
+import kernels
+import models
+import report
+import torch
+from harness import Row
+from sweep import sweep
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        kernels.overheads,
+        kernels.eager,
+        fused.fused,
+        kernels.casts,
+        kernels.matmul,
+        kernels.int4,
+        kernels.layers,
+        models.resnet,
+        models.llama,
+    )
+}
 
 THREAD_SETTINGS = ("TENON_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
+# The peers get what Tenon gives itself: freed buffers are kept for reuse, and large ones lie in huge pages.
+ALLOCATOR_SETTINGS = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1073741824"
 
-def measure(build: Path, words: list[str]) -> None:
-    import torch
-    from rows import GROUPS
-    from sweep import sweep
 
+def rows_of(build: Path, words: list[str]) -> Iterator[Row]:
+    if words[:1] == ["sweep"]:
+        yield from sweep(build, words[1:])
+    else:
+        for word in words or GROUPS:
+            yield from GROUPS[word](build)
+
+
+def measure(build: Path, words: list[str]) -> list[Row]:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    is_sweep = words[:1] == ["sweep"]
-    if unknown := [word for word in words if word not in GROUPS and not is_sweep]:
-        sys.exit(f"no group is named {unknown[0]}; there are {', '.join(GROUPS)} and sweep")
-    for lines in [sweep(build, words[1:])] if is_sweep else [GROUPS[word](build) for word in words or GROUPS]:
-        for line in lines:
-            verdict = (
-                "" if line.target is None else f"{line.target:.2g} {'met' if line.ratio >= line.target else 'MISSED'}"
-            )
-            print(f"{line.name:<56} {line.ratio:6.2f}  {verdict:<12} {line.detail}", flush=True)
+    rows = []
+    for row in rows_of(build, words):
+        print(report.line(row), flush=True)
+        rows.append(row)
+    return rows
+
+
+def measure_on(processors: list[int], build: Path, words: list[str]) -> list[Row]:
+    """In a fresh process: the peers read their settings as they load, and JAX goes by the processors that it may use."""
+    os.sched_setaffinity(0, processors)
+    os.environ.update(dict.fromkeys(THREAD_SETTINGS, str(len(processors))))
+    os.environ.update(JAX_PLATFORMS="cpu", GLIBC_TUNABLES=ALLOCATOR_SETTINGS, TENON_CACHE_DIR=str(build / "kernel-cache"))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, build, words).result()
+
+
+def describe_setting(build: Path) -> str:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    info = subprocess.check_output([build / "tenon", "-e", "print(tn.info().isa, tn.info().blas)"], text=True).split()
+    peers = ", ".join(f"{name} {version(name.replace('PyT', 't').lower())}" for name in ("PyTorch", "NumPy", "JAX"))
+    return f"One run on {processor[1] if processor else 'one machine'} ({info[0]}), with {peers} and {info[1]} {info[2]}."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help="groups of rows, all by default; or 'sweep' and any ops")
+    parser.add_argument("groups", nargs="*", help=f"some of {', '.join(GROUPS)}; or 'sweep' and any ops")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--pinned", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.pinned:
-        measure(options.build, options.groups)
-        return
-    # The peers read their thread counts as they load, and JAX goes by the processors that it may use.
+    if options.groups[:1] != ["sweep"] and (unknown := [word for word in options.groups if word not in GROUPS]):
+        parser.error(f"no group is named {unknown[0]}; there are {', '.join(GROUPS)} and sweep")
     processors = sorted(os.sched_getaffinity(0))
+    if max(options.threads) > len(processors):
+        parser.error(f"there are only {len(processors)} processors")
+    runs = {}
     for threads in options.threads:
-        print(
-            f"\n{f'{threads} thread' + 's' * (threads > 1):<56}  ratio  {'target':<12} Tenon's time, and the peer's",
-            flush=True,
-        )
-        os.sched_setaffinity(0, processors[:threads])
-        environment = os.environ | dict.fromkeys(THREAD_SETTINGS, str(threads)) | {"JAX_PLATFORMS": "cpu"}
-        environment["TENON_CACHE_DIR"] = str(options.build / "kernel-cache")
-        command = [sys.executable, __file__, "--pinned", "--build", str(options.build), *options.groups]
-        subprocess.run(command, env=environment, check=True)
+        print(f"\n{report.threads_text(threads):<56}  ratio  {'target':<12} Tenon, and the peer", flush=True)
+        runs[threads] = measure_on(processors[:threads], options.build, options.groups)
+    if not options.groups and options.threads == parser.get_default("threads"):
+        report.write_manual(Path("docs"), runs, describe_setting(options.build))
+        print("\nwrote docs/performance.md, docs/performance-rows.md and docs/performance.svg")
 
 
 if __name__ == "__main__":

@@ -1,28 +1,25 @@
-/* The system's OpenBLAS, called directly: reads "size calls" lines, and answers each with the seconds that they took.
- */
+/* The system's OpenBLAS, called directly. usage: sgemm SIZE */
 #include <cblas.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-#include "core/clock.h"
+#include "commands.h"
 
-int main(void) {
-  char line[64];
-  while (fgets(line, sizeof line, stdin)) {
-    char *rest;
-    int size = (int)strtol(line, &rest, 10);
-    long calls = strtol(rest, NULL, 10);
-    size_t count = (size_t)size * (size_t)size;
-    float *a = malloc(3 * count * sizeof *a), *b = a + count, *c = b + count;
-    if (!a) return EXIT_FAILURE;
-    for (size_t i = 0; i < 3 * count; i++) a[i] = (float)(i % 7) - 3;
-    double start = tn_seconds();
-    for (long i = 0; i < calls; i++) {
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, size, size, size, 1, a, size, b, size, 0, c, size);
-    }
-    printf("%.9f\n", tn_seconds() - start);
-    fflush(stdout);
-    free(a);
+static int size;
+static float *a, *b, *c;
+
+static void multiply(long calls) {
+  for (long i = 0; i < calls; i++) {
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, size, size, size, 1, a, size, b, size, 0, c, size);
   }
-  return EXIT_SUCCESS;
+}
+
+int main(int count, char **words) {
+  if (count != 2) return EXIT_FAILURE;
+  size = (int)strtol(words[1], NULL, 10);
+  size_t elements = (size_t)size * (size_t)size;
+  a = malloc(3 * elements * sizeof *a);
+  if (!a) return EXIT_FAILURE;
+  b = a + elements;
+  c = b + elements;
+  for (size_t i = 0; i < 3 * elements; i++) a[i] = (float)(i % 7) - 3;
+  return serve(multiply, NULL);
 }

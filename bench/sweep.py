@@ -1,14 +1,12 @@
 """Every family of ops beside PyTorch, at a realistic size and at ten times that, for time and for peak memory."""
 
-import ctypes
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from harness import Tenon, duration, race, timer_of
-from rows import Line
+from contestants import Function, Tenon
+from harness import Row, race, summary
 
 randn = torch.randn
 
@@ -120,34 +118,18 @@ def lua_text(value: Any, inputs: dict[str, torch.Tensor]) -> str:
     return "tn.none" if value is None else str(value).lower() if isinstance(value, bool) else repr(value)
 
 
-def resident_bytes(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert found
-    return int(found[1]) * 1024
-
-
-def peak_bytes(f: Callable[..., Any], arguments: list[Any]) -> int:
-    """How far a call raises this process's resident memory."""
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = resident_bytes("VmRSS")
-    f(*arguments)
-    return resident_bytes("VmHWM") - before
-
-
-def sweep(build: Path, names: list[str]) -> Iterator[Line]:
+def sweep(build: Path, names: list[str]) -> Iterator[Row]:
+    rows = []
     for name in names or CASES:
-        op, small_seconds = name.split(",")[0], 0.0
-        peer = getattr(torch.ops.aten, op)
+        op = name.split(",")[0]
         for scale in (1, 10):
             arguments, inputs = CASES[name](scale), dict[str, torch.Tensor]()
             expression = f"tn['{op}']({lua_text(arguments, inputs)[1:-1]})"
-            tenon = Tenon(build, inputs, expression)
-            if op not in RANDOM:
-                tenon.check(name, peer(*arguments), 2e-4)
-            times = race({"Tenon": tenon, "PyTorch": timer_of(peer, *arguments)}, rounds=3)
-            detail = f"{duration(times['Tenon'])}, PyTorch {duration(times['PyTorch'])}; "
-            detail += f"{tenon.peak_bytes / 1e6:.1f} MB, PyTorch {peak_bytes(peer, arguments) / 1e6:.1f} MB"
-            detail += f"; grew {times['Tenon'] / small_seconds:.0f} times" if small_seconds else ""
-            small_seconds = times["Tenon"]
-            yield Line(f"{name}, x{scale}", times["PyTorch"] / times["Tenon"], 1 / 3, detail)
+            contestants = {
+                "PyTorch": Function(getattr(torch.ops.aten, op), *arguments),
+                "Tenon": Tenon(build, inputs, expression),
+            }
+            result = race(f"{name}, x{scale}", contestants, None if op in RANDOM else 2e-4, rounds=3)
+            rows.append(result.row(target=1 / 3))
+            yield rows[-1]
+    yield summary("All of those", "PyTorch", rows, None)

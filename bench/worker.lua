@@ -20,15 +20,17 @@ function commands.prepare(path, setup, expression)
   state.once, state.repeatedly = assert(load(table.concat(lines, "\n"), "=row"))(tn, inputs)
 end
 
---- Saves the first result, and gives the most bytes that the call held at once.
+function commands.call() state.results = { state.once() } end
+
+--- Saves what `call` gave, under names that sort in order.
 ---@param path string
----@return integer
-function commands.result(path)
-  local before = tn.memory().live
-  local result = state.once()
-  local bytes = tn.memory().peak - before
-  tn.save(path, { result = result })
-  return bytes
+function commands.save(path)
+  local tensors = {}
+  for i, result in ipairs(tn.is_tensor(state.results[1]) and state.results or state.results[1]) do
+    tensors[("%06d"):format(i)] = result
+  end
+  tn.save(path, tensors)
+  state.results = nil
 end
 
 ---@param calls string
