@@ -137,7 +137,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include tools/install.mk tools/test.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/llama.mk tools/answers.mk
+include tools/install.mk tools/test.mk tools/bench.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/llama.mk tools/answers.mk
 
 clean:
 	rm -rf $(BUILD)

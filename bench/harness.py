@@ -54,7 +54,9 @@ class Outcome:
         share = self.timings[self.limit].seconds / mine.seconds if self.limit else None
         return Row(name or self.name, peer, theirs.seconds / mine.seconds, target, mine, theirs, self.limit, share)
 
-    def headline(self, target: float | None = None, name: str = "", own: str = "Tenon", peers: Sequence[str] = ()) -> Row:
+    def headline(
+        self, target: float | None = None, name: str = "", own: str = "Tenon", peers: Sequence[str] = ()
+    ) -> Row:
         return replace(self.row(name, target, own, peers), is_headline=True)
 
 

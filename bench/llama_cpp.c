@@ -53,7 +53,8 @@ int main(int count, char **words) {
   struct llama_context_params settings = llama_context_default_params();
   settings.n_ctx = MAX_TOKENS;
   settings.n_threads = settings.n_threads_batch = (int)strtol(words[2], NULL, 10);
-  settings.flash_attn_type = strcmp(words[3], "flash") == 0 ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+  settings.flash_attn_type =
+      strcmp(words[3], "flash") == 0 ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
   context = llama_init_from_model(model, settings);
   if (!context) return EXIT_FAILURE;
   run(0, ids, id_count);

@@ -122,7 +122,9 @@ def llama(build: Path) -> Iterator[Row]:
     for work, wanted in {"decode": logits[-1], "prompt": logits[-2]}.items():
         builds = {
             program.name.removeprefix("llama-cpp-"): {
-                f"llama.cpp, {program.name.removeprefix('llama-cpp-')}{label}": LlamaCpp(program, model, attention, work, ids)
+                f"llama.cpp, {program.name.removeprefix('llama-cpp-')}{label}": LlamaCpp(
+                    program, model, attention, work, ids
+                )
                 for attention, label in (("plain", ""), ("flash", ", flash attention"))
             }
             for program in sorted(build.glob("bench/llama-cpp-*"))

@@ -11,9 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fused
-import kernels
 import models
 import report
+import single_ops
 import torch
 from harness import Row
 from sweep import sweep
@@ -21,13 +21,13 @@ from sweep import sweep
 GROUPS = {
     group.__name__: group
     for group in (
-        kernels.overheads,
-        kernels.eager,
+        single_ops.overheads,
+        single_ops.eager,
         fused.fused,
-        kernels.casts,
-        kernels.matmul,
-        kernels.int4,
-        kernels.layers,
+        single_ops.casts,
+        single_ops.matmul,
+        single_ops.int4,
+        single_ops.layers,
         models.resnet,
         models.llama,
     )
@@ -58,10 +58,12 @@ def measure(build: Path, words: list[str]) -> list[Row]:
 
 
 def measure_on(processors: list[int], build: Path, words: list[str]) -> list[Row]:
-    """In a fresh process: the peers read their settings as they load, and JAX goes by the processors that it may use."""
+    """In a fresh process: the peers read their settings as they load, and JAX counts the processors it may use."""
     os.sched_setaffinity(0, processors)
     os.environ.update(dict.fromkeys(THREAD_SETTINGS, str(len(processors))))
-    os.environ.update(JAX_PLATFORMS="cpu", GLIBC_TUNABLES=ALLOCATOR_SETTINGS, TENON_CACHE_DIR=str(build / "kernel-cache"))
+    os.environ.update(
+        JAX_PLATFORMS="cpu", GLIBC_TUNABLES=ALLOCATOR_SETTINGS, TENON_CACHE_DIR=str(build / "kernel-cache")
+    )
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(measure, build, words).result()
 
@@ -70,7 +72,9 @@ def describe_setting(build: Path) -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     info = subprocess.check_output([build / "tenon", "-e", "print(tn.info().isa, tn.info().blas)"], text=True).split()
     peers = ", ".join(f"{name} {version(name.replace('PyT', 't').lower())}" for name in ("PyTorch", "NumPy", "JAX"))
-    return f"One run on {processor[1] if processor else 'one machine'} ({info[0]}), with {peers} and {info[1]} {info[2]}."
+    return (
+        f"One run on {processor[1] if processor else 'one machine'} ({info[0]}), with {peers} and {info[1]} {info[2]}."
+    )
 
 
 def main() -> None:

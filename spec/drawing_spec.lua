@@ -19,16 +19,13 @@ end
 describe("tn.show", function()
   it("shades a matrix by its range, and marks what is not finite", function()
     local drawing = text(tn.show, tn.tensor({ { -2, 2 }, { 0, 0 / 0 } }))
-    assert.same(
-      {
-        "    ████",
-        "    ████",
-        "▒▒▒▒!!!!",
-        "▒▒▒▒!!!!",
-        "float32 [2, 2]  -2 [ ░▒▓█] 2  ! 1 not finite",
-      },
-      lines_of(drawing)
-    )
+    assert.same({
+      "    ████",
+      "    ████",
+      "▒▒▒▒!!!!",
+      "▒▒▒▒!!!!",
+      "float32 [2, 2]  -2 [ ░▒▓█] 2  ! 1 not finite",
+    }, lines_of(drawing))
   end)
 
   it("draws an image's own colours, with its channels first or last", function()

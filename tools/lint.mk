@@ -3,7 +3,7 @@
 C_FILES := $(shell find src spec bench examples -name '*.[ch]' 2>/dev/null)
 LUA_FILES := $(shell find lua ops src spec examples bench tools types -name '*.lua' -not -path 'spec/answers/*' 2>/dev/null)
 PYTHON_FILES := $(shell find src bench tools examples spec -name '*.py' -o -name '*.pyi' 2>/dev/null)
-TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(UNREADABLE_C_FILES),$(filter %.c,$(C_FILES))))
 
 # Debian has no package of StyLua or of the Lua language server. Any on the PATH is used, and else conda-forge's.
 LINT_TOOLS ?= $(BUILD)/lint-tools

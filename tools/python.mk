@@ -1,5 +1,5 @@
 # The Python package, and the virtual environment of the peers that Tenon is measured and checked against.
-.PHONY: python test-python bench
+.PHONY: python test-python
 
 PYTHON ?= python3
 VENV ?= $(BUILD)/venv
@@ -34,12 +34,3 @@ test-python: $(VENV)/ready
 	@tools/packages.sh install build python
 	@$(MAKE) python
 	@TENON_BUILD=$(BUILD) PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python -m pytest $(PYTEST)
-
-# `make bench ROWS='casts matmul'` runs some groups of rows, and ROWS=sweep every family of ops.
-bench: $(VENV)/ready $(BUILD)/resnet18/model.safetensors
-	@tools/packages.sh install build
-	@$(MAKE) all $(BUILD)/bench/sgemm
-	@$(VENV)/bin/python bench/run.py --build $(BUILD) $(ROWS)
-
-$(BUILD)/bench/sgemm: bench/sgemm.c | $(BUILD)/checked
-	@mkdir -p $(@D) && $(COMPILE) $< -o $@ $(call package,--libs openblas)

@@ -143,7 +143,11 @@ local function add_function(lines, packet, keywords)
   lines[#lines + 1] = "--- ```"
   for i, union in ipairs(parameters_of(overloads, keywords)) do
     names[i] = union.name
-    lines[#lines + 1] = ("---@param %s%s %s"):format(union.name, union.is_optional and "?" or "", table.concat(union, "|"))
+    lines[#lines + 1] = ("---@param %s%s %s"):format(
+      union.name,
+      union.is_optional and "?" or "",
+      table.concat(union, "|")
+    )
   end
   for _, union in ipairs(results_of(overloads)) do
     lines[#lines + 1] = "---@return " .. table.concat(union, "|") .. union.name

@@ -75,7 +75,9 @@ def eager(build: Path) -> Iterator[Row]:
             peer = Function(f, *inputs.values())
             read = [inputs["x"], inputs["y"]] if expression in ("x + y", "x:gt(y)") else [inputs["x"]]
             floor = memory_floor(build, read, peer.results()) if size == "4M" else None
-            result = race(f"`{expression}`, {size}", {"PyTorch": peer, "Tenon": Tenon(build, inputs, expression)}, 1e-5, floor)
+            result = race(
+                f"`{expression}`, {size}", {"PyTorch": peer, "Tenon": Tenon(build, inputs, expression)}, 1e-5, floor
+            )
             rows.append(result.row(target=0.7))
             yield rows[-1]
     yield summary(f"{len(EAGER)} eager ops, both sizes", "PyTorch", rows, 1.1)
@@ -102,7 +104,10 @@ def matmul(build: Path) -> Iterator[Row]:
     yield race(title, {"OpenBLAS": direct, "Tenon": tenon}, None, arithmetic_floor(build, 2 * size**3)).headline(0.95)
 
     p, q = torch.randn(1024, 16, 16), torch.randn(1024, 16, 16)
-    batched = {"NumPy": Function(np.matmul, p.numpy(), q.numpy()), "Tenon": Tenon(build, {"p": p, "q": q}, "p:matmul(q)")}
+    batched = {
+        "NumPy": Function(np.matmul, p.numpy(), q.numpy()),
+        "Tenon": Tenon(build, {"p": p, "q": q}, "p:matmul(q)"),
+    }
     yield race("1,024 matmuls of 16 by 16", batched, 1e-5, arithmetic_floor(build, 1024 * 2 * 16**3)).headline(3)
 
 
@@ -140,5 +145,8 @@ def layers(build: Path) -> Iterator[Row]:
     heads, length, width = 8, 1024, 64
     inputs = {name: torch.randn(1, heads, length, width) for name in "qkv"}
     peer = Function(F.scaled_dot_product_attention, *inputs.values())
-    title, floor = f"Attention, {heads} heads of {length} tokens", arithmetic_floor(build, 4 * heads * length**2 * width)
+    title, floor = (
+        f"Attention, {heads} heads of {length} tokens",
+        arithmetic_floor(build, 4 * heads * length**2 * width),
+    )
     yield against(title, inputs, "tn.scaled_dot_product_attention(q, k, v)", "", peer, tolerance=1e-5, floor=floor)
