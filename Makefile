@@ -5,6 +5,7 @@
 # make test     run the specs, on each instruction set
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer
+# make fuzz     fuzz the parsers under the same sanitizers, for SECONDS each
 # make lint     check formatting, style, types and layering (make format mends the first)
 # make bench    measure against NumPy and PyTorch
 # make docs     write the op reference from the registry
@@ -54,7 +55,7 @@ ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2)
 avx2_FLAGS := -mavx2 -mfma -mf16c
 
 KERNEL_SOURCES := $(wildcard src/kernels/*.c)
-LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c src/bind/host/*.c src/bind/repl/*.c)
+LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c src/bind/*/*.c)
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
 # The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
 EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/rows.def types/tn.cats
@@ -118,6 +119,12 @@ $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
 $(BUILD)/objects/%.o: $(BUILD)/%.c
 	@mkdir -p $(@D) && $(COMPILE) -c $< -o $@
 
+# A codec is left out while its header is missing, so installing that must count as a change.
+CODEC_STAMP := $(BUILD)/codecs$(subst $() ,,$(foreach name,zlib libpng libjpeg,-$(call package,--modversion $(name))))
+$(patsubst %,$(BUILD)/objects/bind/formats/%.o,deflate png jpeg): $(CODEC_STAMP)
+$(CODEC_STAMP): | $(BUILD)/checked
+	@rm -f $(BUILD)/codecs-* && touch $@
+
 $(BUILD)/checked:
 	@tools/packages.sh check build
 	@mkdir -p $(@D) && touch $@
@@ -137,7 +144,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include tools/install.mk tools/test.mk tools/bench.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/llama.mk tools/answers.mk
+include tools/install.mk tools/test.mk tools/fuzz.mk tools/bench.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/llama.mk tools/answers.mk
 
 clean:
 	rm -rf $(BUILD)

@@ -46,7 +46,6 @@ describe("safetensors files", function()
       ["abc"] = "truncated",
       ["version https://git-lfs.github.com/spec/v1\n"] = "Git LFS",
       ["\n<!DOCTYPE html><html>"] = "HTML",
-      ["PK\3\4 an archive"] = "torch.save",
       [string.pack("<i8", 500) .. "{}"] = "truncated",
       [file_of("[]")] = "not a JSON object",
       [file_of('{"a":')] = "not a JSON object",

@@ -1,8 +1,23 @@
--- `tn.load` and `tn.save`.
+-- `tn.load` and `tn.save`. Each format is a module of `tenon.formats`.
+local Input = require("tenon.formats.input")
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 
+---@alias tenon.Fail fun(format: string, ...) Raises an error about the file.
+---@alias tenon.Write fun(file: file*, check: fun(result: any, problem: string?): any) `check` raises for a nil result.
+
+---@class tenon.Format
+---@field name string With its article.
+---@field load_options? table<string, string> Beyond those that every format takes.
+---@field save_options? table<string, string>
+---@field read fun(input: tenon.Input): any, table?
+---@field writer? fun(value: any, options: table, fail: tenon.Fail): tenon.Write Checks the value, and writes nothing yet.
+---@field save? fun(path: string, value: any, options: table, fail: tenon.Fail) In its place, for several files.
+
 local files = {}
+
+local LOAD_OPTIONS = { mmap = "boolean", max_bytes = "number" }
+local LONGEST_STEM = 180 -- leaves room for a temporary name's ending within a file system's 255 bytes
 
 local counter = { names = 0 }
 
@@ -11,71 +26,79 @@ local counter = { names = 0 }
 ---@return string
 function files.temporary_name(path)
   counter.names = counter.names + 1
-  return ("%s.%d-%s-%d.tmp"):format(path, core.process_id(), ("%p"):format(counter):sub(3), counter.names)
+  local folder, name = files.split(path)
+  local owner = ("%d-%s"):format(core.process_id(), ("%p"):format(counter):sub(3))
+  return ("%s%s.%s-%d.tmp"):format(folder, name:sub(1, LONGEST_STEM), owner, counter.names)
+end
+
+---@param path string
+---@return string folder Empty, or ending in a slash.
+---@return string name
+function files.split(path)
+  local folder = path:match("^.*/") or ""
+  return folder, path:sub(#folder + 1)
 end
 
 ---@param path any
----@param owner string
-local function check_path(path, owner)
+---@param verb string
+---@return tenon.Fail
+local function failure_for(path, verb)
   if type(path) ~= "string" or path == "" or path:find("\0", 1, true) then
-    errors.raise("%s needs a file's path, not %s", owner, core.describe(path))
+    errors.raise("%s needs a file's path, not %s", verb, core.describe(path))
   end
+  return function(format, ...) errors.raise("cannot %s %s: %s", verb, path, format:format(...)) end
 end
 
 --- Writes a file under another name and then renames it, so that a failure leaves the old one whole.
 ---@param path string
----@param write fun(file: file*): any, string? Gives nil and the reason on failure.
+---@param write tenon.Write It may also give nil and the reason for a failure.
 function files.replace(path, write)
-  check_path(path, "save")
+  local fail = failure_for(path, "save")
+  local function check(result, problem) return result or fail("%s", problem) end
   local resolved, is_regular = core.inspect_path(path)
-  if resolved and not is_regular then errors.raise("cannot save %s: it exists and is not a regular file", path) end
+  if resolved and not is_regular then fail("it exists and is not a regular file") end
   local target = resolved or path
   local temporary = files.temporary_name(target)
-  local file, refusal = io.open(temporary, "wb")
-  if not file then return errors.raise("cannot save %s: %s", path, refusal and refusal:sub(#temporary + 3)) end
-  local is_finished, succeeded, problem = pcall(write, file)
-  if is_finished and succeeded then
-    succeeded, problem = core.sync_file(file, target)
-  end
-  file:close()
-  if is_finished and succeeded then
-    succeeded, problem = os.rename(temporary, target)
-  end
-  if is_finished and succeeded then return end
-  os.remove(temporary)
-  if not is_finished then error(succeeded, 0) end
-  errors.raise("cannot save %s: %s", path, problem)
+  local _ <close> = setmetatable({}, { __close = function() os.remove(temporary) end })
+  local file <close>, refusal = io.open(temporary, "wb")
+  if not file then return fail("%s", refusal and refusal:sub(#temporary + 3)) end
+  local _, problem = write(file, check)
+  check(not problem, problem)
+  check(core.sync_file(file, target))
+  check(file:close())
+  check(os.rename(temporary, target))
 end
 
---- Gives a table of tensors by name, and then the file's metadata.
+--- Gives a tensor, or a table of tensors by name, and then the metadata if the format has any.
 ---@param path string
----@param options { mmap: boolean }?
----@return table<string, tenon.Tensor>
----@return table<string, string>
+---@param options table?
+---@return any
+---@return table?
 function files.load(path, options)
-  check_path(path, "load")
-  options = errors.options(options, { mmap = "boolean" }, "load")
-  local function fail(format, ...) errors.raise("cannot load %s: %s", path, format:format(...)) end
-  local resolved, is_regular = core.inspect_path(path)
-  if resolved and not is_regular then fail("it is not a regular file") end
-  local file <close>, refusal = io.open(path, "rb")
-  if not file then fail("%s", refusal and refusal:sub(#path + 3)) end
-  ---@cast file file*
-  return require("tenon.formats.safetensors").read(file, options.mmap and core.map_tensor or core.read_tensor, fail)
+  local fail = failure_for(path, "load")
+  local input <close> = Input.open(path, fail)
+  local format = require("tenon.formats.detection").of_content(input)
+  local allowed = {}
+  for _, set in ipairs({ LOAD_OPTIONS, format.load_options }) do
+    for name, types in pairs(set) do
+      allowed[name] = types
+    end
+  end
+  input.options = errors.options(options, allowed, "loading " .. format.name)
+  return format.read(input)
 end
 
---- Saves a table of tensors by name.
+--- Saves a tensor, or a table of tensors by name, in the format that the path's ending names.
 ---@param path string
----@param value table<string, tenon.Tensor>
----@param options { metadata: table<string, string> }?
+---@param value any
+---@param options table?
 function files.save(path, value, options)
-  check_path(path, "save")
-  options = errors.options(options, { metadata = "table" }, "save")
-  local function fail(format, ...) errors.raise("cannot save %s: %s", path, format:format(...)) end
-  if not path:lower():find("%.safetensors$") then
-    fail("the name must end in .safetensors, the one format that can be written")
-  end
-  files.replace(path, require("tenon.formats.safetensors").writer(value, options.metadata, fail))
+  local fail = failure_for(path, "save")
+  core.inspect_path(path) -- A sandbox refuses here, before any work.
+  local format = require("tenon.formats.detection").of_name(path, fail)
+  options = errors.options(options, format.save_options or {}, "saving " .. format.name)
+  if format.save then return format.save(path, value, options, fail) end
+  files.replace(path, format.writer(value, options, fail))
 end
 
 return files

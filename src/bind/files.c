@@ -1,43 +1,19 @@
 /* Moves elements between tensors and Lua's open files, without a string in between. Failures of the system come back
    as nil and a message, as from `io`. */
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "bind/tensor.h"
-#include "bind/values.h"
-#include "prims/copy.h"
-
-static FILE *check_file(lua_State *L) {
-  luaL_Stream *stream = luaL_checkudata(L, 1, LUA_FILEHANDLE);
-  luaL_argcheck(L, stream->closef, 1, "the file is closed");
-  return stream->f;
-}
-
-/* Reads (dtype, shape) from stack slots 2 and 3, and gives the bytes that they take. */
-static size_t check_layout(lua_State *L, tn_vm *vm, tn_tensor *shaped) {
-  int64_t shape[TN_MAX_DIMS];
-  int ndim = tn_check_sizes(L, 3, shape);
-  tn_check(L, vm, tn_shape(shaped, tn_check_dtype(L, vm, 2), shape, ndim, &vm->context.error));
-  return (size_t)(tn_numel(shaped) * tn_dtype_size(shaped->dtype));
-}
+#include "bind/formats/codec.h"
+#include "core/meter.h"
 
 /* read_tensor(file, dtype, shape), from the file's position. */
 static int read_tensor(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
-  tn_tensor shaped;
-  size_t bytes = check_layout(L, vm, &shaped);
-  const tn_tensor *tensor = tn_push_fresh(L, vm, &shaped);
-  FILE *file = check_file(L);
-  if (fread(tensor->data, 1, bytes, file) == bytes) return 1;
-  if (ferror(file)) return luaL_fileresult(L, false, NULL);
-  lua_pushnil(L);
-  lua_pushliteral(L, "the file is truncated");
-  return 2;
+  const tn_tensor *tensor = tn_push_target(L, vm);
+  return tn_codec_results(L, vm, tn_read_bytes(&vm->context, tn_check_file(L), tensor->data, tn_byte_count(tensor)), 1);
 }
 
 typedef struct {
@@ -55,10 +31,11 @@ static void unmap(void *owner) {
 static int map_tensor(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   tn_tensor shaped;
-  size_t bytes = check_layout(L, vm, &shaped);
+  tn_check_layout(L, vm, &shaped);
+  size_t bytes = (size_t)tn_byte_count(&shaped);
   if (bytes <= TN_INLINE_BYTES) return read_tensor(L);
   tn_tensor *tensor = tn_push_owner(L, vm);
-  FILE *file = check_file(L);
+  FILE *file = tn_check_file(L);
   off_t position = ftello(file), lead = position % sysconf(_SC_PAGESIZE);
   mapping *map = malloc(sizeof *map);
   if (!map) return luaL_fileresult(L, false, NULL);
@@ -79,26 +56,34 @@ static int map_tensor(lua_State *L) {
   return 1;
 }
 
-/* write_tensor(file, tensor), in row-major order. */
-static int write_tensor(lua_State *L) {
-  tn_vm *vm = tn_vm_of(L);
-  const tn_tensor *tensor = tn_check_readable(L, vm, 2, "save");
-  FILE *file = check_file(L);
-  tn_tensor dense;
-  tn_check(L, vm, tn_contiguous(&vm->context, tensor, tn_visible_dtype(vm, tensor), &dense));
-  size_t bytes = (size_t)(tn_numel(&dense) * tn_dtype_size(dense.dtype));
-  bool written = fwrite(dense.data, 1, bytes, file) == bytes;
-  int cause = errno;
-  tn_release(&dense);
-  errno = cause;
-  return luaL_fileresult(L, written, NULL);
+static tn_status write_elements(tn_context *context, FILE *file, const tn_tensor *dense, void *settings) {
+  return tn_write_bytes(context, file, dense->data, tn_byte_count(dense));
 }
 
-/* sync_file(file, model_path): gets it onto the disk, with the permissions of the file that it will replace. */
+/* write_tensor(file, tensor), in row-major order. */
+static int write_tensor(lua_State *L) { return tn_encode(L, write_elements, NULL); }
+
+/* swap_bytes(tensor) turns the numbers of a tensor that has just been read from big-endian into the machine's. */
+static int swap_bytes(lua_State *L) {
+  tn_vm *vm = tn_vm_of(L);
+  const tn_tensor *tensor = tn_check_tensor(L, vm, 1);
+  int64_t size = tn_dtype_size(tn_dtypes[tensor->dtype].real);
+  TN_FOR_UNTIL_STOPPED(i, 0, tn_byte_count(tensor) / size, &vm->context.stop) {
+    for (char *low = tensor->data + i * size, *high = low + size - 1; low < high; low++, high--) {
+      char byte = *low;
+      *low = *high;
+      *high = byte;
+    }
+  }
+  tn_check_stop(L, vm);
+  return 0;
+}
+
+/* sync_file(file, model_path?): gets it onto the disk, with the permissions of the file that it will replace. */
 static int sync_file(lua_State *L) {
-  FILE *file = check_file(L);
+  FILE *file = tn_check_file(L);
   struct stat model;
-  if (stat(luaL_checkstring(L, 2), &model) == 0) fchmod(fileno(file), model.st_mode & ACCESSPERMS);
+  if (stat(luaL_optstring(L, 2, ""), &model) == 0) fchmod(fileno(file), model.st_mode & ACCESSPERMS);
   return luaL_fileresult(L, fflush(file) == 0 && fsync(fileno(file)) == 0, NULL);
 }
 
@@ -119,13 +104,15 @@ static int process_id(lua_State *L) {
 
 void tn_open_files(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
-      {"read_tensor", read_tensor},
-      {"map_tensor", map_tensor},
-      {"write_tensor", write_tensor},
-      {"sync_file", sync_file},
-      {"inspect_path", inspect_path},
-      {"process_id", process_id},
-      {0},
+      {"read_tensor", read_tensor},   {"map_tensor", map_tensor},
+      {"write_tensor", write_tensor}, {"swap_bytes", swap_bytes},
+      {"sync_file", sync_file},       {"inspect_path", inspect_path},
+      {"process_id", process_id},     {0},
   };
   tn_set_functions(L, vm, functions);
+  tn_open_deflate(L, vm);
+  tn_open_png(L, vm);
+  tn_open_jpeg(L, vm);
+  tn_open_csv_reading(L, vm);
+  tn_open_csv_writing(L, vm);
 }

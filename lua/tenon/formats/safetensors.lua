@@ -1,12 +1,11 @@
 -- The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes with no gaps.
 local core = require("tenon.core")
 local json = require("tenon.json")
+local layout = require("tenon.formats.layout")
 
-local safetensors = {}
+local safetensors = { name = "a safetensors file", save_options = { metadata = "table" } }
 
----@alias tenon.Fail fun(format: string, ...) Raises an error about the file.
-
-local MAX_HEADER_BYTES, MAX_DIMS, METADATA = 100000000, 16, "__metadata__"
+local MAX_HEADER_BYTES, METADATA = 100000000, "__metadata__"
 
 local DTYPES = {
   BOOL = "bool",
@@ -34,34 +33,14 @@ for code, dtype in pairs(DTYPES) do
   CODES[dtype] = code
 end
 
--- What people find under this name instead, by how it starts.
-local IMPOSTORS = {
-  { "^version https://git%-lfs", "it is a Git LFS pointer, not the data; fetch that with `git lfs pull`" },
-  { "^%s*<", "it is an HTML page, probably saved from a failed download" },
-  { "^PK\3\4", "it is a zip archive, as torch.save and numpy.savez write; save it as safetensors instead" },
-  { "^\x80[\2-\5]", "it is a Python pickle, as torch.save once wrote; save it as safetensors instead" },
-  { "^\x93NUMPY", "it is a NumPy .npy file; save it as safetensors instead" },
-  { "^GGUF", "it is a GGUF file" },
-}
-
----@param file file*
----@param size integer
----@param fail tenon.Fail
+---@param input tenon.Input
 ---@return table header
 ---@return integer data_start
-local function read_header(file, size, fail)
-  local start = file:read(64)
-  if not start then fail("the file is empty") end
-  local length = #start >= 8 and string.unpack("<i8", start) or math.maxinteger
-  if length < 2 or length > math.min(size - 8, MAX_HEADER_BYTES) then
-    for _, impostor in ipairs(IMPOSTORS) do
-      if start:gsub("^\xEF\xBB\xBF", ""):find(impostor[1]) then fail("%s", impostor[2]) end
-    end
-    local is_plausible = #start < 8 or (length >= 2 and length <= MAX_HEADER_BYTES)
-    fail(is_plausible and "the file is truncated inside its header" or "it is not a safetensors file")
-  end
-  file:seek("set", 8)
-  local header, problem = json.decode(file:read(length))
+local function read_header(input)
+  local fail = input.fail
+  local length = string.unpack("<i8", input:text_at(0, 8, "its header"))
+  if length > MAX_HEADER_BYTES then fail("its header is over the %d bytes that the format allows", MAX_HEADER_BYTES) end
+  local header, problem = json.decode(input:text_at(8, length, "its header"))
   if getmetatable(header) ~= json.OBJECT then
     fail("its header is not a JSON object%s", problem and ": " .. problem or "")
   end
@@ -84,18 +63,18 @@ end
 ---@param fail tenon.Fail
 ---@return { name: string, dtype: string, shape: integer[], first: integer, stop: integer }
 local function read_entry(name, fields, fail)
+  if type(name) ~= "string" or not utf8.len(name) then fail("its header has a name that is not UTF-8 text") end
   if getmetatable(fields) ~= json.OBJECT then fail("the entry for '%s' is not an object", name) end
   local dtype, shape, offsets = DTYPES[fields.dtype], fields.shape, fields.data_offsets
   if not dtype then fail("'%s' has the dtype %s, which Tenon lacks", name, tostring(fields.dtype)) end
-  if not is_list_of_counts(shape, MAX_DIMS) then
-    fail("the shape of '%s' is not a list of at most %d sizes", name, MAX_DIMS)
+  if not is_list_of_counts(shape, layout.MAX_DIMS) then
+    fail("the shape of '%s' is not a list of at most %d sizes", name, layout.MAX_DIMS)
   end
   if not is_list_of_counts(offsets, 2) or #offsets ~= 2 then
     fail("the data_offsets of '%s' are not two offsets", name)
   end
-  local is_valid, meta = pcall(core.meta, dtype, shape)
-  if not is_valid then fail("the shape of '%s' is too large", name) end
-  local bytes = meta:numel() * meta:element_size()
+  local bytes = layout.bytes(dtype, shape)
+  if not bytes then fail("the shape of '%s' is too large", name) end
   if offsets[2] - offsets[1] ~= bytes then
     fail("'%s' needs %d bytes, but its data_offsets give it %d", name, bytes, offsets[2] - offsets[1])
   end
@@ -119,15 +98,12 @@ local function checked_metadata(given, fail)
 end
 
 --- Everything is checked against the file's size before a tensor is allocated.
----@param file file*
----@param read_tensor fun(file: file*, dtype: string, shape: integer[]): tenon.Tensor?, string?
----@param fail tenon.Fail
+---@param input tenon.Input
 ---@return table<string, tenon.Tensor>
 ---@return table<string, string>
-function safetensors.read(file, read_tensor, fail)
-  local size = file:seek("end")
-  file:seek("set")
-  local header, data_start = read_header(file, size, fail)
+function safetensors.read(input)
+  local size, fail = input.size, input.fail
+  local header, data_start = read_header(input)
   local metadata, entries = checked_metadata(header[METADATA], fail), {}
   header[METADATA] = nil
   for name, fields in pairs(header) do
@@ -146,31 +122,21 @@ function safetensors.read(file, read_tensor, fail)
 
   local tensors = {}
   for _, entry in ipairs(entries) do
-    file:seek("set", data_start + entry.first)
-    local tensor, problem = read_tensor(file, entry.dtype, entry.shape)
-    if not tensor then fail("%s", problem) end
-    tensors[entry.name] = tensor
+    tensors[entry.name] = input:tensor_at(data_start + entry.first, entry.dtype, entry.shape)
   end
   return tensors, metadata
 end
 
 --- Checks what is to be saved, and gives a function that writes it.
 ---@param tensors any
----@param metadata table?
+---@param options { metadata: table? }
 ---@param fail tenon.Fail
----@return fun(file: file*): any, string?
-function safetensors.writer(tensors, metadata, fail)
-  if type(tensors) ~= "table" then
-    fail("safetensors holds a table of tensors by name, not %s", core.describe(tensors))
-  end
-  local names = {}
-  for name, tensor in pairs(tensors) do
-    if type(name) ~= "string" or not utf8.len(name) or name == METADATA then
-      fail("%s cannot name a tensor", core.describe(name))
-    end
-    if not core.is_tensor(tensor) then fail("'%s' is %s, not a tensor", name, core.describe(tensor)) end
-    if not CODES[tensor.dtype] then fail("'%s' is %s, which safetensors lacks", name, tensor.dtype) end
-    names[#names + 1] = name
+---@return tenon.Write
+function safetensors.writer(tensors, options, fail)
+  local names, metadata = layout.names(tensors, safetensors.name, fail), options.metadata
+  for _, name in ipairs(names) do
+    if name == METADATA then fail("'%s' cannot name a tensor", name) end
+    if not CODES[tensors[name].dtype] then fail("'%s' is %s, which safetensors lacks", name, tensors[name].dtype) end
   end
   -- With the widest first, every tensor is aligned.
   table.sort(names, function(a, b)
@@ -192,7 +158,7 @@ function safetensors.writer(tensors, metadata, fail)
   end
   for _, name in ipairs(names) do
     local tensor = tensors[name]
-    local stop = offset + tensor:numel() * tensor:element_size()
+    local stop = offset + layout.bytes(tensor.dtype, tensor.shape)
     local entry =
       { dtype = CODES[tensor.dtype], shape = setmetatable(tensor.shape, json.ARRAY), data_offsets = { offset, stop } }
     members[#members + 1], offset =
@@ -204,13 +170,11 @@ function safetensors.writer(tensors, metadata, fail)
     fail("its header would be over %d bytes, which readers refuse", MAX_HEADER_BYTES)
   end
 
-  return function(file)
-    local succeeded, problem = file:write(string.pack("<s8", header))
-    for i = 1, #names do
-      if not succeeded then break end
-      succeeded, problem = core.write_tensor(file, tensors[names[i]])
+  return function(file, check)
+    check(file:write(string.pack("<s8", header)))
+    for _, name in ipairs(names) do
+      check(core.write_tensor(file, tensors[name]))
     end
-    return succeeded, problem
   end
 end
 

@@ -1,0 +1,110 @@
+-- Which format a file is in: by its content when loading, and by its name when saving.
+local detection = {}
+
+local SAMPLE_BYTES = 512
+
+local ENDINGS = {
+  npy = "npy",
+  npz = "npz",
+  safetensors = "safetensors",
+  json = "shards",
+  png = "png",
+  jpg = "jpeg",
+  jpeg = "jpeg",
+  csv = "csv",
+  tsv = "csv",
+  txt = "csv",
+}
+
+-- Safetensors has no signature but a small length. It comes first, since that length may start like any of the others.
+local SIGNATURES = {
+  { "^....\0\0\0\0%s*[{[]", "safetensors" },
+  { "^\x93NUMPY", "npy" },
+  { "^PK\3\4", "npz" },
+  { "^PK[\5\6]\6", "npz" },
+  { "^\x89PNG", "png" },
+  { "^\xFF\xD8\xFF", "jpeg" },
+}
+
+local CONVERT_IMAGE = "; convert it to PNG or JPEG"
+
+-- What people bring instead, by how it starts.
+local STRANGERS = {
+  { "^version https://git%-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`" },
+  { "^%s*<[!?%a]", "an HTML or XML page, probably saved from a failed download" },
+  { "^\x80[\2-\5]", "a Python pickle, as torch.save once wrote; save it as safetensors instead" },
+  { "^GGUF", "a GGUF file, which Tenon does not read" },
+  { "^\x89HDF", "an HDF5 file, which Tenon does not read" },
+  { "^PAR1\21", "a Parquet file; export it as CSV" },
+  { "^\xD0\xCF\x11\xE0", "an Excel workbook or another Office document; export it as CSV" },
+  { "^%%PDF", "a PDF document" },
+  { "^\x1F\x8B", "compressed with gzip; unpack it first" },
+  { "^\x28\xB5\x2F\xFD", "compressed with zstd; unpack it first" },
+  { "^\xFD7zXZ", "compressed with xz; unpack it first" },
+  { "^GIF8[79]a", "a GIF image" .. CONVERT_IMAGE },
+  { "^RIFF....WEBP", "a WebP image" .. CONVERT_IMAGE },
+  { "^\0\0\0.ftyp", "an HEIC or AVIF image, or a video" .. CONVERT_IMAGE },
+  { "^BM....\0\0\0\0", "a BMP image" .. CONVERT_IMAGE },
+  { "^II%*\0", "a TIFF image" .. CONVERT_IMAGE },
+  { "^MM\0%*", "a TIFF image" .. CONVERT_IMAGE },
+}
+
+---@param name string
+---@return tenon.Format
+local function format_named(name)
+  if name == "png" or name == "jpeg" then return require("tenon.formats.images")[name] end
+  return require("tenon.formats." .. name)
+end
+
+---@param path string
+---@return string
+function detection.ending(path) return path:lower():match("%.(%w+)$") or "" end
+
+---@param path string
+---@param fail tenon.Fail
+---@return tenon.Format
+function detection.of_name(path, fail)
+  local name = ENDINGS[detection.ending(path)]
+  if not name then
+    fail("the name must end in .safetensors, .safetensors.index.json, .npy, .npz, .png, .jpg, .csv, .tsv or .txt")
+  end
+  return format_named(name)
+end
+
+---@param patterns string[][]
+---@param start string
+---@return string?
+local function first_match(patterns, start)
+  for _, entry in ipairs(patterns) do
+    if start:find(entry[1]) then return entry[2] end
+  end
+end
+
+---@param input tenon.Input
+---@return tenon.Format
+function detection.of_content(input)
+  if input.size == 0 then input.fail("the file is empty") end
+  local start = input:text_at(0, math.min(input.size, SAMPLE_BYTES), "its start")
+  local name = first_match(SIGNATURES, start)
+  if name then return format_named(name) end
+  start = start:gsub("^\xEF\xBB\xBF", "")
+  local stranger = first_match(STRANGERS, start)
+  if stranger then input.fail("it is %s", stranger) end
+  if start:find("^%s*{") and not start:find("\0") then return format_named("shards") end
+
+  local is_wide_text = start:find("^\xFF\xFE") or start:find("^\xFE\xFF")
+  local is_text = is_wide_text or not start:find("[\0-\8\14-\25\27-\31]")
+  local claimed = ENDINGS[detection.ending(input.path)] or "csv"
+  local has_numbers = ("\n" .. start):find('[\r\n][ "+-]*%d[%d \t"+,.;|eE-]*%f[\r\n\0]')
+  if is_text and (claimed == "csv" or has_numbers) then return format_named("csv") end
+  if claimed ~= "csv" and input.size <= 8 then input.fail("the file is truncated inside its header") end
+  if is_text then
+    input.fail("it is not %s, but text that starts '%s'", format_named(claimed).name, start:match("%C*"):sub(1, 60))
+  end
+  if start:find("^[^\0]\0[^\0]\0[^\0]\0") and claimed == "csv" then
+    input.fail("it seems to be UTF-16 without a byte-order mark; save it as UTF-8")
+  end
+  return input.fail("it is not a safetensors, NumPy, PNG, JPEG or CSV file")
+end
+
+return detection

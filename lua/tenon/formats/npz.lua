@@ -1,0 +1,136 @@
+-- NumPy's .npz format: a zip archive of .npy files.
+local core = require("tenon.core")
+local layout = require("tenon.formats.layout")
+local npy = require("tenon.formats.npy")
+local zip = require("tenon.formats.zip")
+
+local npz = { name = "a .npz file", save_options = { compress = "boolean" } }
+
+local BEST_DEFLATE_RATIO, LONGEST_NAME = 1032, 0xFFFF - #".npy"
+
+-- Other zip archives, by a member that they have.
+local STRANGERS = {
+  ["data%.pkl$"] = "a PyTorch checkpoint, as torch.save writes; save it as safetensors instead",
+  ["^xl/"] = "an Excel workbook; export it as CSV",
+}
+
+---@param input tenon.Input
+---@param member tenon.ZipMember
+---@return tenon.Fail
+local function failure_in(input, member)
+  return function(format, ...) input.fail("in '%s': %s", member.name, format:format(...)) end
+end
+
+--- Gives the members that are arrays, leaving out the folders and the notes that archivers add.
+---@param input tenon.Input
+---@return tenon.ZipMember[]
+local function arrays_in(input)
+  local arrays, other = {}, nil
+  for _, member in ipairs(zip.members(input)) do
+    for pattern, stranger in pairs(STRANGERS) do
+      if member.name:find(pattern) and not member.name:find("%.npy$") then input.fail("it is %s", stranger) end
+    end
+    if not member.name:find("/$") and not member.name:find("^__MACOSX/") then
+      arrays[#arrays + 1] = member
+      other = other or not member.name:find("%.npy$") and member.name
+    end
+  end
+  if other then input.fail("it is a zip archive, but not of .npy files: it holds '%s'", other) end
+  return arrays
+end
+
+---@param input tenon.Input
+---@param arrays tenon.ZipMember[]
+local function check_sizes(input, arrays)
+  local expanded = 0.0
+  for _, member in ipairs(arrays) do
+    local fail, is_stored = failure_in(input, member), member.method == zip.STORED
+    if member.is_encrypted then fail("it is encrypted") end
+    if not is_stored and member.method ~= zip.DEFLATED then fail("it is compressed, but not with deflate") end
+    if member.size < 0 or member.size > member.stored_size * (is_stored and 1 or BEST_DEFLATE_RATIO) then
+      fail("its %d bytes cannot hold the %d that it claims", member.stored_size, member.size)
+    end
+    if not is_stored then expanded = expanded + member.size end
+  end
+  input:allow_expansion(expanded)
+end
+
+---@param input tenon.Input
+---@param member tenon.ZipMember
+---@return tenon.Tensor
+local function read_array(input, member)
+  local fail, is_stored = failure_in(input, member), member.method == zip.STORED
+  local function tensor_after(skipped, dtype, shape)
+    if is_stored then return input:tensor_at(member.data_start + skipped, dtype, shape) end
+    local tensor, problem = core.inflate_tensor(input:at(member.data_start), dtype, shape, member.stored_size, skipped)
+    return tensor or fail("%s", problem)
+  end
+  local header = npy.read_header(function(count)
+    if count > member.size then fail("it is truncated inside its header") end
+    if is_stored then return input:text_at(member.data_start, count, "a header") end
+    return tensor_after(0, "uint8", { count }):tobytes()
+  end, fail)
+  local room = member.size - #header.text
+  if header.bytes > room then fail("it is truncated: its shape needs %d bytes, but it has %d", header.bytes, room) end
+  if header.bytes < room then fail("it has %d bytes after its data", room - header.bytes) end
+
+  local stored = tensor_after(#header.text, header.dtype, header.shape)
+  local is_mapped = is_stored and input.options.mmap -- Checking would read it all.
+  if not is_mapped and input:check(core.member_checksum(header.text, stored)) ~= member.checksum then
+    fail("it is damaged: the checksum does not match")
+  end
+  return npy.arranged(header, stored)
+end
+
+---@param input tenon.Input
+---@return table<string, tenon.Tensor>
+---@return table<string, string>
+function npz.read(input)
+  local arrays, tensors = arrays_in(input), {}
+  check_sizes(input, arrays)
+  for _, member in ipairs(arrays) do
+    local name = member.name:sub(1, -#".npy" - 1)
+    if tensors[name] then input.fail("it holds two arrays named '%s'", name) end
+    tensors[name] = read_array(input, member)
+  end
+  return tensors, {}
+end
+
+---@param tensors any
+---@param options { compress: boolean? }
+---@param fail tenon.Fail
+---@return tenon.Write
+function npz.writer(tensors, options, fail)
+  local names, headers = layout.names(tensors, npz.name, fail), {}
+  for i, name in ipairs(names) do
+    if #name > LONGEST_NAME or name:find("\0", 1, true) or name:find("^__MACOSX/") then
+      fail("%s cannot name a member of a zip archive", core.describe(name))
+    end
+    headers[i] = npy.header_for(tensors[name], function(format, ...) fail("'%s': %s", name, format:format(...)) end)
+  end
+
+  return function(file, check)
+    local members, offset = {}, 0
+    for i, name in ipairs(names) do
+      local tensor = tensors[name]
+      local member = {
+        name = name .. ".npy",
+        method = options.compress and zip.DEFLATED or zip.STORED,
+        offset = offset,
+        size = #headers[i] + layout.bytes(tensor.dtype, tensor.shape),
+        stored_size = 0,
+        checksum = 0,
+      }
+      local data_start = check(file:seek("set", offset + #zip.local_header(member)))
+      member.checksum = check(core.write_member(file, tensor, headers[i], options.compress))
+      offset = check(file:seek())
+      members[i], member.stored_size = member, offset - data_start
+      check(file:seek("set", member.offset))
+      check(file:write(zip.local_header(member)))
+    end
+    check(file:seek("set", offset))
+    check(file:write(zip.directory(members, offset)))
+  end
+end
+
+return npz

@@ -1,0 +1,25 @@
+# Runs each target of spec/fuzz under libFuzzer and the sanitizers. `make fuzz SECONDS=60 TARGETS=csv` runs less.
+.PHONY: fuzz run-fuzzers
+
+SECONDS ?= 600
+TARGETS ?= schemas slices headers csv
+
+fuzz:
+	@tools/packages.sh install build fuzz
+	@$(MAKE) run-fuzzers CC=clang $(call sanitized,fuzz,address$(COMMA)undefined) FORMAT_CFLAGS=-fsanitize=fuzzer-no-link
+
+$(BUILD)/objects/bind/formats/%.o: COMPILE += $(FORMAT_CFLAGS)
+
+$(BUILD)/fuzzer: $(BUILD)/objects/spec/fuzz/driver.o $(LIBRARY_OBJECTS)
+	@echo "link $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer -o $@ $^ $(LUA_LIBS) $(LIBRARIES)
+
+run-fuzzers: $(TARGETS:%=run-fuzzer-%)
+
+# The corpus grows from run to run. An input that fails is kept beside it; `FUZZ_TARGET=csv fuzzer FILE` replays one.
+run-fuzzer-%: $(BUILD)/fuzzer
+	@mkdir -p $(BUILD)/corpus/$*
+	@FUZZ_TARGET=$* FUZZ_CORPUS=$(BUILD)/corpus/$* $< $(BUILD)/corpus/$* -dict=$(BUILD)/corpus/$*.dict \
+	  -max_total_time=$(SECONDS) -timeout=10 -max_len=2048 -artifact_prefix=$(BUILD)/$*- > $(BUILD)/$*.log 2>&1 \
+	  || { tail -n 40 $(BUILD)/$*.log; exit 1; }
+	@echo "$*: $$(grep '^Done' $(BUILD)/$*.log)"
