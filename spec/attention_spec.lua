@@ -58,6 +58,26 @@ describe("scaled_dot_product_attention", function()
     near(attention(q, k, v, { enable_gqa = true }), plain(q, spread(k), spread(v)))
   end)
 
+  it("takes lone queries that share their keys together", function()
+    local q, k, v = random(2, 6, 1, 20), random(2, 2, 530, 20), random(2, 2, 530, 24)
+    local function spread(x) return x:repeat_interleave(3, 1) end
+    local mask, grouped = random(6, 1, 530):gt(0), { enable_gqa = true }
+    near(attention(q, k, v, mask, grouped), plain(q, spread(k), spread(v), bias_of(mask)))
+    near(attention(q, k, v, nil, 0, true, grouped), spread(v)[":, :, :1"])
+    near(attention(q, k[0][0], v[0][0]), plain(q, k[0][0], v[0][0]))
+    near(attention(q, k[0][0]:expand(6, 530, 20), spread(v)), plain(q, k[0][0], spread(v)))
+    near(attention(q[0], k[":, :1"]:expand(2, 6, 530, 20), v[0][0]), plain(q[0], k[":, :1"], v[0][0]))
+  end)
+
+  it("stops at the last key that a mask shows, wherever that is", function()
+    local q, k, v = random(3, 4), random(40, 4), random(40, 5)
+    for last = 0, 39 do
+      local mask = tn.arange(40):le(tn.tensor({ { last // 2 }, { last }, { 0 } }))
+      near(attention(q, k, v, mask), plain(q, k, v, bias_of(mask)))
+      near(attention(q, k, v, mask[1]), plain(q, k, v, bias_of(mask[1])))
+    end
+  end)
+
   it("drops weights and scales up the rest", function()
     local q, k, identity = random(50, 4), random(40, 4), tn.eye(40):double()
     local weights, dropped = plain(q, k, identity), attention(q, k, identity, { dropout_p = 0.25 })

@@ -13,7 +13,8 @@ enum { QUERY, KEY, VALUE, MASK, IS_CAUSAL, SCALE };
 enum { BLOCK_QUERIES = 96, BLOCK_KEYS = 512, SHARED_WORK = 1 << 17 };
 
 typedef struct {
-  const tn_tensor *query, *key, *value, *result;
+  const tn_tensor *key, *value;
+  tn_tensor query, result;
   tn_tensor mask; /* broadcast to the scores; its data is NULL if there is none */
   bool is_causal;
   double scale;
@@ -47,6 +48,22 @@ static double weigh(const plan *p, char *scores, const tn_matrix *mask, int64_t 
   return p->loops->weigh(scores, visible, softmax);
 }
 
+/* How many keys there are up to the last that a bool mask shows to one of `rows` queries. The rest cost nothing, so a
+   cache may have spare room. */
+static int64_t keys_shown(tn_matrix mask, int64_t rows, int64_t keys) {
+  if (mask.dtype != TN_BOOL || mask.column_stride != 1) return keys;
+  int64_t shown = 0;
+  for (int64_t i = mask.row_stride == 0 ? 0 : rows - 1; i >= 0; i--) {
+    const char *visible = tn_matrix_from(mask, i, 0).data;
+    static const char hidden[8];
+    int64_t end = keys;
+    while (end - shown >= 8 && memcmp(visible + end - 8, hidden, 8) == 0) end -= 8;
+    while (end > shown && !visible[end - 1]) end--;
+    shown = end;
+  }
+  return shown;
+}
+
 static void run_block(void *job, int64_t task, int worker) {
   const plan *p = job;
   int64_t number = task / p->blocks, start = task % p->blocks * p->block_queries;
@@ -58,13 +75,14 @@ static void run_block(void *job, int64_t task, int worker) {
   tn_matrix values = tn_matrix_in_batch(p->value, &p->batch, number);
   tn_matrix mask = p->mask.data ? tn_matrix_in_batch(&p->mask, &p->batch, number) : (tn_matrix){0};
 
-  tn_copy_matrix(queries, tn_matrix_from(tn_matrix_in_batch(p->query, &p->batch, number), start, 0), rows, p->depth);
+  tn_copy_matrix(queries, tn_matrix_from(tn_matrix_in_batch(&p->query, &p->batch, number), start, 0), rows, p->depth);
   p->loops->scale(queries.data, rows * p->depth, p->scale);
   memset(sums.data, 0, (size_t)(rows * p->width * tn_dtype_size(p->dtype)));
   tn_running_softmax softmaxes[BLOCK_QUERIES];
   for (int64_t i = 0; i < rows; i++) softmaxes[i] = (tn_running_softmax){-INFINITY, 0};
 
   int64_t end = p->is_causal ? tn_min(p->keys, start + rows) : p->keys;
+  if (mask.data) end = keys_shown(tn_matrix_from(mask, start, 0), rows, end);
   for (int64_t first = 0; first < end; first += BLOCK_KEYS) {
     if (first > 0 && tn_must_stop(&p->context->stop)) return;
     int64_t count = tn_min(BLOCK_KEYS, end - first);
@@ -82,7 +100,7 @@ static void run_block(void *job, int64_t task, int worker) {
   for (int64_t i = 0; i < rows; i++) {
     if (softmaxes[i].total != 0) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, 1 / softmaxes[i].total);
   }
-  tn_copy_matrix(tn_matrix_from(tn_matrix_in_batch(p->result, &p->batch, number), start, 0), sums, rows, p->width);
+  tn_copy_matrix(tn_matrix_from(tn_matrix_in_batch(&p->result, &p->batch, number), start, 0), sums, rows, p->width);
 }
 
 static tn_status broadcast_mask(const tn_call *call, const tn_tensor *result, tn_tensor *mask) {
@@ -94,18 +112,41 @@ static tn_status broadcast_mask(const tn_call *call, const tn_tensor *result, tn
                    tn_shape_text(&scores));
 }
 
+static bool is_shared_by_heads(const tn_tensor *x) {
+  return x->ndim < 3 || x->shape[x->ndim - 3] == 1 || x->strides[x->ndim - 3] == 0;
+}
+
+/* For a tensor with a single row in each matrix: makes rows of the dim before. */
+static void stack_heads(tn_tensor *x) {
+  int heads = x->ndim - 3;
+  x->shape[heads + 1] = x->shape[heads];
+  x->strides[heads + 1] = x->strides[heads];
+  x->shape[heads] = 1;
+}
+
+/* Lone queries that share their keys and values make one block, which reads those once. */
+static void group_lone_queries(plan *p) {
+  int ndim = p->query.ndim;
+  if (p->is_causal || ndim < 3 || p->query.shape[ndim - 2] != 1 || p->query.shape[ndim - 3] == 1) return;
+  if (!is_shared_by_heads(p->key) || !is_shared_by_heads(p->value)) return;
+  stack_heads(&p->query);
+  stack_heads(&p->result);
+  if (p->mask.data) stack_heads(&p->mask);
+}
+
 static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   const tn_value *args = call->args;
   const tn_attention_kernels *kernels = TN_ACTIVE_BUILD(tn_attention);
-  plan p = {args[QUERY].tensor, args[KEY].tensor, args[VALUE].tensor, result, .is_causal = args[IS_CAUSAL].integer};
+  plan p = {args[KEY].tensor, args[VALUE].tensor, *args[QUERY].tensor, *result, .is_causal = args[IS_CAUSAL].integer};
   if (args[MASK].tensor) TN_TRY(broadcast_mask(call, result, &p.mask));
   p.context = call->context;
+  group_lone_queries(&p);
   p.scale = args[SCALE].real;
   p.dtype = tn_compute_dtype(result->dtype);
   p.loops = p.dtype == TN_FLOAT64 ? &kernels->of_doubles : &kernels->of_floats;
-  p.batch = tn_batch_of(result);
-  p.queries = result->shape[result->ndim - 2];
+  p.batch = tn_batch_of(&p.result);
+  p.queries = p.result.shape[result->ndim - 2];
   p.width = result->shape[result->ndim - 1];
   p.keys = p.key->shape[p.key->ndim - 2];
   p.depth = p.key->shape[p.key->ndim - 1];
