@@ -16,11 +16,12 @@ Cache.__index = Cache
 local FIRST_CAPACITY = 256
 
 ---@param config llama.Config
+---@param dtype string
 ---@return llama.Cache
-function Cache.new(config)
+function Cache.new(config, dtype)
   local shape, layers = { config.key_heads, FIRST_CAPACITY, config.head_width }, {}
   for i = 1, config.layers do
-    layers[i] = { keys = tn.zeros(shape), values = tn.zeros(shape) }
+    layers[i] = { keys = tn.zeros(shape, { dtype = dtype }), values = tn.zeros(shape, { dtype = dtype }) }
   end
   return setmetatable({ ids = {}, capacity = FIRST_CAPACITY, layers = layers }, Cache)
 end

@@ -44,7 +44,10 @@ function Chat.read_format(folder, tokenizer)
       return format, template:gsub("\\n", "\n"):match("<|im_start|>system\n([^'\"{}]+)<|im_end|>")
     end
   end
-  error(folder .. " has no chat template in the ChatML or Llama 3 format; give it a text to continue, with --complete", 0)
+  error(
+    folder .. " has no chat template in the ChatML or Llama 3 format; give it a text to continue, with --complete",
+    0
+  )
 end
 
 local function append(ids, more) return table.move(more, 1, #more, #ids + 1, ids) end

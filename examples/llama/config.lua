@@ -44,9 +44,7 @@ end
 function config.read(folder)
   local path = folder .. "/config.json"
   local given = files.read_json(path)
-  local function check(is_right, message, ...)
-    return is_right or error(("%s: %s"):format(path, message:format(...)), 0)
-  end
+  local function check(is_right, message, ...) return is_right or error(("%s: %s"):format(path, message:format(...)), 0) end
   local function size(name, default)
     local value = given[name] or default
     return check(math.type(value) == "integer" and value > 0 and value, "%s must be a positive integer", name)

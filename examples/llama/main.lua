@@ -32,7 +32,10 @@ end
 ---@return llama.Model
 local function load_model(options)
   local on_progress = options.precision == "int4" and show_progress or nil
-  return Model.load(options.folder, { precision = options.precision, on_progress = on_progress })
+  return Model.load(
+    options.folder,
+    { precision = options.precision, activations = options.activations, on_progress = on_progress }
+  )
 end
 
 ---@param ids integer[]

@@ -1,4 +1,4 @@
--- Llama: a decoder-only transformer with RMS norms, rotary positions, grouped-query attention and SwiGLU.
+-- A Llama, from tokens to the logits of the next one.
 --
 --   local model = Model.load(folder, { precision = "int4" })
 --   local cache = model:new_cache()
@@ -6,56 +6,39 @@
 --   logits = model:forward(cache, { logits:argmax():item() })
 local Cache = require("llama.cache")
 local configs = require("llama.config")
+local layer_runner = require("llama.layer")
 local linear = require("llama.linear")
 local tn = require("tenon")
-local weights = require("llama.weights")
-
-local et_vk = tn.ops.et_vk
+local Weights = require("llama.weights")
 
 ---@class llama.Model
 ---@field config llama.Config
----@field weights llama.Weights
+---@field cache_dtype string
+---@field embeddings tenon.Tensor
+---@field layers llama.Layer[]
+---@field final_norm tenon.Tensor
+---@field head llama.Linear
 ---@field run_layer function
 ---@field run_layer_compiled function
 local Model = {}
 Model.__index = Model
 
----@class llama.Place Where some new tokens stand. All of it is tensors, so that moving on compiles nothing.
----@field positions tenon.Tensor
----@field cos tenon.Tensor
----@field sin tenon.Tensor
----@field visible tenon.Tensor For each token, the slots of the cache that it attends to.
+local CACHE_DTYPES = { float32 = "float32", bfloat16 = "float16", int4 = "float16" }
 
 --- A long prompt goes through this many tokens at a time, which bounds the memory that it needs.
 local CHUNK = 256
 
----@param config llama.Config
----@param layer llama.Layer
----@param cache llama.LayerCache
----@param place llama.Place
----@param x tenon.Tensor `[tokens, width]`
----@return tenon.Tensor
-local function attention(config, layer, cache, place, x)
-  local heads = linear.apply(layer.query_key_value, x):view(1, #x, -1, config.head_width)
-  local query, key, value = table.unpack(heads:split({ config.heads, config.key_heads, config.key_heads }, 2))
-  query, key = et_vk.apply_rotary_emb(query, key, place.cos, place.sin)
-  cache.keys:index_copy_(1, place.positions, key[0]:transpose(0, 1))
-  cache.values:index_copy_(1, place.positions, value[0]:transpose(0, 1))
-  query = query[0]:transpose(0, 1)
-  local mixed = tn.scaled_dot_product_attention(query, cache.keys, cache.values, place.visible, { enable_gqa = true })
-  return linear.apply(layer.attention_output, mixed:transpose(0, 1):flatten(1))
-end
-
----@param layer llama.Layer
----@param x tenon.Tensor
----@return tenon.Tensor
-local function feed_forward(layer, x)
-  local gate, up = table.unpack(linear.apply(layer.gate_and_up, x):chunk(2, -1))
-  return linear.apply(layer.down, gate:silu() * up)
+--- The text that 4-bit weights are fitted to. It need not make sense: the same inputs are large for almost any.
+---@param vocabulary integer
+---@return integer[]
+local function sample_ids(vocabulary)
+  -- Common tokens come early in a vocabulary.
+  return tn.randint(math.min(vocabulary, 4096), { 64 }, { generator = tn.Generator(0) }):totable()
 end
 
 ---@class llama.LoadOptions
----@field precision? llama.Precision "float32" by default.
+---@field precision? llama.Precision Of the weights: "float32" by default.
+---@field activations? "float32"|"int8" What 4-bit weights are multiplied by: "float32" by default.
 ---@field on_progress? fun(share: number)
 
 ---@param folder string
@@ -63,54 +46,68 @@ end
 ---@return llama.Model
 function Model.load(folder, options)
   options = options or {}
+  local precision, on_progress = options.precision or "float32", options.on_progress or function() end
+  if not CACHE_DTYPES[precision] then error("the precision must be float32, bfloat16 or int4, not " .. precision, 0) end
+  local function to_linear(weight) return linear.new(weight, precision, options.activations == "int8") end
+
   local config = configs.read(folder)
-  local function run_layer(layer, cache, place, x)
-    x = x + attention(config, layer, cache, place, x:rms_norm({ config.width }, layer.attention_norm, config.epsilon))
-    return x + feed_forward(layer, x:rms_norm({ config.width }, layer.feed_forward_norm, config.epsilon))
+  local weights, run_layer = Weights.open(folder, config, to_linear), layer_runner(config)
+  local model = setmetatable({ config = config, cache_dtype = CACHE_DTYPES[precision], layers = {} }, Model)
+  -- The weights are arguments, so all the layers share one compilation.
+  model.run_layer, model.run_layer_compiled = run_layer, tn.jit(run_layer)
+  model.embeddings = weights:embeddings()
+
+  -- A sample passes through each layer as it is read, which quantises it.
+  local cache = model:new_cache()
+  local sample, place = model:embed(cache, sample_ids(config.vocabulary))
+  for i = 1, config.layers do
+    on_progress((i - 1) / (config.layers + 1))
+    model.layers[i] = weights:layer(i - 1)
+    if precision == "int4" then sample = run_layer(model.layers[i], cache.layers[i], place, sample) end
   end
-  return setmetatable({
-    config = config,
-    weights = weights.load(folder, config, options.precision or "float32", options.on_progress or function() end),
-    run_layer = run_layer,
-    -- The weights are arguments, so all the layers share one compilation.
-    run_layer_compiled = tn.jit(run_layer),
-  }, Model)
+  model.final_norm, model.head = weights:head()
+  if precision == "int4" then model:logits(sample) end
+  on_progress(1)
+  return model
 end
 
 ---@return llama.Cache
-function Model:new_cache() return Cache.new(self.config) end
+function Model:new_cache() return Cache.new(self.config, self.cache_dtype) end
+
+--- Makes room for tokens at the end of the cache, and gives the first layer's input.
+---@param cache llama.Cache
+---@param ids integer[]
+---@return tenon.Tensor
+---@return llama.Place
+function Model:embed(cache, ids)
+  cache:reserve(#cache.ids + #ids)
+  local positions = tn.arange(#cache.ids, #cache.ids + #ids)
+  local angles = positions:float():outer(self.config.frequencies)
+  local visible = tn.arange(cache.capacity):le(positions:unsqueeze(1))
+  local place = { positions = positions, cos = angles:cos(), sin = angles:sin(), visible = visible }
+  return tn.embedding(self.embeddings, tn.tensor(ids)):float(), place
+end
 
 --- Adds tokens to the cache, and gives what the last layer makes of them, `[#ids, width]`.
 ---@param cache llama.Cache
 ---@param ids integer[]
 ---@return tenon.Tensor
 function Model:advance(cache, ids)
-  local start, stop = #cache.ids, #cache.ids + #ids
-  if stop > self.config.context then
-    error(("%d tokens do not fit the model's context of %d"):format(stop, self.config.context), 0)
-  end
-  cache:reserve(stop)
-  local positions = tn.arange(start, stop)
-  local angles = positions:float():outer(self.config.frequencies)
-  local visible = tn.arange(cache.capacity):le(positions:unsqueeze(1))
-  local place = { positions = positions, cos = angles:cos(), sin = angles:sin(), visible = visible }
-
   -- Compiling pays for the counts of tokens that keep coming.
   local run_layer = (#ids == 1 or #ids == CHUNK) and self.run_layer_compiled or self.run_layer
-  local x = tn.embedding(self.weights.embeddings, tn.tensor(ids)):float()
-  for i, layer in ipairs(self.weights.layers) do
+  local x, place = self:embed(cache, ids)
+  for i, layer in ipairs(self.layers) do
     x = run_layer(layer, cache.layers[i], place, x)
   end
-  table.move(ids, 1, #ids, start + 1, cache.ids)
+  table.move(ids, 1, #ids, #cache.ids + 1, cache.ids)
   return x
 end
 
---- Scores each token of the vocabulary as the next, from a result of `advance` or some of its rows.
+--- Scores each token of the vocabulary as the next, from a result of `advance` or one of its rows.
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
 function Model:logits(x)
-  local normed = x:rms_norm({ self.config.width }, self.weights.final_norm, self.config.epsilon)
-  return linear.apply(self.weights.head, normed)
+  return linear.apply(self.head, x:rms_norm({ self.config.width }, self.final_norm, self.config.epsilon))
 end
 
 --- Adds a prompt or a single token to the cache, and gives the logits of the token after it, `[vocabulary]`.
@@ -118,6 +115,8 @@ end
 ---@param ids integer[]
 ---@return tenon.Tensor
 function Model:forward(cache, ids)
+  local length, context = #cache.ids + #ids, self.config.context
+  if length > context then error(("%d tokens do not fit the model's context of %d"):format(length, context), 0) end
   assert(#ids > 0, "there must be at least one token")
   local x
   for first = 1, #ids, CHUNK do

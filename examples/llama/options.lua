@@ -11,6 +11,7 @@ Chats with the Llama in FOLDER, a line at a time, until the input ends.
   --perplexity FILE   measure how well the model predicts the text in FILE
   --system TEXT       the system message (default: the model's own)
   --precision NAME    of the weights: float32, bfloat16 or int4 (default: int4)
+  --activations NAME  what int4 weights multiply: int8, or float32 (default: int8)
   --temperature T     0 always takes the likeliest token (default: 0.3)
   --top-k K           choose among the K likeliest tokens, or all if 0 (default: 40)
   --top-p P           and among the likeliest of those that add up to P (default: 0.9)
@@ -25,6 +26,7 @@ Chats with the Llama in FOLDER, a line at a time, until the input ends.
 ---@field perplexity? string
 ---@field system? string
 ---@field precision llama.Precision
+---@field activations "float32"|"int8"
 ---@field length integer
 
 ---@alias llama.Reader { wants: string, read: fun(word: string): any }
@@ -63,6 +65,7 @@ local READERS = {
   perplexity = TEXT,
   system = TEXT,
   precision = one_of("float32", "bfloat16", "int4"),
+  activations = one_of("int8", "float32"),
   temperature = within("a number from 0 up", tonumber, 0),
   top_k = within("an integer from 0 up", to_integer, 0),
   top_p = within("a number from 0 to 1", tonumber, 0, 1),
@@ -75,7 +78,7 @@ local READERS = {
 ---@return llama.Options?
 ---@return string?
 function options.parse(words)
-  local chosen = { precision = "int4", temperature = 0.3, top_k = 40, top_p = 0.9, length = 512 }
+  local chosen = { precision = "int4", activations = "int8", temperature = 0.3, top_k = 40, top_p = 0.9, length = 512 }
   chosen.seed = math.random(math.maxinteger)
   local at = 1
   while words[at] do

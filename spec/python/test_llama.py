@@ -1,0 +1,192 @@
+"""examples/llama against `transformers`. The tests of the real model run once `make llama` has downloaded it."""
+
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+import tokenizers
+import torch
+import transformers
+from safetensors.torch import load_file
+from tokenizers import pre_tokenizers
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("TENON_BUILD", ROOT / "build"))
+SMOLLM = BUILD / "smollm2"
+needs_smollm = pytest.mark.skipif(not (SMOLLM / "model.safetensors").exists(), reason="run `make llama-model` first")
+
+LLAMA3_REGEX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+PIECES = [
+    *[
+        "Hello",
+        "world",
+        "I'm",
+        "WE'LL",
+        "'s",
+        "'",
+        "'re",
+        "don’t",
+        "1234567",
+        "3.14",
+        "x²",
+        "½",
+        "٣٤",
+        "Ⅷ",
+        "a_b",
+        "...",
+    ],
+    *[
+        "naïve",
+        "e\u0301",
+        "Привет",
+        "日本語",
+        "。",
+        "한국어",
+        "हिन्दी",
+        "ไทย",
+        "𝒳",
+        "🙂",
+        "👩‍👩‍👧",
+        "🇫🇷",
+        "<|im_end|>",
+        "[x]",
+    ],
+    *[
+        " ",
+        " ",
+        " ",
+        "   ",
+        "\t",
+        "\n",
+        "\r\n",
+        "\n\n",
+        "\v",
+        "\xa0",
+        "\x85",
+        "\u2028",
+        "\u3000",
+        "\u200b",
+        "\0",
+        "\x1c",
+    ],
+]
+
+
+def run_lua(code, given):
+    """Runs Lua with `given` as a local, and gives what it returns, by way of JSON."""
+    script = f"""package.path = "examples/?.lua;" .. package.path
+        local json = require("dkjson")
+        local given = json.decode(io.read("a"))
+        io.write(json.encode((function() {code} end)()))"""
+    command = [BUILD / "tenon", "-e", script]
+    done = subprocess.run(command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, cwd=ROOT, check=True)
+    return json.loads(done.stdout)
+
+
+def varied_texts():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices(PIECES, k=rng.randrange(12))) for _ in range(1000)]
+    codes = [*range(0xD800), *range(0xE000, 0x20000)]
+    return (
+        texts + ["".join(map(chr, rng.choices(codes, k=20))) for _ in range(200)] + [(ROOT / "README.md").read_text()]
+    )
+
+
+def check_tokenizer(path):
+    reference, texts = tokenizers.Tokenizer.from_file(str(path)), varied_texts()
+    reference.encode_special_tokens = True
+    code = """local tokenizer, all = require("llama.tokenizer").load(given.path), {}
+        for i, text in ipairs(given.texts) do all[i] = tokenizer:encode_document(text) end
+        return all"""
+    for text, ids in zip(texts, run_lua(code, {"path": str(path), "texts": texts}), strict=True):
+        assert ids == reference.encode(text).ids, repr(text)
+
+
+def check_model(folder, prompt, scratch):
+    """64 greedy tokens are the same, and the logits before each are within 1e-3."""
+    code = """local model = require("llama.model").load(given.folder)
+        local cache, all = model:new_cache(), {}
+        for i = 1, 64 do all[i] = model:forward(cache, i == 1 and given.prompt or { all[i - 1]:argmax():item() }) end
+        tn.save(given.output, { logits = tn.stack(all) })
+        return true"""
+    output = scratch / "logits.safetensors"
+    run_lua(code, {"folder": str(folder), "prompt": prompt, "output": str(output)})
+    logits = load_file(output)["logits"]
+    chosen = logits.argmax(1).tolist()
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        wanted = reference(torch.tensor([prompt + chosen[:-1]])).logits[0, -64:]
+    print(f"largest difference of a logit: {(logits - wanted).abs().max():.1e}")
+    assert chosen == wanted.argmax(1).tolist()
+    torch.testing.assert_close(logits, wanted, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_key_value_heads": 2, "tie_word_embeddings": True},
+        {"num_key_value_heads": 1, "head_dim": 32, "rope_parameters": LLAMA3_ROPE},
+    ],
+    ids=["tied", "llama3"],
+)
+def test_a_random_model_matches(settings, tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=300, initializer_range=0.2, **sizes, **settings)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path, max_shard_size="100KB")
+    check_model(tmp_path, torch.randint(300, (480,)).tolist(), tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "digits", "numbers", "llama3"])
+def test_a_trained_tokenizer_matches(kind, tmp_path):
+    first = {
+        "gpt2": [],
+        "digits": [pre_tokenizers.Digits(individual_digits=True)],
+        "numbers": [pre_tokenizers.Digits(individual_digits=False)],
+        "llama3": [pre_tokenizers.Split(tokenizers.Regex(LLAMA3_REGEX), "isolated")],
+    }[kind]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind == "llama3"))
+    # It learns from unsplit text, so that a word which ends in the wrong place gets other tokens.
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=3000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+    tokenizer.train_from_iterator(varied_texts(), trainer)
+    last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=kind != "llama3")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*first, last])
+    tokenizer.add_special_tokens(["<|im_end|>"])
+    tokenizer.add_tokens(["[x]"])
+    if kind == "llama3":
+        start = [("<|im_end|>", tokenizer.token_to_id("<|im_end|>"))]
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<|im_end|> $A", special_tokens=start)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    check_tokenizer(tmp_path / "tokenizer.json")
+
+
+@needs_smollm
+def test_smollm_tokenizer_matches():
+    check_tokenizer(SMOLLM / "tokenizer.json")
+
+
+@needs_smollm
+def test_smollm_chat_matches(tmp_path):
+    question = "Explain how a mortise and tenon joint is made."
+    code = """local Chat, tokenizer = require("llama.chat"), require("llama.tokenizer").load(given.folder .. "/tokenizer.json")
+        local generator = { tokenizer = tokenizer, model = { config = require("llama.config").read(given.folder) } }
+        function generator:continue(prompt) self.prompt = prompt return {} end
+        Chat.new(generator, Chat.read_format(given.folder, tokenizer)):reply(given.question, 1)
+        return generator.prompt"""
+    prompt = run_lua(code, {"folder": str(SMOLLM), "question": question})
+    reference = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    wanted = reference.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True)
+    assert prompt == wanted["input_ids"]
+    check_model(SMOLLM, prompt, tmp_path)
