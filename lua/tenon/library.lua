@@ -2,6 +2,7 @@
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 local impls = require("tenon.impls")
+local journal = require("tenon.journal")
 local namespaces = require("tenon.namespaces")
 local registry = require("tenon.registry")
 local schemas = require("tenon.schema")
@@ -11,7 +12,7 @@ local variants = require("tenon.variants")
 ---@field namespace string
 ---@field is_bundled boolean
 ---@field package kind string
----@field package undo (fun(): function)[]? Each takes something back, and gives what restores it. Nil once closed.
+---@field package undo fun()[]? Each takes something back. Nil once closed.
 local Library = { __name = "tenon.Library" }
 Library.__index = Library
 
@@ -20,6 +21,10 @@ local libraries = {}
 --- Told of each library that a script opens.
 ---@type fun(library: tenon.Library)?
 libraries.on_open = nil
+
+--- Told before a library registers something, with what would take that back.
+---@type fun(take_back: fun())?
+libraries.on_change = nil
 
 local DEFAULT_KEY = "CompositeImplicitAutograd"
 local KEYS = { [DEFAULT_KEY] = true, CompositeExplicitAutograd = true, CPU = true, Meta = true }
@@ -128,13 +133,27 @@ local function new_definition(library, source, given)
 end
 
 ---@param library tenon.Library
+---@param take_back fun() Does nothing the second time.
+local function remember(library, take_back)
+  if libraries.on_change then
+    libraries.on_change(function()
+      take_back()
+      namespaces.forget(library.namespace)
+    end)
+  end
+  table.insert(library.undo, take_back)
+  namespaces.note_change()
+end
+
+---@param library tenon.Library
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl?
 ---@return function op
 local register = core.shielded(function(library, definition, impl)
-  if impl then table.insert(library.undo, function() return registry.remove_impl(definition, impl) end) end
-  table.insert(library.undo, function() return registry.undefine(definition) end)
-  namespaces.note_change()
+  remember(library, function()
+    registry.undefine(definition)
+    if impl then registry.remove_impl(definition, impl) end
+  end)
   registry.define(definition, impl)
   return registry.packet(definition.name).op
 end)
@@ -144,8 +163,7 @@ end)
 ---@param impl tenon.Impl
 ---@return function? shadowed
 local add_impl = core.shielded(function(library, definition, impl)
-  table.insert(library.undo, function() return registry.remove_impl(definition, impl) end)
-  namespaces.note_change()
+  remember(library, function() registry.remove_impl(definition, impl) end)
   return registry.add_impl(definition, impl)
 end)
 
@@ -223,27 +241,23 @@ function libraries.add_kernel(library, text, doc, kernel_for)
   if not is_new then add_impl(library, definition, impl) end
 end
 
---- Closes a library, and gives a function that opens it again as it was.
+--- A load that fails opens it again as it was.
 ---@param library tenon.Library
----@return fun()
 libraries.close = core.shielded(function(library)
-  local namespace, undo, redo = library.namespace, library.undo, {}
+  local namespace, undo = library.namespace, library.undo
+  if not undo then return end
   local is_owner = owners[namespace] == library
-  library.undo = nil
-  namespaces.note_change()
-  local steps = undo or {}
-  for i = #steps, 1, -1 do
-    redo[i] = steps[i]()
-  end
-  if is_owner then owners[namespace] = nil end
-  namespaces.forget(namespace)
-  return function()
-    for _, restore in ipairs(redo) do
-      restore()
-    end
+  journal.note(function()
     library.undo = undo
     if is_owner then owners[namespace] = library end
+  end)
+  namespaces.note_change()
+  for i = #undo, 1, -1 do
+    undo[i]()
   end
+  library.undo = nil
+  if is_owner then owners[namespace] = nil end
+  namespaces.forget(namespace)
 end)
 
 --- Takes back everything that the library registered.

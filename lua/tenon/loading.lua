@@ -54,7 +54,8 @@ end
 ---@param load tenon.Load
 local begin = core.shielded(function(load)
   local name, old = load.name, opened_by[load.name]
-  load.mark, running[#running + 1] = #undo, load
+  running[#running + 1] = load
+  load.mark = #undo
   journal.undo = undo
   undo[#undo + 1] = restorer(core.globals())
   undo[#undo + 1] = restorer(package and package.loaded or {})
@@ -64,7 +65,7 @@ local begin = core.shielded(function(load)
   opened_by[name] = load.opened
   local replaced = old or {}
   for i = #replaced, 1, -1 do
-    undo[#undo + 1] = libraries.close(replaced[i])
+    libraries.close(replaced[i])
   end
 end)
 
@@ -77,23 +78,29 @@ end)
 
 Load.__close = core.shielded(function(load)
   if not load.mark then return end
-  running[#running] = nil
+  running[#running], journal.undo = nil, nil
   while not load.is_kept and #undo > load.mark do
     table.remove(undo)()
   end
-  if #running == 0 then
-    undo, journal.undo = {}, nil
+  for i = running[1] and 0 or #undo, 1, -1 do
+    undo[i] = nil
   end
+  journal.undo = running[1] and undo
 end)
 
---- A module runs only once, so a library that it opens must outlast the chunk that first required it. A load that fails
---- forgets the script's modules, though not the engine's.
+--- What is running the code that changes a library: a load, the engine's `require`, or the script's.
+---@return function
+local function runner() return core.innermost_of(loading.load, require, core.host_require) or loading.load end
+
+--- A load that fails forgets the script's modules, but the engine's stay loaded.
+function libraries.on_change(take_back)
+  if running[1] and runner() ~= require then journal.note(take_back) end
+end
+
+--- A module runs only once, so a library that it opens must outlast the chunk that first required it.
 function libraries.on_open(library)
-  if not running[1] then return end
-  local innermost = core.innermost_of(loading.load, require, core.host_require)
-  if innermost == require then return end
-  undo[#undo + 1] = function() libraries.close(library) end
-  if not innermost or innermost == loading.load then table.insert(running[#running].opened, library) end
+  libraries.on_change(function() libraries.close(library) end)
+  if running[1] and runner() == loading.load then table.insert(running[#running].opened, library) end
 end
 
 ---@param name string

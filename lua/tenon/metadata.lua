@@ -60,13 +60,16 @@ end
 
 ---@param thread thread
 ---@param labels tenon.Labels
-local function set(thread, labels)
-  labels_of[thread], texts_of[thread] = labels, next(labels) and metadata.text(labels, "%q=%q") or nil
+---@param text string?
+local function set(thread, labels, text)
+  texts_of[thread] = text
+  labels_of[thread] = labels
 end
 
 local Scope = { __name = "tenon.Scope" }
 
-function Scope:__close() set(self.thread, self.outer) end
+--- It allocates nothing, so it works when memory has run out.
+function Scope:__close() set(self.thread, self.outer, self.outer_text) end
 
 --- Makes `labels` the whole of this coroutine's until the result is closed. Gives nil if they are already.
 ---@param labels tenon.Labels
@@ -74,8 +77,9 @@ function Scope:__close() set(self.thread, self.outer) end
 function metadata.use(labels)
   local thread, outer = coroutine.running(), metadata.current()
   if labels == outer then return nil end
-  set(thread, labels)
-  return setmetatable({ thread = thread, outer = outer }, Scope)
+  local scope = setmetatable({ thread = thread, outer = outer, outer_text = texts_of[thread] }, Scope)
+  set(thread, labels, next(labels) and metadata.text(labels, "%q=%q") or nil)
+  return scope
 end
 
 --- For `local _ <close> = tn.metadata({ stage = "encoder" })`.

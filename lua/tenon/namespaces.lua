@@ -27,11 +27,20 @@ namespaces.changes = 0
 
 function namespaces.note_change() namespaces.changes = namespaces.changes + 1 end
 
-local load_once = core.shielded(function(module)
+---@param module string
+local function run_module(module)
   local changes = namespaces.changes
   started[module] = true
   require(module)
   namespaces.changes = changes
+end
+
+--- A family that ran out of memory or of stack is tried again when it is next needed. et_vk cannot be defined twice.
+local load_once = core.shielded(function(module)
+  local succeeded, problem = pcall(run_module, module)
+  if succeeded then return end
+  if module ~= "ops.et_vk" then started[module] = nil end
+  error(problem, 0)
 end)
 
 ---@param module string?

@@ -130,22 +130,27 @@ end
 
 local StepTiming = {}
 
+---@param watcher tenon.Watcher?
+---@param observe function?
+local function report_to(watcher, observe)
+  state.watcher, graphs.observer.call = watcher, observe
+  core.set_profiling(watcher ~= nil)
+end
+
 --- Until the result is closed, the steps of compiled functions report to `watcher`, or to none.
 ---@param watcher tenon.Watcher?
 ---@return table
 local function time_steps(watcher)
-  local timing = setmetatable({ outer = state.watcher }, StepTiming)
-  state.watcher = watcher
-  core.set_profiling(watcher ~= nil)
-  graphs.observer.call = watcher
-    and function(op, arguments)
-      local _ <close> = time_steps(nil)
-      return watcher:measure(op, arguments)
-    end
+  local timing = setmetatable({ outer = state.watcher, observe = graphs.observer.call }, StepTiming)
+  report_to(watcher, watcher and function(op, arguments)
+    local _ <close> = time_steps(nil)
+    return watcher:measure(op, arguments)
+  end)
   return timing
 end
 
-function StepTiming:__close() time_steps(self.outer) end
+--- It allocates nothing, so it works when memory has run out.
+function StepTiming:__close() report_to(self.outer, self.observe) end
 
 --- A compiled function runs as it does without a profile, and its plans report each step.
 function Watcher:call_compiled(compilation, ...)

@@ -3,6 +3,7 @@
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 local impls = require("tenon.impls")
+local journal = require("tenon.journal")
 local schemas = require("tenon.schema")
 local variants = require("tenon.variants")
 
@@ -234,47 +235,49 @@ local function changed(name)
   if packets[name .. "_"] then fill(packets[name .. "_"]) end
 end
 
+--- A bundled family whose loading was cut short runs again, and its definitions then replace those that it left.
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl?
 function registry.define(definition, impl)
   local name = definition.name
-  local siblings = definitions[name] or {}
-  siblings[#siblings + 1], definitions[name] = definition, siblings
+  local siblings, place = definitions[name] or {}, 1
+  while siblings[place] and siblings[place].overload ~= definition.overload do
+    place = place + 1
+  end
+  siblings[place], definitions[name] = definition, siblings
   if impl then
     local id = id_of(name, definition.overload)
-    stacks[id] = stacks[id] or {}
-    table.insert(stacks[id], 1, impl)
+    local stack = stacks[id] or {}
+    stacks[id] = stack
+    if impl.library.is_bundled and stack[1] and stack[1].library == impl.library then table.remove(stack, 1) end
+    table.insert(stack, 1, impl)
   end
   changed(name)
 end
 
---- Takes an item out of one of the registry's lists, and gives a function that puts it back in its place.
+--- Takes an item out of one of the registry's lists. A load that fails puts it back in its place.
 ---@param lists table<string, any[]>
 ---@param key string
 ---@param item any
 ---@param name string The op that changes.
----@return fun()
 local function withdraw(lists, key, item, name)
   local list, place = lists[key] or {}, nil
   for i, candidate in ipairs(list) do
     if candidate == item then place = i end
   end
-  if not place then
-    return function() end
-  end
-  table.remove(list, place)
-  lists[key] = list[1] and list or nil
-  changed(name)
-  return function()
+  if not place then return end
+  journal.note(function()
     lists[key] = lists[key] or {}
     table.insert(lists[key], math.min(place, #lists[key] + 1), item)
     changed(name)
-  end
+  end)
+  table.remove(list, place)
+  lists[key] = list[1] and list or nil
+  changed(name)
 end
 
 ---@param definition tenon.Definition
----@return fun() restore
-function registry.undefine(definition) return withdraw(definitions, definition.name, definition, definition.name) end
+function registry.undefine(definition) withdraw(definitions, definition.name, definition, definition.name) end
 
 --- Gives a callable for the impls in `stack`.
 ---@param definition tenon.Definition
@@ -300,13 +303,13 @@ end
 function registry.add_impl(definition, impl)
   local id = id_of(definition.name, definition.overload)
   local stack = stacks[id] or {}
-  stacks[id] = stack
   for i = #stack, 1, -1 do
     if stack[i].library == impl.library and stack[i].key == impl.key then
       errors.warn("this library already has a %s impl of %s; the new one replaces it", impl.key, definition.name)
-      table.remove(stack, i)
+      withdraw(stacks, id, stack[i], definition.name)
     end
   end
+  stacks[id] = stack
   local shadowed = impl.key ~= "Meta" and stack[1] and pin(definition, stack) or nil
   stack[#stack + 1] = impl
   changed(definition.name)
@@ -315,9 +318,8 @@ end
 
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl
----@return fun() restore
 function registry.remove_impl(definition, impl)
-  return withdraw(stacks, id_of(definition.name, definition.overload), impl, definition.name)
+  withdraw(stacks, id_of(definition.name, definition.overload), impl, definition.name)
 end
 
 return registry

@@ -91,6 +91,24 @@ TEST(a_module_that_a_broken_edit_required_runs_again_for_the_next) {
   tenon_close(vm);
 }
 
+TEST(a_broken_edit_takes_back_what_it_did_to_other_libraries) {
+  static const char *const edits[] = {
+      "shared:op('new(Tensor x) -> Tensor', tn.neg) tn.ops.mine.new(1) error('late')",
+      "warn('@off') shared:impl('scale', tn.neg) error('late')",
+      "shared:close() error('late')",
+  };
+  tenon_vm *vm = open_vm();
+  OK(tenon_run(vm, NULL, SCALING(2) "shared = lib", NULL));
+  for (size_t i = 0; i < sizeof edits / sizeof *edits; i++) {
+    REFUSED(tenon_load(vm, "user", edits[i], NULL), "late");
+    CHECK(scaled(vm) == 2);
+    REFUSED(tenon_call(vm, "mine::new", NULL, 0, NULL), "no op");
+  }
+  OK(tenon_run(vm, NULL, "shared:close()", NULL));
+  REFUSED(tenon_call(vm, "mine::scale", NULL, 0, NULL), "no op");
+  tenon_close(vm);
+}
+
 static void write_file(const char *path, const char *text) {
   FILE *file = fopen(path, "w");
   CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0);

@@ -90,6 +90,11 @@ TEST(failing_the_nth_allocation_gives_an_error_and_no_leak) {
       tenon_open(&(tenon_options){sizeof(tenon_options), .threads = 1, .memory_limit = 1 << 30}, &s.vm);
   if (status == TENON_OK) status = use_everything(&s);
   let_go(&s);
+  if (sweep.is_child && s.vm && sweep.tried % 16 == 1) { /* memory is back, and so must the VM be */
+    allocation_fails = NULL;
+    OK(use_everything(&s));
+    let_go(&s);
+  }
   tenon_close(s.vm);
   allocation_fails = NULL;
   CHECK(live_blocks == blocks);
@@ -100,6 +105,22 @@ TEST(failing_the_nth_allocation_gives_an_error_and_no_leak) {
   while (sweep.running > 0) await_child();
   OK(status);
   printf("failed each of %ld allocations in turn\n", sweep.tried);
+}
+
+TEST(labels_and_profiles_end_when_memory_runs_out_inside_them) {
+  const char *work = "tn.profile(tn.with_metadata({ stage = 1 }, compiled), tn.ones(3))";
+  tenon_vm *vm;
+  OK(tenon_open(&(tenon_options){sizeof(tenon_options), .threads = 1, .memory_limit = 1 << 30}, &vm));
+  OK(tenon_run(vm, NULL, "compiled = tn.jit(function(x) return tn.cond(x:sum():gt(0), tn.neg, tn.exp, x) end)", NULL));
+  OK(tenon_run(vm, NULL, work, NULL));
+  allocation_fails = fork_and_fail;
+  tenon_status status = tenon_run(vm, NULL, work, NULL);
+  allocation_fails = NULL;
+  OK(tenon_run(vm, NULL, "compiled(tn.ones(3)) assert(not next(tn.profile(tn.neg, 1).labels))", NULL));
+  if (sweep.is_child) _exit(EXIT_SUCCESS);
+  while (sweep.running > 0) await_child();
+  OK(status);
+  tenon_close(vm);
 }
 
 static const char *const MIXED_WORK =
