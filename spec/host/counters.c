@@ -6,7 +6,8 @@
 
 #include "harness.h"
 
-atomic_long allocator_calls, lock_calls, threads_started, live_blocks;
+atomic_long allocator_calls, threads_started, live_blocks;
+_Thread_local atomic_long lock_calls;
 bool (*allocation_fails)(void);
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */

@@ -32,7 +32,8 @@ const float *floats_of(const tenon_value *value);
 double evaluate(tenon_vm *vm, const char *source);
 
 /* The linker sends the whole program's calls of the allocator, of locks and of pthread_create through counters. */
-extern atomic_long allocator_calls, lock_calls, threads_started, live_blocks;
+extern atomic_long allocator_calls, threads_started, live_blocks;
+extern _Thread_local atomic_long lock_calls; /* by thread: a worker of the pool takes one whenever it dozes off */
 
 /* If set, it is asked at each allocation whether that should fail. */
 extern bool (*allocation_fails)(void);
