@@ -52,6 +52,9 @@ def test_bad_arguments(vm):
             ignore(np.ones(1), value)
     with pytest.raises(ValueError, match="zero byte"):
         vm.run("return 1\0")
+    for make_blank in (tenon.Tensor, tenon.Object, lambda: object.__new__(tenon.Tensor)):
+        with pytest.raises(TypeError):
+            make_blank()
     with pytest.raises(ValueError, match="threads must be above 0"):
         tenon.VM(threads=0)
 

@@ -135,6 +135,24 @@ def test_a_deleter_may_run_after_python_has_gone(python):
     python(CONSUME + "import tenon; ctypes.CDLL(None).__cxa_atexit(*consume(tenon.from_dlpack(bytearray(8))), None)")
 
 
+def test_reading_a_tensor_does_not_keep_it():
+    tensor, memory = lend()
+    assert tensor.tolist() == [1] * SIZE
+    del tensor
+    assert memory() is None
+
+
+def test_an_exit_handler_gets_its_buffer_back(python):
+    code = """
+        import atexit
+        buffer = bytearray(8)
+        atexit.register(lambda: (tensors.clear(), buffer.clear(), print("resized")))
+        import tenon
+        tensors = [tenon.from_dlpack(buffer)]
+    """
+    assert python(code) == "resized\n"
+
+
 def test_exit_with_everything_alive(python):
     code = """
         import atexit, threading

@@ -12,6 +12,9 @@
 
 #include "include/tenon.h"
 
+/* Some later headers define it without taking a reference, which the oldest Python that we run on needs. */
+#undef Py_RETURN_NONE
+
 /* ---- module.c ---- */
 
 /* What the Python half provides. */
@@ -58,13 +61,13 @@ typedef struct py_loan {
 } py_loan;
 
 /* Gives the memory back and frees the block. Safe on any thread and at any time, with or without the GIL. */
-void py_end_loan(void *loan);
+void py_end_loan(void *block);
 
 /* Between these two, the loans that end on this thread wait. They nest. */
 void py_hold_loans(void);
 void py_release_loans(void);
 
-/* To be called at exit. From then on, no loan is given back. */
+/* To be called at exit. From then on, only this thread gives loans back, and only while Python lasts. */
 PyObject *py_abandon_loans(PyObject *module, PyObject *unused);
 
 void py_reset_loans_after_fork(void);

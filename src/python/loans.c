@@ -9,6 +9,7 @@
 static _Thread_local struct {
   int holds;
   py_loan *waiting;
+  bool is_finalizing;
 } thread;
 
 static atomic_bool is_exiting;
@@ -30,7 +31,7 @@ void py_end_loan(void *block) {
     return;
   }
   asking_for_gil++;
-  if (is_exiting) {
+  if (is_exiting && !(thread.is_finalizing && Py_IsInitialized())) {
     asking_for_gil--;
     return;
   }
@@ -53,10 +54,11 @@ void py_release_loans(void) {
 
 PyObject *py_abandon_loans(PyObject *module, PyObject *unused) {
   is_exiting = true;
+  thread.is_finalizing = true;
   PyThreadState *python = PyEval_SaveThread();
   while (asking_for_gil > 0) sched_yield();
   PyEval_RestoreThread(python);
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 void py_reset_loans_after_fork(void) { asking_for_gil = 0; }

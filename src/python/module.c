@@ -33,7 +33,7 @@ static PyObject *configure(PyObject *module, PyObject *args) {
   if (!py_open_interrupts(main_thread)) return NULL;
   Py_INCREF(args); /* for good, since calls in progress may be using earlier hooks */
   hooks = given;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static void reset_after_fork(void) {

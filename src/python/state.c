@@ -191,7 +191,7 @@ static PyObject *cancel(PyObject *state, PyObject *unused) {
   py_state *self = (py_state *)state;
   recover_from_fork(self);
   tenon_cancel(self->vm);
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 /* ---- Output ---- */
@@ -259,7 +259,7 @@ static PyObject *close_state(PyObject *state, PyObject *unused) {
   if (!lock(self)) return NULL;
   if (self->vm) close_vm(self);
   unlock(self);
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 /* No call can be running, since each holds a reference. Lua's finalizers may print, so an exception is set aside. */

@@ -86,7 +86,7 @@ static PyObject *swap(PyObject *self, PyObject *other) {
   tenon_tensor *own = ((py_tensor *)self)->tensor;
   ((py_tensor *)self)->tensor = ((py_tensor *)other)->tensor;
   ((py_tensor *)other)->tensor = own;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyGetSetDef properties[] = {

@@ -186,7 +186,7 @@ static PyObject *from_union(PyObject *state, const tenon_field *tagged) {
 
 PyObject *py_from_value(PyObject *state, const tenon_value *value) {
   switch (value->type) {
-  case TENON_TYPE_NIL: Py_RETURN_NONE;
+  case TENON_TYPE_NIL: return Py_NewRef(Py_None);
   case TENON_TYPE_BOOLEAN: return PyBool_FromLong(value->as.boolean);
   case TENON_TYPE_INTEGER: return PyLong_FromLongLong(value->as.integer);
   case TENON_TYPE_NUMBER: return PyFloat_FromDouble(value->as.number);

@@ -53,7 +53,7 @@ class Tensor(_native.TensorBase):
 
     def tolist(self) -> Any:
         """Gives the elements as nested lists, or a number if it is 0-d. This needs no framework."""
-        values = _lua("function(x) return x:totable() end")(self)
+        values = _lua("function(x) local _ <close> = x return x:totable() end")(self)
         return _unsigned(values) if self.dtype == "uint64" else values
 
     def item(self) -> Any:
