@@ -131,8 +131,10 @@ describe("the prompt at a terminal", function()
       for round = 1, 2 do
         session:type(("local mine = %d global = 5 print('work' .. 'ing') %s\r"):format(round, work))
         session:expect("working\n")
+        session:await_work(what == "a wait for input")
         session:type(CONTROL_C)
-        session:expect("error: input%[%d%]:1: [^\n]*interrupted\n")
+        local message = session:expect("error: input%[%d%]:1: [^\n]*interrupted\n")
+        assert.equal(what == "a kernel", message:find("aten::sum: interrupted") ~= nil)
         session:await_prompt()
         assert.equal(("tensor(2.), %d, 5"):format(round), session:enter("earlier, mine, global"))
       end

@@ -27,6 +27,19 @@ function Session:expect(pattern)
   end
 end
 
+--- Waits until the program is well into some work that prints nothing, or with `is_blocked` until it sleeps.
+function Session:await_work(is_blocked)
+  local first_ticks
+  for _ = 1, PATIENCE_SECONDS * 100 do
+    local file <close> = assert(io.open(("/proc/%d/stat"):format(self.terminal:id())))
+    local state, ticks = file:read("a"):match("%) (%a)" .. (" %S+"):rep(10) .. " (%d+)")
+    first_ticks = first_ticks or tonumber(ticks)
+    if is_blocked and state == "S" or tonumber(ticks) > first_ticks + 5 then return end
+    self.raw = self.raw .. (self.terminal:read(0.01) or "")
+  end
+  error("the program never got to work", 2)
+end
+
 function Session:type(keys) assert(self.terminal:write(keys)) end
 
 function Session:await_prompt() return self:expect("%f[^\n%z]%a+> ") end

@@ -73,6 +73,11 @@ static int is_cooked(lua_State *L) {
   return 1;
 }
 
+static int process_id(lua_State *L) {
+  lua_pushinteger(L, check_terminal(L)->child);
+  return 1;
+}
+
 /* Gives the exit status, or the negated signal. A command that has not let go of the terminal is killed. */
 static int wait_for_exit(lua_State *L) {
   terminal *self = check_terminal(L);
@@ -95,7 +100,7 @@ static int close_terminal(lua_State *L) {
 
 int luaopen_pseudo_terminal(lua_State *L) {
   static const luaL_Reg methods[] = {
-      {"write", write_keys},
+      {"write", write_keys}, {"id", process_id},
       {"read", read_output},
       {"is_cooked", is_cooked},
       {"wait", wait_for_exit},

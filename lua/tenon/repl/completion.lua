@@ -66,7 +66,7 @@ local function keywords(tokens)
   if not brace or tokens[brace].kind ~= "{" or (last ~= "{" and last ~= ",") then return {} end
   local is_argument = kind_at(tokens, brace - 1) == "," or kind_at(tokens, brace - 1) == "("
   local call = is_argument and open_bracket(tokens, brace - 1) or brace
-  local record, names = core.record_of(completion.value_ending_at(tokens, call - 1) or false), {}
+  local record, names = core.record_of(completion.value_ending_at(tokens, call - 1)), {}
   for _, overload in ipairs(record and (record.overloads or { record }) or {}) do
     local schema = overload.schema
     for i = 1, #schema.arguments - schema.target_count do

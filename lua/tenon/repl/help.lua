@@ -110,10 +110,24 @@ local function about_tensor(x)
   )
 end
 
+--- The name under which `tn` or a tensor offers one of the engine's own functions.
+---@param f function
+---@return string?
+local function public_name(f)
+  if not (system.locate(f) or "@tenon:"):find("^@tenon:") then return nil end
+  for prefix, holder in pairs({ ["tn."] = tn, ["Tensor:"] = core.methods }) do
+    for name, value in next, holder do
+      if rawequal(value, f) and type(name) == "string" then return prefix .. name end
+    end
+  end
+end
+
 ---@param f function
 ---@param name string?
 ---@return string
 local function about_function(f, name)
+  local signature, comment = source.definition(public_name(f) or "")
+  if signature then return table.concat({ style.paint("bold", signature), comment }, "\n") end
   local chunk_name, line = system.locate(f)
   local parts = { style.paint("bold", display.signature(f, name)), source.comment(f) }
   local place = chunk_name and ("Defined at %s:%d."):format(source.title(chunk_name), line) or "Written in C."
@@ -153,7 +167,7 @@ end
 ---@return string
 function help.source(topic)
   local value = find(topic)
-  local record = core.record_of(value or false)
+  local record = core.record_of(value)
   if record then return source.of_op(definitions_of(record)) end
   if system.locate(value) then return source.of_function(value) end
   return errors.check(

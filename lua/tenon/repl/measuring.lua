@@ -42,7 +42,7 @@ end
 ---@return string
 local function summary(value, tensor_count)
   if core.is_tensor(value) then return display.tensor_type(value) end
-  if core.record_of(value or false) then return "op " .. core.record_of(value).name end
+  if core.record_of(value) then return "op " .. core.record_of(value).name end
   if type(value) == "string" then return #value > MAX_SUMMARY and "string" or display.value(value) end
   if type(value) ~= "table" and type(value) ~= "userdata" then return display.value(value) end
   local name = rawget(system.raw_metatable(value) or {}, "__name")

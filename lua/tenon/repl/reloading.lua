@@ -26,8 +26,8 @@ end
 ---@return string
 local function path_in(argument)
   if system.is_sandboxed then errors.raise("the sandbox allows no files") end
-  local path = argument ~= "" and reloading.expand(argument) or latest.path
-  if not path then errors.raise("name a file: none has been loaded yet") end
+  local named = argument ~= "" and reloading.expand(argument) or latest.path
+  local path = named or errors.check(nil, "name a file: none has been loaded yet")
   local stamp, problem = system.file_stamp(path)
   if not stamp then errors.raise("cannot load %s", problem) end
   latest.path = path

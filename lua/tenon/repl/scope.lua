@@ -106,12 +106,18 @@ local function parse(text, chunk_name)
   end
   local is_like_expression = problems[#problems]:find(": syntax error near")
     or (last and not lexer.KEYWORDS[last[1].kind] and last[1].kind ~= "name")
-  return nil, problems[is_like_expression and 1 or #problems], is_unfinished
+  local is_clear = is_like_expression and not problems[1]:find("near 'return'$")
+  return nil, problems[is_clear and 1 or #problems], is_unfinished
 end
 
 ---@param text string
 ---@return boolean
-function scope.is_unfinished(text) return select(3, parse(text, "=input")) or false end
+function scope.is_unfinished(text)
+  -- This is asked after every line of a long block, and the compiler alone is quick to tell.
+  local _, problem = load(text, "=input", "t")
+  if problem and problem:find("'[%a})]+' expected.* near <eof>$") then return true end
+  return select(3, parse(text, "=input")) or false
+end
 
 --- The entry's text, with its last expression returned and, unless it is `bare`, its locals kept.
 ---@param entry tenon.Entry

@@ -104,13 +104,11 @@ function source.of_function(f)
   return excerpt(chunk_name, text, { first > 0 and { first, last } or { 1, #lines_of(text) } })
 end
 
---- The comment above a function: its prose, and then its parameters and results.
----@param f function
+--- The comment above a line: its prose, and then its parameters and results.
+---@param text string
+---@param first integer
 ---@return string?
-function source.comment(f)
-  local chunk_name, first = system.locate(f)
-  local text = chunk_name and text_of(chunk_name)
-  if not text then return nil end
+local function comment_above(text, first)
   local lines, prose, annotations = lines_of(text), {}, {}
   for i = comment_start(lines, first), first - 1 do
     local line = lines[i]:gsub("^%s*%-+ ?", "")
@@ -122,6 +120,28 @@ function source.comment(f)
   local parts = { prose[1] and style.wrap(table.concat(prose, " ")) }
   parts[#parts + 1] = annotations[1] and style.table(annotations)
   return parts[1] and table.concat(parts, "\n")
+end
+
+---@param f function
+---@return string?
+function source.comment(f)
+  local chunk_name, first = system.locate(f)
+  local text = chunk_name and text_of(chunk_name)
+  return text and comment_above(text, first)
+end
+
+--- The signature and the comment that the definitions for editors give a function, if they have it.
+---@param name string Such as "tn.grad" or "Tensor:size".
+---@return string? signature
+---@return string? comment
+function source.definition(name)
+  local text = require("types.tn.cats")
+  local method = name:match("^Tensor:([%w_]+)$")
+  local field = method and text:match("\n%-%-%-@field " .. method .. " (%(?fun%(self: tenon.Tensor[^\n]*)")
+  if field then return name, style.wrap((field:gsub("self: tenon.Tensor,? ?", ""):gsub("fun%(", method .. "("))) end
+  local at = text:find("\nfunction " .. name .. "(", 1, true)
+  if not at then return nil end
+  return text:match("^\n([^\n]*%))", at), comment_above(text, #lines_of(text:sub(1, at)))
 end
 
 ---@param ranges tenon.LineRange[]
