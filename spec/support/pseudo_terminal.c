@@ -100,13 +100,8 @@ static int close_terminal(lua_State *L) {
 
 int luaopen_pseudo_terminal(lua_State *L) {
   static const luaL_Reg methods[] = {
-      {"write", write_keys}, {"id", process_id},
-      {"read", read_output},
-      {"is_cooked", is_cooked},
-      {"wait", wait_for_exit},
-      {"close", close_terminal},
-      {"__gc", close_terminal},
-      {0},
+      {"write", write_keys},   {"id", process_id},        {"read", read_output},    {"is_cooked", is_cooked},
+      {"wait", wait_for_exit}, {"close", close_terminal}, {"__gc", close_terminal}, {0},
   };
   luaL_newmetatable(L, METATABLE);
   luaL_setfuncs(L, methods, 0);
