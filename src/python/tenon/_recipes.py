@@ -14,6 +14,8 @@ from tenon import VM, LuaError, Tensor
 
 TensorType = tuple[tuple[int, ...], str]
 
+_CONTAINERS = (list, tuple, dict)
+
 
 @functools.cache
 def _interpreter() -> str:
@@ -21,19 +23,25 @@ def _interpreter() -> str:
 
 
 def map_leaves(f: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list):
-        return [map_leaves(f, item) for item in value]
-    if isinstance(value, tuple):
-        return tuple(map_leaves(f, item) for item in value)
+    if not isinstance(value, _CONTAINERS):
+        return f(value)
     if isinstance(value, dict):
         return {key: map_leaves(f, item) for key, item in value.items()}
-    return f(value)
+    items = [map_leaves(f, item) for item in value]
+    return items if isinstance(value, list) else tuple(items)
 
 
 def leaves(value: Any, kind: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, value)
-    return [leaf for leaf in found if isinstance(leaf, kind)]
+    """Those of that kind, in the order in which `map_leaves` meets them."""
+    if not isinstance(value, _CONTAINERS):
+        return [value] if isinstance(value, kind) else []
+    found = []
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, _CONTAINERS):
+            found += leaves(item, kind)
+        elif isinstance(item, kind):
+            found.append(item)
+    return found
 
 
 def replace_leaves(value: Any, kind: Any, replacements: Iterable[Any]) -> Any:

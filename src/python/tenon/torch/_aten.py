@@ -55,6 +55,11 @@ def computes_nothing(op: Any) -> bool:
     return is_header_only and not is_composite(op)
 
 
+@functools.cache
+def is_out(op: Any) -> bool:
+    return any(parameter.is_out for parameter in op._schema.arguments)
+
+
 def _parameters(op: Any) -> list[tuple[str, str]]:
     return [
         (parameter.name, str(parameter.type))
@@ -68,8 +73,7 @@ def functional_form(op: Any) -> Any:
     """For an out or in-place op, the one that gives fresh results from the same arguments. Otherwise None."""
     if op.namespace != "aten" or not op._schema.is_mutable:
         return None
-    is_out = any(parameter.is_out for parameter in op._schema.arguments)
-    packet = getattr(torch.ops.aten, op._opname if is_out else op._opname.removesuffix("_"), None)
+    packet = getattr(torch.ops.aten, op._opname if is_out(op) else op._opname.removesuffix("_"), None)
     for overload in packet.overloads() if packet else []:
         other = getattr(packet, overload)
         is_fresh = not any(map(_values.is_written, other._schema.arguments))

@@ -10,12 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tenon
 from tenon import dtypes
-from tenon._recipes import as_returned, leaves, map_leaves, replace_leaves
+from tenon._recipes import as_returned, leaves, map_leaves
 from tenon.torch import _aten, _layouts, _values, _whole_ops
 from tenon.torch._registering import is_registered
 from tenon.torch._values import full_name
 
 _TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
+_DTYPES = set(map(dtypes.to_torch, dtypes.NAMES))
+_META = torch.device("meta")
 
 
 class MissingOpError(NotImplementedError):
@@ -32,13 +34,13 @@ def _obstacle(tensors: Sequence[torch.Tensor], kwargs: dict[str, Any]) -> str | 
             return f"the device '{device}'"
         if layout not in (None, torch.strided):
             return f"the layout {layout}"
-        if dtype is not None and _values.constant(dtype) not in dtypes.NAMES:
+        if dtype is not None and dtype not in _DTYPES:
             return f"the dtype {dtype}"
     return "nested tensors" if any(x.is_nested for x in tensors) else None
 
 
 def _is_meta(tensors: Sequence[torch.Tensor], kwargs: dict[str, Any]) -> bool:
-    return any(x.is_meta for x in tensors) or kwargs.get("device") == torch.device("meta")
+    return any(x.is_meta for x in tensors) or kwargs.get("device") == _META
 
 
 def _is_lazy(tensor: torch.Tensor) -> bool:
@@ -99,7 +101,7 @@ class dispatch(TorchDispatchMode):
             return op(*args, **kwargs)
         if obstacle := _obstacle(tensors, kwargs):
             return self._fall_back(op, args, kwargs, f"Tenon cannot compute {name} with {obstacle}")
-        if any(parameter.is_out for parameter in op._schema.arguments) and _aten.functional_form(op):
+        if _aten.is_out(op) and _aten.functional_form(op):
             return self._write_out(op, args, kwargs)
         if function := self._find(name):
             self.calls[name] += 1
@@ -172,7 +174,7 @@ class dispatch(TorchDispatchMode):
         self._follow_settings(op, kwargs)
         schema, shared = op._schema, [self._read(tensor) for tensor in tensors]
         settings = kwargs | {"generator": None} if "generator" in kwargs else kwargs
-        lua_args, lua_kwargs = replace_leaves(map_leaves(_values.constant, (args, settings)), torch.Tensor, shared)
+        lua_args, lua_kwargs = _values.for_tenon(args, settings, shared)
         returned = function(*lua_args, **lua_kwargs)
         if schema.is_mutable:
             for i in _values.written_positions(schema, args, kwargs):

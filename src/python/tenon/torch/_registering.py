@@ -49,7 +49,7 @@ class _Overload:
         written = _values.written_positions(self.schema, args, kwargs) if self.schema.is_mutable else []
         tensors = leaves((args, kwargs), torch.Tensor)
         shared = [_share(tensor, i in written) for i, tensor in enumerate(tensors)]
-        lua_args, lua_kwargs = replace_leaves(map_leaves(_values.constant, (args, kwargs)), torch.Tensor, shared)
+        lua_args, lua_kwargs = _values.for_tenon(args, kwargs, shared)
         returned = self.function(*lua_args, **lua_kwargs)
         if not self.schema.is_mutable:
             return _values.row_major(returned)

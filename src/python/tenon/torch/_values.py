@@ -13,10 +13,12 @@ from tenon._recipes import TensorType, leaves, map_leaves
 _NAMED = (torch.dtype, torch.layout, torch.memory_format, torch.device)
 _INDUCTOR_ALIGNMENT = 16
 
+dtype_name = functools.cache(dtypes.name_of)
+
 
 def share(tensor: torch.Tensor, is_writable: bool = False) -> tenon.Tensor:
     """The tensor's memory as it lies, whatever autograd tracks, and without any lazy conjugation or negation."""
-    dtypes.name_of(tensor.dtype)
+    dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were others
     return _native.from_capsule(torch.utils.dlpack.to_dlpack(tensor), is_writable, False)
 
 
@@ -31,8 +33,14 @@ def constant(value: Any) -> Any:
     return bool(value) if isinstance(value, torch.SymBool) else value
 
 
+def for_tenon(args: Sequence[Any], kwargs: dict[str, Any], tensors: Sequence[tenon.Tensor]) -> Any:
+    """A call's args and kwargs, with these tensors in place of its own."""
+    rest = iter(tensors)
+    return map_leaves(lambda value: next(rest) if isinstance(value, torch.Tensor) else constant(value), (args, kwargs))
+
+
 def types_of(tensors: Sequence[torch.Tensor]) -> list[TensorType]:
-    return [(tuple(map(int, tensor.shape)), dtypes.name_of(tensor.dtype)) for tensor in tensors]
+    return [(tuple(map(int, tensor.shape)), dtype_name(tensor.dtype)) for tensor in tensors]
 
 
 def row_major(results: Any) -> Any:
