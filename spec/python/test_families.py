@@ -6,8 +6,9 @@ PyTorch computes in float64 from the same float32 values.
 from pathlib import Path
 
 import pytest
-import tenon
 import torch
+
+import tenon
 
 ROOT = Path(__file__).parents[2]
 MATRIX, IMAGES = (613, 517), (3, 24, 61, 59)

@@ -3,11 +3,12 @@ import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import tenon
 import torch
 import torch.nn.functional as F
-from tenon.torch import MissingOpError, dispatch
 from torch.testing import assert_close
+
+import tenon
+from tenon.torch import MissingOpError, dispatch
 
 GRAD_MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
 
@@ -215,6 +216,16 @@ def test_meta_tensors_are_left_to_pytorch(vm):
     with dispatch(vm) as mode:
         assert (torch.ones(2, 3, device="meta") * 2).shape == (2, 3)
     assert not mode.calls
+
+
+def test_layers_run_with_pytorchs_fused_paths_off(vm, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+    x = torch.randn(2, 3, 8)
+    for layer in torch.nn.LSTM(8, 4), torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval():
+        with torch.no_grad(), dispatch(vm):
+            y = layer(x)
+        assert_close(y, layer(x))
 
 
 def build(name, attention):

@@ -1,9 +1,10 @@
 from pathlib import Path
 
 import pytest
-import tenon
 import torch
 from torch.testing import assert_close
+
+import tenon
 
 spec = torch.ops.spec
 NAMES = "swiglu swiglu_ scale affine products largest turned frozen twice rows running step noisy count scribble"
@@ -105,6 +106,7 @@ def test_complex_gradients():
         ("largest.default", (randn(2, 3), 0), {}),
         ("turned.default", (randn(2, 3),), {}),
         ("twice.default", (randn(2),), {}),
+        ("running.default", (randn(3),), {}),
         ("rows.default", (randn(3), 2), {}),
         ("step.default", (randn(3).detach(), randn(1).detach(), 0.5), {}),
         ("swiglu_.default", (randn(3).detach(), randn(1).detach()), {}),
@@ -166,6 +168,11 @@ def test_a_random_op_has_no_wrong_gradient():
     y = spec.noisy(randn(3))
     with pytest.raises(tenon.LuaError, match="draws random numbers"):
         y.sum().backward()
+
+
+def test_a_compiler_is_not_left_to_merge_random_calls():
+    with pytest.raises(RuntimeError, match="draws random numbers"):
+        torch.compile(lambda x: spec.noisy(x) - spec.noisy(x), backend="aot_eager")(torch.ones(2))
 
 
 def test_refusals(library):

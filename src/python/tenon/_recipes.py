@@ -103,10 +103,7 @@ class Recipe(NamedTuple):
         results: list[Tensor]
         results, is_random = self._interpret("run", tensors)
         if is_random and not may_be_random:
-            raise LuaError(
-                f"{self.fields['op']} draws random numbers, which the framework's transforms cannot follow or repeat; "
-                "draw them outside, and pass them to the op as a tensor"
-            )
+            raise self._randomness_error()
         return results
 
     def infer(self, types: Sequence[TensorType]) -> list[Tensor]:
@@ -119,6 +116,17 @@ class Recipe(NamedTuple):
         if others := leaves(results, int | float | complex | str):
             raise LuaError(f"{self.fields['op']} gives a {type(others[0]).__name__}, but only tensors can be traced")
         return results
+
+    def refuse_randomness(self, types: Sequence[TensorType]) -> None:
+        """A compiler may merge two calls that have the same arguments, or make one twice."""
+        if self._interpret("is_random", types):
+            raise self._randomness_error()
+
+    def _randomness_error(self) -> LuaError:
+        return LuaError(
+            f"{self.fields['op']} draws random numbers, which the framework's transforms cannot follow or repeat; "
+            "draw them outside, and pass them to the op as a tensor"
+        )
 
     def _interpret(self, job: str, inputs: Sequence[Any]) -> Any:
         return self.vm._function(_interpreter())(job, self.fields, inputs)

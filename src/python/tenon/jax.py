@@ -26,7 +26,7 @@ def wrap(op: Op) -> Callable[..., Any]:
     """
     if not isinstance(op, Op):
         raise TypeError(f"wrap needs an op, such as vm.ops.mine.f, not a {type(op).__name__}")
-    if op.name.endswith("_") or any("!" in schema for schema in op.schemas):
+    if op._writes:
         raise ValueError(f"{op.name} writes to an argument, and JAX's arrays cannot change; wrap a form that does not")
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:

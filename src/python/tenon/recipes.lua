@@ -111,4 +111,12 @@ function recipes.infer_results(recipe, types)
   return tn.eval_shape(function(tensors) return call(recipe, tensors) end, meta_tensors(types))
 end
 
+--- Whether a run would draw random numbers.
+function recipes.is_random(recipe, types)
+  for _, node in ipairs(tn.graph(function_of(recipe), meta_tensors(types)).nodes) do
+    if node.op == "prims::next_key" then return true end
+  end
+  return false
+end
+
 return function(job, ...) return recipes[job](...) end

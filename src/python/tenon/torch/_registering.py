@@ -58,7 +58,9 @@ class _Overload:
 
     def infer(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = leaves((args, kwargs), torch.Tensor)
-        results = self.describe(*args, **kwargs).recipe.infer_results(_values.types_of(tensors))
+        recipe, types = self.describe(*args, **kwargs).recipe, _values.types_of(tensors)
+        recipe.refuse_randomness(types)
+        results = recipe.infer_results(types)
         device = tensors[0].device if tensors else torch.device("cpu")
         return self.deliver(_values.empty_results(results[: len(self.schema.returns)], device), args, kwargs)
 

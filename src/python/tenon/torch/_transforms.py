@@ -117,7 +117,9 @@ def _run(tensors: list[torch.Tensor], key: str, text: str) -> Any:
 
 
 def _infer(tensors: list[torch.Tensor], key: str, text: str) -> Any:
-    return _values.empty_results(_call_of(key, text).recipe.infer(_values.types_of(tensors)), tensors[0].device)
+    recipe, types = _call_of(key, text).recipe, _values.types_of(tensors)
+    recipe.refuse_randomness(types)
+    return _values.empty_results(recipe.infer(types), tensors[0].device)
 
 
 def _batch(_info: Any, dims: Any, tensors: list[torch.Tensor], key: str, text: str) -> Any:
