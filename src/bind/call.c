@@ -173,13 +173,13 @@ static inline int call_matched(lua_State *L, tn_vm *vm, tn_match *match) {
   return op->result_count;
 }
 
-static int call(lua_State *L, tn_vm *vm, const tn_op *op) {
+int tn_call_op(lua_State *L) {
+  tn_vm *vm = tn_vm_of(L);
+  const tn_op *op = tn_check_op(L, 1);
   tn_match match;
-  tn_match_call(L, vm, op, &match);
+  if (!tn_match_tensors(L, op, lua_gettop(L), &match)) tn_match_call(L, vm, op, &match);
   return call_matched(L, vm, &match);
 }
-
-int tn_call_op(lua_State *L) { return call(L, tn_vm_of(L), tn_check_op(L, 1)); }
 
 /* invoke(overload, ...) takes every argument by position. */
 static int invoke(lua_State *L) {
@@ -231,14 +231,16 @@ static int apply_operator(lua_State *L) {
     op = tn_check_op(L, -1);
     lua_replace(L, lua_upvalueindex(3));
   }
-  for (int i = 1; i <= 2; i++) {
-    /* The matcher would take it for keywords. */
-    if (lua_istable(L, i)) tn_raise(L, "an operand cannot be a table; make it a tensor with tn.tensor");
-  }
   if (op->overloads[0]->count == 1) lua_settop(L, 1); /* Lua passes a unary operand twice */
   lua_pushvalue(L, lua_upvalueindex(3));
   lua_insert(L, 1);
-  return call(L, vm, op);
+  tn_match match;
+  if (!tn_match_tensors(L, op, lua_gettop(L), &match)) {
+    /* The matcher would take it for keywords. */
+    if (lua_istable(L, 2) || lua_istable(L, 3)) tn_raise(L, "an operand cannot be a table; make it a tensor with tn.tensor");
+    tn_match_call(L, vm, op, &match);
+  }
+  return call_matched(L, vm, &match);
 }
 
 void tn_set_operators(lua_State *L, tn_vm *vm) {

@@ -80,6 +80,17 @@ static int read_parameters(lua_State *L, const tn_vm *vm, const char *key, tn_pa
   return count;
 }
 
+static int count_leading_tensors(const tn_op *op) {
+  int count = 0;
+  for (int i = 0; i < op->count; i++) {
+    const tn_parameter *parameter = &op->parameters[i];
+    if (parameter->has_simple_default) continue;
+    if (i > count || i >= op->positional_count || parameter->type != TN_TYPE_TENSOR || parameter->is_list) return 0;
+    count++;
+  }
+  return count;
+}
+
 /* new_op(name, record, is_permanent) */
 static int new_op(lua_State *L) {
   const char *name = luaL_checkstring(L, 1);
@@ -134,6 +145,7 @@ static int set_schema(lua_State *L) {
   op->result_count = read_parameters(L, tn_vm_of(L), "results", op->results, TN_MAX_SCHEMA_RESULTS);
   op->positional_count = integer_field(L, "positional_count");
   op->target_count = integer_field(L, "target_count");
+  op->tensor_count = count_leading_tensors(op);
   op->spread = integer_field(L, "spread") - 1;
   lua_setiuservalue(L, 1, TN_OP_SCHEMA);
   op->is_defined = true;

@@ -54,6 +54,7 @@ typedef struct tn_op {
   int positional_count;
   int result_count;
   int target_count; /* the last parameters, which an out overload writes */
+  int tensor_count; /* if it may be called with just so many tensors, and numbers or None for the rest; or else 0 */
   int spread;       /* the int list that may be spread, or -1 */
   int written;      /* the parameter that an in-place variant writes */
   tn_variant variant;
