@@ -21,12 +21,16 @@ INSTALLED += \
   archive:$(BUILD)/libtenon.a:LIBDIR/libtenon.a \
   pkg-config:tenon:LIBDIR/pkgconfig/tenon.pc \
   text:src/include/tenon.h:INCLUDEDIR/tenon.h \
+  text:$(BUILD)/types/tenon.lua:DATADIR/tenon/types/tenon.lua \
   text:LICENSE:DATADIR/doc/tenon/LICENSE
 
 quote = '$(subst ','\'',$(1))'
 INSTALL_SETTINGS := DESTDIR PREFIX BINDIR INCLUDEDIR LIBDIR DATADIR LUA_CMODDIR RPATH STRIP VERSION SYSTEM_LIBRARIES
 
-install: all libraries
+install: all libraries $(BUILD)/types/tenon.lua
+
+$(BUILD)/types/tenon.lua: $(BUILD)/tenon
+	@mkdir -p $(@D) && $< --types > $@
 
 install uninstall:
 	@$(foreach name,$(INSTALL_SETTINGS),$(name)=$(call quote,$($(name)))) tools/install.sh $@ $(INSTALLED)
@@ -39,7 +43,7 @@ dist:
 INSTALL_SPEC_RUNNER = env -u MAKEFLAGS -u MAKELEVEL -u DESTDIR TENON_BUILD=$(BUILD) LUA_PATH_5_4='./?.lua;;' \
   $(LUA) spec/support/busted.lua --output=plainTerminal
 
-run-install-specs: all libraries
+run-install-specs: all libraries $(BUILD)/types/tenon.lua
 	@$(INSTALL_SPEC_RUNNER) spec/install/files.lua spec/install/hosts.lua
 
 test-install:

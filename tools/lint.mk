@@ -1,4 +1,4 @@
-.PHONY: lint format lint-format lint-lua lint-python lint-layers lint-tools
+.PHONY: lint format lint-format lint-lua lint-definitions lint-python lint-layers lint-tools
 
 C_FILES := $(shell find src spec bench examples -name '*.[ch]' 2>/dev/null)
 LUA_FILES := $(shell find lua ops src spec examples bench tools types -name '*.lua' -not -path 'spec/answers/*' 2>/dev/null)
@@ -23,7 +23,7 @@ $(LINT_VENV)/ready: tools/lint-requirements.txt
 	@$(call make_venv,$(LINT_VENV),$<)
 
 lint: lint-tools
-	@$(MAKE) --keep-going lint-format lint-lua lint-python lint-layers $(TIDY_STAMPS)
+	@$(MAKE) --keep-going lint-format lint-lua lint-definitions lint-python lint-layers $(TIDY_STAMPS)
 	@echo "lint: clean"
 
 format: lint-tools
@@ -35,10 +35,18 @@ lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(call STYLUA,check)
 
+check_lua_types = lua-language-server --check=$(1) --checklevel=Warning --logpath=$(abspath $(BUILD))/$@ \
+  > $(BUILD)/$@.txt || { tr '\r' '\n' < $(BUILD)/$@.txt | grep -v '^[ >=]*[0-9/]* *\(\[.*\)\?$$'; exit 1; }
+
 lint-lua:
 	@luacheck -q --no-color $(LUA_FILES)
-	@lua-language-server --check=. --checklevel=Warning --logpath=$(abspath $(BUILD))/lua-types \
-	  > $(BUILD)/lua-types.txt || { tr '\r' '\n' < $(BUILD)/lua-types.txt | grep -v '^[ >=]*[0-9/]* *\(\[.*\)\?$$'; exit 1; }
+	@$(call check_lua_types,.)
+
+# A user's project, in which the examples must pass against the definitions that are installed.
+lint-definitions: $(BUILD)/types/tenon.lua
+	@rm -rf $(BUILD)/project && mkdir -p $(BUILD)/project
+	@cp -r $< ops/et_vk.lua examples/*.lua examples/resnet examples/llama $(BUILD)/project
+	@$(call check_lua_types,$(BUILD)/project)
 
 lint-python:
 	@$(LINT_VENV)/bin/ruff check -q $(PYTHON_FILES)

@@ -41,6 +41,11 @@ static int load_repl(lua_State *L) {
   return 1;
 }
 
+static int load_definitions(lua_State *L) {
+  tn_push_module(L, main_vm->state, "tenon.definitions");
+  return 1;
+}
+
 static void run(lua_State *L, tenon_vm *vm, void *data) {
   command *line = data;
   if (luaL_loadbufferx(L, tn_cli_sources->bytecode, tn_cli_sources->size, "main", "b") != LUA_OK) lua_error(L);
@@ -51,9 +56,10 @@ static void run(lua_State *L, tenon_vm *vm, void *data) {
   }
   lua_pushboolean(L, isatty(STDIN_FILENO));
   lua_pushcfunction(L, load_repl);
+  lua_pushcfunction(L, load_definitions);
   vm->state->stops_once = true;
   signal(SIGINT, on_interrupt);
-  tn_call_script(L, vm, 3);
+  tn_call_script(L, vm, 4);
   line->status = (int)lua_tointeger(L, -1);
 }
 

@@ -1,5 +1,5 @@
--- The command line of the `tenon` program. It uses the public API, and the prompt's module.
-local words, input_is_terminal, load_repl = ...
+-- The command line of the `tenon` program. It uses the public API, and two of the engine's modules.
+local words, input_is_terminal, load_repl, load_definitions = ...
 local tn = require("tenon")
 
 local USAGE = [=[
@@ -17,6 +17,8 @@ prompt, or runs standard input if that is not a terminal.
                of a library (aten), or of one op (aten::add)
   --ops [PATTERN]
                list the ops, or those whose names match a Lua pattern
+  --types [FILE]
+               print definitions for editors, with the ops that FILE defines
   --info       show the instruction set, the threads and the BLAS in use
   --version    show the version
   --help       show this text
@@ -99,6 +101,18 @@ end
 ---@param pattern string
 local function list_ops(pattern) io.write(load_repl(false).list_ops(pattern), "\n") end
 
+--- Whatever the file prints is kept out of the definitions.
+---@param path string
+local function print_types(path)
+  io.output(io.stderr)
+  _G.print = function() end
+  if path ~= "" then loaded(loadfile(path, "t"))() end
+  io.stdout:write(load_definitions()())
+end
+
+---@type table<string, fun(value: string)> Their value is "" if none follows.
+local LISTINGS = { ["--ops"] = list_ops, ["--types"] = print_types }
+
 local wants = { prompt = false }
 
 ---@type table<string, fun()>
@@ -124,10 +138,10 @@ local function read_options()
     local name = OPTIONS[word] and word or word:sub(1, 2)
     if word == "-i" then
       wants.prompt = true
-    elseif word == "--ops" then
-      local has_pattern = words[at] and not words[at]:find("^%-")
-      local pattern = has_pattern and words[at] or ""
-      actions[#actions + 1], at = function() list_ops(pattern) end, has_pattern and at + 1 or at
+    elseif LISTINGS[word] then
+      local has_value = words[at] and not words[at]:find("^%-")
+      local value = has_value and words[at] or ""
+      actions[#actions + 1], at = function() LISTINGS[word](value) end, has_value and at + 1 or at
     elseif FLAGS[word] then
       actions[#actions + 1] = FLAGS[word]
     elseif OPTIONS[name] then
