@@ -4,13 +4,6 @@
 #include <math.h>
 #include <tenon.h>
 
-static tenon_status check(const tenon_kernel_call *call) {
-  const tenon_tensor *x = call->args[0].as.tensor;
-  tenon_dtype dtype = tenon_tensor_dtype(x);
-  if (dtype != TENON_FLOAT32) return tenon_fail("x must be float32, not %s", tenon_dtype_name(dtype));
-  return tenon_kernel_shape(call, 0, dtype, tenon_tensor_ndim(x), tenon_tensor_shape(x));
-}
-
 static tenon_status soft_clip(const tenon_kernel_call *call) {
   const float *x = tenon_tensor_data(call->args[0].as.tensor);
   float drive = (float)call->args[1].as.number;
@@ -21,6 +14,6 @@ static tenon_status soft_clip(const tenon_kernel_call *call) {
 }
 
 tenon_status tenon_plugin_open(tenon_vm *vm) {
-  tenon_kernel kernel = {.size = sizeof kernel, .schema = "dsp::soft_clip", .run = soft_clip, .shape = check};
+  tenon_kernel kernel = {.size = sizeof kernel, .schema = "dsp::soft_clip", .run = soft_clip};
   return tenon_register_kernel(vm, &kernel);
 }

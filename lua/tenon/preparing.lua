@@ -81,7 +81,8 @@ end
 
 ---@param call tenon.PreparedCall
 local function run(call)
-  local f = host.find(call.name)
+  local is_found, f = pcall(host.find, call.name)
+  if not is_found then error(call.results and "a prepared call needs it, but " .. f or f, 0) end
   local results = table.pack(f(tree.unpack(call.structure, call.tensors)))
   for i = 1, results.n do
     if not core.is_tensor(results[i]) then

@@ -2,7 +2,6 @@
 
 static tenon_status gain(const tenon_kernel_call *call) {
   const tenon_tensor *x = call->args[0].as.tensor;
-  if (tenon_tensor_dtype(x) != TENON_FLOAT32) return tenon_fail("it takes float32");
   const float *in = tenon_tensor_data(x);
   float *out = tenon_tensor_data(call->results[0]);
   float by = call->count > 1 ? (float)call->args[1].as.number : *(float *)call->data;
@@ -28,7 +27,8 @@ TEST(a_kernel_gets_every_variant_and_transform) {
                "assert(tn.jit(function(y) return c.gain(y.T + 1) + 1 end)(x):equal(x.T * 2 + 3))\n"
                "tn.opcheck(c.gain, x)",
                NULL));
-  REFUSED(tenon_run(vm, NULL, "tn.ops.c.gain(tn.arange(3))", NULL), "(host):1: c::gain: it takes float32");
+  REFUSED(tenon_run(vm, NULL, "tn.ops.c.gain(tn.arange(3))", NULL),
+          "(host):1: c::gain: its kernel does not take int64");
   tenon_close(vm);
 }
 
@@ -89,11 +89,15 @@ TEST(kernels_are_held_to_their_contract) {
   REFUSED(add_kernel(vm, "c::gain", gain, NULL), "no op");
   OK(add_kernel(vm, "c::source(int n) -> Tensor", gain, NULL));
   REFUSED(tenon_run(vm, NULL, "tn.ops.c.source(1)", NULL), "needs a `shape`");
+  const char *pair = "c::pair(Tensor x, Tensor[] ys) -> Tensor";
+  OK(tenon_register_kernel(vm, &(tenon_kernel){sizeof(tenon_kernel), pair, reenter, .dtypes = 1 << TENON_INT64}));
+  REFUSED(tenon_run(vm, NULL, "tn.ops.c.pair(tn.ones(2), {})", NULL), "does not take float32");
+  REFUSED(tenon_run(vm, NULL, "tn.ops.c.pair(tn.arange(2), { tn.arange(1) })", NULL), "not int64 [2] and int64 [1]");
   OK(add_kernel(vm, "c::reenter(Tensor x) -> Tensor", reenter, vm));
-  REFUSED(tenon_run(vm, NULL, "tn.ops.c.reenter(1)", NULL), "its own VM");
+  REFUSED(tenon_run(vm, NULL, "tn.ops.c.reenter(1.0)", NULL), "its own VM");
   OK(add_kernel(vm, "c::spin(Tensor x) -> Tensor", spin, NULL));
   OK(tenon_set_time_limit(vm, 0.02));
-  FAILS(tenon_run(vm, NULL, "tn.ops.c.spin(1)", NULL), TENON_TIMED_OUT, "time limit");
+  FAILS(tenon_run(vm, NULL, "tn.ops.c.spin(1.0)", NULL), TENON_TIMED_OUT, "time limit");
   REFUSED(tenon_run(vm, NULL, "tn.load_library('missing.so')", NULL), "missing.so");
   tenon_close(vm);
 }

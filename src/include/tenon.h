@@ -319,12 +319,12 @@ TENON_API tenon_status tenon_prepare(tenon_vm *vm, const char *name, const tenon
 
 /* Runs it on this thread alone, with no Lua, no allocation and no lock, but for LAPACK's in the linalg ops. The VM's
    time limit and tenon_cancel do not reach it. Another thread may meanwhile use or close the VM, and load libraries:
-   from the next run on, the call uses their ops. */
+   from the next run on, the call uses their ops. Once the VM is closed, it fails. */
 TENON_API tenon_status tenon_prepared_run(tenon_prepared *prepared);
 
-/* The tensor that each run writes its result number `index` to, counted from 0, or NULL if there are fewer. It is
-   borrowed from the prepared call. */
-TENON_API const tenon_tensor *tenon_prepared_result(const tenon_prepared *prepared, size_t index);
+/* The tensor that each run writes a result to, counted from 0, or NULL if there are fewer. It is borrowed from the
+   prepared call, stays the same across loads, and is row-major unless it is an argument that the op writes. */
+TENON_API const tenon_tensor *tenon_prepared_result(const tenon_prepared *prepared, size_t result);
 
 TENON_API void tenon_prepared_free(tenon_prepared *prepared);
 
@@ -332,6 +332,7 @@ TENON_API void tenon_prepared_free(tenon_prepared *prepared);
 
 /* What a kernel is handed. All of it is borrowed. */
 typedef struct {
+  size_t size;             /* tells a plug-in which fields the running release has */
   const tenon_value *args; /* in the schema's order, with defaults filled in */
   size_t count;
   const tenon_tensor *const *results; /* for `run` to fill. They are row-major, and overlap no argument. */
@@ -350,9 +351,10 @@ typedef struct {
      that exists, and so takes on the rules that Lua has given it. */
   const char *schema;
   tenon_status (*run)(const tenon_kernel_call *call);
-  /* Checks the arguments, without reading their elements, and calls tenon_kernel_shape for each result. By default a
-     result has the shape and dtype of the first tensor argument. */
+  /* Refuses the dtypes and shapes that `run` cannot take, without reading elements, and calls tenon_kernel_shape for
+     each result. Without it, the tensor arguments must all have one shape and one dtype, which the results get too. */
   tenon_status (*shape)(const tenon_kernel_call *call);
+  uint64_t dtypes; /* which those may be, as 1 << TENON_FLOAT32 | 1 << TENON_FLOAT64. By default, float32. */
   uint64_t flags;
   const char *doc;
   void *data; /* which must last as long as the VM */

@@ -81,6 +81,7 @@ static const host_kernel *kernel_of(const tn_call *call) {
 static tn_status call_host(frame *f, const tn_call *call, tenon_status (*function)(const tenon_kernel_call *)) {
   const host_kernel *kernel = f->kernel = kernel_of(call);
   f->context = call->context;
+  f->public.size = sizeof f->public;
   f->public.args = f->args;
   f->public.count = (size_t)kernel->argument_count;
   f->public.data = kernel->kernel.data;
@@ -122,16 +123,33 @@ tenon_status tenon_kernel_poll(const tenon_kernel_call *call) {
   return tn_must_stop(stop) ? tn_failure((tenon_status)stop->reason, tn_stop_text(stop->reason)) : TENON_OK;
 }
 
-static tenon_status shape_like_first(const tenon_kernel_call *call) {
-  for (size_t i = 0; i < call->count; i++) {
-    if (call->args[i].type != TENON_TYPE_TENSOR) continue;
-    const tn_tensor *model = tn_inner(call->args[i].as.tensor);
-    for (int result = 0; result < ((const frame *)call)->kernel->result_count; result++) {
-      TENON_TRY(tenon_kernel_shape(call, (size_t)result, (tenon_dtype)model->dtype, model->ndim, model->shape));
+/* Finds the one layout that all the tensors among the values have. */
+static tenon_status find_model(const tenon_value *values, size_t count, const tn_tensor **model) {
+  for (const tenon_value *value = values; value < values + count; value++) {
+    if (value->type == TENON_TYPE_LIST) TENON_TRY(find_model(value->as.items, value->count, model));
+    if (value->type != TENON_TYPE_TENSOR) continue;
+    const tn_tensor *tensor = tn_inner(value->as.tensor), *first = *model = *model ? *model : tensor;
+    if (tensor->dtype != first->dtype || !tn_same_shape(tensor, first)) {
+      return tenon_fail("its kernel takes tensors of one dtype and shape, not %s %s and %s %s",
+                        tn_dtype_name(first->dtype), tn_shape_text(first), tn_dtype_name(tensor->dtype),
+                        tn_shape_text(tensor));
     }
-    return TENON_OK;
   }
-  return tenon_fail("it has no tensor argument to take its results' shape from, so its kernel needs a `shape`");
+  return TENON_OK;
+}
+
+static tenon_status shape_like_arguments(const tenon_kernel_call *call) {
+  const host_kernel *kernel = ((const frame *)call)->kernel;
+  const tn_tensor *model = NULL;
+  TENON_TRY(find_model(call->args, call->count, &model));
+  if (!model)
+    return tenon_fail("it has no tensor argument to take its results' shape from, so its kernel needs a `shape`");
+  uint64_t dtypes = kernel->kernel.dtypes ? kernel->kernel.dtypes : 1 << TENON_FLOAT32;
+  if (!(dtypes >> model->dtype & 1)) return tenon_fail("its kernel does not take %s", tn_dtype_name(model->dtype));
+  for (size_t result = 0; result < (size_t)kernel->result_count; result++) {
+    TENON_TRY(tenon_kernel_shape(call, result, (tenon_dtype)model->dtype, model->ndim, model->shape));
+  }
+  return TENON_OK;
 }
 
 static tn_status infer(const tn_call *call, tn_tensor *results) {
@@ -141,7 +159,7 @@ static tn_status infer(const tn_call *call, tn_tensor *results) {
   f.shaped = results;
   f.makes_dense = false;
   for (int i = 0; i < kernel->result_count; i++) results[i].dtype = TN_NO_DTYPE;
-  TN_TRY(call_host(&f, call, kernel->kernel.shape ? kernel->kernel.shape : shape_like_first));
+  TN_TRY(call_host(&f, call, kernel->kernel.shape ? kernel->kernel.shape : shape_like_arguments));
   for (int i = 0; i < kernel->result_count; i++) {
     if (results[i].dtype == TN_NO_DTYPE) return tn_refuse(call, "its kernel's `shape` gave none for result %d", i);
   }
@@ -180,8 +198,8 @@ static int complete_kernel(lua_State *L) {
   /* It is named for all that it is, so that registering it again takes no more memory. */
   const tenon_kernel *given = &kernel->kernel;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, KERNELS);
-  const char *name = lua_pushfstring(L, "%p %p %p %d %s", (void *)given->run, (void *)given->shape, given->data,
-                                     (int)given->flags, kernel->signature);
+  const char *name = lua_pushfstring(L, "%p %p %p %d %d %s", (void *)given->run, (void *)given->shape, given->data,
+                                     (int)given->dtypes, (int)given->flags, kernel->signature);
   if (tn_find_host_kernel(L, name)) return 1;
   lua_pushvalue(L, 1);
   lua_setfield(L, -3, name);

@@ -59,8 +59,8 @@ tenon_status tenon_prepared_run(tenon_prepared *prepared) {
   return status;
 }
 
-const tenon_tensor *tenon_prepared_result(const tenon_prepared *prepared, size_t index) {
-  return prepared && index < prepared->result_count ? prepared->results[index] : NULL;
+const tenon_tensor *tenon_prepared_result(const tenon_prepared *prepared, size_t result) {
+  return prepared && result < prepared->result_count ? prepared->results[result] : NULL;
 }
 
 void tenon_prepared_free(tenon_prepared *prepared) {
