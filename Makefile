@@ -2,12 +2,12 @@
 # make install  build the C libraries too, and install everything under PREFIX (make uninstall takes it away)
 # make dist     write a source archive (make test-install builds and installs from it)
 # make demo     define an op in Lua and show it at work
-# make test     run the specs, on each instruction set
+# make test     run the specs, on each instruction set, and the C tests
+# make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
-# make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer
 # make fuzz     fuzz the parsers under the same sanitizers, for SECONDS each
 # make lint     check formatting, style, types and layering (make format mends the first)
-# make bench    measure against NumPy and PyTorch
+# make bench    measure against NumPy, PyTorch, JAX and llama.cpp
 # make docs     write the op reference from the registry
 # make resnet   download a pretrained ResNet-18 and classify a photograph
 # make llama    download a small language model and chat with it
