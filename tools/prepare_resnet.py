@@ -1,7 +1,7 @@
 """Fills the folder that examples/resnet.lua reads.
 
 download  fetches model.safetensors.
-sample    writes classes.txt, and sample.safetensors with a photograph and PyTorch's logits for it.
+sample    writes classes.txt, the photograph sample.png, and sample.safetensors with PyTorch's input and logits for it.
 """
 
 import argparse
@@ -27,7 +27,9 @@ def write_sample(folder: Path) -> None:
     model = timm.create_model(MODEL).eval()
     model.load_state_dict(load_file(folder / "model.safetensors"))
     crop_and_normalise = create_transform(**resolve_model_data_config(model))
-    image = crop_and_normalise(Image.fromarray(skimage.data.chelsea())).unsqueeze(0).contiguous()
+    photograph = Image.fromarray(skimage.data.chelsea())
+    photograph.save(folder / "sample.png")
+    image = crop_and_normalise(photograph).unsqueeze(0).contiguous()
     with torch.inference_mode():
         logits = model(image)
 

@@ -90,16 +90,16 @@ local function sample_rows(text, start, separator)
   return rows
 end
 
---- Whether most rows match, leaving out a first one that may be a header.
+--- The share of the rows whose kinds match, leaving out a first one that may be a header.
 ---@param rows tenon.CsvRow[]
 ---@param pattern string
----@return boolean
-local function mostly(rows, pattern)
-  local first, count = math.min(2, #rows), 0
+---@return number
+local function share_of(rows, pattern)
+  local first, count = #rows > 1 and 2 or 1, 0
   for i = first, #rows do
-    if rows[i] and rows[i].kinds:find(pattern) then count = count + 1 end
+    if rows[i].kinds:find(pattern) then count = count + 1 end
   end
-  return count > 0 and 2 * count >= #rows - first + 1
+  return count / math.max(1, #rows - first + 1)
 end
 
 --- The first separator that cuts the rows into numbers, or else the first that cuts them at all.
@@ -113,8 +113,8 @@ local function find_separator(text, start, decimal)
   local fallback
   for _, separator in ipairs(SEPARATORS) do
     local rows = (separator ~= "," or allows_commas) and sample_rows(text, start, separator) or {}
-    if mostly(rows, "^[nm][nm]+$") then return separator end
-    fallback = fallback or mostly(rows, "..") and separator
+    if share_of(rows, "^[nm][nm]+$") > 0.5 then return separator end
+    fallback = fallback or share_of(rows, "..") >= 0.5 and separator
   end
   return fallback or (allows_commas and "," or ";")
 end
