@@ -85,6 +85,16 @@ local CASES = {
   ["groups with dilation"] = case({ x = { 2, 6, 11, 12 }, w = { 21, 2, 3, 2 }, groups = 3, dilation = 2, padding = 2 }),
   ["depthwise"] = case({ x = { 2, 37, 35, 33 }, w = { 37, 1, 3, 3 }, groups = 37, padding = 1 }),
   ["depthwise with a stride"] = case({ x = { 1, 160, 20, 21 }, w = { 160, 1, 5, 3 }, groups = 160, stride = 2 }),
+  ["depthwise in half panels"] = case({ x = { 2, 24, 17, 19 }, w = { 24, 1, 3, 3 }, groups = 24, padding = 1 }),
+  ["depthwise in long rows"] = case({ x = { 1, 64, 1001 }, w = { 64, 1, 7 }, groups = 64, stride = 2, padding = 12 }),
+  ["depthwise in three dims"] = case({
+    x = { 2, 16, 4, 5, 13 },
+    w = { 16, 1, 2, 3, 4 },
+    stride = { 2, 1, 3 },
+    dilation = { 1, 2, 5 },
+    padding = { 1, 2, 17 },
+    groups = 16,
+  }),
   ["one channel"] = case({ x = { 2, 1, 40, 150 }, w = { 1, 1, 3, 4 }, padding = 2, dilation = { 1, 2 } }),
   ["a long kernel"] = case({ x = { 1, 2, 1500 }, w = { 3, 2, 301 }, padding = 7 }),
   ["three dims"] = case({ x = { 2, 5, 9, 10, 11 }, w = { 18, 5, 2, 3, 2 }, padding = 1, stride = { 1, 2, 1 } }),
@@ -184,6 +194,40 @@ describe("convolution", function()
       convolve(c, x, w, b, { out = out["..., ::-2"] })
       expect.equal(out["..., ::-2"], reference(c, x, w, b):to(dtype))
       assert.equal(0, out["..., ::2"]:abs():sum():item())
+    end
+  end)
+
+  it("gives a depthwise result the same bits in either order, from any strides and with non-finite numbers", function()
+    for width = 1, 15 do
+      local c = case({ x = { 2, 40, 5, width }, w = { 40, 1, 3, 3 }, groups = 40, padding = 1, stride = width % 2 + 1 })
+      local x = channels_last(tn.randn(2, 48, 5, 2 * width))[":, 3:43, ::-1, ::-2"]
+      local w, b = tn.randn(c.w), tn.randn(80)["::2"]
+      x:set(1, 7, 2, 0, 0 / 0)
+      w:set(9, 0, 0, 0, math.huge)
+      expect.equal(convolve(c, x, w, b), convolve(c, x:contiguous(), w, b))
+      expect.equal(convolve(c, x, w.mT, b), convolve(c, x:contiguous(), w.mT:contiguous(), b))
+    end
+  end)
+
+  it("keeps a channels-last order through the layers of a network", function()
+    local x, w, depthwise = channels_last(whole({ 2, 16, 9, 9 })), whole({ 16, 16, 1, 1 }), whole({ 16, 1, 3, 3 })
+    local b, variance = whole({ 16 }), tn.ones(16)
+    local layers = {
+      pointwise = function(y) return tn.conv2d(y, w, b) end,
+      depthwise = function(y) return tn.conv2d(y, depthwise, b, 2, 1, 1, 16) end,
+      bias = function(y) return y + b:view(16, 1, 1) end,
+      norm = function(y) return tn.batch_norm(y, b, b, b, variance, false, 0.1, 1e-5, false) end,
+      relu = function(y) return y:relu() end,
+      relu6 = function(y) return y:hardtanh(0, 6) end,
+      residual = function(y) return (tn.conv2d(y, w, b) + y):relu() end,
+      gate = function(y) return y:mean({ 2, 3 }, true):sigmoid() * y end,
+      max_pool = function(y) return tn.max_pool2d(y, 3, 2, 1) end,
+      average_pool = function(y) return tn.avg_pool2d(y, 2) end,
+      adaptive_pool = function(y) return tn.adaptive_avg_pool2d(y, { 4, 4 }) end,
+    }
+    for name, layer in pairs(layers) do
+      assert.is_true(layer(x):movedim(1, -1):is_contiguous(), name)
+      assert.is_true(tn.jit(layer)(x):movedim(1, -1):is_contiguous(), name .. ", compiled")
     end
   end)
 

@@ -144,6 +144,62 @@ static void multiply_depthwise(const tn_depthwise_product *product) {
   for (; done < product->window_count; done++) multiply_depthwise_block(product, done, 1);
 }
 
+TN_INLINE void convolve_depthwise_block(const tn_depthwise_line *line, int64_t pixel, int64_t channel, int pixels,
+                                        int vectors) {
+  vector sums[BLOCK_ROWS][BLOCK_VECTORS] = {0};
+  const float *weights = line->weights + (channel & -TN_PANEL) * line->tap_count + (channel & (TN_PANEL - 1));
+  const tn_tap_line *tap = line->taps, *end = tap + line->tap_count;
+  do {
+    const float *source = tap->first + pixel * tap->step + channel;
+    TN_UNROLLED
+    for (int i = 0; i < pixels; i++, source += tap->step) {
+      TN_UNROLLED
+      for (int v = 0; v < vectors; v++)
+        sums[i][v] = multiply_add(load(source + v * LANES), load(weights + v * LANES), sums[i][v]);
+    }
+    weights += TN_PANEL;
+  } while (++tap < end);
+  /* Read only now, so that they take no registers from the loop above. */
+  const float *bias = line->bias + channel, *addend = line->addend;
+  float low = line->low, high = line->high, *output = line->output + pixel * line->output_stride + channel;
+  int64_t output_stride = line->output_stride;
+  TN_UNROLLED
+  for (int n = 0; n < pixels * vectors; n++) sums[n / vectors][n % vectors] += load(bias + n % vectors * LANES);
+  if (addend) {
+    TN_UNROLLED
+    for (int n = 0; n < pixels * vectors; n++) {
+      int64_t at = (pixel + n / vectors) * line->addend_stride + channel + n % vectors * LANES;
+      sums[n / vectors][n % vectors] += load(addend + at);
+    }
+  }
+  TN_UNROLLED
+  for (int i = 0; i < pixels; i++, output += output_stride) {
+    TN_UNROLLED
+    for (int v = 0; v < vectors; v++) tn_lanes_store(output + v * LANES, clamp(sums[i][v], low, high));
+  }
+}
+
+TN_INLINE void convolve_depthwise_pixels(const tn_depthwise_line *line, int64_t pixel, int pixels) {
+  int64_t channel = 0;
+  for (; channel + BLOCK_VECTORS * LANES <= line->channels; channel += BLOCK_VECTORS * LANES)
+    convolve_depthwise_block(line, pixel, channel, pixels, BLOCK_VECTORS);
+  if (channel < line->channels) convolve_depthwise_block(line, pixel, channel, pixels, 1);
+}
+
+static void convolve_depthwise(const tn_depthwise_line *line) {
+  for (int64_t pixel = 0, left; (left = line->count - pixel) > 0;) {
+    int pixels = left >= 6 && left != 8 ? 6 : left == 5 ? 5 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+    switch (pixels) {
+    case 6: convolve_depthwise_pixels(line, pixel, 6); break;
+    case 5: convolve_depthwise_pixels(line, pixel, 5); break;
+    case 4: convolve_depthwise_pixels(line, pixel, 4); break;
+    case 2: convolve_depthwise_pixels(line, pixel, 2); break;
+    default: convolve_depthwise_pixels(line, pixel, 1); break;
+    }
+    pixel += pixels;
+  }
+}
+
 /* The three transforms along one dim. They evaluate at 0, 1, -1, then 2 and -2 for the larger tile, and infinity. */
 TN_INLINE void transform_weights(int tile, const vector *taps, vector *points) {
   vector ends = taps[0] + taps[2];
@@ -279,5 +335,5 @@ static void finish(const tn_panel_finish *given) {
 }
 
 const tn_convolution_kernels TN_THIS_BUILD(tn_convolution) = {
-    multiply, multiply_depthwise, weights_to_points, window_to_points, points_to_tile, finish,
+    multiply, multiply_depthwise, convolve_depthwise, weights_to_points, window_to_points, points_to_tile, finish,
 };

@@ -52,9 +52,27 @@ typedef struct {
   int64_t count, addend_stride, output_stride;
 } tn_panel_finish;
 
+/* What one tap reads for a line of pixels. */
+typedef struct {
+  const float *first;
+  int64_t step;
+} tn_tap_line;
+
+/* A depthwise convolution and its epilogue for a line of pixels, whose channels are dense in every array. */
+typedef struct {
+  const tn_tap_line *taps;
+  const float *weights;       /* [panel, tap, TN_PANEL] */
+  const float *bias, *addend; /* `addend` may be NULL */
+  float *output;
+  float low, high;
+  int64_t tap_count, count, addend_stride, output_stride;
+  int64_t channels; /* a multiple of half a panel */
+} tn_depthwise_line;
+
 typedef struct {
   void (*multiply)(const tn_panel_product *product);
   void (*multiply_depthwise)(const tn_depthwise_product *product);
+  void (*convolve_depthwise)(const tn_depthwise_line *line);
 
   /* From a panel's 9 taps of `channels` rows each to its points. */
   void (*weights_to_points)(int tile, const float *taps, int64_t channels, float *points);

@@ -6,7 +6,7 @@
 #include "core/arithmetic.h"
 #include "kernels/lanes.h"
 
-enum { PANEL = TN_INT4_PANEL_ROWS, LANES = TN_REGISTER_BYTES / 4, REGISTERS = 4, CACHE_LINE = 64 };
+enum { PANEL = TN_INT4_PANEL_ROWS, LANES = TN_REGISTER_BYTES / 4, REGISTERS = 4 };
 
 /* The processor's own prefetching starts anew on every page, and a small matrix is over before it is up to speed. */
 enum { WORDS_AHEAD = 512, GROUPS_AHEAD = 6 };
@@ -20,17 +20,11 @@ typedef int16_t short_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
    : (dtype) == TN_BFLOAT16 ? loop(TN_BFLOAT16, __VA_ARGS__) \
                             : loop(TN_FLOAT32, __VA_ARGS__))
 
-/* The place need not exist. */
-TN_INLINE void fetch(const void *base, int64_t offset, int64_t bytes) {
-  TN_UNROLLED
-  for (int64_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((const char *)base + offset + at);
-}
-
 TN_INLINE void separate_pairs(tn_dtype dtype, char *restrict pairs, const tn_matrix *alternating, int64_t groups) {
   int64_t size = tn_lane_source_size(dtype), stride = alternating->row_stride * size;
   for (int64_t group = 0; group < groups; group++, pairs += 2 * PANEL * size) {
     const char *from = alternating->data + group * stride;
-    fetch(from, 2 * PANEL * size, 2 * PANEL * size); /* for the next panel */
+    tn_fetch(from, 2 * PANEL * size, 2 * PANEL * size); /* for the next panel */
     for (int row = 0; row < PANEL; row++) {
       memcpy(pairs + row * size, from + 2 * row * size, (size_t)size);
       memcpy(pairs + (PANEL + row) * size, from + (2 * row + 1) * size, (size_t)size);
@@ -88,10 +82,10 @@ TN_INLINE group_lanes load_group(tn_dtype dtype, const tn_int4_panel *panel, int
 
 TN_INLINE void fetch_pairs_ahead(tn_dtype dtype, const tn_int4_panel *panel, int64_t group) {
   int64_t bytes = 2 * PANEL * tn_lane_source_size(dtype);
-  fetch(panel->pairs, (group + GROUPS_AHEAD) * bytes, bytes);
+  tn_fetch(panel->pairs, (group + GROUPS_AHEAD) * bytes, bytes);
 }
 
-TN_INLINE void fetch_words_ahead(const uint32_t *words) { fetch(words, WORDS_AHEAD * 4, PANEL * 4); }
+TN_INLINE void fetch_words_ahead(const uint32_t *words) { tn_fetch(words, WORDS_AHEAD * 4, PANEL * 4); }
 
 /* Within a group, sum(x * weight) = scale * (sum(x * code) - 8 * sum(x)) + offset * sum(x). */
 TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *panel, int64_t row, const float *factors,

@@ -23,6 +23,14 @@ typedef int64_t tn_int64_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
 /* Stands before a loop over registers, which stay out of memory only if it is unrolled whole. */
 #define TN_UNROLLED _Pragma("GCC unroll 16")
 
+enum { TN_CACHE_LINE = 64 };
+
+/* Starts reading `bytes` that lie `offset` after `base`. They need not exist. */
+TN_INLINE void tn_fetch(const void *base, int64_t offset, int64_t bytes) {
+  TN_UNROLLED
+  for (int64_t at = 0; at < bytes; at += TN_CACHE_LINE) __builtin_prefetch((const char *)base + offset + at);
+}
+
 /* tn_dtype_size as a constant, for the dtypes that can be loaded here. */
 TN_INLINE int64_t tn_lane_source_size(tn_dtype dtype) {
   if (dtype == TN_FLOAT16 || dtype == TN_BFLOAT16) return 2;

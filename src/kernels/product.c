@@ -128,8 +128,70 @@ TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t d
   }
 }
 
+#ifdef __AVX2__
+/* Gives four 32-bit words from each of eight lines, as a register for each word. */
+TN_INLINE void load_transposed(tn_lanes *words, const char *first, int64_t stride) {
+  tn_lanes lines[4];
+  TN_UNROLLED
+  for (int i = 0; i < 4; i++)
+    lines[i] = _mm256_loadu2_m128((const float *)(first + (i + 4) * stride), (const float *)(first + i * stride));
+  tn_lanes low01 = _mm256_unpacklo_ps(lines[0], lines[1]), high01 = _mm256_unpackhi_ps(lines[0], lines[1]);
+  tn_lanes low23 = _mm256_unpacklo_ps(lines[2], lines[3]), high23 = _mm256_unpackhi_ps(lines[2], lines[3]);
+  words[0] = _mm256_shuffle_ps(low01, low23, 0x44);
+  words[1] = _mm256_shuffle_ps(low01, low23, 0xEE);
+  words[2] = _mm256_shuffle_ps(high01, high23, 0x44);
+  words[3] = _mm256_shuffle_ps(high01, high23, 0xEE);
+}
+
+/* Writes the one or two elements in each word to as many rows of a strip. */
+TN_INLINE void store_widened(tn_dtype stored, char *to, tn_lanes words) {
+  __m256i bits = (__m256i)words;
+  if (stored == TN_FLOAT32) {
+    tn_lanes_store(to, words);
+  } else if (stored == TN_BFLOAT16) {
+    tn_lanes_store(to, (tn_lanes)_mm256_slli_epi32(bits, 16));
+    tn_lanes_store(to + TN_STRIP_BYTES, (tn_lanes)((tn_int32_lanes)bits & ~0xFFFF));
+  } else {
+    __m128i evens_first = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    bits = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(bits, _mm256_set_m128i(evens_first, evens_first)), 0xD8);
+    tn_lanes_store(to, _mm256_cvtph_ps(_mm256_castsi256_si128(bits)));
+    tn_lanes_store(to + TN_STRIP_BYTES, _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1)));
+  }
+}
+
+TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b, int64_t depth) {
+  enum { LINES = 8, STEP = 16 };
+  int64_t size = tn_lane_source_size(stored), stride = b->column_stride * size, in_word = 4 / size;
+  for (int half = 0; half < 2; half++) {
+    const char *from = b->data + half * LINES * stride;
+    char *to = strip + half * TN_REGISTER_BYTES;
+    for (int64_t at = 0; at < depth * size; at += STEP) {
+      /* Four steps use up a cache line of each column, and fetch those of the next strip. */
+      TN_UNROLLED
+      for (int i = 0; i < 2; i++) __builtin_prefetch(from + at + (2 * LINES + at / STEP % 4 * 2 + i) * stride, 0, 2);
+      tn_lanes words[4];
+      load_transposed(words, from + at, stride);
+      TN_UNROLLED
+      for (int i = 0; i < 4; i++, to += in_word * TN_STRIP_BYTES) store_widened(stored, to, words[i]);
+    }
+  }
+}
+
+#define DEFINE_PACK_TRANSPOSED(dtype) \
+  static void pack_transposed_##dtype(char *strip, const tn_matrix *b, int64_t depth) { \
+    pack_transposed(dtype, strip, b, depth); \
+  }
+#define PACK_TRANSPOSED_ENTRY(dtype) .pack_transposed[dtype] = pack_transposed_##dtype,
+#define ON_TRANSPOSED_FLOATS(X) X(TN_FLOAT16) X(TN_BFLOAT16) X(TN_FLOAT32)
+#else
+#define ON_TRANSPOSED_FLOATS(X)
+#endif
+
+ON_TRANSPOSED_FLOATS(DEFINE_PACK_TRANSPOSED)
+
 /* The dot products of `height` rows of `a` with `width` columns of `b`. */
 TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t column, int height, int width) {
+  bool fetches = width > 1;
   tn_dtype dtype = compute_dtype(stored);
   int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), b_size = tn_lane_source_size(stored);
   int64_t whole = p->depth / lanes * lanes, a_row = p->a.row_stride * size, b_column = p->b.column_stride * b_size;
@@ -138,6 +200,8 @@ TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int6
   for (int64_t k = 0; k < whole;) {
     tn_lanes sums[3][4] = {0};
     for (int64_t end = tn_min(whole, k + STEPS_IN_RUN * lanes); k < end; k += lanes) {
+      /* Columns are too short for the processor to learn to foresee them, so each step fetches a part of the next. */
+      if (fetches) tn_fetch(b + width * b_column, k * b_size * width, width * lanes * b_size);
       tn_lanes factors[3];
       TN_UNROLLED
       for (int i = 0; i < height; i++) factors[i] = tn_lanes_load(dtype, a + i * a_row + k * size);
@@ -271,4 +335,5 @@ TN_ON_COMPLEX(DEFINE_FINISH, UNCLAMPED, UNCLAMPED)
 #define FLOAT_ENTRIES(dtype) \
   .dots[dtype] = dots_##dtype, .combinations[dtype] = combinations_##dtype, .pack[dtype] = pack_##dtype,
 
-const tn_product_kernels TN_THIS_BUILD(tn_products) = {TN_ON_NUMBERS(ENTRIES, ) ON_STORED_FLOATS(FLOAT_ENTRIES)};
+const tn_product_kernels TN_THIS_BUILD(tn_products) = {TN_ON_NUMBERS(ENTRIES, ) ON_STORED_FLOATS(FLOAT_ENTRIES)
+                                                           ON_TRANSPOSED_FLOATS(PACK_TRANSPOSED_ENTRY)};

@@ -30,7 +30,7 @@ typedef struct {
 typedef void (*tn_series_loop)(const tn_product *first, const tn_series *series);
 
 /* The row of a strip: as many columns of `b` as `blocks` works on at once. */
-enum { TN_STRIP_BYTES = 64 };
+enum { TN_STRIP_BYTES = 64, TN_TRANSPOSED_DEPTH = 8 };
 
 /* Adds `addend` to dense rows of `c`, then clamps them. Each of the three may be absent. */
 typedef struct {
@@ -44,6 +44,8 @@ typedef struct {
   tn_series_loop blocks[TN_DTYPE_COUNT];
   /* Copies `count` whole strips of `b`, which has dense rows, one after another and in its compute dtype. */
   void (*pack[TN_DTYPE_COUNT])(char *strips, const tn_matrix *b, int64_t depth, int64_t count);
+  /* The same for one strip of a `b` that has dense columns. `depth` is a multiple of TN_TRANSPOSED_DEPTH. */
+  void (*pack_transposed[TN_DTYPE_COUNT])(char *strip, const tn_matrix *b, int64_t depth);
   /* `a` has dense rows, and `b` dense columns. */
   tn_product_loop dots[TN_DTYPE_COUNT];
   /* `b` has dense rows, and is read once for each row of `a`. */

@@ -124,6 +124,16 @@ static bool reads_in_place(const tn_product *p) {
   return p->depth <= 8 || row_bytes <= TN_STRIP_BYTES || tn_min(p->depth, PANEL_DEPTH) * row_bytes <= NEARBY_BYTES;
 }
 
+static void copy_strip(tn_matrix strip, tn_matrix b, int64_t depth, int64_t columns) {
+  void (*pack)(char *, const tn_matrix *, int64_t) = TN_ACTIVE_BUILD(tn_products)->pack_transposed[b.dtype];
+  int64_t done = 0;
+  if (pack && b.row_stride == 1 && columns == strip.row_stride && strip.dtype == TN_FLOAT32) {
+    done = depth - depth % TN_TRANSPOSED_DEPTH;
+    pack(strip.data, &b, done);
+  }
+  if (done < depth) tn_copy_matrix(tn_matrix_from(strip, done, 0), tn_matrix_from(b, done, 0), depth - done, columns);
+}
+
 /* Multiplies by a copy of `b`, which has at most PANEL_STRIPS strips. */
 static void by_strips(const tn_product *p) {
   _Alignas(64) char strips[PANEL_STRIPS * PANEL_DEPTH * TN_STRIP_BYTES];
@@ -140,7 +150,7 @@ static void by_strips(const tn_product *p) {
   for (int64_t column = packed * width; column < p->columns; column += width) {
     part.c = tn_matrix_from(p->c, 0, column);
     part.columns = tn_min(width, p->columns - column);
-    tn_copy_matrix(part.b, tn_matrix_from(p->b, 0, column), p->depth, part.columns);
+    copy_strip(part.b, tn_matrix_from(p->b, 0, column), p->depth, part.columns);
     blocks_for(p)(&part, &once);
   }
 }

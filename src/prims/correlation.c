@@ -45,7 +45,8 @@ static void simplify(tn_correlation *problem) {
 tn_status tn_correlate(tn_context *context, tn_correlation problem) {
   simplify(&problem);
   bool done = false;
-  if (sums_in_float32(&problem)) TN_TRY(tn_correlate_in_panels(context, &problem, &done));
+  if (sums_in_float32(&problem)) TN_TRY(tn_correlate_depthwise(context, &problem, &done));
+  if (sums_in_float32(&problem) && !done) TN_TRY(tn_correlate_in_panels(context, &problem, &done));
   return done ? TN_OK : tn_correlate_unfolded(context, &problem);
 }
 

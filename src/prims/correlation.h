@@ -56,6 +56,11 @@ static inline void tn_groups_as_channels(tn_correlation *problem) {
   tn_swap_dims(&problem->addend, TN_GROUP, TN_CHANNEL);
 }
 
+static inline float tn_bound_or(const tn_value *bound, float otherwise) {
+  if (bound) tn_store_number(bound, TN_FLOAT32, &otherwise);
+  return otherwise;
+}
+
 /* The threads that are worth waking for `tasks` that share a correlation's work. */
 static inline int tn_correlation_threads(const tn_context *context, const tn_correlation *problem, int64_t tasks) {
   enum { UNSHARED_PRODUCTS = 1 << 18, PRODUCTS_PER_STORE = 16 };
@@ -88,6 +93,7 @@ tn_status tn_correlate_into_input(tn_context *context, const tn_correlation *pro
 tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem);
 
 /* Tuned forms, for sums in float32. Where they do not suit, they leave *done false. */
+tn_status tn_correlate_depthwise(tn_context *context, const tn_correlation *problem, bool *done);
 tn_status tn_correlate_in_panels(tn_context *context, const tn_correlation *problem, bool *done);
 tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_correlation *problem, bool *done);
 

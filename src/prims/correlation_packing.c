@@ -28,6 +28,14 @@ int64_t tn_panels_bytes(const tn_tensor *weight, int tile) {
   return rows * TN_PANEL * (int64_t)sizeof(float);
 }
 
+/* Whether one stride leads from each tap to the next. */
+static bool has_even_taps(const tn_tensor *weight) {
+  for (int64_t d = TN_WIDTH, taps = 1; d >= TN_DEPTH; taps *= weight->shape[d--]) {
+    if (weight->shape[d] > 1 && weight->strides[d] != taps * weight->strides[TN_WIDTH]) return false;
+  }
+  return true;
+}
+
 /* Takes the channels a few at a time, so that the lines read for one tap are still in the cache for the next. */
 static void pack_panel(void *shared, int64_t panel, int worker) {
   enum { CHANNELS_AT_ONCE = 32 };
@@ -38,6 +46,12 @@ static void pack_panel(void *shared, int64_t panel, int worker) {
   int64_t width = tn_min(TN_PANEL, shape[TN_WEIGHT_OUTPUT] - output), depth = tn_panel_depth(weight, 1);
   tn_matrix target = tn_dense_matrix(job->panels + panel * depth * TN_PANEL, TN_FLOAT32, TN_PANEL);
   if (width < TN_PANEL) memset(target.data, 0, (size_t)depth * TN_PANEL * sizeof(float));
+  if (shape[TN_CHANNEL] == 1 && has_even_taps(weight)) {
+    tn_matrix taps = {weight->data, weight->dtype, strides[TN_WIDTH], strides[TN_WEIGHT_OUTPUT]};
+    taps.data += group * strides[TN_WEIGHT_GROUP] * tn_dtype_size(weight->dtype);
+    tn_copy_matrix(target, tn_matrix_from(taps, 0, output), depth, width);
+    return;
+  }
   for (int64_t channel = 0; channel < shape[TN_CHANNEL]; channel += CHANNELS_AT_ONCE) {
     for (int64_t tap = 0; tap < tn_spatial_size(weight); tap++) {
       int64_t offset = group * strides[TN_WEIGHT_GROUP];

@@ -237,11 +237,6 @@ static tn_status run_plan(tn_context *context, plan *job) {
   return tn_parallel(context, threads, tasks, run_task, job);
 }
 
-static float bound_or(const tn_value *bound, float otherwise) {
-  if (bound) tn_store_number(bound, TN_FLOAT32, &otherwise);
-  return otherwise;
-}
-
 /* A depthwise patch needs only one panel's channels, but takes more where they lie together. */
 static int64_t patch_channels_for(const plan *job) {
   const tn_tensor *input = &job->problem.input;
@@ -272,8 +267,8 @@ static bool make_plan(const tn_correlation *given, int tile, plan *job) {
       .is_depthwise = tn_is_depthwise(given),
       .tile = tile,
       .unit = {{1, 1, tile, tile}},
-      .low = bound_or(given->low, -INFINITY),
-      .high = bound_or(given->high, INFINITY),
+      .low = tn_bound_or(given->low, -INFINITY),
+      .high = tn_bound_or(given->high, INFINITY),
   };
   int64_t depth = tn_panel_depth(&given->weight, 1);
   if (depth == 0 || depth > DEEPEST_SUM || isnan(job->low) || isnan(job->high)) return false;
