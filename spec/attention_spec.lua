@@ -35,6 +35,19 @@ describe("scaled_dot_product_attention", function()
     end)
   end
 
+  for dtype, tolerance in pairs({ float32 = 5e-6, float16 = 2 ^ -9, bfloat16 = 2 ^ -6 }) do
+    it("agrees with it for a few queries and the usual sizes of heads in " .. dtype, function()
+      for queries = 1, 18 do
+        local keys = queries % 2 == 0 and 510 + queries or queries
+        local q, mask = random(2, queries, 64):to(dtype), random(queries, keys):gt(0)
+        local k, v = random(keys, 2, 64):to(dtype):transpose(0, 1), random(2, keys, 100):to(dtype)["..., 3:99"]
+        mask[":, 0"] = true
+        near(attention(q, k, v, mask), plain(q, k, v, bias_of(mask)), tolerance)
+        near(attention(q, k, v, { is_causal = true }), plain(q, k, v, causal_bias(queries, keys)), tolerance)
+      end
+    end)
+  end
+
   it("gives zeros to a query that sees no key, and goes on past a block that is all hidden", function()
     local q, k, v = random(2, 4), random(600, 4), random(600, 3)
     local mask = tn.stack({ tn.arange(600):lt(0), tn.arange(600):ge(550) })

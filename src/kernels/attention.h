@@ -1,8 +1,8 @@
-/* The softmax of attention, taken over one block of keys after another. */
+/* The softmax of attention, taken over one block of keys after another, and its two products for a few queries. */
 #ifndef TN_KERNELS_ATTENTION_H
 #define TN_KERNELS_ATTENTION_H
 
-#include "kernels/loop.h"
+#include "kernels/product.h"
 
 /* One query's softmax so far: its weights are exp(score - top), and they add up to `total`. */
 typedef struct {
@@ -19,8 +19,15 @@ typedef struct {
   double (*weigh)(void *scores, int64_t count, tn_running_softmax *softmax);
 } tn_attention_loops;
 
+/* The loops for a few queries need keys and values whose lengths are multiples of this. */
+enum { TN_HEAD_MULTIPLE = 32 };
+
 typedef struct {
   tn_attention_loops of_floats, of_doubles;
+
+  /* Products in float32 that read keys and values where they lie, by the dtype of those. NULL for other dtypes. */
+  tn_product_loop score[TN_DTYPE_COUNT]; /* sets `c`; `a` has dense rows, and `b` dense columns */
+  tn_product_loop mix[TN_DTYPE_COUNT];   /* adds to `c`; `a` and `b` have dense rows */
 } tn_attention_kernels;
 
 TN_DECLARE_BUILDS(tn_attention_kernels, tn_attention);

@@ -10,7 +10,7 @@
 #include "prims/primitive.h"
 
 enum { QUERY, KEY, VALUE, MASK, IS_CAUSAL, SCALE };
-enum { BLOCK_QUERIES = 96, BLOCK_KEYS = 512, SHARED_WORK = 1 << 17 };
+enum { BLOCK_QUERIES = 96, BLOCK_KEYS = 512, FEW_QUERIES = 16, LONGEST_HEAD = 512, SHARED_WORK = 1 << 17 };
 
 typedef struct {
   const tn_tensor *key, *value;
@@ -20,6 +20,7 @@ typedef struct {
   double scale;
   tn_dtype dtype;
   const tn_attention_loops *loops;
+  tn_product_loop score, mix; /* for a few queries, or else NULL */
   tn_batch batch;
   int64_t queries, keys, depth, width; /* the last two are the lengths of a key and of a value */
   int64_t block_queries, blocks, score_stride;
@@ -87,14 +88,16 @@ static void run_block(void *job, int64_t task, int worker) {
     if (first > 0 && tn_must_stop(&p->context->stop)) return;
     int64_t count = tn_min(BLOCK_KEYS, end - first);
     tn_product scoring = {scores, queries, tn_matrix_from(keys, 0, first), rows, count, p->depth, false};
-    tn_gemm_until_stopped(p->context, &scoring);
+    if (p->score) p->score(&scoring);
+    else tn_gemm_until_stopped(p->context, &scoring);
     for (int64_t i = 0; i < rows; i++) {
       char *row = tn_matrix_from(scores, i, 0).data;
       double shrinkage = weigh(p, row, mask.data ? &mask : NULL, start + i, first, count, &softmaxes[i]);
       if (shrinkage != 1) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, shrinkage);
     }
     tn_product summing = {sums, scores, tn_matrix_from(values, first, 0), rows, p->width, count, true};
-    tn_gemm_until_stopped(p->context, &summing);
+    if (p->mix) p->mix(&summing);
+    else tn_gemm_until_stopped(p->context, &summing);
   }
   /* A query that sees no key gives zeros. */
   for (int64_t i = 0; i < rows; i++) {
@@ -134,6 +137,11 @@ static void group_lone_queries(plan *p) {
   if (p->mask.data) stack_heads(&p->mask);
 }
 
+static bool has_short_dense_rows(const tn_tensor *x) {
+  int64_t length = x->shape[x->ndim - 1];
+  return x->strides[x->ndim - 1] == 1 && length % TN_HEAD_MULTIPLE == 0 && length <= LONGEST_HEAD;
+}
+
 static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   const tn_value *args = call->args;
@@ -150,6 +158,8 @@ static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   p.width = result->shape[result->ndim - 1];
   p.keys = p.key->shape[p.key->ndim - 2];
   p.depth = p.key->shape[p.key->ndim - 1];
+  if (p.queries <= FEW_QUERIES && has_short_dense_rows(p.key)) p.score = kernels->score[result->dtype];
+  if (p.queries <= FEW_QUERIES && has_short_dense_rows(p.value)) p.mix = kernels->mix[result->dtype];
   p.block_queries =
       tn_min(BLOCK_QUERIES, tn_round_up(tn_divide_up(p.queries, tn_divide_up(p.queries, BLOCK_QUERIES)), 6));
   p.blocks = tn_divide_up(p.queries, p.block_queries);
