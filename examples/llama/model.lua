@@ -19,7 +19,7 @@ local Weights = require("llama.weights")
 ---@field final_norm tenon.Tensor
 ---@field head llama.Linear
 ---@field run_layer function
----@field run_layer_compiled function
+---@field compiled table<integer, function> `run_layer`, by the count of tokens.
 local Model = {}
 Model.__index = Model
 
@@ -53,9 +53,7 @@ function Model.load(folder, options)
   local config = configs.read(folder)
   local weights, run_layer = Weights.open(folder, config, to_linear), layer_runner(config)
   local model = setmetatable({ config = config, cache_dtype = CACHE_DTYPES[precision], layers = {} }, Model)
-  -- The weights are arguments, so all the layers share one compilation.
-  model.run_layer, model.run_layer_compiled = run_layer, tn.jit(run_layer)
-  model.embeddings = weights:embeddings()
+  model.embeddings, model.run_layer, model.compiled = weights:embeddings(), run_layer, {}
 
   -- A sample passes through each layer as it is read, which quantises it.
   local cache = model:new_cache()
@@ -93,8 +91,9 @@ end
 ---@param ids integer[]
 ---@return tenon.Tensor
 function Model:advance(cache, ids)
-  -- Compiling pays for the counts of tokens that keep coming.
-  local run_layer = (#ids == 1 or #ids == CHUNK) and self.run_layer_compiled or self.run_layer
+  -- The weights are arguments, so all the layers share one compilation, and it pays even for a single pass.
+  local run_layer = self.compiled[#ids] or tn.jit(self.run_layer)
+  self.compiled[#ids] = run_layer
   local x, place = self:embed(cache, ids)
   for i, layer in ipairs(self.layers) do
     x = run_layer(layer, cache.layers[i], place, x)
