@@ -23,7 +23,9 @@ describe("NumPy files", function()
   it("round-trip every dtype that NumPy has, in any layout, read or mapped", function()
     local folder <close> = program.folder()
     local tensors = { ["a/é"] = tn.zeros(3, 0), scalar = tn.tensor(math.mininteger) }
-    for dtype in ("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 half float double complex64 complex128"):gmatch("%S+") do
+    for dtype in
+      ("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 half float double complex64 complex128"):gmatch("%S+")
+    do
       tensors[dtype] = (tn.rand(300, 70) * 100):to(dtype).T
     end
     for _, case in ipairs({ {}, { mmap = true }, { compress = true }, { compress = true, mmap = true } }) do
@@ -41,7 +43,8 @@ describe("NumPy files", function()
 
   it("may be big-endian and in Fortran's order, and mapping one leaves it as it was", function()
     local folder <close> = program.folder()
-    local contents = samples.npy("'>c8'", "(2L, 3L)", string.pack(">" .. ("f"):rep(12), 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6, -1), true)
+    local contents =
+      samples.npy("'>c8'", "(2L, 3L)", string.pack(">" .. ("f"):rep(12), 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6, -1), true)
     expect.equal(tn.load(folder:write("x.npy", contents)), { 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6, -1 }, "complex64")
     contents = samples.npy("'>i2'", "(50,)", ("\1\2"):rep(50))
     expect.equal(tn.load(folder:write("x.npy", contents), { mmap = true }), tn.full({ 50 }, 258))
@@ -78,7 +81,12 @@ describe("NumPy files", function()
     local folder <close> = program.folder()
     tn.save(folder.path .. "/x.npz", { a = tn.zeros(1 << 16) }, { compress = true })
     expect.raises(function() tn.load(folder.path .. "/x.npz", { max_bytes = 1 << 18 }) end, "max_bytes")
-    refuses(folder, "x.npz", samples.zip({ "a.npy", ("\0"):rep(1100000), method = 8, size = 1130000000 }), "over the limit")
+    refuses(
+      folder,
+      "x.npz",
+      samples.zip({ "a.npy", ("\0"):rep(1100000), method = 8, size = 1130000000 }),
+      "over the limit"
+    )
   end)
 end)
 
@@ -131,7 +139,8 @@ end)
 
 describe("any format", function()
   local image = (tn.rand(64, 64) * 255):byte()
-  local VALUES = { npy = image, png = image, jpg = image, csv = image, npz = { x = image }, safetensors = { x = image } }
+  local VALUES =
+    { npy = image, png = image, jpg = image, csv = image, npz = { x = image }, safetensors = { x = image } }
 
   it("is known by its content, whatever the name says", function()
     local folder <close> = program.folder()
@@ -179,6 +188,15 @@ describe("any format", function()
       assert.near(used, used_after(load, 0, used + 200000, "no memory"), 50000)
       assert.equal(files, folder:list())
     end
+  end)
+
+  it("names the package of a library that cannot be loaded", function()
+    local folder <close> = program.folder()
+    folder:write("libpng16.so.16", "not a library")
+    local script = ("tn.save(%q, tn.zeros(2, 2))"):format(folder.path .. "/x.png")
+    local output = program.run({ "-e", script, prefix = "LD_LIBRARY_PATH=" .. program.quote(folder.path) })
+    assert.matches("cannot save .*needs the package libpng16%-16", output)
+    assert.equal("libpng16.so.16\n", folder:list())
   end)
 
   it("refuses options and values that it has no use for", function()

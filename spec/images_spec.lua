@@ -84,7 +84,8 @@ describe("images", function()
       [samples.png({ width = 0x7FFFFFFF, height = 0x7FFFFFFF }, "")] = "cannot hold",
       [samples.png({ width = 45000, height = 45000, depth = 1, chunks = padding }, "")] = "over the limit",
     }) do
-      local output = program.run({ "-e", ("print(select(2, pcall(tn.load, %q)))"):format(folder:write("bad", contents)) })
+      local output =
+        program.run({ "-e", ("print(select(2, pcall(tn.load, %q)))"):format(folder:write("bad", contents)) })
       assert.matches("^[^\n]*cannot load [^\n]*" .. cause .. "[^\n]*\n$", output)
     end
   end)

@@ -3,7 +3,7 @@ local Input = require("tenon.formats.input")
 local core = require("tenon.core")
 local errors = require("tenon.errors")
 
----@alias tenon.Fail fun(format: string, ...) Raises an error about the file.
+---@alias tenon.Fail fun(format: string, ...): any Raises an error about the file.
 ---@alias tenon.Write fun(file: file*, check: fun(result: any, problem: string?): any) `check` raises for a nil result.
 
 ---@class tenon.Format

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from safetensors.numpy import load_file, save_file
 
 PROGRAM = Path(os.environ.get("TENON_BUILD", "build")).resolve() / "tenon"
-DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8".split()
+DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,9 @@ def test_npz(save, options):
 
 
 def test_npz_with_more_members_than_16_bits_count():
-    subprocess.run([PROGRAM, "-e", "t = {} for i = 1, 66000 do t['x' .. i] = tn.tensor(i) end tn.save('a.npz', t)"], check=True)
+    subprocess.run(
+        [PROGRAM, "-e", "t = {} for i = 1, 66000 do t['x' .. i] = tn.tensor(i) end tn.save('a.npz', t)"], check=True
+    )
     archive = np.load(convert("a.npz", "b.npz"))
     assert (len(archive), archive["x66000"]) == (66000, 66000)
 

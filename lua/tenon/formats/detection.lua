@@ -53,7 +53,7 @@ local STRANGERS = {
 ---@return tenon.Format
 local function format_named(name)
   if name == "png" or name == "jpeg" then return require("tenon.formats.images")[name] end
-  return require("tenon.formats." .. name)
+  return (require("tenon.formats." .. name))
 end
 
 ---@param path string
