@@ -12,7 +12,6 @@ from harness import Row, race
 from safetensors.torch import load_file
 
 PROMPT_TOKENS, DECODED_TOKENS = 128, 64
-LEAST_CORRELATION = 0.9
 
 
 def resnet(build: Path) -> Iterator[Row]:
@@ -101,14 +100,34 @@ class LuaLlama(Tenon):
         return resident_bytes(self.process.pid, "VmHWM")
 
 
-def check_logits(name: str, contestant: Contestant, wanted: torch.Tensor) -> None:
-    """The two round their weights differently, so each is held to the float32 model, as closely as 4 bits allow."""
+def check_logits(name: str, contestant: Contestant, wanted: torch.Tensor, least: float) -> None:
     correlation = torch.corrcoef(torch.stack([contestant.results()[0], wanted]))[0, 1]
-    if not correlation >= LEAST_CORRELATION:
-        raise AssertionError(f"{name}: its logits correlate with the float32 model's by only {correlation:.2f}")
+    if not correlation >= least:
+        raise AssertionError(f"{name}: its logits correlate with those of transformers by only {correlation:.3f}")
+
+
+def round_to_q4_0(model: torch.nn.Module) -> None:
+    import gguf
+
+    kind = gguf.GGMLQuantizationType.Q4_0
+    for weight in model.parameters():
+        if weight.ndim == 2:
+            weight.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind)))
+
+
+def llama_cpp_builds(build: Path, model: Path, work: str, ids: list[int]) -> dict[str, dict[str, Contestant]]:
+    """Each build that there is, with and without flash attention."""
+    programs = {name: build / f"bench/llama-cpp-{name}" for name in ("conda-forge", "native")}
+    return {
+        name: {f"llama.cpp, {name}, {kind}": LlamaCpp(program, model, kind, work, ids) for kind in ("plain", "flash")}
+        for name, program in programs.items()
+        if program.exists()
+    }
 
 
 def llama(build: Path) -> Iterator[Row]:
+    """The two round their weights differently, so each is checked against transformers: llama.cpp with its own weights,
+    and Tenon with the original ones, as closely as 4 bits allow."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     folder, model = build / "smollm2", build / "bench/smollm2-q4_0.gguf"
@@ -117,31 +136,26 @@ def llama(build: Path) -> Iterator[Row]:
         model.with_suffix(".part").rename(model)
     ids = AutoTokenizer.from_pretrained(folder)(Path("LICENSE").read_text())["input_ids"][:PROMPT_TOKENS]
     reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    logits = reference(torch.tensor([ids + ids[:1]])).logits[0]
-    titles = {"decode": "Llama 135M in int4, a token", "prompt": f"The same, a prompt of {PROMPT_TOKENS} tokens"}
-    for work, wanted in {"decode": logits[-1], "prompt": logits[-2]}.items():
-        builds = {
-            program.name.removeprefix("llama-cpp-"): {
-                f"llama.cpp, {program.name.removeprefix('llama-cpp-')}{label}": LlamaCpp(
-                    program, model, attention, work, ids
-                )
-                for attention, label in (("plain", ""), ("flash", ", flash attention"))
-            }
-            for program in sorted(build.glob("bench/llama-cpp-*"))
-            if not program.suffix
-        }
-        contestants: dict[str, Contestant] = {name: LuaLlama(build, name, work, ids) for name in ("int8", "float32")}
-        for peers in builds.values():
-            contestants |= peers
-        for name, contestant in contestants.items():
-            check_logits(name, contestant, wanted)
+    original = reference(torch.tensor([ids + ids[:1]])).logits[0]
+    round_to_q4_0(reference)
+    rounded = reference(torch.tensor([ids + ids[:1]])).logits[0]
+
+    titles = {"decode": "Llama 135M in int4: a token", "prompt": f"Llama 135M in int4: {PROMPT_TOKENS} at once"}
+    for work, position in {"decode": -1, "prompt": -2}.items():
+        builds = llama_cpp_builds(build, model, work, ids)
+        peers = {name: peer for settings in builds.values() for name, peer in settings.items()}
+        own = {activations: LuaLlama(build, activations, work, ids) for activations in ("int8", "float32")}
+        for name, peer in peers.items():
+            check_logits(name, peer, rounded[position], 0.99)
+        for name, contestant in own.items():
+            check_logits(f"Tenon, {name}", contestant, original[position], 0.9)
         floor = Floor(build, "bandwidth", weight_bytes(reference), 0) if work == "decode" else None
-        result = race(titles[work], contestants, None, floor, seconds_per_turn=0.2)
-        for name, peers in builds.items():
-            title = f"{titles[work]}, beside the {name} build"
-            yield result.headline(1.0 if work == "decode" else None, title, "int8", list(peers))
-        everyone = [name for peers in builds.values() for name in peers]
-        yield result.row(f"{titles[work]}, with exact activations", own="float32", peers=everyone)
+        result = race(titles[work], {**peers, **own}, None, floor, seconds_per_turn=0.2)
+        for name, settings in builds.items():
+            yield result.headline(
+                1.0 if work == "decode" else None, f"{titles[work]}, {name} peer", "int8", list(settings)
+            )
+        yield result.row(f"{titles[work]}, exact activations", own="float32", peers=list(peers))
 
 
 def weight_bytes(model: torch.nn.Module) -> int:

@@ -121,7 +121,9 @@ def int4(build: Path) -> Iterator[Row]:
     contestants = {
         "PyTorch": Function(torch.ops.aten._weight_int4pack_mm_for_cpu, x, packed, group, scales),
         "exact": Tenon(build, inputs, f"et_vk.linear_weight_int4(x, w, {group}, scales, 8)", setup),
-        "int8": Tenon(build, inputs, f"tn.ops.tenon.int4_matmul(x, w, {group}, scales, INT8)", setup),
+        "int8": Tenon(
+            build, inputs, f"tn.ops.tenon.int4_matmul(x, w, {group}, scales, {{ activation_dtype = 'int8' }})", setup
+        ),
     }
     result = race(f"int4 matrix-vector, {size} by {size}", contestants, 2e-2, memory_floor(build, inputs.values(), []))
     yield result.headline(2.5, own="exact", peers=["PyTorch"])

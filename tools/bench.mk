@@ -25,7 +25,9 @@ $(LLAMA_CPP_CONDA)/include/llama.h:
 	@echo "Installing llama.cpp in $(LLAMA_CPP_CONDA)"
 	@micromamba create -q -y -p $(abspath $(LLAMA_CPP_CONDA)) -c conda-forge 'llama.cpp=*=cpu*'
 
-link_llama_cpp = mkdir -p $(@D) && $(COMPILE) -isystem $(1)/include $< -o $@ -L$(1)/lib -Wl,-rpath,$(1)/lib -lllama
+# Later releases deprecate the calls that earlier ones need.
+link_llama_cpp = mkdir -p $(@D) && $(COMPILE) -Wno-deprecated-declarations \
+  -isystem $(1)/include $< -o $@ -L$(1)/lib -Wl,-rpath,$(1)/lib -lllama
 
 $(BUILD)/bench/llama-cpp-conda-forge: bench/llama_cpp.c bench/commands.h $(LLAMA_CPP_CONDA)/include/llama.h
 	@$(call link_llama_cpp,$(abspath $(LLAMA_CPP_CONDA)))

@@ -59,9 +59,16 @@ static void let_go(session *s) {
   *s = (session){.vm = s->vm};
 }
 
+/* Forking is slow under AddressSanitizer, so there only some allocations are failed. */
+#ifdef __SANITIZE_ADDRESS__
+enum { STRIDE = 7 };
+#else
+enum { STRIDE = 1 };
+#endif
+
 static struct {
   bool is_child;
-  long failures_left, tried, running;
+  long failures_left, seen, tried, running;
 } sweep;
 
 static void await_child(void) {
@@ -74,6 +81,7 @@ static void await_child(void) {
    allocation once more, so two fail in a row, and in every other child all that follow. */
 static bool fork_and_fail(void) {
   if (sweep.is_child) return sweep.failures_left-- > 0;
+  if (sweep.seen++ % STRIDE != 0) return false;
   if (sweep.running == 2) await_child();
   sweep.failures_left = sweep.tried++ % 2 == 0 ? 1 : INT64_MAX;
   sweep.running++;
@@ -104,7 +112,7 @@ TEST(failing_the_nth_allocation_gives_an_error_and_no_leak) {
   }
   while (sweep.running > 0) await_child();
   OK(status);
-  printf("failed each of %ld allocations in turn\n", sweep.tried);
+  printf("failed %ld of %ld allocations in turn\n", sweep.tried, sweep.seen);
 }
 
 TEST(labels_and_profiles_end_when_memory_runs_out_inside_them) {
