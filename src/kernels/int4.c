@@ -6,10 +6,9 @@
 #include "core/arithmetic.h"
 #include "kernels/lanes.h"
 
-enum { PANEL = TN_INT4_PANEL_ROWS, LANES = TN_REGISTER_BYTES / 4, REGISTERS = 4 };
+enum { PANEL = TN_INT4_PANEL_ROWS, BAND = TN_INT4_BAND_ROWS, LANES = TN_REGISTER_BYTES / 4, REGISTERS = 4 };
 
-/* The processor's own prefetching starts anew on every page, and a small matrix is over before it is up to speed. */
-enum { WORDS_AHEAD = 512, GROUPS_AHEAD = 6 };
+enum { GROUPS_AHEAD = 6 };
 
 typedef uint32_t word_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
 typedef int16_t short_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
@@ -85,21 +84,28 @@ TN_INLINE void fetch_pairs_ahead(tn_dtype dtype, const tn_int4_panel *panel, int
   tn_fetch(panel->pairs, (group + GROUPS_AHEAD) * bytes, bytes);
 }
 
-TN_INLINE void fetch_words_ahead(const uint32_t *words) { tn_fetch(words, WORDS_AHEAD * 4, PANEL * 4); }
+/* Where a row's words start, from those of a row that starts a band. */
+TN_INLINE int64_t row_offset(const tn_int4_panel *panel, int row) {
+  return row / BAND * panel->band_stride + row % BAND;
+}
+
+TN_INLINE word_lanes load_words(const uint32_t *words, bool fetches) {
+  if (fetches) tn_fetch(words, TN_BYTES_AHEAD, 1);
+  return (word_lanes)tn_lanes_load(TN_INT32, words);
+}
 
 /* Within a group, sum(x * weight) = scale * (sum(x * code) - 8 * sum(x)) + offset * sum(x). */
-TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *panel, int64_t row, const float *factors,
+TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *panel, int row, const float *factors,
                              const float *sums) {
-  const uint32_t *words = panel->words + row;
+  const uint32_t *words = panel->words + row_offset(panel, row);
   tn_lanes totals[REGISTERS] = {0};
   for (int64_t group = 0; group < panel->groups; group++) {
     fetch_pairs_ahead(dtype, panel, group);
     tn_lanes products[2][REGISTERS] = {0};
     for (const float *end = factors + panel->group_size; factors < end; factors += TN_CODES_IN_WORD) {
-      fetch_words_ahead(words);
       word_lanes codes[REGISTERS];
       TN_UNROLLED
-      for (int j = 0; j < REGISTERS; j++) codes[j] = (word_lanes)tn_lanes_load(TN_INT32, words + j * LANES);
+      for (int j = 0; j < REGISTERS; j++) codes[j] = load_words(words + row_offset(panel, j * LANES), true);
       TN_UNROLLED
       for (int code = 0; code < TN_CODES_IN_WORD; code++) {
         tn_lanes factor = repeated(factors[code]), *product = products[code % 2];
@@ -107,7 +113,7 @@ TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *pa
         for (int j = 0; j < REGISTERS; j++)
           product[j] = multiply_add(magnified_code(codes[j], code), factor, product[j]);
       }
-      words += PANEL;
+      words += BAND;
     }
     tn_lanes sum = repeated(sums[group]);
     TN_UNROLLED
@@ -135,7 +141,7 @@ TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *p
       float *out =
           strips + (row / TN_INT4_STRIP_ROWS * depth + k - start) * TN_INT4_STRIP_ROWS + row % TN_INT4_STRIP_ROWS;
       for (int64_t word = k / TN_CODES_IN_WORD; word < end / TN_CODES_IN_WORD; word++) {
-        word_lanes codes = (word_lanes)tn_lanes_load(TN_INT32, panel->words + word * PANEL + row);
+        word_lanes codes = load_words(panel->words + row_offset(panel, row) + word * BAND, true);
         TN_UNROLLED
         for (int code = 0; code < TN_CODES_IN_WORD; code++, out += TN_INT4_STRIP_ROWS) {
           tn_lanes value = __builtin_convertvector((tn_int32_lanes)(codes >> shift_of(code) & 0xF), tn_lanes);
@@ -209,15 +215,14 @@ TN_INLINE tn_lanes add_halves(short_lanes sums) {
 enum { MOST_VECTORS = 4, WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD };
 
 /* Sums code * multiple over a block. Each 16-bit lane takes 16 terms of at most 15 * 127, which just fit. */
-TN_INLINE void sum_block(short_lanes sums[][REGISTERS], const uint32_t *words, const tn_int8_block *block,
-                         int64_t blocks_in_vector, int height, int width) {
+TN_INLINE void sum_block(short_lanes sums[][REGISTERS], const tn_int4_panel *panel, const uint32_t *words,
+                         const tn_int8_block *block, int64_t blocks_in_vector, int height, int width) {
   TN_UNROLLED
   for (int half = 0; half < 2 * WORDS_IN_BLOCK; half++) {
-    if (half % 2 == 0) fetch_words_ahead(words + half / 2 * PANEL);
     word_lanes codes[REGISTERS];
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
-      word_lanes both = (word_lanes)tn_lanes_load(TN_INT32, words + half / 2 * PANEL + j * LANES);
+      word_lanes both = load_words(words + row_offset(panel, j * LANES) + half / 2 * BAND, half % 4 == 0);
       codes[j] = (half % 2 ? both : both >> 4) & 0x0F0F0F0F;
     }
     TN_UNROLLED
@@ -231,15 +236,15 @@ TN_INLINE void sum_block(short_lanes sums[][REGISTERS], const uint32_t *words, c
 
 /* `height` vectors with `width` registers of the panel's rows, from `row`. */
 TN_INLINE void multiply_rounded_rows(tn_dtype dtype, float *out, int64_t out_stride, const tn_int4_panel *panel,
-                                     int64_t row, const tn_int8_block *block, int height, int width) {
+                                     int row, const tn_int8_block *block, int height, int width) {
   int64_t blocks_in_group = panel->group_size / TN_INT8_BLOCK, blocks_in_vector = panel->groups * blocks_in_group;
-  const uint32_t *words = panel->words + row;
+  const uint32_t *words = panel->words + row_offset(panel, row);
   tn_lanes totals[MOST_VECTORS][REGISTERS] = {0};
   for (int64_t group = 0; group < panel->groups; group++) {
     fetch_pairs_ahead(dtype, panel, group);
-    for (const tn_int8_block *end = block + blocks_in_group; block < end; block++, words += WORDS_IN_BLOCK * PANEL) {
+    for (const tn_int8_block *end = block + blocks_in_group; block < end; block++, words += WORDS_IN_BLOCK * BAND) {
       short_lanes sums[MOST_VECTORS][REGISTERS] = {0};
-      sum_block(sums, words, block, blocks_in_vector, height, width);
+      sum_block(sums, panel, words, block, blocks_in_vector, height, width);
       TN_UNROLLED
       for (int j = 0; j < width; j++) {
         group_lanes pairs = load_group(dtype, panel, group, row + j * LANES);

@@ -5,11 +5,18 @@
 
 #include "kernels/product.h"
 
-enum { TN_INT4_PANEL_ROWS = 32, TN_INT4_STRIP_ROWS = 16, TN_CODES_IN_WORD = 8, TN_INT8_BLOCK = 32 };
+enum {
+  TN_INT4_PANEL_ROWS = 32,
+  TN_INT4_BAND_ROWS = 8,
+  TN_INT4_STRIP_ROWS = 16,
+  TN_CODES_IN_WORD = 8,
+  TN_INT8_BLOCK = 32
+};
 
-/* Some rows of weights, interleaved so that one register holds the same codes of several rows. */
+/* Some rows of weights, in bands that are interleaved so that one register holds the same codes of several rows. */
 typedef struct {
-  const uint32_t *words; /* [depth / 8][TN_INT4_PANEL_ROWS], each four bytes of a row as they came */
+  const uint32_t *words; /* a band is [depth / 8][TN_INT4_BAND_ROWS], each four bytes of a row as they came */
+  int64_t band_stride;   /* in words */
   const char *pairs;     /* [groups][2][TN_INT4_PANEL_ROWS]: a group's scales, then its offsets */
   tn_dtype dtype;        /* of those: float32 or a 16-bit float */
   int64_t group_size;    /* a multiple of 8 */

@@ -23,7 +23,10 @@ typedef int64_t tn_int64_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
 /* Stands before a loop over registers, which stay out of memory only if it is unrolled whole. */
 #define TN_UNROLLED _Pragma("GCC unroll 16")
 
-enum { TN_CACHE_LINE = 64 };
+enum {
+  TN_CACHE_LINE = 64,
+  TN_BYTES_AHEAD = 512, /* how far to fetch in each of a few streams, which the processor loses at every page */
+};
 
 /* Starts reading `bytes` that lie `offset` after `base`. They need not exist. */
 TN_INLINE void tn_fetch(const void *base, int64_t offset, int64_t bytes) {

@@ -189,60 +189,79 @@ TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b,
 
 ON_TRANSPOSED_FLOATS(DEFINE_PACK_TRANSPOSED)
 
-/* The dot products of `height` rows of `a` with `width` columns of `b`. */
-TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t column, int height, int width) {
-  bool fetches = width > 1;
+enum { MOST_DOTS = 12, MOST_DOT_ROWS = 3 };
+
+/* Where the lines of a block of dot products start, and the bytes between them. */
+typedef struct {
+  const char *a, *b;
+  int64_t a_row, b_column;
+} dot_lines;
+
+TN_INLINE void add_dot_step(tn_dtype stored, tn_lanes *sums, dot_lines at, int64_t k, int height, int width) {
+  tn_dtype dtype = compute_dtype(stored);
+  tn_lanes factors[MOST_DOT_ROWS];
+  TN_UNROLLED
+  for (int i = 0; i < height; i++)
+    factors[i] = tn_lanes_load(dtype, at.a + i * at.a_row + k * tn_lane_source_size(dtype));
+  TN_UNROLLED
+  for (int j = 0; j < width; j++) {
+    tn_lanes line = tn_lanes_retyped(tn_lanes_load(stored, at.b + j * at.b_column + k * tn_lane_source_size(stored)));
+    TN_UNROLLED
+    for (int i = 0; i < height; i++)
+      sums[i * width + j] = tn_lanes_multiply_add(dtype, factors[i], line, sums[i * width + j]);
+  }
+}
+
+/* The dot products of `height` rows of `a` with `width` columns of `b` that are `spread` apart. */
+TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t column, int64_t spread, int height,
+                         int width) {
   tn_dtype dtype = compute_dtype(stored);
   int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), b_size = tn_lane_source_size(stored);
-  int64_t whole = p->depth / lanes * lanes, a_row = p->a.row_stride * size, b_column = p->b.column_stride * b_size;
-  const char *a = p->a.data + row * a_row, *b = p->b.data + column * b_column;
-  tn_lanes totals[3][4] = {0};
+  int64_t whole = p->depth / lanes * lanes, line = TN_CACHE_LINE / b_size;
+  dot_lines at = {element(&p->a, dtype, row, 0), element(&p->b, stored, 0, column), p->a.row_stride * size,
+                  spread * p->b.column_stride * b_size};
+  tn_lanes totals[MOST_DOTS] = {0};
   for (int64_t k = 0; k < whole;) {
-    tn_lanes sums[3][4] = {0};
-    for (int64_t end = tn_min(whole, k + STEPS_IN_RUN * lanes); k < end; k += lanes) {
-      /* Columns are too short for the processor to learn to foresee them, so each step fetches a part of the next. */
-      if (fetches) tn_fetch(b + width * b_column, k * b_size * width, width * lanes * b_size);
-      tn_lanes factors[3];
+    tn_lanes sums[MOST_DOTS] = {0};
+    int64_t end = tn_min(whole, k + STEPS_IN_RUN * lanes);
+    for (; k + line <= end; k += line) {
       TN_UNROLLED
-      for (int i = 0; i < height; i++) factors[i] = tn_lanes_load(dtype, a + i * a_row + k * size);
+      for (int j = 0; j < width; j++) tn_fetch(at.b + j * at.b_column, k * b_size + TN_BYTES_AHEAD, 1);
       TN_UNROLLED
-      for (int j = 0; j < width; j++) {
-        tn_lanes line = tn_lanes_load(stored, b + j * b_column + k * b_size);
-        TN_UNROLLED
-        for (int i = 0; i < height; i++) sums[i][j] = tn_lanes_multiply_add(dtype, factors[i], line, sums[i][j]);
-      }
+      for (int64_t step = 0; step < line; step += lanes) add_dot_step(stored, sums, at, k + step, height, width);
     }
+    for (; k < end; k += lanes) add_dot_step(stored, sums, at, k, height, width);
     TN_UNROLLED
-    for (int n = 0; n < height * width; n++) {
-      totals[n / width][n % width] = tn_lanes_add(dtype, totals[n / width][n % width], sums[n / width][n % width]);
-    }
+    for (int n = 0; n < height * width; n++) totals[n] = tn_lanes_add(dtype, totals[n], sums[n]);
   }
   for (int j = 0; j < width; j++) {
     for (int i = 0; i < height; i++) {
-      tn_lanes sums = totals[i][j];
+      tn_lanes sums = totals[i * width + j];
       if (whole < p->depth) {
-        tn_lanes factor = tn_lanes_load_first(dtype, a + i * a_row + whole * size, p->depth - whole);
-        tn_lanes line = tn_lanes_load_first(stored, b + j * b_column + whole * b_size, p->depth - whole);
-        sums = tn_lanes_multiply_add(dtype, factor, line, sums);
+        tn_lanes factor = tn_lanes_load_first(dtype, at.a + i * at.a_row + whole * size, p->depth - whole);
+        tn_lanes rest = tn_lanes_load_first(stored, at.b + j * at.b_column + whole * b_size, p->depth - whole);
+        sums = tn_lanes_multiply_add(dtype, factor, rest, sums);
       }
       double total = tn_lanes_total(dtype, sums);
-      char *c = p->c.data + ((row + i) * p->c.row_stride + column + j) * size;
+      char *c = p->c.data + ((row + i) * p->c.row_stride + column + j * spread) * size;
       if (dtype == TN_FLOAT64) *(double *)c = p->accumulate ? *(double *)c + total : total;
       else *(float *)c = p->accumulate ? *(float *)c + (float)total : (float)total;
     }
   }
 }
 
+/* A block takes one column from each part of `b`. Each part is then read as one long stream, and memory serves several
+   of those faster than one, or than many short ones. */
 TN_INLINE void dots(tn_dtype stored, const tn_product *p) {
-  int64_t column = 0;
-  for (; column + 4 <= p->columns; column += 4) {
+  int64_t spread = p->columns / 4;
+  for (int64_t column = 0; column < spread; column++) {
     int64_t row = 0;
-    for (; row + 3 <= p->rows && row + 4 != p->rows; row += 3) dot_block(stored, p, row, column, 3, 4);
-    for (; row + 2 <= p->rows; row += 2) dot_block(stored, p, row, column, 2, 4);
-    if (row < p->rows) dot_block(stored, p, row, column, 1, 4);
+    for (; row + 3 <= p->rows && row + 4 != p->rows; row += 3) dot_block(stored, p, row, column, spread, 3, 4);
+    for (; row + 2 <= p->rows; row += 2) dot_block(stored, p, row, column, spread, 2, 4);
+    if (row < p->rows) dot_block(stored, p, row, column, spread, 1, 4);
   }
-  for (; column < p->columns; column++) {
-    for (int64_t row = 0; row < p->rows; row++) dot_block(stored, p, row, column, 1, 1);
+  for (int64_t column = 4 * spread; column < p->columns; column++) {
+    for (int64_t row = 0; row < p->rows; row++) dot_block(stored, p, row, column, 0, 1, 1);
   }
 }
 

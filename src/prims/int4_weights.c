@@ -5,7 +5,7 @@
 #include "core/pool.h"
 #include "prims/copy.h"
 
-enum { PANEL = TN_INT4_PANEL_ROWS };
+enum { PANEL = TN_INT4_PANEL_ROWS, BAND = TN_INT4_BAND_ROWS };
 
 static tn_dtype panel_dtype(const tn_int4_weights *w) {
   return w->pairs.dtype == TN_FLOAT16 || w->pairs.dtype == TN_BFLOAT16 ? w->pairs.dtype : TN_FLOAT32;
@@ -15,10 +15,27 @@ static int64_t part_bytes(const tn_int4_weights *w, int part) {
   return PANEL * (part == TN_INT4_CODES ? w->depth / 2 : w->groups * 2 * tn_dtype_size(panel_dtype(w)));
 }
 
+static int64_t band_words(const tn_int4_weights *w) { return w->depth / TN_CODES_IN_WORD * BAND; }
+
+/* Where codes are kept, each band follows the same band of the panel before. That makes four streams, which memory
+   serves half as fast again as one. */
+static int64_t band_stride(const tn_int4_weights *w) {
+  return band_words(w) * (w->kept[TN_INT4_CODES] ? tn_divide_up(w->rows, PANEL) : 1);
+}
+
+static char *kept_part(const tn_int4_weights *w, int part, int64_t panel) {
+  return w->kept[part] + panel * (part == TN_INT4_CODES ? band_words(w) * 4 : part_bytes(w, part));
+}
+
 static void interleave_codes(const tn_int4_weights *w, int64_t row, int64_t count, char *words) {
   int64_t row_words = w->depth / TN_CODES_IN_WORD;
-  tn_matrix rows = tn_dense_matrix(tn_matrix_from(w->bytes, row, 0).data, TN_UINT32, row_words);
-  tn_copy_matrix(tn_dense_matrix(words, TN_UINT32, PANEL), tn_matrix_transposed(rows), row_words, count);
+  for (int64_t first = 0; first < PANEL; first += BAND) {
+    tn_matrix band = tn_dense_matrix(words + first / BAND * band_stride(w) * 4, TN_UINT32, BAND);
+    if (first + BAND > count) memset(band.data, 0, (size_t)band_words(w) * 4);
+    if (first >= count) continue;
+    tn_matrix rows = tn_dense_matrix(tn_matrix_from(w->bytes, row + first, 0).data, TN_UINT32, row_words);
+    tn_copy_matrix(band, tn_matrix_transposed(rows), row_words, tn_min(BAND, count - first));
+  }
 }
 
 static void separate_pairs(const tn_int4_weights *w, int64_t row, int64_t count, char *pairs) {
@@ -27,6 +44,7 @@ static void separate_pairs(const tn_int4_weights *w, int64_t row, int64_t count,
     TN_ACTIVE_BUILD(tn_int4)->separate(pairs, &from, w->groups);
     return;
   }
+  memset(pairs, 0, (size_t)part_bytes(w, TN_INT4_PAIRS));
   for (int which = 0; which < 2; which++) {
     tn_matrix every_other = tn_matrix_from(from, 0, which);
     every_other.column_stride = 2;
@@ -35,9 +53,7 @@ static void separate_pairs(const tn_int4_weights *w, int64_t row, int64_t count,
 }
 
 static void make_part(const tn_int4_weights *w, int part, int64_t row, char *to) {
-  int64_t count = tn_min(PANEL, w->rows - row);
-  if (count < PANEL) memset(to, 0, (size_t)part_bytes(w, part));
-  (part == TN_INT4_CODES ? interleave_codes : separate_pairs)(w, row, count, to);
+  (part == TN_INT4_CODES ? interleave_codes : separate_pairs)(w, row, tn_min(PANEL, w->rows - row), to);
 }
 
 int64_t tn_int4_scratch_bytes(const tn_int4_weights *w) {
@@ -50,14 +66,18 @@ tn_int4_panel tn_int4_panel_at(const tn_int4_weights *w, int64_t row, char *scra
   const char *parts[TN_INT4_PARTS];
   for (int part = 0; part < TN_INT4_PARTS; part++) {
     if (w->kept[part]) {
-      parts[part] = w->kept[part] + row / PANEL * part_bytes(w, part);
+      parts[part] = kept_part(w, part, row / PANEL);
     } else {
       make_part(w, part, row, scratch);
       parts[part] = scratch;
       scratch += part_bytes(w, part);
     }
   }
-  return (tn_int4_panel){(const uint32_t *)parts[TN_INT4_CODES], parts[TN_INT4_PAIRS], panel_dtype(w), w->group_size,
+  return (tn_int4_panel){(const uint32_t *)parts[TN_INT4_CODES],
+                         band_stride(w),
+                         parts[TN_INT4_PAIRS],
+                         panel_dtype(w),
+                         w->group_size,
                          w->groups};
 }
 
@@ -68,7 +88,7 @@ typedef struct {
 
 static void keep_panel(void *job, int64_t panel, int worker) {
   const keeping *k = job;
-  make_part(k->weights, k->part, panel * PANEL, k->weights->kept[k->part] + panel * part_bytes(k->weights, k->part));
+  make_part(k->weights, k->part, panel * PANEL, kept_part(k->weights, k->part, panel));
 }
 
 /* Finds a part's kept layout, or makes it. Without the memory for one, each call makes its own panels. */
