@@ -37,22 +37,28 @@ static inline void put(walk *w, uint64_t word) {
 }
 
 static void put_string(walk *w, int index) {
-  size_t length;
+  size_t length, at = 0;
   const char *text = lua_tolstring(w->L, index, &length);
   put(w, LUA_TSTRING | length << 8);
-  for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
-    uint64_t word = 0;
-    memcpy(&word, text + at, (size_t)tn_min(sizeof word, (int64_t)(length - at)));
+  uint64_t word;
+  for (; at + sizeof word <= length; at += sizeof word) {
+    memcpy(&word, text + at, sizeof word);
     put(w, word);
   }
+  if (at == length) return;
+  for (word = 0; at < length; at++) word = word << 8 | (uint8_t)text[at];
+  put(w, word);
 }
 
-static void put_address(walk *w, int index) {
-  put(w, (uint64_t)lua_type(w->L, index));
-  put(w, (uintptr_t)lua_topointer(w->L, index));
-  if (!w->signature->anchors) return;
-  lua_pushvalue(w->L, index);
+/* Of the value on top of the stack. */
+static const void *put_address(walk *w, int type) {
+  const void *address = lua_topointer(w->L, -1);
+  put(w, (uint64_t)type);
+  put(w, (uintptr_t)address);
+  if (!w->signature->anchors) return address;
+  lua_pushvalue(w->L, -1);
   lua_rawseti(w->L, w->signature->anchors, (lua_Integer)lua_rawlen(w->L, w->signature->anchors) + 1);
+  return address;
 }
 
 /* Moves the tensor on top of the stack down among those found. */
@@ -65,7 +71,7 @@ static void take_tensor(walk *w, tn_tensor_box *box, bool is_captured) {
     return;
   }
   if (is_captured && tensor->flags & (TN_DELETED | TN_TRACED | TN_META)) {
-    put_address(w, -1); /* it is no input, and an error only if the function uses it */
+    put_address(w, LUA_TUSERDATA); /* it is no input, and an error only if the function uses it */
     lua_pop(w->L, 1);
     return;
   }
@@ -98,10 +104,9 @@ static void take_list(walk *w, int depth) {
   lua_pop(w->L, 2);
 }
 
-static void take_function(walk *w, int depth) {
+static void take_function(walk *w, int type, int depth) {
   lua_State *L = w->L;
-  const void *address = lua_topointer(L, -1);
-  put_address(w, -1);
+  const void *address = put_address(w, type);
   if (lua_iscfunction(L, -1)) return;
   for (int i = 0; i < w->function_count; i++) {
     if (w->functions[i] == address) return;
@@ -109,7 +114,7 @@ static void take_function(walk *w, int depth) {
   if (w->function_count == MAX_FUNCTIONS)
     tn_raise(L, "a compiled function may capture at most %d others", MAX_FUNCTIONS);
   w->functions[w->function_count++] = address;
-  if (tn_is_compiled(L, -1)) {
+  if (type == LUA_TUSERDATA) {
     lua_getiuservalue(L, -1, TN_COMPILED_ROOTS);
     take_list(w, depth + 1);
   } else {
@@ -117,21 +122,31 @@ static void take_function(walk *w, int depth) {
   }
 }
 
+/* Takes the key under the top of the stack, and leaves it there. */
+static void take_key(walk *w, int depth) {
+  int type = lua_type(w->L, -2);
+  if (type == LUA_TSTRING) {
+    put_string(w, -2);
+    return;
+  }
+  lua_pushvalue(w->L, -2);
+  if (type < LUA_TSTRING) {
+    take_value(w, depth, false);
+  } else {
+    put_address(w, type);
+    lua_pop(w->L, 1);
+  }
+}
+
 static void take_table(walk *w, int depth) {
   lua_State *L = w->L;
   put(w, LUA_TTABLE);
   if (lua_getmetatable(L, -1)) {
-    put_address(w, -1);
+    put_address(w, LUA_TTABLE);
     lua_pop(L, 1);
   }
   for (lua_pushnil(L); lua_next(L, -2);) {
-    lua_pushvalue(L, -2);
-    if (lua_type(L, -1) <= LUA_TSTRING) {
-      take_value(w, depth + 1, false);
-    } else {
-      put_address(w, -1);
-      lua_pop(L, 1);
-    }
+    take_key(w, depth + 1);
     take_value(w, depth + 1, false);
   }
   put(w, TAG_END);
@@ -141,12 +156,12 @@ static void take_table(walk *w, int depth) {
  */
 static void take_value(walk *w, int depth, bool is_captured) {
   lua_State *L = w->L;
-  tn_tensor_box *box = tn_test_userdata(L, -1, TN_TENSOR_MAGIC, sizeof *box);
+  int type = lua_type(L, -1);
+  tn_tensor_box *box = type == LUA_TUSERDATA ? tn_test_userdata(L, -1, TN_TENSOR_MAGIC, sizeof *box) : NULL;
   if (box) {
     take_tensor(w, box, is_captured);
     return;
   }
-  int type = lua_type(L, -1);
   tn_value number;
   if (depth > (is_captured ? MAX_FUNCTIONS : MAX_DEPTH)) {
     tn_raise(L, "the tables are nested more than %d deep, or contain themselves", MAX_DEPTH);
@@ -155,18 +170,18 @@ static void take_value(walk *w, int depth, bool is_captured) {
     put(w, LUA_TNIL);
   } else if (type == LUA_TSTRING) {
     put_string(w, -1);
-  } else if (tn_to_number(L, -1, &number)) {
-    put(w, TAG_NUMBER | number.kind << 8);
-    put(w, (uint64_t)number.integer);
-    if (number.kind == TN_VALUE_COMPLEX) put(w, ((const uint64_t *)&number.integer)[1]);
   } else if (type == LUA_TTABLE && !is_captured) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     take_table(w, depth);
-  } else if (type == LUA_TFUNCTION || tn_is_compiled(L, -1)) {
+  } else if (type == LUA_TFUNCTION || (type == LUA_TUSERDATA && tn_is_compiled(L, -1))) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
-    take_function(w, depth);
+    take_function(w, type, depth);
+  } else if (type != LUA_TTABLE && tn_to_number(L, -1, &number)) {
+    put(w, TAG_NUMBER | number.kind << 8);
+    put(w, (uint64_t)number.integer);
+    if (number.kind == TN_VALUE_COMPLEX) put(w, ((const uint64_t *)&number.integer)[1]);
   } else {
-    put_address(w, -1);
+    put_address(w, type);
   }
   lua_pop(L, 1);
 }
