@@ -61,6 +61,7 @@ static unsigned await_new_phase(unsigned seen) {
       if (phase != seen) return phase;
       relax();
     }
+    sched_yield(); /* the caller may be waiting for this very core */
   }
   pthread_mutex_lock(&pool.lock);
   pool.sleepers++;
