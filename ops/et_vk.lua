@@ -89,7 +89,7 @@ local function rotate(name, x, cos, sin)
   end
   cos, sin = angles(cos), angles(sin)
   local even, odd = x["..., 0::2"]:float(), x["..., 1::2"]:float()
-  return tn.stack({ even * cos - odd * sin, even * sin + odd * cos }, -1):flatten(3):type_as(x)
+  return tn.stack({ (even * cos - odd * sin):type_as(x), (even * sin + odd * cos):type_as(x) }, -1):flatten(3)
 end
 
 lib:op(

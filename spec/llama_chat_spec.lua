@@ -148,6 +148,8 @@ describe("a chat", function()
     end
     assert.equal(answer("1"), answer("1"))
     assert.not_equal(answer("1"), answer("2"))
+    assert.truthy(run(folder.path, "--complete", "a", "--length", "3", "--group-size", "64"):find("(3 tokens", 1, true))
+    assert.truthy(run(folder.path, "--perplexity", folder:write("text", "hello w")):find("%d over 2 tokens\n$"))
     local output, status = run(folder.path, "--top-p", "2")
     assert.same({ 2, "llama: --top-p needs a number from 0 to 1" }, { status, output:match("[^\n]*") })
     assert.same({ "llama: absent/tokenizer.json: No such file or directory\n", 1 }, { run("absent") })

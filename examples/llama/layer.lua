@@ -17,11 +17,11 @@ local et_vk = tn.ops.et_vk
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
 local function attention(config, layer, cache, place, x)
-  local heads = linear.apply(layer.query_key_value, x):view(1, #x, -1, config.head_width)
+  local heads = linear.apply(layer.query_key_value, x):type_as(cache.keys):view(1, #x, -1, config.head_width)
   local query, key, value = table.unpack(heads:split({ config.heads, config.key_heads, config.key_heads }, 2))
   query, key = et_vk.apply_rotary_emb(query, key, place.cos, place.sin)
 
-  local function by_head(by_token) return by_token[0]:transpose(0, 1):type_as(cache.keys) end
+  local function by_head(by_token) return by_token[0]:transpose(0, 1) end
   cache.keys:index_copy_(1, place.positions, by_head(key))
   cache.values:index_copy_(1, place.positions, by_head(value))
   local mixed =

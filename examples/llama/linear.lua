@@ -4,41 +4,44 @@ local tn = require("tenon")
 
 local et_vk = tn.ops.et_vk
 
----@alias llama.Precision "float32"|"bfloat16"|"int4"
+---@class llama.Format How the weights are kept.
+---@field precision? "float32"|"bfloat16"|"int4" "float32" by default.
+---@field group_size? integer How many 4-bit weights share a scale and a zero: 32 by default.
+---@field activations? "float32"|"int8" What 4-bit weights are multiplied by: "float32" by default.
 
 ---@class llama.Linear
 ---@field weight tenon.Tensor
----@field scales_and_zeros? tenon.Tensor With 4-bit weights.
----@field rounds_input? boolean To int8, which only 4-bit weights can gain from.
----@field awaits_sample? boolean The weights become 4-bit when first applied, to suit those inputs.
+---@field group_size? integer This and the rest are for 4-bit weights.
+---@field rounds_input? boolean
+---@field scales_and_zeros? tenon.Tensor
 
 local linear = {}
 
 local INNER_K_TILES, ROUNDED_INPUT = 2, { activation_dtype = "int8" }
 
+--- Weights become 4-bit only when they are first applied, so that the rounding can suit those inputs.
 ---@param weight tenon.Tensor `[out, in]`
----@param precision llama.Precision
----@param rounds_input boolean?
+---@param format llama.Format
 ---@return llama.Linear
-function linear.new(weight, precision, rounds_input)
-  if precision == "int4" then return { weight = weight, rounds_input = rounds_input, awaits_sample = true } end
-  return { weight = et_vk.prepack(weight:to(precision)) }
+function linear.new(weight, format)
+  if format.precision ~= "int4" then return { weight = et_vk.prepack(weight:to(format.precision or "float32")) } end
+  return { weight = weight, group_size = format.group_size or 32, rounds_input = format.activations == "int8" }
 end
 
 ---@param layer llama.Linear
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
 function linear.apply(layer, x)
-  if layer.awaits_sample then
+  if not layer.group_size then return tn.linear(x:type_as(layer.weight), layer.weight):float() end
+  if not layer.scales_and_zeros then
     -- The first token of a text has huge activations, unlike any other's.
-    local codes, scales_and_zeros = quantise.to_int4(layer.weight, x["1:"])
+    local codes, scales_and_zeros = quantise.to_int4(layer.weight, x["1:"], layer.group_size)
     layer.weight, layer.scales_and_zeros = et_vk.prepack(codes), et_vk.prepack(scales_and_zeros)
-    layer.awaits_sample = nil
   end
-  local weight, scales_and_zeros, group_size = layer.weight, layer.scales_and_zeros, quantise.GROUP_SIZE
-  if not scales_and_zeros then return tn.linear(x:type_as(weight), weight):float() end
-  if layer.rounds_input then return tn.ops.tenon.int4_matmul(x, weight, group_size, scales_and_zeros, ROUNDED_INPUT) end
-  return et_vk.linear_weight_int4(x, weight, group_size, scales_and_zeros, INNER_K_TILES)
+  if layer.rounds_input then
+    return tn.ops.tenon.int4_matmul(x, layer.weight, layer.group_size, layer.scales_and_zeros, ROUNDED_INPUT)
+  end
+  return et_vk.linear_weight_int4(x, layer.weight, layer.group_size, layer.scales_and_zeros, INNER_K_TILES)
 end
 
 return linear

@@ -31,11 +31,7 @@ end
 ---@param options llama.Options
 ---@return llama.Model
 local function load_model(options)
-  local on_progress = options.precision == "int4" and show_progress or nil
-  return Model.load(
-    options.folder,
-    { precision = options.precision, activations = options.activations, on_progress = on_progress }
-  )
+  return Model.load(options.folder, options, options.precision == "int4" and show_progress or nil)
 end
 
 ---@param ids integer[]

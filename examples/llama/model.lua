@@ -36,22 +36,17 @@ local function sample_ids(vocabulary)
   return tn.randint(math.min(vocabulary, 4096), { 64 }, { generator = tn.Generator(0) }):totable()
 end
 
----@class llama.LoadOptions
----@field precision? llama.Precision Of the weights: "float32" by default.
----@field activations? "float32"|"int8" What 4-bit weights are multiplied by: "float32" by default.
----@field on_progress? fun(share: number)
-
 ---@param folder string
----@param options llama.LoadOptions?
+---@param format llama.Format?
+---@param on_progress fun(share: number)?
 ---@return llama.Model
-function Model.load(folder, options)
-  options = options or {}
-  local precision, on_progress = options.precision or "float32", options.on_progress or function() end
+function Model.load(folder, format, on_progress)
+  format, on_progress = format or {}, on_progress or function() end
+  local precision = format.precision or "float32"
   if not CACHE_DTYPES[precision] then error("the precision must be float32, bfloat16 or int4, not " .. precision, 0) end
-  local function to_linear(weight) return linear.new(weight, precision, options.activations == "int8") end
 
   local config = configs.read(folder)
-  local weights, run_layer = Weights.open(folder, config, to_linear), layer_runner(config)
+  local weights, run_layer = Weights.open(folder, config, format), layer_runner(config)
   local model = setmetatable({ config = config, cache_dtype = CACHE_DTYPES[precision], layers = {} }, Model)
   model.embeddings, model.run_layer, model.compiled = weights:embeddings(), run_layer, {}
 

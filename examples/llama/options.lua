@@ -11,6 +11,7 @@ Chats with the Llama in FOLDER, a line at a time, until the input ends.
   --perplexity FILE   measure how well the model predicts the text in FILE
   --system TEXT       the system message (default: the model's own)
   --precision NAME    of the weights: float32, bfloat16 or int4 (default: int4)
+  --group-size N      how many int4 weights share a scale: 32, 64 or 128 (default: 32)
   --activations NAME  what int4 weights multiply: int8, or float32 (default: int8)
   --temperature T     0 always takes the likeliest token (default: 0.3)
   --top-k K           choose among the K likeliest tokens, or all if 0 (default: 40)
@@ -19,14 +20,12 @@ Chats with the Llama in FOLDER, a line at a time, until the input ends.
   --length N          the most tokens in an answer (default: 512)
 ]]
 
----@class llama.Options: llama.SamplingOptions
+---@class llama.Options: llama.SamplingOptions, llama.Format
 ---@field folder string
 ---@field prompt? string
 ---@field complete? string
 ---@field perplexity? string
 ---@field system? string
----@field precision llama.Precision
----@field activations "float32"|"int8"
 ---@field length integer
 
 ---@alias llama.Reader { wants: string, read: fun(word: string): any }
@@ -34,12 +33,12 @@ Chats with the Llama in FOLDER, a line at a time, until the input ends.
 ---@type llama.Reader
 local TEXT = { wants = "a text", read = function(word) return word end }
 
----@param ... string
+---@param ... string|integer
 ---@return llama.Reader
 local function one_of(...)
   local names = {}
   for _, name in ipairs({ ... }) do
-    names[name] = name
+    names[tostring(name)] = name
   end
   return { wants = "one of " .. table.concat({ ... }, ", "), read = function(word) return names[word] end }
 end
@@ -65,6 +64,7 @@ local READERS = {
   perplexity = TEXT,
   system = TEXT,
   precision = one_of("float32", "bfloat16", "int4"),
+  group_size = one_of(32, 64, 128),
   activations = one_of("int8", "float32"),
   temperature = within("a number from 0 up", tonumber, 0),
   top_k = within("an integer from 0 up", to_integer, 0),

@@ -6,8 +6,6 @@ local tn = require("tenon")
 
 local quantise = {}
 
-quantise.GROUP_SIZE = 32
-
 local REFITS, BLOCK_ROWS, LEAST_ENERGY = 2, 192, 0.01
 
 -- These matter only to a group whose weights are all alike.
@@ -39,13 +37,14 @@ end)
 
 ---@param weight tenon.Tensor `[out, in]`
 ---@param inputs tenon.Tensor `[count, in]`, such as it will be applied to.
+---@param group_size integer
 ---@return tenon.Tensor codes uint8 `[out, in / 2]`
----@return tenon.Tensor scales_and_zeros `[in / GROUP_SIZE, out, 2]`
-function quantise.to_int4(weight, inputs)
-  if weight:size(1) % quantise.GROUP_SIZE ~= 0 then
-    error(("int4 needs rows whose length is a multiple of %d, not %d"):format(quantise.GROUP_SIZE, weight:size(1)), 0)
+---@return tenon.Tensor scales_and_zeros `[in / group_size, out, 2]`
+function quantise.to_int4(weight, inputs, group_size)
+  if weight:size(1) % group_size ~= 0 then
+    error(("int4 needs rows whose length is a multiple of %d, not %d"):format(group_size, weight:size(1)), 0)
   end
-  local energy = (inputs * inputs):mean(0):view(-1, quantise.GROUP_SIZE):clamp_min(1e-20)
+  local energy = (inputs * inputs):mean(0):view(-1, group_size):clamp_min(1e-20)
   -- No weight counts for nothing, since the sample may have missed its input.
   energy = energy + energy:mean(-1, true) * LEAST_ENERGY
   local shares = energy / energy:sum(-1, true)

@@ -1,5 +1,6 @@
 -- Turns the weights that `transformers` saves into those that the model runs on, a layer at a time.
 local files = require("llama.files")
+local linear = require("llama.linear")
 local tn = require("tenon")
 
 ---@class llama.Layer
@@ -14,16 +15,16 @@ local tn = require("tenon")
 ---@field folder string
 ---@field config llama.Config
 ---@field saved table<string, tenon.Tensor>
----@field to_linear fun(weight: tenon.Tensor): llama.Linear
+---@field format llama.Format
 local Weights = {}
 Weights.__index = Weights
 
 ---@param folder string
 ---@param config llama.Config
----@param to_linear fun(weight: tenon.Tensor): llama.Linear
+---@param format llama.Format
 ---@return llama.Weights
-function Weights.open(folder, config, to_linear)
-  local fields = { folder = folder, config = config, saved = files.map_weights(folder), to_linear = to_linear }
+function Weights.open(folder, config, format)
+  local fields = { folder = folder, config = config, saved = files.map_weights(folder), format = format }
   return setmetatable(fields, Weights)
 end
 
@@ -52,7 +53,8 @@ end
 ---@return llama.Layer
 function Weights:layer(index)
   local function take(name, ...) return self:take(("model.layers.%d.%s"):format(index, name), ...) end
-  local config, to_linear = self.config, self.to_linear
+  local function to_linear(weight) return linear.new(weight, self.format) end
+  local config = self.config
   local width, inner_width = config.width, config.inner_width
   local query_width, key_width = config.heads * config.head_width, config.key_heads * config.head_width
   local query = with_pairs_adjacent(take("self_attn.q_proj", query_width, width), config.heads)
@@ -78,7 +80,7 @@ function Weights:embeddings() return self:take("model.embed_tokens", self.config
 function Weights:head()
   local config = self.config
   local weight = config.is_tied and self:embeddings() or self:take("lm_head", config.vocabulary, config.width)
-  return self:take("model.norm", config.width):float(), self.to_linear(weight)
+  return self:take("model.norm", config.width):float(), linear.new(weight, self.format)
 end
 
 return Weights
