@@ -83,12 +83,26 @@ describe("scaled_dot_product_attention", function()
   end)
 
   it("stops at the last key that a mask shows, wherever that is", function()
-    local q, k, v = random(3, 4), random(40, 4), random(40, 5)
-    for last = 0, 39 do
-      local mask = tn.arange(40):le(tn.tensor({ { last // 2 }, { last }, { 0 } }))
+    local q, k, v = random(3, 4), random(150, 4), random(150, 5)
+    for last = 0, 149 do
+      local mask = tn.arange(150):le(tn.tensor({ { last // 2 }, { last }, { 0 } }))
       near(attention(q, k, v, mask), plain(q, k, v, bias_of(mask)))
       near(attention(q, k, v, mask[1]), plain(q, k, v, bias_of(mask[1])))
     end
+  end)
+
+  it("joins the parts of a long cache, whatever each holds and however many threads there are", function()
+    local q, k, v = random(5, 32):float(), random(5000, 32):float(), random(5000, 32):float()
+    local index = tn.arange(5000)
+    local mask = tn.stack({ index:ge(0), index:ge(4990), index:lt(3), index:lt(0), index:ge(0) })
+    q[0], q[4][0] = k[2500] * 100, 0 / 0
+    local got = attention(q, k, v, mask)
+    near(got[":3"], plain(q, k, v, bias_of(mask))[":3"], 5e-6)
+    expect.equal(got["3:"], tn.tensor({ { 0 }, { 0 / 0 } }):expand(2, 32))
+    local threads = tn.get_num_threads()
+    finally(function() tn.set_num_threads(threads) end)
+    tn.set_num_threads(threads % 2 + 1)
+    expect.equal(attention(q, k, v, mask), got)
   end)
 
   it("drops weights and scales up the rest", function()

@@ -43,6 +43,19 @@ TN_INLINE float float_weight(float score) { return tn_choose(score < -87.0f, 0, 
 DEFINE_LOOPS(float, float_weight)
 DEFINE_LOOPS(double, exp)
 
+static int64_t trim(const uint8_t *visible, int64_t count) {
+  for (uint64_t words[8]; count >= (int64_t)sizeof words; count -= sizeof words) {
+    memcpy(words, visible + count - sizeof words, sizeof words);
+    if (words[0] | words[1] | words[2] | words[3] | words[4] | words[5] | words[6] | words[7]) break;
+  }
+  for (uint64_t word; count >= (int64_t)sizeof word; count -= sizeof word) {
+    memcpy(&word, visible + count - sizeof word, sizeof word);
+    if (word) break;
+  }
+  while (count > 0 && !visible[count - 1]) count--;
+  return count;
+}
+
 /* Keys and values come from memory, since a model's weights have passed through the caches since their last use. */
 enum { LANES = TN_REGISTER_BYTES / sizeof(float), MOST_ROWS = 3, REGISTERS = 4, KEYS_AHEAD = 16, CACHE_LINE = 64 };
 
@@ -133,7 +146,7 @@ TN_INLINE void mix_rows(tn_dtype stored, const tn_product *p, int64_t row, int h
 
 ON_STORED_FLOATS(DEFINE_PRODUCTS)
 
-const tn_attention_kernels TN_THIS_BUILD(tn_attention) = {
-    {scale_float, hide_float, add_float, weigh_float},
-    {scale_double, hide_double, add_double, weigh_double},
-    ON_STORED_FLOATS(ENTRIES)};
+const tn_attention_kernels TN_THIS_BUILD(tn_attention) = {{scale_float, hide_float, add_float, weigh_float},
+                                                          {scale_double, hide_double, add_double, weigh_double},
+                                                          trim,
+                                                          ON_STORED_FLOATS(ENTRIES)};

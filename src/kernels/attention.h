@@ -25,6 +25,9 @@ enum { TN_HEAD_MULTIPLE = 32 };
 typedef struct {
   tn_attention_loops of_floats, of_doubles;
 
+  /* The length of a row of a mask, without the false elements at its end. */
+  int64_t (*trim)(const uint8_t *visible, int64_t count);
+
   /* Products in float32 that read keys and values where they lie, by the dtype of those. NULL for other dtypes. */
   tn_product_loop score[TN_DTYPE_COUNT]; /* sets `c`; `a` has dense rows, and `b` dense columns */
   tn_product_loop mix[TN_DTYPE_COUNT];   /* adds to `c`; `a` and `b` have dense rows */

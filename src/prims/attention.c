@@ -1,5 +1,6 @@
 /* attention(query, key, value, mask?, is_causal, scale). A task takes some queries past all the keys, a block at a
-   time, so only one block of scores is ever held. */
+   time, so only one block of scores is ever held. A few queries make too few tasks, so their keys are cut into parts.
+ */
 #include "kernels/attention.h"
 
 #include <math.h>
@@ -11,6 +12,7 @@
 
 enum { QUERY, KEY, VALUE, MASK, IS_CAUSAL, SCALE };
 enum { BLOCK_QUERIES = 96, BLOCK_KEYS = 512, FEW_QUERIES = 16, LONGEST_HEAD = 512, SHARED_WORK = 1 << 17 };
+enum { PART_KEYS = 256, MOST_PARTS = 8, ENOUGH_TASKS = 32 };
 
 typedef struct {
   const tn_tensor *key, *value;
@@ -24,8 +26,9 @@ typedef struct {
   tn_batch batch;
   int64_t queries, keys, depth, width; /* the last two are the lengths of a key and of a value */
   int64_t block_queries, blocks, score_stride;
-  char *scratch;
-  int64_t scratch_bytes;
+  int64_t parts; /* of the keys; more than one only where there is a single block of queries */
+  char *scratch, *tallies;
+  int64_t scratch_bytes, tally_bytes;
   tn_context *context;
 } plan;
 
@@ -40,70 +43,107 @@ static void apply_mask(const plan *p, char *scores, tn_matrix mask, int64_t coun
   else p->loops->add(scores, mask.data, count);
 }
 
-/* Turns one query's scores for `count` keys from `first` into weights, and gives the factor for its earlier ones. */
-static double weigh(const plan *p, char *scores, const tn_matrix *mask, int64_t query, int64_t first, int64_t count,
+/* Turns one query's scores for `count` keys into weights, and gives the factor for its earlier ones. */
+static double weigh(const plan *p, char *scores, tn_matrix mask, int64_t visible, int64_t count,
                     tn_running_softmax *softmax) {
-  int64_t visible = p->is_causal ? tn_clamp(query + 1 - first, 0, count) : count, size = tn_dtype_size(p->dtype);
-  if (mask) apply_mask(p, scores, tn_matrix_from(*mask, query, first), visible);
+  int64_t size = tn_dtype_size(p->dtype);
+  if (mask.data) apply_mask(p, scores, mask, visible);
   memset(scores + visible * size, 0, (size_t)((count - visible) * size));
   return p->loops->weigh(scores, visible, softmax);
 }
 
-/* How many keys there are up to the last that a bool mask shows to one of `rows` queries. The rest cost nothing, so a
-   cache may have spare room. */
-static int64_t keys_shown(tn_matrix mask, int64_t rows, int64_t keys) {
-  if (mask.dtype != TN_BOOL || mask.column_stride != 1) return keys;
-  int64_t shown = 0;
-  for (int64_t i = mask.row_stride == 0 ? 0 : rows - 1; i >= 0; i--) {
-    const char *visible = tn_matrix_from(mask, i, 0).data;
-    static const char hidden[8];
-    int64_t end = keys;
-    while (end - shown >= 8 && memcmp(visible + end - 8, hidden, 8) == 0) end -= 8;
-    while (end > shown && !visible[end - 1]) end--;
-    shown = end;
+/* How many keys there are up to the last that a query sees. The rest cost nothing, so a cache may have spare room. */
+static int64_t reach_of(const plan *p, tn_matrix mask, int64_t query) {
+  int64_t end = p->is_causal ? tn_min(p->keys, query + 1) : p->keys;
+  if (!mask.data || mask.dtype != TN_BOOL || mask.column_stride != 1) return end;
+  return TN_ACTIVE_BUILD(tn_attention)->trim((const uint8_t *)tn_matrix_from(mask, query, 0).data, end);
+}
+
+/* What some queries have made of some keys. The sums are not yet divided by the softmaxes' totals. */
+typedef struct {
+  tn_running_softmax *softmaxes;
+  tn_matrix sums;
+} tally;
+
+static tally tally_at(const plan *p, char *memory) {
+  tn_running_softmax *softmaxes = (tn_running_softmax *)memory;
+  return (tally){softmaxes, tn_dense_matrix(softmaxes + p->block_queries, p->dtype, p->width)};
+}
+
+static void deliver(const plan *p, tally done, int64_t number, int64_t start, int64_t rows) {
+  for (int64_t i = 0; i < rows; i++) {
+    double total = done.softmaxes[i].total; /* a query that sees no key gives zeros */
+    if (total != 0) p->loops->scale(tn_matrix_from(done.sums, i, 0).data, p->width, 1 / total);
   }
-  return shown;
+  tn_matrix result = tn_matrix_in_batch(&p->result, &p->batch, number);
+  tn_copy_matrix(tn_matrix_from(result, start, 0), done.sums, rows, p->width);
 }
 
 static void run_block(void *job, int64_t task, int worker) {
   const plan *p = job;
-  int64_t number = task / p->blocks, start = task % p->blocks * p->block_queries;
+  int64_t part = task % p->parts, block = task / p->parts;
+  int64_t number = block / p->blocks, start = block % p->blocks * p->block_queries;
   int64_t rows = tn_min(p->block_queries, p->queries - start);
   tn_matrix scores = tn_dense_matrix(p->scratch + worker * p->scratch_bytes, p->dtype, p->score_stride);
-  tn_matrix sums = tn_dense_matrix(tn_matrix_from(scores, rows, 0).data, p->dtype, p->width);
-  tn_matrix queries = tn_dense_matrix(tn_matrix_from(sums, rows, 0).data, p->dtype, p->depth);
+  tn_matrix queries = tn_dense_matrix(tn_matrix_from(scores, rows, 0).data, p->dtype, p->depth);
   tn_matrix keys = tn_matrix_transposed(tn_matrix_in_batch(p->key, &p->batch, number));
   tn_matrix values = tn_matrix_in_batch(p->value, &p->batch, number);
   tn_matrix mask = p->mask.data ? tn_matrix_in_batch(&p->mask, &p->batch, number) : (tn_matrix){0};
+  tally own = tally_at(p, p->tallies + (p->parts > 1 ? task : worker) * p->tally_bytes);
 
   tn_copy_matrix(queries, tn_matrix_from(tn_matrix_in_batch(&p->query, &p->batch, number), start, 0), rows, p->depth);
   p->loops->scale(queries.data, rows * p->depth, p->scale);
-  memset(sums.data, 0, (size_t)(rows * p->width * tn_dtype_size(p->dtype)));
-  tn_running_softmax softmaxes[BLOCK_QUERIES];
-  for (int64_t i = 0; i < rows; i++) softmaxes[i] = (tn_running_softmax){-INFINITY, 0};
+  memset(own.sums.data, 0, (size_t)(rows * p->width * tn_dtype_size(p->dtype)));
+  int64_t reaches[BLOCK_QUERIES], reach = 0;
+  for (int64_t i = 0; i < rows; i++) {
+    own.softmaxes[i] = (tn_running_softmax){-INFINITY, 0};
+    reaches[i] = i > 0 && mask.row_stride == 0 && !p->is_causal ? reaches[0] : reach_of(p, mask, start + i);
+    reach = tn_max(reach, reaches[i]);
+  }
 
-  int64_t end = p->is_causal ? tn_min(p->keys, start + rows) : p->keys;
-  if (mask.data) end = keys_shown(tn_matrix_from(mask, start, 0), rows, end);
-  for (int64_t first = 0; first < end; first += BLOCK_KEYS) {
-    if (first > 0 && tn_must_stop(&p->context->stop)) return;
+  int64_t part_keys = tn_round_up(tn_divide_up(reach, p->parts), 8), end = tn_min(reach, (part + 1) * part_keys);
+  for (int64_t first = part * part_keys; first < end; first += BLOCK_KEYS) {
+    if (first > part * part_keys && tn_must_stop(&p->context->stop)) return;
     int64_t count = tn_min(BLOCK_KEYS, end - first);
     tn_product scoring = {scores, queries, tn_matrix_from(keys, 0, first), rows, count, p->depth, false};
     if (p->score) p->score(&scoring);
     else tn_gemm_until_stopped(p->context, &scoring);
     for (int64_t i = 0; i < rows; i++) {
-      char *row = tn_matrix_from(scores, i, 0).data;
-      double shrinkage = weigh(p, row, mask.data ? &mask : NULL, start + i, first, count, &softmaxes[i]);
-      if (shrinkage != 1) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, shrinkage);
+      tn_matrix own_mask = mask.data ? tn_matrix_from(mask, start + i, first) : mask;
+      int64_t visible = tn_clamp(reaches[i] - first, 0, count);
+      double shrinkage = weigh(p, tn_matrix_from(scores, i, 0).data, own_mask, visible, count, &own.softmaxes[i]);
+      if (shrinkage != 1) p->loops->scale(tn_matrix_from(own.sums, i, 0).data, p->width, shrinkage);
     }
-    tn_product summing = {sums, scores, tn_matrix_from(values, first, 0), rows, p->width, count, true};
+    tn_product summing = {own.sums, scores, tn_matrix_from(values, first, 0), rows, p->width, count, true};
     if (p->mix) p->mix(&summing);
     else tn_gemm_until_stopped(p->context, &summing);
   }
-  /* A query that sees no key gives zeros. */
-  for (int64_t i = 0; i < rows; i++) {
-    if (softmaxes[i].total != 0) p->loops->scale(tn_matrix_from(sums, i, 0).data, p->width, 1 / softmaxes[i].total);
+  if (p->parts == 1) deliver(p, own, number, start, rows);
+}
+
+/* Adds one query's tally for other keys. Whichever has the lower top score shrinks. */
+static void merge(const plan *p, tally whole, tally part, int64_t query) {
+  tn_running_softmax *own = &whole.softmaxes[query], *other = &part.softmaxes[query];
+  char *sums = tn_matrix_from(whole.sums, query, 0).data, *terms = tn_matrix_from(part.sums, query, 0).data;
+  if (own->top != other->top) {
+    bool is_lower = own->top < other->top;
+    double shrinkage = exp(-fabs(own->top - other->top));
+    p->loops->scale(is_lower ? sums : terms, p->width, shrinkage);
+    (is_lower ? own : other)->total *= shrinkage;
   }
-  tn_copy_matrix(tn_matrix_from(tn_matrix_in_batch(&p->result, &p->batch, number), start, 0), sums, rows, p->width);
+  p->loops->add(sums, terms, p->width);
+  *own = (tn_running_softmax){fmax(own->top, other->top), own->total + other->total};
+}
+
+static void join_parts(const plan *p) {
+  for (int64_t number = 0; number < p->batch.count; number++) {
+    char *tallies = p->tallies + number * p->parts * p->tally_bytes;
+    for (int64_t part = 1; part < p->parts; part++) {
+      for (int64_t i = 0; i < p->queries; i++)
+        merge(p, tally_at(p, tallies), tally_at(p, tallies + part * p->tally_bytes), i);
+    }
+    deliver(p, tally_at(p, tallies), number, 0, p->queries);
+  }
 }
 
 static tn_status broadcast_mask(const tn_call *call, const tn_tensor *result, tn_tensor *mask) {
@@ -142,6 +182,12 @@ static bool has_short_dense_rows(const tn_tensor *x) {
   return x->strides[x->ndim - 1] == 1 && length % TN_HEAD_MULTIPLE == 0 && length <= LONGEST_HEAD;
 }
 
+/* It takes one query as typical. The threads have no say, so that the result does not depend on them. */
+static int64_t count_parts(const plan *p) {
+  int64_t reach = reach_of(p, p->mask.data ? tn_matrix_of(&p->mask) : (tn_matrix){0}, p->queries - 1);
+  return tn_clamp(tn_min(reach / PART_KEYS, ENOUGH_TASKS / p->batch.count), 1, MOST_PARTS);
+}
+
 static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   const tn_value *args = call->args;
@@ -160,18 +206,26 @@ static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   p.depth = p.key->shape[p.key->ndim - 1];
   if (p.queries <= FEW_QUERIES && has_short_dense_rows(p.key)) p.score = kernels->score[result->dtype];
   if (p.queries <= FEW_QUERIES && has_short_dense_rows(p.value)) p.mix = kernels->mix[result->dtype];
-  p.block_queries =
-      tn_min(BLOCK_QUERIES, tn_round_up(tn_divide_up(p.queries, tn_divide_up(p.queries, BLOCK_QUERIES)), 6));
+  p.block_queries = tn_round_up(tn_divide_up(p.queries, tn_divide_up(p.queries, BLOCK_QUERIES)), 6);
+  p.block_queries = tn_min(p.block_queries, tn_min(BLOCK_QUERIES, p.queries));
   p.blocks = tn_divide_up(p.queries, p.block_queries);
   p.score_stride = tn_round_up(tn_min(p.keys, BLOCK_KEYS), 16) + 16; /* no power of two, whose rows share cache sets */
+  p.parts = p.mix ? count_parts(&p) : 1;
 
   double work =
       (double)p.batch.count * (double)tn_max(p.queries, 4) * (double)p.keys * (double)(p.depth + p.width + 16);
-  int64_t tasks = p.batch.count * p.blocks, rows = tn_min(p.block_queries, p.queries);
+  int64_t tasks = p.batch.count * p.blocks * p.parts, column_bytes = p.block_queries * tn_dtype_size(p.dtype);
   int threads = work < SHARED_WORK ? 1 : (int)tn_min(tn_min(call->context->threads, TN_MAX_BLAS_THREADS), tasks);
-  p.scratch_bytes = tn_round_up(rows * (p.score_stride + p.width + p.depth) * tn_dtype_size(p.dtype), 64);
-  TN_TRY(tn_workspace(call->context, threads * tn_min(p.scratch_bytes, TN_MAX_EXTENT / threads), &p.scratch));
-  return tn_parallel(call->context, threads, tasks, run_block, &p);
+  int64_t tallies = p.parts > 1 ? tasks : threads;
+  p.scratch_bytes = tn_round_up(column_bytes * (p.score_stride + p.depth), 64);
+  p.tally_bytes = tn_round_up(column_bytes * p.width + p.block_queries * (int64_t)sizeof(tn_running_softmax), 64);
+  int64_t all_scratch = threads * tn_min(p.scratch_bytes, TN_MAX_EXTENT / threads);
+  TN_TRY(
+      tn_workspace(call->context, all_scratch + tallies * tn_min(p.tally_bytes, TN_MAX_EXTENT / tallies), &p.scratch));
+  p.tallies = p.scratch + all_scratch;
+  TN_TRY(tn_parallel(call->context, threads, tasks, run_block, &p));
+  if (p.parts > 1) join_parts(&p);
+  return TN_OK;
 }
 
 static tn_status infer_attention(const tn_call *call, tn_tensor *result) {
