@@ -1,4 +1,5 @@
-/* What standard output can show. */
+#include "bind/terminal.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -11,20 +12,29 @@ static const char *setting(const char *name) {
   return value ? value : "";
 }
 
+bool tn_is_capable_terminal(int descriptor) {
+  return isatty(descriptor) && *setting("TERM") && strcmp(setting("TERM"), "dumb") != 0;
+}
+
+bool tn_wants_color(int descriptor) { return tn_is_capable_terminal(descriptor) && !*setting("NO_COLOR"); }
+
+tn_terminal_size tn_size_of_terminal(int descriptor) {
+  struct winsize size;
+  if (ioctl(descriptor, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return (tn_terminal_size){80, 24};
+  return (tn_terminal_size){size.ws_col, size.ws_row};
+}
+
 /* terminal() gives {columns, rows, has_color, has_true_color}. A host that takes `print` for itself has no terminal. */
 static int describe_terminal(lua_State *L) {
   const tenon_vm *host = tn_vm_of(L)->host;
-  bool is_terminal = !(host && host->options.print) && isatty(STDOUT_FILENO);
-  struct winsize size;
-  if (!is_terminal || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) {
-    size = (struct winsize){.ws_row = 24, .ws_col = 80};
-  }
+  int output = host && host->options.print ? -1 : STDOUT_FILENO;
+  tn_terminal_size size = tn_size_of_terminal(output);
   lua_createtable(L, 0, 4);
-  lua_pushinteger(L, size.ws_col);
+  lua_pushinteger(L, size.columns);
   lua_setfield(L, -2, "columns");
-  lua_pushinteger(L, size.ws_row);
+  lua_pushinteger(L, size.rows);
   lua_setfield(L, -2, "rows");
-  lua_pushboolean(L, is_terminal && !*setting("NO_COLOR") && strcmp(setting("TERM"), "dumb") != 0);
+  lua_pushboolean(L, tn_wants_color(output));
   lua_setfield(L, -2, "has_color");
   lua_pushboolean(L, strcmp(setting("COLORTERM"), "truecolor") == 0 || strcmp(setting("COLORTERM"), "24bit") == 0);
   lua_setfield(L, -2, "has_true_color");

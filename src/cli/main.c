@@ -19,8 +19,7 @@ typedef struct {
 static tenon_vm *main_vm;
 static volatile sig_atomic_t is_interactive;
 
-/* The first Ctrl-C raises an error, so that files are closed. A second one ends the program, unless a prompt follows.
- */
+/* The first Ctrl-C raises an error, so that files are closed. A second ends the program, unless a prompt follows. */
 static void on_interrupt(int number) {
   if (!is_interactive) signal(number, SIG_DFL);
   /* NOLINTBEGIN(bugprone-signal-handler): both are safe here */

@@ -8,7 +8,7 @@ local CODES = { bold = "1", dim = "2", string = "32", number = "36", keyword = "
 ---@param kind "bold"|"dim"|"string"|"number"|"keyword"
 ---@param text string
 ---@return string
-function style.paint(kind, text) return system.has_colour and ("\27[" .. CODES[kind] .. "m" .. text .. "\27[0m") or text end
+function style.paint(kind, text) return system.has_color and ("\27[" .. CODES[kind] .. "m" .. text .. "\27[0m") or text end
 
 ---@param text string
 ---@return integer

@@ -4,7 +4,7 @@
 ---@class tenon.ReplSystem
 ---@field is_typed boolean Standard input is a terminal.
 ---@field is_shown boolean Standard output is one.
----@field has_colour boolean
+---@field has_color boolean
 ---@field is_sandboxed boolean
 ---@field write fun(text: string)
 ---@field width fun(): integer

@@ -9,8 +9,8 @@
 
 #include "bind/optional.h"
 #include "bind/repl/history.h"
+#include "bind/repl/keyboard.h"
 #include "bind/repl/libedit.h"
-#include "bind/repl/terminal.h"
 #include "core/arithmetic.h"
 
 /* clang-format off */

@@ -9,8 +9,9 @@
 #include "bind/host/handle.h"
 #include "bind/limits.h"
 #include "bind/repl/editor.h"
+#include "bind/repl/keyboard.h"
 #include "bind/repl/system.h"
-#include "bind/repl/terminal.h"
+#include "bind/terminal.h"
 
 enum { MAX_NAME_BYTES = 32, MAX_ENTRY_BYTES = 16 << 20 };
 
@@ -62,16 +63,16 @@ static bool is_so(session *self, const char *function) {
 
 /* A single frame says no more than the message does. */
 static void report_failure(const session *self) {
-  bool has_colour = tn_wants_colour(STDERR_FILENO);
+  bool has_color = tn_wants_color(STDERR_FILENO);
   const char *frames = tenon_traceback(), *second = strchr(frames, '\n');
   fflush(stdout);
   if (self->is_typed && tn_is_interrupted()) fputc('\n', stderr); /* after the terminal's ^C */
-  fprintf(stderr, has_colour ? "\033[1;31merror:\033[0m %s\n" : "error: %s\n", tenon_error());
+  fprintf(stderr, has_color ? "\033[1;31merror:\033[0m %s\n" : "error: %s\n", tenon_error());
   if (!second || !second[1]) return;
   for (const char *end; (end = strchr(frames, '\n')) != NULL; frames = end + 1) {
     const char *place_end = end[1] ? NULL : strstr(frames, ": in "); /* the last is the entry, and has no name */
     int length = (int)((place_end ? place_end : end) - frames);
-    fprintf(stderr, has_colour ? "  \033[2m%.*s\033[0m\n" : "  %.*s\n", length, frames);
+    fprintf(stderr, has_color ? "  \033[2m%.*s\033[0m\n" : "  %.*s\n", length, frames);
   }
 }
 
@@ -108,13 +109,13 @@ typedef struct {
 
 /* The prompt of a further line is as wide as that of the first. */
 static prompt format_prompt(const session *self) {
-  bool has_colour = self->editor && tn_wants_colour(STDOUT_FILENO);
+  bool has_color = self->editor && tn_wants_color(STDOUT_FILENO);
   const char *name = self->options.name;
   int width = 0;
   for (const char *byte = name; *byte; byte++) width += (*byte & 0xC0) != 0x80;
   prompt made;
-  snprintf(made.text, sizeof made.text, "%s%*s>%s ", has_colour ? TN_INVISIBLE "\033[1;32m" TN_INVISIBLE : "", width,
-           self->length == 0 ? name : "...", has_colour ? TN_INVISIBLE "\033[0m" TN_INVISIBLE : "");
+  snprintf(made.text, sizeof made.text, "%s%*s>%s ", has_color ? TN_INVISIBLE "\033[1;32m" TN_INVISIBLE : "", width,
+           self->length == 0 ? name : "...", has_color ? TN_INVISIBLE "\033[0m" TN_INVISIBLE : "");
   return made;
 }
 
@@ -213,7 +214,7 @@ tenon_status tenon_repl(tenon_vm *vm, const tenon_repl_options *options) {
   }
   TENON_TRY(tn_enter(vm, prepare, NULL));
   if (!tn_claim_terminal()) return tn_failure(TENON_BUSY, "another prompt is open in this process");
-  if (self.is_typed && tn_is_capable_terminal()) open_editor(&self);
+  if (self.is_typed && tn_is_capable_terminal(STDOUT_FILENO)) open_editor(&self);
   tenon_status status = converse(&self);
   fflush(stdout);
   tn_close_editor(self.editor);

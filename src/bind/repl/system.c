@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "bind/host/handle.h"
-#include "bind/repl/terminal.h"
 #include "bind/sources.h"
+#include "bind/terminal.h"
 
 static int write_text(lua_State *L) {
   size_t length;
@@ -19,7 +19,7 @@ static int write_text(lua_State *L) {
 }
 
 static int terminal_width(lua_State *L) {
-  lua_pushinteger(L, tn_terminal_width());
+  lua_pushinteger(L, tn_size_of_terminal(STDOUT_FILENO).columns);
   return 1;
 }
 
@@ -156,7 +156,7 @@ void tn_push_repl(lua_State *L, tn_vm *vm) {
   tn_set_functions(L, vm, functions);
   set_flag(L, "is_typed", isatty(STDIN_FILENO));
   set_flag(L, "is_shown", isatty(STDOUT_FILENO));
-  set_flag(L, "has_colour", tn_wants_colour(STDOUT_FILENO));
+  set_flag(L, "has_color", tn_wants_color(STDOUT_FILENO));
   set_flag(L, "is_sandboxed", vm->is_sandboxed);
   lua_pop(L, 1);
   tn_push_module(L, vm, "tenon.repl");

@@ -1,18 +1,15 @@
-#include "bind/repl/terminal.h"
+#include "bind/repl/keyboard.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "bind/host/handle.h"
 #include "bind/limits.h"
 
-enum { IDLE_NANOSECONDS = 200000000, USUAL_WIDTH = 80 };
+enum { IDLE_NANOSECONDS = 200000000 };
 
 static const int signals[] = {SIGINT, SIGWINCH, SIGCONT};
 
@@ -94,21 +91,4 @@ int tn_read_byte(bool may_idle) {
     if (count == 1) return byte;
     if (count == 0 || (errno != EINTR && errno != EAGAIN)) return TN_INPUT_ENDED;
   }
-}
-
-static bool is_capable(int descriptor) {
-  const char *name = getenv("TERM");
-  return isatty(descriptor) && name && *name && strcmp(name, "dumb") != 0;
-}
-
-bool tn_is_capable_terminal(void) { return is_capable(STDOUT_FILENO); }
-
-bool tn_wants_colour(int descriptor) {
-  const char *refusal = getenv("NO_COLOR");
-  return is_capable(descriptor) && !(refusal && *refusal);
-}
-
-int tn_terminal_width(void) {
-  struct winsize size;
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : USUAL_WIDTH;
 }

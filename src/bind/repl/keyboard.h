@@ -1,6 +1,6 @@
-/* The process's terminal and signals, while the prompt has them. */
-#ifndef TN_BIND_REPL_TERMINAL_H
-#define TN_BIND_REPL_TERMINAL_H
+/* The terminal's keys and signals, while the prompt has them. */
+#ifndef TN_BIND_REPL_KEYBOARD_H
+#define TN_BIND_REPL_KEYBOARD_H
 
 #include "include/tenon.h"
 
@@ -26,10 +26,5 @@ enum {
 
 /* Reads from standard input, which is a terminal. With `may_idle`, it gives up after a fraction of a second. */
 int tn_read_byte(bool may_idle);
-
-/* Whether standard output is a terminal that knows escape sequences. */
-bool tn_is_capable_terminal(void);
-bool tn_wants_colour(int descriptor);
-int tn_terminal_width(void);
 
 #endif
