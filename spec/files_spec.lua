@@ -170,6 +170,29 @@ describe("any format", function()
     end
   end)
 
+  it("is saved through links, but not over a folder, a broken link or a read-only file", function()
+    local folder <close> = program.folder()
+    local function inside(command) return (program.shell("cd " .. program.quote(folder.path) .. "; " .. command)) end
+    folder:write("kept.npy", "old")
+    inside("chmod a-w kept.npy; mkdir folder.npy; ln -s gone broken.npy; touch real; ln -s real LINK.NPY")
+    local before = inside("ls -l")
+    for name, cause in pairs({ kept = "read-only", folder = "it is a folder", broken = "it is a broken link" }) do
+      expect.raises(function() tn.save(("%s/%s.npy"):format(folder.path, name), image) end, "cannot save", cause)
+    end
+    expect.raises(function() tn.load(folder.path .. "/broken.npy") end, "cannot load", "it is a broken link")
+    assert.equal(before, inside("ls -l"))
+    tn.save(folder.path .. "/LINK.NPY", image)
+    expect.equal(tn.load(folder.path .. "/real"), image)
+  end)
+
+  it("that is private stays so while its replacement is written", function()
+    local folder <close> = program.folder()
+    local path = folder:write("x.npy", "old")
+    program.shell("chmod 600 " .. program.quote(path))
+    run_on_full_disk(("tn.save(%q, tn.rand(300, 300))"):format(path), true)
+    assert.equal("600\n", (program.shell("stat -c %a " .. program.quote(path) .. "*.tmp")))
+  end)
+
   it("obeys limits on time and memory, and leaves nothing behind", function()
     local folder <close> = program.folder()
     local vm <close> = require("spec.support.sandbox").open(false)

@@ -49,22 +49,33 @@ local function failure_for(path, verb)
   return function(format, ...) errors.raise("cannot %s %s: %s", verb, path, format:format(...)) end
 end
 
+--- The file that saving replaces. A rename would replace a broken link or a read-only file too, so those are refused.
+---@param path string
+---@param fail tenon.Fail
+---@return string
+local function target_of(path, fail)
+  local kind, resolved, is_writable = core.inspect_path(path)
+  if not kind then return path end
+  if kind ~= "file" then fail("it is a %s, not a regular file", kind) end
+  if not is_writable then fail("the file is read-only") end
+  return resolved
+end
+
 --- Writes a file under another name and then renames it, so that a failure leaves the old one whole.
 ---@param path string
 ---@param write tenon.Write It may also give nil and the reason for a failure.
 function files.replace(path, write)
   local fail = failure_for(path, "save")
   local function check(result, problem) return result or fail("%s", problem) end
-  local resolved, is_regular = core.inspect_path(path)
-  if resolved and not is_regular then fail("it exists and is not a regular file") end
-  local target = resolved or path
+  local target = target_of(path, fail)
   local temporary = files.temporary_name(target)
   local _ <close> = setmetatable({}, { __close = function() os.remove(temporary) end })
   local file <close>, refusal = io.open(temporary, "wb")
   if not file then return fail("%s", refusal and refusal:sub(#temporary + 3)) end
+  core.copy_permissions(file, target) -- before any of a private file's data is in it
   local _, problem = write(file, check)
   check(not problem, problem)
-  check(core.sync_file(file, target))
+  check(core.sync_file(file))
   check(file:close())
   check(os.rename(temporary, target))
 end
@@ -94,7 +105,7 @@ end
 ---@param options table?
 function files.save(path, value, options)
   local fail = failure_for(path, "save")
-  core.inspect_path(path) -- A sandbox refuses here, before any work.
+  target_of(path, fail) -- Refuses before any work, as a sandbox does here.
   local format = require("tenon.formats.detection").of_name(path, fail)
   options = errors.options(options, format.save_options or {}, "saving " .. format.name)
   if format.save then return format.save(path, value, options, fail) end

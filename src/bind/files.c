@@ -79,22 +79,35 @@ static int swap_bytes(lua_State *L) {
   return 0;
 }
 
-/* sync_file(file, model_path?): gets it onto the disk, with the permissions of the file that it will replace. */
+/* sync_file(file) gets it onto the disk. */
 static int sync_file(lua_State *L) {
   FILE *file = tn_check_file(L);
-  struct stat model;
-  if (stat(luaL_optstring(L, 2, ""), &model) == 0) fchmod(fileno(file), model.st_mode & ACCESSPERMS);
   return luaL_fileresult(L, fflush(file) == 0 && fsync(fileno(file)) == 0, NULL);
 }
 
-/* inspect_path(path) gives where its links lead and whether that is a regular file, or nothing if it does not exist. */
+/* copy_permissions(file, model_path), if the model exists and the file system has any. */
+static int copy_permissions(lua_State *L) {
+  const char *path = luaL_checkstring(L, 2);
+  struct stat model;
+  if (stat(path, &model) == 0) fchmod(fileno(tn_check_file(L)), model.st_mode & ACCESSPERMS);
+  return 0;
+}
+
+/* inspect_path(path) gives "file", "folder", "broken link" or "special file", or nothing if there is none. For a file,
+   it also gives where its links lead, and whether it is meant to be written: a read-only one is not, even by root. */
 static int inspect_path(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
   char resolved[PATH_MAX];
   struct stat status;
-  if (!realpath(luaL_checkstring(L, 1), resolved) || stat(resolved, &status) != 0) return 0;
-  lua_pushstring(L, resolved);
-  lua_pushboolean(L, S_ISREG(status.st_mode));
-  return 2;
+  if (lstat(path, &status) != 0) return 0;
+  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) {
+    lua_pushstring(L, S_ISLNK(status.st_mode) ? "broken link" : S_ISDIR(status.st_mode) ? "folder" : "special file");
+    return 1;
+  }
+  lua_pushliteral(L, "file");
+  lua_pushstring(L, realpath(path, resolved) ? resolved : path);
+  lua_pushboolean(L, status.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH) && eaccess(path, W_OK) == 0);
+  return 3;
 }
 
 static int process_id(lua_State *L) {
@@ -104,10 +117,15 @@ static int process_id(lua_State *L) {
 
 void tn_open_files(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
-      {"read_tensor", read_tensor},   {"map_tensor", map_tensor},
-      {"write_tensor", write_tensor}, {"swap_bytes", swap_bytes},
-      {"sync_file", sync_file},       {"inspect_path", inspect_path},
-      {"process_id", process_id},     {0},
+      {"read_tensor", read_tensor},
+      {"map_tensor", map_tensor},
+      {"write_tensor", write_tensor},
+      {"swap_bytes", swap_bytes},
+      {"sync_file", sync_file},
+      {"inspect_path", inspect_path},
+      {"copy_permissions", copy_permissions},
+      {"process_id", process_id},
+      {0},
   };
   tn_set_functions(L, vm, functions);
   tn_open_deflate(L, vm);

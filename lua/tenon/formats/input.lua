@@ -18,8 +18,8 @@ local EXPANSION_ALLOWANCE, EXPANSION_RATIO = 1 << 30, 16
 ---@param options table?
 ---@return tenon.Input
 function Input.open(path, fail, options)
-  local resolved, is_regular = core.inspect_path(path)
-  if resolved and not is_regular then fail("it is not a regular file") end
+  local kind = core.inspect_path(path) or "file"
+  if kind ~= "file" then fail("it is a %s, not a regular file", kind) end
   local input = setmetatable({ path = path, fail = fail, options = options or {} }, Input)
   local file, refusal = io.open(path, "rb")
   if not file then fail("%s", refusal and refusal:sub(#path + 3)) end
