@@ -50,6 +50,8 @@ describe("CSV files", function()
       { '"1,234.5",2\n', "separates thousands", { decimal = "." }, { 1234.5, 2 } },
       { "Results\na,b\n1,2\n", "skip_lines", { skip_lines = 1 }, { 1, 2 } },
       { "id,2024\n1,2\n", "line 1 has numbers, and also 'id'", { header = true }, { 1, 2 } },
+      { ",0,1\n0,1.5,2\n1,3,4\n", "line 1 may number the columns", { header = true }, { 0, 1.5, 2, 1, 3, 4 } },
+      { "\t7\n1\t2\n", "as pandas does", { header = false }, { NAN, 7, 1, 2 } },
       { "a,b,c\n1,x,3\n", "line 2, cell 2: 'x' is not a number", { columns = { "c", 0 } }, { 3, 1 } },
       { "1,2\n,\n3,4\n", "line 2 has only empty cells", { empty_rows = "keep" }, { 1, 2, NAN, NAN, 3, 4 } },
       { "1,2\n,\n3,4\n", "empty_rows", { empty_rows = "skip" }, { 1, 2, 3, 4 } },
@@ -66,6 +68,17 @@ describe("CSV files", function()
     expect.raises(function() load("1.5\n", { dtype = "int32" }) end, "not a whole number")
     expect.raises(function() load("1,\n", { dtype = "int32", columns = { 1 } }) end, "missing")
     expect.raises(function() load("width,b\n1,2\n", { columns = { "widht" } }) end, "did you mean 'width'")
+  end)
+
+  it("may have their names in a comment, as NumPy writes them, and lose no row to it", function()
+    for _, text in ipairs({ "# note\n# x,y\n1,2\n3,4\n", "#x y\n 1 2\n 3 4\n" }) do
+      local loaded, metadata = load(text, { header = true })
+      expect.equal(loaded, { 1, 2, 3, 4 })
+      assert.same({ columns = { "x", "y" } }, metadata)
+      expect.equal(load(text, { columns = { "y" } }), { 2, 4 })
+      assert.equal(1, select("#", load(text)))
+    end
+    assert.same({ "2024", "2025" }, select(2, load("# sales\n2024,2025\n3,4\n", { header = true })).columns)
   end)
 
   it("round each number as the C library does", function()

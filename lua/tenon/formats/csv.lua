@@ -134,16 +134,52 @@ local function check_commas_separate(rows, fail)
   fail('line %d: \'%s\' may be one number or two; give {decimal = ","} or {separator = ","}', suspect.line, text)
 end
 
+--- Whether the first row is like `,0,1,2`, which pandas writes over an index and columns that are numbered.
+---@param rows tenon.CsvRow[]
+---@return boolean
+local function may_number_columns(rows)
+  for i = 2, #rows do
+    if rows[i].cells[1] == "" then return false end
+  end
+  return #rows > 1 and rows[1].kinds:find("^mn+$") ~= nil and table.concat(rows[1].cells, " "):find("^ [%d ]+$") ~= nil
+end
+
 ---@param rows tenon.CsvRow[]
 ---@param fail tenon.Fail
 ---@return boolean
 local function starts_with_header(rows, fail)
   local first, second = rows[1].kinds, rows[2] and rows[2].kinds or ""
+  if may_number_columns(rows) then
+    fail("line %d may number the columns, as pandas does; give {header = true} or {header = false}", rows[1].line)
+  end
   if not first:find("t") then return false end
   if not first:find("n") then return true end
   if first:gsub("m", "n") == second:gsub("m", "n") then return false end
   local text = rows[1].cells[first:find("t")]:sub(1, 40)
   return fail("line %d has numbers, and also '%s'; give {header = true} if it is a header", rows[1].line, text)
+end
+
+--- NumPy writes its header as a comment. This gives the one just above a row, if it has a name for each cell.
+---@param text string
+---@param start tenon.CsvPlace
+---@param row tenon.CsvRow
+---@param separator string
+---@return tenon.CsvRow?
+local function commented_header(text, start, row, separator)
+  local comment = ("\n" .. text:sub(start.position, row.position - 1)):match("^.*\n[ \t]*#([^\n]*\n)[ \t]*$")
+  local header = comment and sample_rows(comment, { position = 1, line = row.line - 1 }, separator)[1]
+  if not header or #header.cells ~= #row.cells or not header.kinds:find("t") then return nil end
+  header.after = row
+  return header
+end
+
+---@param options table
+---@return boolean
+local function asks_for_names(options)
+  for _, key in ipairs(options.header == nil and options.columns or {}) do
+    if type(key) == "string" then return true end
+  end
+  return options.header == true
 end
 
 ---@param header tenon.CsvRow
@@ -232,8 +268,11 @@ function csv.read(input)
     check_commas_separate(rows, fail)
   end
 
-  local has_header = options.header or options.header == nil and starts_with_header(rows, fail)
-  local header = has_header and table.remove(rows, 1)
+  local lacks_names = asks_for_names(options) and not rows[1].kinds:find("t")
+  local header = lacks_names and commented_header(text, start, rows[1], separator)
+  if not header and (options.header or options.header == nil and starts_with_header(rows, fail)) then
+    header = table.remove(rows, 1)
+  end
   local names = header and names_in(header) or {}
   if header and rows[1] then check_header_fits(header, names, rows[1], fail) end
   if header and not rows[1] and not options.header and #names == 1 then fail("it holds text, but no numbers") end
