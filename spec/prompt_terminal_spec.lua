@@ -26,6 +26,7 @@ describe("the prompt at a terminal", function()
   it("completes variables, fields, methods, ops, overloads, keywords, commands and files", function()
     local folder <close> = program.folder()
     folder:write("my ops.lua", "print('ran')")
+    folder:write("values.csv", "5")
     local session <close> = prompt.start({})
     session:enter("local weights = tn.ones(2, 2) model = { layers = { { bias = 7 } } }")
     for keys, result in pairs({
@@ -39,6 +40,7 @@ describe("the prompt at a terminal", function()
       ["weights:sum(0, { keep\ttrue }).shape"] = "{ 1, 2 }",
       ["tn.ones({ 2 }, { dt\t'int8' }).dtype"] = '"int8"',
       ["\t('a'):len() + #string.upp\t('a')"] = "2",
+      ["tn.load('" .. folder.path .. "/v\t):item()"] = "5.0",
       ["%rel\t" .. folder.path .. "/m\t"] = "ran\nloaded " .. folder.path .. "/my ops.lua",
     }) do
       assert.equal(result, session:enter(keys), keys)

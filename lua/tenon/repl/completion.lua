@@ -101,13 +101,44 @@ local function typable(names, prefix)
   return names
 end
 
+--- The folders and the files that a path could go on to.
+---@param path string
+---@param pattern string For the names of the files.
+---@return tenon.Candidates
+---@return string prefix
+local function files_at(path, pattern)
+  local folder, prefix = path:match("^(.*/)(.*)$")
+  prefix = prefix or path
+  if system.is_sandboxed then return {}, prefix end
+  local names = system.list_folder(folder or ".")
+  for name in pairs(names) do
+    local is_hidden = name:find("^%.") and not prefix:find("^%.")
+    if is_hidden or name:find("%c") or not (name:find("/$") or name:find(pattern)) then names[name] = nil end
+  end
+  return names, prefix
+end
+
+--- In an open string that is a call's first argument, files whose names need no escapes there.
+---@param tokens tenon.Token[]
+---@return tenon.Candidates
+---@return string prefix
+local function in_string(tokens)
+  local quote, path = (kind_at(tokens, #tokens) == "string" and tokens[#tokens].text or ""):match("^([\"'])([^\\]*)$")
+  if not quote or kind_at(tokens, #tokens - 1) ~= "(" then return {}, "" end
+  local names, prefix = files_at(path, "")
+  for name in pairs(names) do
+    names[name] = not name:find("[\\" .. quote .. "]") and (name:find("/$") and true or quote) or nil
+  end
+  return names, prefix
+end
+
 --- The names that could stand at the end of some Lua code, and what has been typed of them.
 ---@param code string
 ---@return tenon.Candidates
 ---@return string prefix
 function completion.in_code(code)
   local tokens, is_open = lexer.tokens(code)
-  if is_open then return {}, "" end
+  if is_open then return in_string(tokens) end
   local last, prefix = tokens[#tokens], ""
   if last and last.last == #code and last.text:find("^[%a_]") then prefix = table.remove(tokens).text end
   local before = kind_at(tokens, #tokens)
@@ -144,15 +175,7 @@ end
 ---@return tenon.Candidates
 ---@return string prefix
 function completion.in_path(path)
-  local folder, prefix = path:match("^(.*/)(.*)$")
-  prefix = prefix or path
-  if system.is_sandboxed then return {}, prefix end
-  local names = system.list_folder(require("tenon.repl.reloading").expand(folder or "."))
-  for name in pairs(names) do
-    local is_hidden = name:find("^%.") and not prefix:find("^%.")
-    if is_hidden or name:find("%c") or not (name:find("/$") or name:find("%.lua$")) then names[name] = nil end
-  end
-  return names, prefix
+  return files_at(system.is_sandboxed and path or require("tenon.repl.reloading").expand(path), "%.lua$")
 end
 
 --- Gives the text that all the matches go on with or, if there is none, a listing of them.
