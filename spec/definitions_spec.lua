@@ -39,6 +39,35 @@ describe("the definitions for editors", function()
     end
   end)
 
+  it("have the options of `tn.load` and `tn.save`, and the fields of what `tn` describes", function()
+    local function names_in(source, pattern)
+      local names = {}
+      for name in source:gmatch(pattern) do
+        names[name] = true
+      end
+      return names
+    end
+    local sources = program.shell("cat lua/tenon/files.lua lua/tenon/formats/*.lua"):lower()
+    for _, verb in ipairs({ "Load", "Save" }) do
+      local tables = {}
+      for fields in sources:gmatch(verb:lower() .. "_options = (%b{})") do
+        tables[#tables + 1] = fields
+      end
+      local class = text:match("@class tenon." .. verb .. "Options.-\n\n")
+      assert.same(names_in(table.concat(tables), "([%w_]+) = "), names_in(class, "@field ([%w_]+)"))
+    end
+    local op = tn.describe_op("aten::relu")
+    for name, results in pairs({ memory = { tn.memory() }, info = { tn.info() }, describe_op = { op, op.overloads[1] } }) do
+      local fields = {}
+      for _, result in ipairs(results) do
+        for field in pairs(result) do
+          fields[field] = true
+        end
+      end
+      assert.same(fields, names_in(text:match("@return ([^\n]*)\nfunction tn." .. name .. "%("), "([%w_]+)%??:"))
+    end
+  end)
+
   it("name only methods and fields that tensors have", function()
     local x, count = tn.ones(2, 2), 0
     for name in text:match("@class tenon.Tensor.-\n\n"):gmatch("@field ([%w_]+)") do

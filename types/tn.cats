@@ -113,20 +113,41 @@
 ---@field labels table<string, { calls: integer, seconds: number, bytes: integer }>
 ---@field save fun(self: tenon.Profile, path: string) Writes a Chrome trace.
 
+---@class tenon.LoadOptions
+---@field mmap? boolean Map safetensors and NumPy files instead of reading them.
+---@field max_bytes? number How far an image or a compressed array may expand.
+---@field upright? boolean Images: with false, EXIF's orientation is ignored.
+---@field separator? string CSV: one of , ; | a tab or a space.
+---@field decimal? "."|"," CSV: the decimal mark.
+---@field header? boolean CSV: whether the first row holds names.
+---@field skip_lines? integer CSV: the lines above the table.
+---@field columns? (string|integer)[] CSV: names, or indices from 0.
+---@field dtype? tenon.Dtype CSV: float64 by default.
+---@field missing? number CSV: what stands for a missing value.
+---@field empty_rows? "skip"|"keep" CSV: for rows of nothing but separators.
+
+---@class tenon.SaveOptions
+---@field metadata? table Safetensors: strings by name. CSV: `{ columns = names }`.
+---@field shard_bytes? number Sharded safetensors: the size of a shard.
+---@field compress? boolean For .npz.
+---@field quality? integer JPEG: from 1 to 100.
+---@field separator? string CSV: one of , ; | a tab or a space.
+---@field decimal? "."|"," CSV: the decimal mark.
+
 ---@class tenon.DrawingOptions
 ---@field width? integer In characters.
----@field height? integer
+---@field height? integer In lines.
 ---@field low? number The value at the low end of the scale.
----@field high? number
----@field title? string
+---@field high? number The value at its high end.
+---@field title? string A line to put above.
 ---@field color? boolean By default, only on a terminal and without NO_COLOR.
 ---@field print? boolean With false, it gives the text.
 
 ---@class tenon.PlotOptions: tenon.DrawingOptions
----@field labels? string[]
+---@field labels? string[] The names of the series.
 
 ---@class tenon.HistogramOptions: tenon.DrawingOptions
----@field bins? integer
+---@field bins? integer 10 by default.
 
 --- The ops, by namespace.
 ---@class tenon.ops
@@ -241,7 +262,7 @@ function tn.op_names(namespace) end
 
 --- What the registry knows of an op.
 ---@param op function|string
----@return { name: string, doc?: string, overloads: { schema: string, variants: string[] }[] }
+---@return { name: string, doc?: string, overloads: { schema: string, variants: string[], overridden: boolean }[] }
 function tn.describe_op(op) end
 
 --- Raises an error that names the op and its caller's line, unless the condition holds.
@@ -401,15 +422,15 @@ function tn.from_dlpack(capsule) end
 
 --- Reads a tensor, or a table of them, and then the metadata: npy, npz, safetensors, PNG, JPEG or CSV.
 ---@param path string
----@param options? table
+---@param options? tenon.LoadOptions
 ---@return any
----@return table metadata
+---@return table? metadata
 function tn.load(path, options) end
 
 --- Writes a tensor, or a table of them, in the format that the extension names. The old file stays whole if it fails.
 ---@param path string
 ---@param value tenon.Tensor|table<string, tenon.Tensor>
----@param options? table
+---@param options? tenon.SaveOptions
 function tn.save(path, value, options) end
 
 --- Draws an image, or a matrix as a heat map, in the terminal.

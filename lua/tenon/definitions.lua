@@ -1,5 +1,6 @@
 -- Writes LuaCATS definitions of `tn` and of every op in the registry, for editors.
 local core = require("tenon.core")
+local lexer = require("tenon.repl.lexer")
 local namespaces = require("tenon.namespaces")
 local schemas = require("tenon.schema")
 
@@ -14,13 +15,6 @@ local ARGUMENT_TYPES = {
   generator = "tenon.Generator",
   any = "any",
 }
-
----@param name string
----@return boolean
-local function is_reserved(name)
-  local words = " and break do else elseif end false for function goto if in local nil not or repeat return then true "
-  return (words .. "until while "):find(" " .. name .. " ", 1, true) ~= nil
-end
 
 ---@class tenon.TypeUnion The types that one place admits, over all overloads.
 ---@field name string
@@ -54,7 +48,7 @@ end
 ---@param parameter tenon.Parameter
 ---@return string
 local function name_of(parameter)
-  return parameter.keyword_alias or parameter.name .. (is_reserved(parameter.name) and "_" or "")
+  return parameter.keyword_alias or parameter.name .. (lexer.KEYWORDS[parameter.name] and "_" or "")
 end
 
 --- One signature admits every overload, because editors choose badly among several for a method call. Keywords may
@@ -153,7 +147,7 @@ local function add_function(lines, packet, keywords)
     lines[#lines + 1] = "---@return " .. table.concat(union, "|") .. union.name
   end
   name = schemas.ALIASES[name] or name
-  local target = is_reserved(name) and ("[%q]"):format(name) or "." .. name
+  local target = lexer.KEYWORDS[name] and ("[%q]"):format(name) or "." .. name
   lines[#lines + 1] = ("ops_%s%s = function(%s) end"):format(namespace, target, table.concat(names, ", "))
 end
 
