@@ -20,6 +20,31 @@ describe("the prompt", function()
     says("error: input[1]:1: syntax error near 'b'\n", "a b")
   end)
 
+  it("says how Lua spells what was typed as Python, on the line that is wrong", function()
+    local cases = {
+      { "x @ y", "matmul" },
+      { "x ** 2", "x ^ 2" },
+      { "x != 0", "a ~= b" },
+      { "x += 1", "add_" },
+      { "x:repeat(2)", "'rep'" },
+      { "tn.tensor([1, 2])", "braces" },
+      { "x[1:]", "slice" },
+      { "x[:, 0]", "slice" },
+      { "x[0, 1]", "several indices" },
+      { "x:sum(0, keepdim=true)", "keywords" },
+      { "tn.softmax?", "?softmax" },
+    }
+    local lines = {}
+    for i, case in ipairs(cases) do
+      lines[i] = case[1]
+    end
+    local next_hint = prompt.pipe(table.concat(lines, "\n")):gmatch("error: [^\n]*\n  hint: ([^\n]*)")
+    for _, case in ipairs(cases) do
+      assert.matches(case[2], next_hint(), 1, true)
+    end
+    says("error: input[1]:2: syntax error near 'b'\n", "f(function() y = 1\nx = '@', g({ k = 1 }); a b")
+  end)
+
   it("keeps locals as the upvalues that they are", function()
     says("2, 2\nnil\n", "local n = 0\nlocal function up() n = n + 1 return n end\nup();\nup(), n\n_G.n")
     says("1, 2\n", "local x = 1\nfunction old() return x end\nlocal x = x + 1\nold(), x")
@@ -93,6 +118,7 @@ describe("the prompt", function()
     assert.matches("^aten::add.out%([^\n]*\n\n", (prompt.pipe("?add.out")))
     assert.matches("^function tn.grad%(f, options%)\n.*gradient", (prompt.pipe("?grad")))
     assert.matches("^function tn.memory%(%)\n.*bytes.*live: integer", (prompt.pipe("?tn.memory")))
+    assert.matches("\nOptions:\n  bins +integer +10 by default.\n  width ", (prompt.pipe("?hist")))
     assert.matches("^Tensor:size\n%(size%(dim: integer%)", (prompt.pipe("?tn.ones(1):size")))
     says("function f(a, ...)\nMine.\nDefined at input[1]:3.\n", "do\n-- Mine.\nfunction f(a, ...) end end\n?f")
     says("a tensor, float32[3, 2], of 24 B, with strides [1, 3]\n", "?tn.ones(2, 3).T")

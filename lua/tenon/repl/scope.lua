@@ -1,6 +1,7 @@
 -- Compiles entries so that their top-level locals last. Each is kept as a closure that has it for its one upvalue, and
 -- a later entry that names it gets that very upvalue, so functions old and new share it as they would in a file.
 local core = require("tenon.core")
+local hints = require("tenon.repl.hints")
 local lexer = require("tenon.repl.lexer")
 local system = require("tenon.repl.system")
 
@@ -154,7 +155,9 @@ function scope.compile(text, is_bare)
   entries.count = entries.count + 1
   local chunk_name = chunk_name_of(entries.count)
   local entry, problem = parse(text, chunk_name)
-  if not entry then error(problem, 0) end
+  if not entry then
+    error(hints.explain(problem --[[@as string]], text), 0)
+  end
   scope.texts[chunk_name], scope.texts[chunk_name_of(entries.count - KEPT_TEXTS)] = text, nil
   -- The entry must not be able to name the helpers, which could hand it the upvalues of the engine's functions.
   local helper = "_PROMPT"

@@ -130,6 +130,19 @@ function source.comment(f)
   return text and comment_above(text, first)
 end
 
+--- Adds a row for each field of a class in the definitions for editors, and then those of its parent.
+---@param rows string[][]
+---@param text string
+---@param class string
+---@return string[][]
+local function add_fields(rows, text, class)
+  local parent, lines = text:match("\n%-%-%-@class " .. class .. "%f[:\n]:? ?([^\n]*)(.-)\n\n")
+  for name, kind, meaning in lines:gmatch("@field ([%w_]+)%?? (%S+) ?([^\n]*)") do
+    rows[#rows + 1] = { "  " .. name, kind, meaning ~= "" and meaning or nil }
+  end
+  return parent ~= "" and add_fields(rows, text, parent) or rows
+end
+
 --- The signature and the comment that the definitions for editors give a function, if they have it.
 ---@param name string Such as "tn.grad" or "Tensor:size".
 ---@return string? signature
@@ -141,7 +154,10 @@ function source.definition(name)
   if field then return name, style.wrap((field:gsub("self: tenon.Tensor,? ?", ""):gsub("fun%(", method .. "("))) end
   local at = text:find("\nfunction " .. name .. "(", 1, true)
   if not at then return nil end
-  return text:match("^\n([^\n]*%))", at), comment_above(text, #lines_of(text:sub(1, at)))
+  local comment = comment_above(text, #lines_of(text:sub(1, at)))
+  local class = comment and comment:match("options%? +(tenon%.%a+Options)")
+  if class then comment = comment .. "\nOptions:\n" .. style.table(add_fields({}, text, class)) end
+  return text:match("^\n([^\n]*%))", at), comment
 end
 
 ---@param ranges tenon.LineRange[]
