@@ -1,9 +1,11 @@
 #include "kernels/cast.h"
 
+#include <stddef.h>
+
 #include "kernels/narrow_float.h"
 
-#ifdef __F16C__
-#include <immintrin.h>
+#ifdef __AVX2__
+#include "kernels/narrow_batch.h"
 #endif
 
 #define DEFINE_CAST(function, From, To, expression) \
@@ -61,16 +63,39 @@ DEFINE_CAST(widen_uint8, uint8_t, int32_t, x)
 DEFINE_CAST(widen_uint16, uint16_t, int32_t, x)
 DEFINE_CAST(widen_uint32, uint32_t, int64_t, x)
 
-#define DEFINE_FORMAT(name, Pattern, format) \
-  DEFINE_CAST(widen_##name, Pattern, float, tn_widen(x, format)) \
-  DEFINE_CAST(narrow_##name, float, Pattern, tn_narrow(x, format))
+#ifdef __AVX2__
+/* `batch` converts TN_BATCH elements `from` one array `to` another, if it can. */
+#define DEFINE_BATCHED_CAST(function, From, To, expression, batch) \
+  __attribute__((noinline)) DEFINE_CAST(function##_plainly, From, To, expression) static void function( \
+      void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) { \
+    const From *from = in; \
+    To *to = out; \
+    while (count > 0) { \
+      for (; count >= TN_BATCH && (batch); count -= TN_BATCH) { \
+        from += TN_BATCH; \
+        to += TN_BATCH; \
+      } \
+      int64_t left = count < TN_BATCH ? count : TN_BATCH; \
+      function##_plainly(to, from, NULL, NULL, NULL, left); \
+      count -= left; \
+      from += left; \
+      to += left; \
+    } \
+  }
+#else
+#define DEFINE_BATCHED_CAST(function, From, To, expression, batch) DEFINE_CAST(function, From, To, expression)
+#endif
 
-DEFINE_FORMAT(e4m3fn, uint8_t, TN_FORMAT_E4M3FN)
-DEFINE_FORMAT(e5m2, uint8_t, TN_FORMAT_E5M2)
-DEFINE_FORMAT(e4m3fnuz, uint8_t, TN_FORMAT_E4M3FNUZ)
-DEFINE_FORMAT(e5m2fnuz, uint8_t, TN_FORMAT_E5M2FNUZ)
+#define DEFINE_FLOAT8(name, format) \
+  DEFINE_BATCHED_CAST(widen_##name, uint8_t, float, tn_widen(x, format), tn_batch_from_float8(to, from, format)) \
+  DEFINE_BATCHED_CAST(narrow_##name, float, uint8_t, tn_narrow(x, format), tn_batch_to_float8(to, from, format))
+
+DEFINE_FLOAT8(e4m3fn, TN_FORMAT_E4M3FN)
+DEFINE_FLOAT8(e5m2, TN_FORMAT_E5M2)
+DEFINE_FLOAT8(e4m3fnuz, TN_FORMAT_E4M3FNUZ)
+DEFINE_FLOAT8(e5m2fnuz, TN_FORMAT_E5M2FNUZ)
 DEFINE_CAST(widen_bfloat16, uint16_t, float, tn_from_bfloat16(x))
-DEFINE_CAST(narrow_bfloat16, float, uint16_t, tn_to_bfloat16(x))
+DEFINE_BATCHED_CAST(narrow_bfloat16, float, uint16_t, tn_to_bfloat16(x), tn_batch_to_bfloat16(to, from))
 
 #ifdef __F16C__
 static void widen_float16(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) {
@@ -91,7 +116,8 @@ static void narrow_float16(void *out, const void *in, const void *b, const void 
   for (; i < count; i++) to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
 }
 #else
-DEFINE_FORMAT(float16, uint16_t, TN_FORMAT_FLOAT16)
+DEFINE_CAST(widen_float16, uint16_t, float, tn_widen(x, TN_FORMAT_FLOAT16))
+DEFINE_CAST(narrow_float16, float, uint16_t, tn_narrow(x, TN_FORMAT_FLOAT16))
 #endif
 
 #define INTEGER_ENTRY(to, To, smallest, largest, from) [to] = from##_to_##to,
