@@ -32,10 +32,11 @@ TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
 
 #define TN_LN2_HIGH 0.693359375f /* short, so that its small multiples are exact */
 #define TN_LN2_LOW (-2.12194440e-4f)
+#define TN_BIAS 127
 #define TN_ROUNDER 0x1.8p23f /* adding it leaves the nearest integer in the low bits */
 
-TN_INLINE int32_t tn_rounded_integer(float shifted) { return (int32_t)(tn_bits_of(shifted) - tn_bits_of(TN_ROUNDER)); }
-TN_INLINE float tn_power_of_two(int32_t power) { return tn_float_of((uint32_t)(power + 127) << 23); }
+/* Takes the low bits of `exponent`, which has float32's bias. */
+TN_INLINE float tn_power_of_two(uint32_t exponent) { return tn_float_of(exponent << 23); }
 
 /* For low < 0 < high, keeping NaN. On the bits each bound is one integer minimum; on floats the compiler makes a chain
    of comparisons and blends of it. */
@@ -46,11 +47,22 @@ TN_INLINE float tn_bounded(float x, float low, float high) {
   return tn_float_of(between | -(uint32_t)(x != x));
 }
 
-/* Gives r such that x = power ln(2) + r and |r| <= ln(2) / 2. */
-TN_INLINE float tn_split_exponent(float x, int32_t *power) {
-  float shifted = TN_FMA(x, 1.44269504f, TN_ROUNDER);
-  float n = shifted - TN_ROUNDER;
-  *power = tn_rounded_integer(shifted);
+/* For a size without a sign. NaN becomes `limit`. */
+TN_INLINE float tn_size_at_most(float size, float limit) {
+  int32_t bits = (int32_t)tn_bits_of(size), most = (int32_t)tn_bits_of(limit);
+  return tn_float_of((uint32_t)(bits < most ? bits : most));
+}
+
+/* copysign, for a size without a sign. */
+TN_INLINE float tn_with_sign_of(float x, float size) {
+  return tn_float_of(tn_bits_of(size) | (tn_bits_of(x) & 0x80000000));
+}
+
+/* Gives r such that x = n ln(2) + r and |r| <= ln(2) / 2. The low bits of `exponent` are n + bias. */
+TN_INLINE float tn_split_exponent(float x, float bias, uint32_t *exponent) {
+  float shifted = TN_FMA(x, 1.44269504f, TN_ROUNDER + bias);
+  float n = shifted - (TN_ROUNDER + bias);
+  *exponent = tn_bits_of(shifted);
   return TN_FMA(n, -TN_LN2_LOW, TN_FMA(n, -TN_LN2_HIGH, x));
 }
 
@@ -60,35 +72,36 @@ TN_INLINE float tn_small_exp(float r) {
   return TN_FMA(r * r, tn_polynomial(r, tail, 5), r) + 1.0f;
 }
 
-/* Scaling in two halves reaches subnormal and infinite results. */
-TN_INLINE float tn_scaled_exp(float r, int32_t power) {
-  return tn_small_exp(r) * tn_power_of_two(power >> 1) * tn_power_of_two(power - (power >> 1));
+/* Scaling in two halves reaches subnormal and infinite results. `exponent` has the bias twice. */
+TN_INLINE float tn_scaled_exp(float r, uint32_t exponent) {
+  return tn_small_exp(r) * tn_power_of_two(exponent >> 1) * tn_power_of_two(exponent - (exponent >> 1));
 }
 
 TN_INLINE float tn_exp(float x) {
-  int32_t power;
-  float r = tn_split_exponent(tn_bounded(x, -104.0f, 89.0f), &power);
-  return tn_scaled_exp(r, power);
+  uint32_t exponent;
+  float r = tn_split_exponent(tn_bounded(x, -104.0f, 89.0f), 2 * TN_BIAS, &exponent);
+  return tn_scaled_exp(r, exponent);
 }
 
 /* exp(x) for a NaN or |x| < 87, where nothing can overflow. */
 TN_INLINE float tn_moderate_exp(float x) {
-  int32_t power;
-  float r = tn_split_exponent(x, &power);
-  return tn_small_exp(r) * tn_power_of_two(power);
+  uint32_t exponent;
+  float r = tn_split_exponent(x, TN_BIAS, &exponent);
+  return tn_small_exp(r) * tn_power_of_two(exponent);
 }
 
-/* exp(x) where x is not positive, which needs only one of the two scalings. */
+/* exp(x) where x is not positive, which needs only one bound and one of the two scalings. */
 TN_INLINE float tn_decay(float x) {
-  int32_t power;
-  float r = tn_split_exponent(tn_bounded(x, -104.0f, 89.0f), &power);
-  return tn_small_exp(r) * tn_power_of_two(power + 64) * 0x1p-64f;
+  uint32_t exponent, lowest = tn_bits_of(-104.0f), bounded = tn_bits_of(x) < lowest ? tn_bits_of(x) : lowest;
+  float r = tn_split_exponent(tn_float_of(bounded | -(uint32_t)(x != x)), TN_BIAS + 64, &exponent);
+  return tn_small_exp(r) * tn_power_of_two(exponent) * 0x1p-64f;
 }
 
 TN_INLINE float tn_exp2(float x) {
+  const float rounder = TN_ROUNDER + 2 * TN_BIAS;
   x = tn_bounded(x, -151.0f, 129.0f);
-  float shifted = x + TN_ROUNDER;
-  return tn_scaled_exp((x - (shifted - TN_ROUNDER)) * (float)M_LN2, tn_rounded_integer(shifted));
+  float shifted = x + rounder;
+  return tn_scaled_exp((x - (shifted - rounder)) * (float)M_LN2, tn_bits_of(shifted));
 }
 
 /* Sets n and f such that x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2. Gives (log(1 + f) - f) / f^2. */
@@ -136,9 +149,9 @@ TN_INLINE float tn_choose(int condition, float if_true, float if_false) {
 /* 2^n (expm1(r) + 1) - 1. It is worked out at half its size, because n may be 128. */
 TN_INLINE float tn_expm1(float x) {
   static const float tail[] = {0.5f, 0.166665435f, 0.0416664258f, 0.0083665587f, 0.00139386614f};
-  int32_t power;
-  float r = tn_split_exponent(tn_bounded(x, -20.0f, 89.0f), &power);
-  float half_scale = tn_power_of_two(power - 1);
+  uint32_t exponent;
+  float r = tn_split_exponent(tn_bounded(x, -20.0f, 89.0f), TN_BIAS - 1, &exponent);
+  float half_scale = tn_power_of_two(exponent);
   float result = 2.0f * TN_FMA(half_scale, TN_FMA(r * r, tn_polynomial(r, tail, 5), r), half_scale - 0.5f);
   return tn_choose(fabsf(x) < 0x1p-25f, x, result);
 }
@@ -156,12 +169,16 @@ TN_INLINE float tn_sigmoid(float x) {
   return tn_choose(x < 0.0f, small, 1.0f) / (1.0f + small);
 }
 
+/* Away from 0 it is 1 - 2 / (exp(2 size) + 1), which damps the exponential's error, so a rougher reduction will do. */
 TN_INLINE float tn_tanh(float x) {
   static const float tail[] = {-0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505843f, -0.00571704237f};
+  static const float exp_of_twice[] = {1.0f, 2.0f, 1.99999976f, 1.33332157f, 0.666694283f, 0.267800987f, 0.0884125903f};
   float size = fabsf(x), square = x * x;
   float near_zero = TN_FMA(size * square, tn_polynomial(square, tail, 5), size);
-  float far = 1.0f - 2.0f / (tn_moderate_exp(tn_bounded(size + size, -1.0f, 20.0f)) + 1.0f);
-  return copysignf(tn_choose(size < 0.625f, near_zero, far), x);
+  float bounded = tn_size_at_most(size, 10.0f), shifted = TN_FMA(bounded, 2.88539008f, TN_ROUNDER + TN_BIAS);
+  float r = TN_FMA(shifted - (TN_ROUNDER + TN_BIAS), -(float)M_LN2 / 2, bounded);
+  float far = 1.0f - 2.0f / TN_FMA(tn_polynomial(r, exp_of_twice, 7), tn_power_of_two(tn_bits_of(shifted)), 1.0f);
+  return tn_with_sign_of(x, tn_choose(size >= 0.625f, far, near_zero));
 }
 
 TN_INLINE float tn_erf(float x) {
@@ -171,8 +188,8 @@ TN_INLINE float tn_erf(float x) {
                                    0.0100464523f, -0.00201196643f, 0.000289527961f, -2.16867611e-05f};
   float size = fabsf(x);
   float near_zero = TN_FMA(size, tn_polynomial(x * x, tail, 7), size);
-  float far = 1.0f - tn_moderate_exp(tn_polynomial(tn_bounded(size, -1.0f, 4.0f) - 1.0f, log_erfc, 8));
-  return copysignf(tn_choose(size < 1.0f, near_zero, far), x);
+  float far = 1.0f - tn_moderate_exp(tn_polynomial(tn_size_at_most(size, 4.0f) - 1.0f, log_erfc, 8));
+  return tn_with_sign_of(x, tn_choose(size >= 1.0f, far, near_zero));
 }
 
 /* The normal distribution function. Its tail beyond t is exp(-t^2 / 2) times a smooth function of 4 / (t + 4). */
