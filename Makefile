@@ -106,6 +106,9 @@ $(BUILD)/objects/%.$(1).o: src/%.c Makefile | $(BUILD)/checked
 endef
 $(foreach isa,$(ISAS),$(eval $(call kernel_rule,$(isa))))
 
+# A loop of a few instructions runs at half speed if it straddles a cache line.
+$(foreach name,cast elementwise move reduce,$(BUILD)/objects/kernels/$(name).%.o): KERNEL_CFLAGS += -falign-loops=64
+
 # The folders are prerequisites so that removing a file counts as a change.
 $(BUILD)/op_index.lua: tools/index_ops.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
 	@$(LUA) tools/index_ops.lua $(filter ops/aten/%,$(LUA_SOURCES)) > $@

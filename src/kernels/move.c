@@ -1,10 +1,16 @@
 #include "kernels/move.h"
 
+#include <stdbool.h>
 #include <string.h>
 
-#ifdef __AVX2__
+#include "core/arithmetic.h"
+#include "kernels/lanes.h"
+
+#ifdef __SSE2__
 #include <immintrin.h>
 #endif
+
+enum { CACHE_LINE = 64, LONGEST_INLINE_COPY = 512, SHORT_ROW = 6, MOST_WAYS = 4 };
 
 typedef uint8_t element1;
 typedef uint16_t element2 __attribute__((aligned(1), may_alias));
@@ -14,13 +20,26 @@ typedef struct __attribute__((packed, may_alias)) {
   uint64_t halves[2];
 } element16;
 
+/* Short runs do not repay a call. The last register may overlap the one before. */
+TN_INLINE void copy_run(char *to, const char *from, int64_t bytes) {
+  if (bytes < TN_REGISTER_BYTES || bytes > LONGEST_INLINE_COPY) {
+    memcpy(to, from, (size_t)bytes);
+    return;
+  }
+  int64_t last = bytes - TN_REGISTER_BYTES;
+  for (int64_t at = 0; at < last; at += TN_REGISTER_BYTES) {
+    tn_lanes_store(to + at, tn_lanes_retyped(tn_lanes_load(TN_FLOAT32, from + at)));
+  }
+  tn_lanes_store(to + last, tn_lanes_load(TN_FLOAT32, from + last));
+}
+
 /* Constant steps let the compiler vectorise the common cases: repeating, reversing and taking every other element. */
 #define DEFINE_MOVE(size) \
   static inline void gather_row##size(element##size *restrict to, const element##size *restrict from, int64_t step, \
                                       int64_t count) { \
     for (int64_t i = 0; i < count; i++) to[i] = from[i * step]; \
   } \
-  static void move##size(tn_block to, tn_block from, int64_t rows, int64_t columns) { \
+  static void move_rows##size(tn_block to, tn_block from, int64_t rows, int64_t columns) { \
     int64_t to_step = to.column_stride / (size), from_step = from.column_stride / (size); \
     for (int64_t row = 0; row < rows; row++) { \
       element##size *target = (element##size *)(to.data + row * to.row_stride); \
@@ -28,7 +47,7 @@ typedef struct __attribute__((packed, may_alias)) {
       if (to_step != 1) { \
         _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++) target[i * to_step] = source[i * from_step]; \
       } else if (from_step == 1) { \
-        memcpy(target, source, (size_t)(columns * (size))); \
+        copy_run((char *)target, (const char *)source, columns *(size)); \
       } else if (from_step == 0) { \
         gather_row##size(target, source, 0, columns); \
       } else if (from_step == -1) { \
@@ -41,100 +60,210 @@ typedef struct __attribute__((packed, may_alias)) {
     } \
   }
 
-DEFINE_MOVE(1)
-DEFINE_MOVE(2)
-DEFINE_MOVE(4)
-DEFINE_MOVE(8)
-DEFINE_MOVE(16)
+/* Between a few dense lines, `gap` bytes apart, and one in which their elements take turns, as a pixel's colours do. */
+#define DEFINE_WEAVE(size) \
+  TN_INLINE void weave_ways##size(element##size *woven, char *lines, int64_t gap, int64_t count, int ways, \
+                                  bool unweaves) { \
+    element##size *a = (element##size *)lines, *b = (element##size *)(lines + gap); \
+    element##size *c = ways > 2 ? (element##size *)(lines + 2 * gap) : a; \
+    element##size *d = ways > 3 ? (element##size *)(lines + 3 * gap) : a; \
+    if (unweaves) { \
+      TN_SIMD \
+      for (int64_t i = 0; i < count; i++) { \
+        a[i] = woven[ways * i]; \
+        b[i] = woven[ways * i + 1]; \
+        if (ways > 2) c[i] = woven[ways * i + 2]; \
+        if (ways > 3) d[i] = woven[ways * i + 3]; \
+      } \
+    } else { \
+      TN_SIMD \
+      for (int64_t i = 0; i < count; i++) { \
+        woven[ways * i] = a[i]; \
+        woven[ways * i + 1] = b[i]; \
+        if (ways > 2) woven[ways * i + 2] = c[i]; \
+        if (ways > 3) woven[ways * i + 3] = d[i]; \
+      } \
+    } \
+  } \
+  static void weave##size(char *woven, char *lines, int64_t gap, int64_t count, int64_t ways, bool unweaves) { \
+    if (ways == 2) weave_ways##size((element##size *)woven, lines, gap, count, 2, unweaves); \
+    else if (ways == 3) weave_ways##size((element##size *)woven, lines, gap, count, 3, unweaves); \
+    else weave_ways##size((element##size *)woven, lines, gap, count, 4, unweaves); \
+  }
 
-static tn_block transposed(tn_block block) { return (tn_block){block.data, block.column_stride, block.row_stride}; }
+static inline tn_block transposed(tn_block block) {
+  return (tn_block){block.data, block.column_stride, block.row_stride};
+}
 
-#ifdef __AVX2__
-static tn_block part(tn_block block, int64_t row, int64_t column) {
+static inline tn_block part(tn_block block, int64_t row, int64_t column) {
   block.data += row * block.row_stride + column * block.column_stride;
   return block;
 }
 
-/* Transposes four rows of eight. Each load pairs two source lines, which leaves only shuffles within halves. */
-static inline void transpose_4x8(tn_block to, tn_block from) {
-  __m256 lines[4];
-  for (int64_t i = 0; i < 4; i++) {
-    lines[i] = _mm256_loadu2_m128((const float *)part(from, 0, i + 4).data, (const float *)part(from, 0, i).data);
-  }
-  __m256 low01 = _mm256_unpacklo_ps(lines[0], lines[1]), high01 = _mm256_unpackhi_ps(lines[0], lines[1]);
-  __m256 low23 = _mm256_unpacklo_ps(lines[2], lines[3]), high23 = _mm256_unpackhi_ps(lines[2], lines[3]);
-  _mm256_storeu_ps((float *)part(to, 0, 0).data, _mm256_shuffle_ps(low01, low23, 0x44));
-  _mm256_storeu_ps((float *)part(to, 1, 0).data, _mm256_shuffle_ps(low01, low23, 0xEE));
-  _mm256_storeu_ps((float *)part(to, 2, 0).data, _mm256_shuffle_ps(high01, high23, 0x44));
-  _mm256_storeu_ps((float *)part(to, 3, 0).data, _mm256_shuffle_ps(high01, high23, 0xEE));
+/* Shuffles are cheap only within a segment, so a register holds segments of different lines. */
+enum { SEGMENT = 16, SEGMENTS = TN_REGISTER_BYTES / SEGMENT };
+
+#ifdef __AVX2__
+typedef __m256i segments;
+
+TN_INLINE segments load_segments(const char *from, int64_t gap) {
+  return _mm256_loadu2_m128i((const void *)(from + gap), (const void *)from);
 }
 
-/* `to` is dense along its rows, and `from` down its columns. */
-static void transpose4(tn_block to, tn_block from, int64_t rows, int64_t columns) {
-  int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 8 * 8;
-  for (int64_t column = 0; column < whole_columns; column += 8) {
-    for (int64_t row = 0; row < whole_rows; row += 4) transpose_4x8(part(to, row, column), part(from, row, column));
+/* The elements of the lower or the upper halves of two segments, in turns. */
+TN_INLINE segments zip(segments a, segments b, int64_t size, bool upper) {
+  switch (size) {
+  case 1: return upper ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+  case 2: return upper ? _mm256_unpackhi_epi16(a, b) : _mm256_unpacklo_epi16(a, b);
+  case 4: return upper ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b);
+  default: return upper ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b);
   }
-  if (whole_columns < columns) {
-    move4(transposed(part(to, 0, whole_columns)), transposed(part(from, 0, whole_columns)), columns - whole_columns,
-          whole_rows);
-  }
-  if (whole_rows < rows) move4(part(to, whole_rows, 0), part(from, whole_rows, 0), rows - whole_rows, columns);
 }
 #else
-#define transpose4 move4
+typedef uint8_t segments __attribute__((vector_size(SEGMENT), aligned(1)));
+
+TN_INLINE segments load_segments(const char *from, int64_t gap) { return *(const segments *)from; }
+
+#define ZIP(Element, ...) \
+  __extension__({ \
+    typedef Element elements __attribute__((vector_size(SEGMENT))); \
+    (segments) __builtin_shufflevector((elements)a, (elements)b, __VA_ARGS__); \
+  })
+
+TN_INLINE segments zip(segments a, segments b, int64_t size, bool upper) {
+  switch (size) {
+  case 1:
+    if (upper) return ZIP(uint8_t, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    return ZIP(uint8_t, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  case 2: return upper ? ZIP(uint16_t, 4, 12, 5, 13, 6, 14, 7, 15) : ZIP(uint16_t, 0, 8, 1, 9, 2, 10, 3, 11);
+  case 4: return upper ? ZIP(uint32_t, 2, 6, 3, 7) : ZIP(uint32_t, 0, 4, 1, 5);
+  default: return upper ? ZIP(uint64_t, 1, 3) : ZIP(uint64_t, 0, 2);
+  }
+}
 #endif
 
-static void move(const tn_block *target, const tn_block *source, int64_t rows, int64_t columns, int64_t size) {
-  enum { SHORT_ROW = 6 };
-  tn_block to = *target, from = *source;
-  if (size == 4 && rows >= 4 && columns >= 4) {
-    if (to.column_stride == 4 && from.row_stride == 4 && from.column_stride > 4) {
-      transpose4(to, from, rows, columns);
-      return;
-    }
-    if (to.row_stride == 4 && from.column_stride == 4) {
-      transpose4(transposed(to), transposed(from), columns, rows);
-      return;
-    }
+/* Transposes a square in each segment, by zipping its first lines with its last until every element is in place. */
+TN_INLINE void transpose_squares(tn_block to, tn_block from, int64_t size) {
+  const int64_t side = SEGMENT / size;
+  segments lines[SEGMENT], zipped[SEGMENT];
+  TN_UNROLLED
+  for (int64_t i = 0; i < side; i++) lines[i] = load_segments(part(from, 0, i).data, side * from.column_stride);
+  TN_UNROLLED
+  for (int round = 0; round < __builtin_ctzll((uint64_t)side); round++) {
+    TN_UNROLLED
+    for (int64_t i = 0; i < side; i++) zipped[i] = zip(lines[i / 2], lines[(i + side) / 2], size, i % 2);
+    TN_UNROLLED
+    for (int64_t i = 0; i < side; i++) lines[i] = zipped[i];
   }
-  if (columns < SHORT_ROW && rows > columns) {
-    int64_t long_side = rows;
-    rows = columns;
-    columns = long_side;
-    to = transposed(to);
-    from = transposed(from);
-  }
-  switch (size) {
-  case 1: move1(to, from, rows, columns); break;
-  case 2: move2(to, from, rows, columns); break;
-  case 4: move4(to, from, rows, columns); break;
-  case 8: move8(to, from, rows, columns); break;
-  default: move16(to, from, rows, columns); break;
+  TN_UNROLLED
+  for (int64_t i = 0; i < side; i++) memcpy(part(to, i, 0).data, &lines[i], sizeof lines[i]);
+}
+
+/* Whether `to` is dense along its rows, `from` down its columns, and both are large enough for squares. */
+TN_INLINE bool is_transposition(tn_block to, tn_block from, int64_t rows, int64_t columns, int64_t size) {
+  return to.column_stride == size && from.row_stride == size && from.column_stride != size && from.column_stride != 0 &&
+         rows * size >= SEGMENT && columns * size >= TN_REGISTER_BYTES;
+}
+
+/* The last squares along each side overlap those before. The processor foresees no reads that hop between lines. */
+TN_INLINE void transpose(tn_block to, tn_block from, int64_t rows, int64_t columns, int64_t size) {
+  const int64_t height = SEGMENT / size, width = SEGMENTS * height, ahead = tn_max(width, 16);
+  to.column_stride = from.row_stride = size;
+  for (int64_t next_column = 0; next_column < columns; next_column += width) {
+    int64_t column = tn_min(next_column, columns - width);
+    for (int64_t next_row = 0; next_row < rows; next_row += height) {
+      int64_t row = tn_min(next_row, rows - height);
+      if (next_row * size % CACHE_LINE == 0) {
+        for (int64_t i = 0; i < width; i++) __builtin_prefetch(part(from, row, column + ahead + i).data, 0, 2);
+      }
+      transpose_squares(part(to, row, column), part(from, row, column), size);
+    }
   }
 }
 
-#define INTERLEAVE(size) \
-  for (int64_t row = 0; row < rows; row++) { \
-    element##size *pairs = (element##size *)(to->data + row * to->row_stride); \
-    const element##size *a = (const element##size *)first + row * columns, \
-                        *b = (const element##size *)second + row * columns; \
-    TN_SIMD \
-    for (int64_t i = 0; i < columns; i++) { \
-      pairs[2 * i] = a[i]; \
-      pairs[2 * i + 1] = b[i]; \
+/* Whether the rows of `woven` are short and follow one another, while `lines` is dense down its columns. */
+TN_INLINE bool is_weave(tn_block woven, tn_block lines, int64_t columns, int64_t size) {
+  return columns > 1 && columns <= MOST_WAYS && woven.column_stride == size && woven.row_stride == columns * size &&
+         lines.row_stride == size;
+}
+
+/* There are no more columns than rows. Gives false if the layouts are not each other's transposes. */
+#define DEFINE_TURN(size) \
+  __attribute__((noinline)) static void transpose##size(tn_block to, tn_block from, int64_t rows, int64_t columns) { \
+    transpose(to, from, rows, columns, size); \
+  } \
+  static inline bool turn##size(tn_block to, tn_block from, int64_t rows, int64_t columns) { \
+    if (is_weave(to, from, columns, size)) { \
+      weave##size(to.data, from.data, from.column_stride, rows, columns, false); \
+    } else if (is_weave(from, to, columns, size)) { \
+      weave##size(from.data, to.data, to.column_stride, rows, columns, true); \
+    } else if (is_transposition(to, from, rows, columns, size)) { \
+      transpose##size(to, from, rows, columns); \
+    } else if (is_transposition(transposed(to), transposed(from), columns, rows, size)) { \
+      transpose##size(transposed(to), transposed(from), columns, rows); \
+    } else { \
+      return false; \
     } \
+    return true; \
   }
 
-static void interleave(const tn_block *to, const char *first, const char *second, int64_t rows, int64_t columns,
-                       int64_t size) {
+#define DEFINE_SIZE(size) \
+  DEFINE_MOVE(size) \
+  DEFINE_WEAVE(size) \
+  DEFINE_TURN(size) \
+  static void move##size(tn_block to, tn_block from, int64_t rows, int64_t columns) { \
+    if (rows > columns ? turn##size(to, from, rows, columns) \
+                       : rows > 1 && turn##size(transposed(to), transposed(from), columns, rows)) { \
+      return; \
+    } \
+    if (columns < SHORT_ROW && rows > columns) move_rows##size(transposed(to), transposed(from), columns, rows); \
+    else move_rows##size(to, from, rows, columns); \
+  }
+
+DEFINE_SIZE(1)
+DEFINE_SIZE(2)
+DEFINE_SIZE(4)
+DEFINE_SIZE(8)
+DEFINE_SIZE(16)
+
+static void move(const tn_block *to, const tn_block *from, int64_t rows, int64_t columns, int64_t size) {
+  if (tn_rows_adjoin(*to, columns) && tn_rows_adjoin(*from, columns)) {
+    columns *= rows;
+    rows = 1;
+  }
   switch (size) {
-  case 1: INTERLEAVE(1) break;
-  case 2: INTERLEAVE(2) break;
-  case 4: INTERLEAVE(4) break;
-  case 8: INTERLEAVE(8) break;
-  default: INTERLEAVE(16) break;
+  case 1: move1(*to, *from, rows, columns); break;
+  case 2: move2(*to, *from, rows, columns); break;
+  case 4: move4(*to, *from, rows, columns); break;
+  case 8: move8(*to, *from, rows, columns); break;
+  default: move16(*to, *from, rows, columns); break;
   }
 }
 
-const tn_move_kernels TN_THIS_BUILD(tn_move) = {move, interleave};
+TN_INLINE void stream_line(char *to, const char *from) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__SSE2__)
+  memcpy(to, from, CACHE_LINE); /* the sanitizers do not see the other stores */
+#elif defined(__AVX2__)
+  for (int i = 0; i < 2; i++) _mm256_stream_si256((__m256i *)to + i, ((const __m256i_u *)from)[i]);
+#else
+  for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, ((const __m128i_u *)from)[i]);
+#endif
+}
+
+/* Only whole cache lines can go past the cache cheaply. */
+static void stream(const tn_block *to, const tn_block *from, int64_t rows, int64_t bytes) {
+  if (to->row_stride == bytes && from->row_stride == bytes) {
+    bytes *= rows;
+    rows = 1;
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    char *target = to->data + row * to->row_stride;
+    const char *source = from->data + row * from->row_stride;
+    int64_t done = tn_min((int64_t)(-(uintptr_t)target % CACHE_LINE), bytes);
+    if (done > 0) memcpy(target, source, (size_t)done);
+    for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) stream_line(target + done, source + done);
+    if (done < bytes) memcpy(target + done, source + done, (size_t)(bytes - done));
+  }
+}
+
+const tn_move_kernels TN_THIS_BUILD(tn_move) = {move, stream};

@@ -2,6 +2,7 @@
 #ifndef TN_KERNELS_MOVE_H
 #define TN_KERNELS_MOVE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "kernels/build.h"
@@ -12,12 +13,17 @@ typedef struct {
   int64_t row_stride, column_stride;
 } tn_block;
 
+/* Whether each row goes on where the one before ends. */
+static inline bool tn_rows_adjoin(tn_block block, int64_t columns) {
+  return block.row_stride == columns * block.column_stride;
+}
+
 typedef struct {
   void (*move)(const tn_block *to, const tn_block *from, int64_t rows, int64_t columns, int64_t element_size);
 
-  /* Writes two dense blocks to one in which their elements alternate. `to` is where the first one's go. */
-  void (*interleave)(const tn_block *to, const char *first, const char *second, int64_t rows, int64_t columns,
-                     int64_t element_size);
+  /* Copies dense rows of `bytes` each past the cache, so that what they replace is not fetched first. Other threads
+     are sure to see them only after tn_finish_streams. */
+  void (*stream)(const tn_block *to, const tn_block *from, int64_t rows, int64_t bytes);
 } tn_move_kernels;
 
 TN_DECLARE_BUILDS(tn_move_kernels, tn_move);
@@ -25,6 +31,12 @@ TN_DECLARE_BUILDS(tn_move_kernels, tn_move);
 /* The blocks must not overlap. */
 static inline void tn_move_block(tn_block to, tn_block from, int64_t rows, int64_t columns, int64_t element_size) {
   TN_ACTIVE_BUILD(tn_move)->move(&to, &from, rows, columns, element_size);
+}
+
+static inline void tn_finish_streams(void) {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
 }
 
 #endif

@@ -40,8 +40,9 @@ typedef struct {
 } tn_instruction;
 
 /* Generated code that does the work of a program's instructions on one tile, but for the uniform ones. It may call
-   their loops, which it finds by register number. */
-typedef void (*tn_tile_function)(char *const *registers, int64_t rows, int64_t columns, const tn_loop *loops);
+   their loops, which it finds by register number. If it `prefetches`, it asks early for what follows each operand. */
+typedef void (*tn_tile_function)(char *const *registers, int64_t rows, int64_t columns, const tn_loop *loops,
+                                 bool prefetches);
 
 enum { TN_OWN_TILE = -1, TN_NO_TILE = -2 };
 

@@ -33,11 +33,17 @@ for row, set, expression in require("src.kernels.rows.def"):gmatch("\nLOOP%(([%w
   end
 end
 
+local CACHE_LINE, STRIP, LEAST_AHEAD = 64, 64, 1024
+
 local PRELUDE = require("src.kernels.scalar.h")
+  .. ("enum { STRIP = %d, LEAST_AHEAD = %d };\n"):format(STRIP, LEAST_AHEAD)
   .. [[
 typedef void (*loop)(void *, const void *, const void *, const void *, const void *, int64_t);
 typedef void (*reduction)(void *, const void *, int64_t, int64_t, int64_t);
 ]]
+
+-- The processor overlaps only so many long chains of work, and a function of scalar.h is such a chain by itself.
+local FUNCTION_CALL, LONGEST_LEAD = "^tn_%w+%(a%)$", 1
 
 local SIZES = {}
 for name, traits in pairs(require("tenon.core").dtypes) do
@@ -55,19 +61,28 @@ local function expression_of(program, instruction)
     or nil
 end
 
---- Splits the work on a row into stages: loops over its elements, and single statements between them.
+--- Splits the work on a row into stages: loops over its elements, and single statements between them. A function at the
+--- end of a chain of instructions gets a loop to itself.
 ---@param program table
 ---@return table[] stages Each a list of registers.
 ---@return table<integer, boolean> private The registers that need no memory.
 local function stages_of(program)
-  local stages, stage_of, private = {}, {}, {}
+  local stages, stage_of, private, lead_of = {}, {}, {}, {}
   for i = 0, program.count - 1 do
     local instruction = program[i]
     if instruction.width ~= "uniform" and instruction.opcode ~= "load" then
-      local is_in_loop = instruction.width == "element" and expression_of(program, instruction) ~= nil
-      if not (is_in_loop and stages[1] and stages[#stages].is_loop) then
-        stages[#stages + 1] = { is_loop = is_in_loop }
+      local expression = instruction.width == "element" and expression_of(program, instruction)
+      local is_in_loop, is_function = not not expression, expression and expression:find(FUNCTION_CALL)
+      lead_of[i] = 0
+      for _, input in ipairs(instruction) do
+        local is_chained = stage_of[input] == #stages and program[input].opcode ~= "spread"
+        if is_chained then lead_of[i] = math.max(lead_of[i], lead_of[input] + 1) end
       end
+      local stands_alone = is_function and lead_of[i] > LONGEST_LEAD
+      if stands_alone or not (is_in_loop and stages[1] and stages[#stages].is_open) then
+        stages[#stages + 1], lead_of[i] = { is_loop = is_in_loop, is_open = is_in_loop and not stands_alone }, 0
+      end
+      stages[#stages].has_function = stages[#stages].has_function or is_function
       table.insert(stages[#stages], i)
       stage_of[i], private[i] = #stages, is_in_loop and not instruction.is_stored or nil
       for _, input in ipairs(instruction) do
@@ -105,11 +120,30 @@ local function computation(program, register, value_of)
   )
 end
 
+local LOOP = [[
+#pragma omp simd
+for (int64_t i = %s; i < %s; i++) {
+%s
+%s
+}
+]]
+
+local STRIPS = [[
+int64_t strip = prefetches && columns > STRIP ? STRIP : columns, ahead = columns > LEAST_AHEAD ? columns : LEAST_AHEAD;
+for (int64_t first = 0, end; first < columns; first = end) {
+end = first + strip < columns ? first + strip : columns;
+if (prefetches && columns >= STRIP) {
+%s
+}
+%s}
+]]
+
 ---@param program table
 ---@param stage integer[]
 ---@param private table<integer, boolean>
+---@param prefetches string? What to do before each strip of elements.
 ---@return string
-local function loop_text(program, stage, private)
+local function loop_text(program, stage, private, prefetches)
   local before, body, after, is_known = {}, {}, {}, {}
   local function pointer(register)
     local c_type = C_TYPES[program[register].dtype]
@@ -138,11 +172,40 @@ local function loop_text(program, stage, private)
       after[#after + 1] = ("p%d[i] = v%d;"):format(register, register)
     end
   end
-  return ("{\n%s\n#pragma omp simd\nfor (int64_t i = 0; i < columns; i++) {\n%s\n%s\n}\n}"):format(
-    table.concat(before, "\n"),
-    table.concat(body, "\n"),
-    table.concat(after, "\n")
-  )
+  local first, stop = prefetches and "first" or "0", prefetches and "end" or "columns"
+  local loop = LOOP:format(first, stop, table.concat(body, "\n"), table.concat(after, "\n"))
+  return ("{\n%s\n%s}"):format(table.concat(before, "\n"), prefetches and STRIPS:format(prefetches, loop) or loop)
+end
+
+--- Asks for the strip that lies at least a row further on in each operand.
+---@param program table
+---@return string
+local function prefetch_text(program)
+  local lines = {}
+  for i = 0, program.count - 1 do
+    local size = SIZES[program[i].dtype]
+    if program[i].width == "element" and (program[i].opcode == "load" or program[i].is_stored) then
+      for offset = 0, STRIP * size - 1, CACHE_LINE do
+        lines[#lines + 1] = ("__builtin_prefetch(%s + (ahead + first) * %d + %d);"):format(
+          address(program, i),
+          size,
+          offset
+        )
+      end
+    end
+  end
+  return table.concat(lines, "\n")
+end
+
+--- Where there are several stages, memory would be idle during most. So the slowest loop fetches for the others.
+---@param stages table[]
+---@return table?
+local function prefetching_stage(stages)
+  local chosen
+  for _, stage in ipairs(stages[2] and stages or {}) do
+    if stage.is_loop and not (chosen and chosen.has_function) then chosen = stage end
+  end
+  return chosen
 end
 
 ---@param program table
@@ -179,13 +242,22 @@ local function statement_text(program, register)
 end
 
 local FUNCTION = [[
-void tile_%d(char *const *registers, int64_t rows, int64_t columns, const loop *loops) {
+void tile_%d(char *const *registers, int64_t rows, int64_t columns, const loop *loops, _Bool prefetches) {
 %s
 for (int64_t row = 0; row < rows; row++) {
 %s
 }
 }
 ]]
+
+---@param stages table[]
+---@return boolean
+local function joins_instructions(stages)
+  for _, stage in ipairs(stages) do
+    if #stage > 1 then return true end
+  end
+  return false
+end
 
 --- Gives a source file, and for each program that has a function in it, the registers that it keeps to itself. Gives nil
 --- if no program would gain.
@@ -196,10 +268,11 @@ function codegen.source(programs)
   local functions, privates = {}, {}
   for number, program in ipairs(programs) do
     local stages, private = stages_of(program)
-    if next(private) then
-      local texts = {}
+    if next(private) or joins_instructions(stages) then
+      local texts, prefetching = {}, prefetching_stage(stages)
       for i, stage in ipairs(stages) do
-        texts[i] = stage.is_loop and loop_text(program, stage, private) or statement_text(program, stage[1])
+        local prefetches = stage == prefetching and prefetch_text(program) or nil
+        texts[i] = stage.is_loop and loop_text(program, stage, private, prefetches) or statement_text(program, stage[1])
       end
       local as_one_row = program.by_rows and "" or "columns *= rows;\nrows = 1;"
       functions[#functions + 1], privates[number] =

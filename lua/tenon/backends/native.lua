@@ -7,7 +7,7 @@ local errors = require("tenon.errors")
 local files = require("tenon.files")
 local plan_for = require("tenon.backends.planner")
 
-local FLAGS = "-std=gnu11 -D_GNU_SOURCE -O3 -shared -fPIC -w -fopenmp-simd"
+local FLAGS = "-std=gnu11 -D_GNU_SOURCE -O3 -falign-loops=64 -shared -fPIC -w -fopenmp-simd"
   .. " -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing"
 local ISA_FLAGS = { baseline = "", avx2 = " -mavx2 -mfma -mf16c" }
 
