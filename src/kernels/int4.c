@@ -189,6 +189,7 @@ static void round_blocks(tn_int8_block *restrict blocks, const float *restrict v
     }
     blocks->step = largest <= FLT_MAX ? largest / INT8_MAX : NAN;
     blocks->sum = blocks->step * (float)sum;
+    blocks->centring = -8 * blocks->sum;
   }
 }
 
@@ -212,72 +213,97 @@ TN_INLINE tn_lanes add_halves(short_lanes sums) {
 #endif
 }
 
-enum { MOST_VECTORS = 4, WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD };
+/* GCC otherwise derives every address from one pointer, and runs out of registers for their differences. */
+TN_INLINE const uint32_t *hidden(const uint32_t *words) {
+  __asm__("" : "+r"(words));
+  return words;
+}
+
+enum { MOST_SUMS = 6, WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD };
 
 /* Sums code * multiple over a block. Each 16-bit lane takes 16 terms of at most 15 * 127, which just fit. */
-TN_INLINE void sum_block(short_lanes sums[][REGISTERS], const tn_int4_panel *panel, const uint32_t *words,
-                         const tn_int8_block *block, int64_t blocks_in_vector, int height, int width) {
+TN_INLINE void sum_block(short_lanes *sums, const uint32_t *const *words, const tn_int8_block *block,
+                         int64_t blocks_in_vector, int height, int width) {
+  int at_once = height == 1 ? 1 : width; /* as many as there are registers for */
   TN_UNROLLED
-  for (int half = 0; half < 2 * WORDS_IN_BLOCK; half++) {
-    word_lanes codes[REGISTERS];
+  for (int word = 0; word < WORDS_IN_BLOCK; word++) {
     TN_UNROLLED
-    for (int j = 0; j < width; j++) {
-      word_lanes both = load_words(words + row_offset(panel, j * LANES) + half / 2 * BAND, half % 4 == 0);
-      codes[j] = (half % 2 ? both : both >> 4) & 0x0F0F0F0F;
-    }
-    TN_UNROLLED
-    for (int i = 0; i < height; i++) {
-      tn_lanes multiples = tn_lanes_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 4 * half);
+    for (int first = 0; first < width; first += at_once) {
+      word_lanes codes[2][REGISTERS];
       TN_UNROLLED
-      for (int j = 0; j < width; j++) sums[i][j] = add_byte_products(sums[i][j], codes[j], multiples);
+      for (int j = first; j < first + at_once; j++) {
+        word_lanes both = (word_lanes)tn_lanes_retyped((tn_lanes)load_words(words[j] + word * BAND, word % 2 == 0));
+        codes[0][j] = both >> 4 & 0x0F0F0F0F;
+        codes[1][j] = both & 0x0F0F0F0F;
+      }
+      TN_UNROLLED
+      for (int n = 0; n < 2 * height; n++) {
+        int i = n / 2, half = n % 2;
+        tn_lanes multiples = tn_lanes_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 8 * word + 4 * half);
+        TN_UNROLLED
+        for (int j = first; j < first + at_once; j++)
+          sums[i * width + j] = add_byte_products(sums[i * width + j], codes[half][j], multiples);
+      }
     }
   }
 }
 
 /* `height` vectors with `width` registers of the panel's rows, from `row`. */
-TN_INLINE void multiply_rounded_rows(tn_dtype dtype, float *out, int64_t out_stride, const tn_int4_panel *panel,
-                                     int row, const tn_int8_block *block, int height, int width) {
-  int64_t blocks_in_group = panel->group_size / TN_INT8_BLOCK, blocks_in_vector = panel->groups * blocks_in_group;
-  const uint32_t *words = panel->words + row_offset(panel, row);
-  tn_lanes totals[MOST_VECTORS][REGISTERS] = {0};
-  for (int64_t group = 0; group < panel->groups; group++) {
-    fetch_pairs_ahead(dtype, panel, group);
-    for (const tn_int8_block *end = block + blocks_in_group; block < end; block++, words += WORDS_IN_BLOCK * BAND) {
-      short_lanes sums[MOST_VECTORS][REGISTERS] = {0};
-      sum_block(sums, panel, words, block, blocks_in_vector, height, width);
+TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const tn_int4_panel *given, int row,
+                                     const tn_int8_block *block, int height, int width) {
+  tn_int4_panel panel = *given;
+  int64_t blocks_in_group = panel.group_size / TN_INT8_BLOCK, blocks_in_vector = panel.groups * blocks_in_group;
+  const uint32_t *words[REGISTERS];
+  TN_UNROLLED
+  for (int j = 0; j < width; j++) words[j] = panel.words + row_offset(&panel, row + j * LANES);
+  tn_lanes totals[MOST_SUMS];
+  TN_UNROLLED
+  for (int n = 0; n < height * width; n++) totals[n] = tn_lanes_retyped((tn_lanes){0});
+  int64_t left_in_group = blocks_in_group;
+  for (const tn_int8_block *end = block + blocks_in_vector; block < end; block++) {
+    fetch_pairs_ahead(dtype, &panel, 0);
+    short_lanes sums[MOST_SUMS] = {0};
+    sum_block(sums, words, block, blocks_in_vector, height, width);
+    TN_UNROLLED
+    for (int j = 0; j < width; j++) {
+      words[j] = hidden(words[j] + WORDS_IN_BLOCK * BAND);
+      group_lanes pairs = load_group(dtype, &panel, 0, row + j * LANES);
       TN_UNROLLED
-      for (int j = 0; j < width; j++) {
-        group_lanes pairs = load_group(dtype, panel, group, row + j * LANES);
-        tn_lanes base = multiply_add(pairs.scales, repeated(-8), pairs.offsets);
-        TN_UNROLLED
-        for (int i = 0; i < height; i++) {
-          const tn_int8_block *own = block + i * blocks_in_vector;
-          tn_lanes total = multiply_add(base, repeated(own->sum), totals[i][j]);
-          totals[i][j] = multiply_add(add_halves(sums[i][j]), pairs.scales * repeated(own->step), total);
-        }
+      for (int i = 0; i < height; i++) {
+        const tn_int8_block *own = block + i * blocks_in_vector;
+        tn_lanes centred = multiply_add(add_halves(sums[i * width + j]), repeated(own->step), repeated(own->centring));
+        tn_lanes total = multiply_add(pairs.offsets, repeated(own->sum), totals[i * width + j]);
+        totals[i * width + j] = multiply_add(pairs.scales, centred, total);
       }
     }
+    if (--left_in_group > 0) continue;
+    left_in_group = blocks_in_group;
+    panel.pairs = pairs_at(dtype, &panel, 1, 0);
   }
-  for (int i = 0; i < height; i++) memcpy(out + i * out_stride + row, totals[i], (size_t)width * sizeof(tn_lanes));
+  TN_UNROLLED
+  for (int n = 0; n < height * width; n++)
+    tn_lanes_store((float *)out->data + n / width * out->row_stride + row + n % width * LANES, totals[n]);
 }
 
-TN_INLINE void multiply_rounded_vectors(tn_dtype dtype, const tn_matrix *out, const tn_int4_panel *panel,
+TN_INLINE void multiply_rounded_vectors(tn_dtype dtype, tn_matrix out, const tn_int4_panel *panel,
                                         const tn_int8_block *vectors, int64_t count) {
-  for (int64_t i = 0, height; i < count; i += height) {
-    float *to = (float *)out->data + i * out->row_stride;
-    const tn_int8_block *from = vectors + i * panel->groups * (panel->group_size / TN_INT8_BLOCK);
-    height = count - i >= 4 ? 4 : count - i >= 2 ? 2 : 1;
-    for (int row = 0; row < PANEL; row += (height == 4 ? 2 : REGISTERS) * LANES) {
-      if (height == 4) multiply_rounded_rows(dtype, to, out->row_stride, panel, row, from, 4, 2);
-      else if (height == 2) multiply_rounded_rows(dtype, to, out->row_stride, panel, row, from, 2, REGISTERS);
-      else multiply_rounded_rows(dtype, to, out->row_stride, panel, row, from, 1, REGISTERS);
+  for (int64_t height; count > 0; count -= height) {
+    height = count == 4 ? 2 : tn_min(count, 3);
+    for (int row = 0; row < PANEL; row += (height == 1 ? REGISTERS : 2) * LANES) {
+      switch (height) {
+      case 1: multiply_rounded_rows(dtype, &out, panel, row, vectors, 1, REGISTERS); break;
+      case 2: multiply_rounded_rows(dtype, &out, panel, row, vectors, 2, 2); break;
+      default: multiply_rounded_rows(dtype, &out, panel, row, vectors, 3, 2); break;
+      }
     }
+    out.data += height * out.row_stride * (int64_t)sizeof(float);
+    vectors += height * panel->groups * (panel->group_size / TN_INT8_BLOCK);
   }
 }
 
 static void multiply_rounded(const tn_matrix *out, const tn_int4_panel *panel, const tn_int8_block *vectors,
                              int64_t count) {
-  FOR_DTYPE(panel->dtype, multiply_rounded_vectors, out, panel, vectors, count);
+  FOR_DTYPE(panel->dtype, multiply_rounded_vectors, *out, panel, vectors, count);
 }
 
 const tn_int4_kernels TN_THIS_BUILD(tn_int4) = {separate, prepare, multiply, expand, round_blocks, multiply_rounded};

@@ -28,6 +28,7 @@ typedef struct {
   int8_t multiples[TN_INT8_BLOCK]; /* of each eight, the even ones and then the odd ones */
   float step;                      /* NaN if any of them was not finite */
   float sum;                       /* after rounding */
+  float centring;                  /* -8 * sum, since a code of 8 stands for 0 */
 } tn_int8_block;
 
 typedef struct {

@@ -11,8 +11,8 @@ enum {
   TILE_PANELS = 4,
   TILE_ROWS = 192,
   TILE_DEPTH = 256,
-  FEW_ROWS = 3,          /* up to here, reading the codes once a row beats expanding them once */
-  SHARED_WORK = 1 << 16, /* multiplications that are worth a second thread */
+  FEW_ROWS = 2,          /* up to here, reading the codes once a row beats expanding them once */
+  SHARED_WORK = 1 << 17, /* multiplications that are worth a second thread */
   STEP_WORK = 1 << 24,   /* and that are worth asking whether to stop */
   BLOCKS_IN_TASK = 512,
 };
@@ -43,7 +43,7 @@ static void multiply_vectors(const plan *p, const tn_product *tile, int64_t colu
 }
 
 static void multiply_rounded(const plan *p, const tn_product *tile, int64_t row, int64_t column, char *scratch) {
-  int64_t depth = p->weights.depth, step = tn_round_up(tn_divide_up(STEP_WORK / PANEL, depth), 4);
+  int64_t depth = p->weights.depth, step = tn_round_up(tn_divide_up(STEP_WORK / PANEL, depth), 3);
   for (int64_t j = 0; j < tile->columns; j += PANEL) {
     tn_int4_panel panel = tn_int4_panel_at(&p->weights, column + j, scratch);
     for (int64_t i = 0; i < tile->rows; i += step) {
@@ -153,14 +153,14 @@ static tn_status ready_x(plan *p, char *memory) {
 }
 
 static tn_status multiply(tn_context *context, plan *p) {
-  enum { TASKS_PER_THREAD = 8 }; /* so that the threads end together */
+  enum { TASKS_PER_THREAD = 4 }; /* so that the threads end together */
   const tn_int4_weights *w = &p->weights;
   int threads = (double)p->rows * (double)w->rows * (double)w->depth >= SHARED_WORK ? context->threads : 1;
   p->row_tiles = tn_divide_up(p->rows, TILE_ROWS);
-  p->tile_rows = tn_min(TILE_ROWS, tn_round_up(tn_divide_up(p->rows, p->row_tiles), 12));
+  p->tile_rows = tn_min(TILE_ROWS, tn_round_up(tn_divide_up(p->rows, p->row_tiles), 6));
   p->row_tiles = tn_divide_up(p->rows, p->tile_rows);
   int64_t panels = p->row_tiles * tn_divide_up(w->rows, PANEL);
-  p->tile_columns = PANEL * tn_clamp(panels / (TASKS_PER_THREAD * threads), 1, TILE_PANELS);
+  p->tile_columns = PANEL * tn_clamp(threads > 1 ? panels / TASKS_PER_THREAD / threads : panels, 1, TILE_PANELS);
   int64_t tasks = p->row_tiles * tn_divide_up(w->rows, p->tile_columns);
   threads = (int)tn_min(threads, tasks);
 
