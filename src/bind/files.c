@@ -100,8 +100,9 @@ static int inspect_path(lua_State *L) {
   char resolved[PATH_MAX];
   struct stat status;
   if (lstat(path, &status) != 0) return 0;
-  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) {
-    lua_pushstring(L, S_ISLNK(status.st_mode) ? "broken link" : S_ISDIR(status.st_mode) ? "folder" : "special file");
+  bool is_broken = stat(path, &status) != 0;
+  if (is_broken || !S_ISREG(status.st_mode)) {
+    lua_pushstring(L, is_broken ? "broken link" : S_ISDIR(status.st_mode) ? "folder" : "special file");
     return 1;
   }
   lua_pushliteral(L, "file");
