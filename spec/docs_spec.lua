@@ -8,6 +8,14 @@ end
 
 local function words_of(text) return (text:gsub("%s+", " "):gsub("^ ", ""):gsub(" $", "")) end
 
+local function anchors_of(page)
+  local anchors = {}
+  for heading in read(page):gmatch("\n#+ ([^\n]*)") do
+    anchors[heading:lower():gsub("[^%w_ -]", ""):gsub(" ", "-")] = true
+  end
+  return anchors
+end
+
 describe("the manual", function()
   for page in program.shell("ls README.md docs/*.md"):gmatch("%S+") do
     local blocks = {}
@@ -23,8 +31,10 @@ describe("the manual", function()
       local output, status = program.run({ "-e", "\n" .. code })
       assert.equal(0, status, output)
       assert.equal(words_of(table.concat(promised, " ")), words_of(output))
-      for link in read(page):gsub("`[^`]*`", ""):gmatch("%]%(([%w_./-]+)[#)]") do
-        assert(io.open(page:gsub("[^/]*$", link, 1), "r")):close()
+      for link, anchor in read(page):gsub("`[^`]*`", ""):gmatch("%]%(([%w_./-]*)#?([%w_-]*)%)") do
+        local target = link == "" and page or page:gsub("[^/]*$", link, 1)
+        assert(io.open(target, "r")):close()
+        assert.is_true(anchor == "" or anchors_of(target)[anchor], target .. "#" .. anchor)
       end
     end)
   end
