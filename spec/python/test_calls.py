@@ -141,6 +141,14 @@ def test_reloading(vm, library):
         vm.load(library.with_name("missing.lua"))
 
 
+def test_a_reload_may_make_an_op_write(vm, library):
+    vm.load(library)
+    scale, x = vm.ops.mine.scale, torch.ones(1)
+    library.write_text('tn.Library("mine"):op("scale(Tensor(a!) x) -> Tensor(a!)", function(x) return x:mul_(3) end)')
+    vm.load(library)
+    assert scale(x) is x and (x.item(), x._version) == (3, 1)
+
+
 def test_print_and_warn(vm, capsys):
     with pytest.warns(tenon.LuaWarning, match="^careful$") as caught:
         vm.run("print(1, tn.ones(1)) warn('care', 'ful')")

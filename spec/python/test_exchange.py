@@ -184,6 +184,15 @@ def test_autograd_is_not_written_behind_its_back(vm):
         assert vm.ops.aten.add_(torch.ones(1), 1).tolist() == [2]
 
 
+@pytest.mark.parametrize("target", ["Tensor(b!) b", "Tensor(b!)? b=None"])
+def test_autograd_hears_of_writes_to_what_is_not_returned(vm, target):
+    schema = f'f(Tensor a, Tensor(c!)[] c, int[] n=[1, 2], str s="x,y", *, {target}) -> ()'
+    vm.run(f"""tn.Library("mine"):op('{schema}', function(a, c, _, _, b) c[1]:add_(b:add_(a)) end)""")
+    a, b, c = (torch.ones(1) for _ in range(3))
+    vm.ops.mine.f(a, [c], [1], "", b=b)
+    assert [(x.item(), x._version) for x in (a, b, c)] == [(1, 0), (2, 1), (3, 1)]
+
+
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "complex128"])
 def test_jax_is_not_left_to_narrow(dtype):
     tensor = tenon.from_dlpack(np.array([2**40 + 5], dtype))

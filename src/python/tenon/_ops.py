@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -54,9 +55,25 @@ def _settle(op: Op, target: Any, result: Tensor) -> None:
             f"{op.name} would change the shape, strides or memory of its target, which only a tenon.Tensor allows; "
             f"pass one, or an array of shape {result.shape}, or use the op that gives a fresh result"
         )
+    _tell_autograd(target)
+
+
+def _tell_autograd(target: Any) -> None:
+    """Counts a write in a PyTorch tensor's version, by which autograd notices that a value it saved has changed."""
     torch = sys.modules.get("torch")
-    if torch and isinstance(target, torch.Tensor):
+    if isinstance(target, tuple | list):
+        for item in target:
+            _tell_autograd(item)
+    elif torch and isinstance(target, torch.Tensor):
         torch.autograd.graph.increment_version(target)
+
+
+def _unreturned_targets(schema: str) -> list[tuple[int, str]]:
+    """The position and name of each parameter that the op writes to and does not give back."""
+    tokens = re.sub(r"""(["']).*?\1|\[[^]]*\]|\*,""", "", schema)  # without the commas that part no parameters
+    parameters, _, results = tokens.partition("(")[2].rpartition("->")
+    marks = (re.search(r"(\(\w+!).*?\)\??\s+(\w+)|!\??\s+(\w+)", parameter) for parameter in parameters.split(","))
+    return [(i, mark[2] or mark[3]) for i, mark in enumerate(marks) if mark and not (mark[1] and mark[1] in results)]
 
 
 def _with_targets(op: Op, result: Any, arguments: tuple[Any, ...]) -> Any:
@@ -83,8 +100,14 @@ class Op:
         """As in "aten::add" or "aten::add.out"."""
         self.__name__ = name.partition("::")[2]
         self._function = vm.find(name)
+        self._read_schemas()
+
+    def _read_schemas(self) -> None:
+        steps = len(self.vm._history)
         schemas = self.schemas  # a derived in-place op has none
         self._writes = not schemas or any("!" in schema for schema in schemas)
+        self._unreturned = {target for schema in schemas if "!" in schema for target in _unreturned_targets(schema)}
+        self._steps_seen = steps
 
     @property
     def schemas(self) -> list[str]:
@@ -97,9 +120,13 @@ class Op:
         """Gives tensors, but for an in-place or out form, the caller's own arrays."""
         if "out" in kwargs and kwargs["out"] is None:
             del kwargs["out"]
+        if self._steps_seen != len(self.vm._history):  # a reload may have changed what it writes to
+            self._read_schemas()
         if not (self._writes or "out" in kwargs):
             return self._function(*args, **kwargs)
         result = self.vm._function(_CALL_AND_FIND_TARGETS)(self._function, *args, **kwargs)
+        for position, name in self._unreturned:
+            _tell_autograd(args[position] if position < len(args) else kwargs.get(name))
         return _with_targets(self, result, (*args, kwargs))
 
     def __getattr__(self, overload: str) -> Op:
