@@ -74,6 +74,24 @@ def test_a_generator_advances(vm):
     assert vm.ops.aten.rand([3], generator=saved).tolist() == second
 
 
+def test_pytorchs_options_are_arguments(vm):
+    aten, image = vm.ops.aten, torch.ones(1, 2, 3, 4)
+    wanted = image.clone(memory_format=torch.channels_last).stride()
+    assert aten.clone(image, memory_format=torch.channels_last).strides == wanted
+    for device in ("cpu:0", "meta"):
+        assert aten.ones([1], device=torch.device(device), layout=torch.strided).device == torch.device(device).type
+    with pytest.raises(tenon.LuaError, match="cuda"):
+        aten.ones([1], device=torch.device("cuda"))
+    generator = torch.Generator().manual_seed(1)
+    first, second = (aten.rand([3], generator=generator).tolist() for _ in range(2))
+    assert first == aten.rand([3], generator=generator.manual_seed(1)).tolist() != second
+
+
+def test_a_path_is_a_string(vm, tmp_path):
+    vm.find("tn.save")(tmp_path / "x.npy", np.arange(2))
+    assert np.load(tmp_path / "x.npy").tolist() == [0, 1]
+
+
 def test_errors_carry_the_traceback(vm):
     with pytest.raises(tenon.LuaError) as raised:
         vm.run("local function inner() error('no') end\ninner()", name="model.lua")
@@ -159,7 +177,7 @@ def test_print_and_warn(vm, capsys):
 
 
 def test_limits_leave_the_vm_usable():
-    vm = tenon.VM(sandbox=True, memory_limit=32 << 20, time_limit=0.5, threads=1)
+    vm = tenon.VM(sandbox=True, memory_limit=32e6, time_limit=0.5, threads=1)
     with pytest.raises(MemoryError) as memory:
         vm.ops.aten.ones([1 << 24])
     with pytest.raises(TimeoutError) as time:

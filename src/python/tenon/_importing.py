@@ -6,6 +6,7 @@ Where the memory cannot be shared, the tensor is a read-only copy, so a write th
 import functools
 import numbers
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -77,7 +78,7 @@ def _from_scipy(array: Any, may_copy: bool) -> Tensor:
     return _from_numpy(array.toarray(), True)._share(True)
 
 
-_torch_dtype_name = functools.cache(dtypes.name_of)
+torch_dtype_name = functools.cache(dtypes.name_of)
 
 
 def _from_torch(tensor: Any, may_copy: bool) -> Tensor:
@@ -85,7 +86,7 @@ def _from_torch(tensor: Any, may_copy: bool) -> Tensor:
 
     if not tensor.is_cpu:
         raise _off_cpu(f"the device '{tensor.device}'", "with x.cpu()")
-    _torch_dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were 8-bit integers
+    torch_dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were 8-bit integers
     if tensor.is_nested:
         raise BufferError("a nested tensor has no one shape; pad it, or pass x.unbind()")
     # As in PyTorch itself, a tensor that autograd tracks is written only under no_grad.
@@ -180,6 +181,20 @@ def from_dlpack(array: object, /, *, copy: bool | None = None) -> Tensor:
     return tensor.copy() if copy else tensor
 
 
+def name_of_option(value: Any) -> str | None:
+    """Tenon's name for one of PyTorch's devices, layouts and memory formats."""
+    if type(value).__module__ != "torch" or type(value).__name__ not in ("device", "layout", "memory_format"):
+        return None
+    return str(getattr(value, "type", value)).removeprefix("torch.")
+
+
+def _generator_from_torch(generator: Any) -> _native.Generator:
+    """It advances PyTorch's generator, and repeats when that does."""
+    import torch
+
+    return _native.Generator(int(torch.empty((), dtype=torch.int64).random_(generator=generator)))
+
+
 def adapt(value: Any) -> object:
     """Turns an argument that is not one of Python's own types into one that is, or into a tensor."""
     if importer := _importer_for(type(value)):  # type: ignore[arg-type]
@@ -190,6 +205,12 @@ def adapt(value: Any) -> object:
         return value.item()
     if dtypes._foreign_name(value):
         return dtypes.name_of(value)
+    if name := name_of_option(value):
+        return name
+    if dtypes._is_instance(value, "torch", "Generator"):
+        return _generator_from_torch(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if hasattr(type(value), "_as_lua_object"):
         return value._as_lua_object()
     if _has_buffer(value):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import re
 import threading
@@ -39,7 +40,7 @@ class VM:
         self,
         *,
         sandbox: bool = False,
-        memory_limit: int | None = None,
+        memory_limit: float | None = None,
         time_limit: float | None = None,
         threads: int | None = None,
     ) -> None:
@@ -47,7 +48,7 @@ class VM:
         for name, value in limits.items():
             if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, or None, not {value}")
-        self._state = _native.State(sandbox, memory_limit or 0, time_limit or 0, threads or 0)
+        self._state = _native.State(sandbox, math.ceil(memory_limit or 0), time_limit or 0, threads or 0)
         self._options = (("sandbox", sandbox), *limits.items())
         self._history: list[_Step] = []
         self._functions: dict[str, _native.Object] = {}

@@ -8,24 +8,25 @@ import torch
 
 import tenon
 from tenon import _native, dtypes
+from tenon._importing import name_of_option, torch_dtype_name
 from tenon._recipes import TensorType, leaves, map_leaves
 
-_NAMED = (torch.dtype, torch.layout, torch.memory_format, torch.device)
+_OPTIONS = (torch.layout, torch.memory_format, torch.device)
 _INDUCTOR_ALIGNMENT = 16
-
-dtype_name = functools.cache(dtypes.name_of)
 
 
 def share(tensor: torch.Tensor, is_writable: bool = False) -> tenon.Tensor:
     """The tensor's memory as it lies, whatever autograd tracks, and without any lazy conjugation or negation."""
-    dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were others
+    torch_dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were others
     return _native.from_capsule(torch.utils.dlpack.to_dlpack(tensor), is_writable, False)
 
 
 def constant(value: Any) -> Any:
     """Tenon's form of an argument that is not a tensor. Reading a symbol makes a compiler guard on its value."""
-    if isinstance(value, _NAMED):
-        return value.type if isinstance(value, torch.device) else str(value).removeprefix("torch.")
+    if isinstance(value, torch.dtype):
+        return torch_dtype_name(value)
+    if isinstance(value, _OPTIONS):
+        return name_of_option(value)
     if isinstance(value, torch.SymInt):
         return int(value)
     if isinstance(value, torch.SymFloat):
@@ -40,7 +41,7 @@ def for_tenon(args: Sequence[Any], kwargs: dict[str, Any], tensors: Sequence[ten
 
 
 def types_of(tensors: Sequence[torch.Tensor]) -> list[TensorType]:
-    return [(tuple(map(int, tensor.shape)), dtype_name(tensor.dtype)) for tensor in tensors]
+    return [(tuple(map(int, tensor.shape)), torch_dtype_name(tensor.dtype)) for tensor in tensors]
 
 
 def row_major(results: Any) -> Any:
