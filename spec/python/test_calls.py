@@ -101,6 +101,12 @@ def test_errors_carry_the_traceback(vm):
     assert "model.lua:2: in main chunk" in str(error)
 
 
+def test_errors_do_not_point_into_the_package(vm):
+    with pytest.raises(tenon.LuaError) as raised:
+        vm.ops.aten.add_(np.ones(2), np.ones(3))
+    assert raised.value.message.startswith("aten::add_: ") and raised.value.traceback == ""
+
+
 def test_finding_ops(vm):
     x = np.array([1.0, 5.0])
     assert vm.ops.aten.add.Scalar(x, 1, alpha=2).tolist() == vm.op("aten::add")(x, 2).tolist() == [3, 7]

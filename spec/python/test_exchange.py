@@ -193,6 +193,20 @@ def test_autograd_hears_of_writes_to_what_is_not_returned(vm, target):
     assert [(x.item(), x._version) for x in (a, b, c)] == [(1, 0), (2, 1), (3, 1)]
 
 
+def test_a_traced_array_is_told_where_to_go(vm):
+    with pytest.raises(BufferError, match="tenon.torch.register"):
+        torch.vmap(vm.ops.aten.neg)(torch.ones(2))
+    with pytest.raises(BufferError, match="tenon.jax.wrap"):
+        jax.jit(vm.ops.aten.neg)(1.0)
+
+
+def test_tensorflows_sparse_gradients_are_made_dense():
+    slices = tf.IndexedSlices(tf.ones((2, 1)), tf.constant([1, 1]), tf.constant([2, 1]))
+    assert tenon.from_dlpack(slices).tolist() == [[0], [2]]
+    with pytest.raises(BufferError, match="sparse"):
+        tenon.from_dlpack(slices, copy=False)
+
+
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "complex128"])
 def test_jax_is_not_left_to_narrow(dtype):
     tensor = tenon.from_dlpack(np.array([2**40 + 5], dtype))

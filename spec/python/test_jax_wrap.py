@@ -145,3 +145,8 @@ def test_refusals(spec, library):
         spec.noisy(randn(2))
     with pytest.raises(tenon.LuaError, match="broadcast"):
         jax.jit(spec.swiglu)(randn(2), randn(3))
+
+
+def test_a_random_op_is_refused_before_it_is_compiled(vm):
+    with pytest.raises(tenon.LuaError, match="draws random numbers"):
+        jax.jit(tenon.jax.wrap(vm.ops.aten.rand_like)).lower(jnp.ones(2))

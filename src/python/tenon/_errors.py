@@ -1,5 +1,6 @@
 """What a script tells its host: errors, warnings and printed lines."""
 
+import re
 import sys
 import warnings
 
@@ -51,13 +52,17 @@ _BY_STATUS: dict[int, type[LuaError]] = {
     _native.CANCELLED: CancelledError,
 }
 
+OWN_CHUNK = "(tenon)"  # the name of this package's Lua code, whose lines mean nothing to a user
+_OWN_PLACE = re.compile(rf"\A{re.escape(OWN_CHUNK)}:\d+: ")
+
 
 def _readable(text: bytes) -> str:
     return text.decode(errors="backslashreplace")
 
 
 def make_error(status: int, message: bytes, traceback: bytes) -> LuaError:
-    return _BY_STATUS.get(status, LuaError)(_readable(message), _readable(traceback))
+    frames = [frame for frame in _readable(traceback).splitlines(keepends=True) if not _OWN_PLACE.match(frame)]
+    return _BY_STATUS.get(status, LuaError)(_OWN_PLACE.sub("", _readable(message)), "".join(frames))
 
 
 def print_line(text: bytes) -> None:

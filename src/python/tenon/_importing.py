@@ -94,7 +94,13 @@ def _from_torch(tensor: Any, may_copy: bool) -> Tensor:
     if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
         _need_copy(may_copy, "the tensor is sparse, or a lazily conjugated or negated view")
         tensor, is_writable = tensor.detach().to_dense().resolve_conj().resolve_neg(), False
-    return _native.from_capsule(torch.utils.dlpack.to_dlpack(tensor), is_writable, may_copy)
+    try:
+        capsule = torch.utils.dlpack.to_dlpack(tensor)
+    except RuntimeError as error:
+        raise BufferError(
+            "the tensor has no memory of its own, as under torch.func; there, use tenon.torch.register(op)"
+        ) from error
+    return _native.from_capsule(capsule, is_writable, may_copy)
 
 
 def _from_jax(array: Any, may_copy: bool) -> Tensor:
@@ -112,6 +118,10 @@ def _from_jax(array: Any, may_copy: bool) -> Tensor:
     return _from_numpy(numpy.asarray(array), may_copy)._share(True)
 
 
+def _from_jax_tracer(array: Any, may_copy: bool) -> Tensor:
+    raise BufferError("an array that JAX is tracing has no elements; under its transforms, use tenon.jax.wrap(op)")
+
+
 def _from_jax_sparse(array: Any, may_copy: bool) -> Tensor:
     _need_copy(may_copy, "the array is sparse")
     return _from_jax(array.todense(), True)
@@ -121,8 +131,9 @@ def _from_tensorflow(tensor: Any, may_copy: bool) -> Tensor:
     import numpy
     import tensorflow as tf
 
-    if isinstance(tensor, tf.SparseTensor):
+    if isinstance(tensor, tf.SparseTensor | tf.IndexedSlices):
         _need_copy(may_copy, "the tensor is sparse")
+    if isinstance(tensor, tf.SparseTensor):
         tensor = tf.sparse.to_dense(tf.sparse.reorder(tensor))
     tensor = tf.convert_to_tensor(tensor)
     if tf.is_symbolic_tensor(tensor):
@@ -144,10 +155,12 @@ _IMPORTERS: dict[tuple[str, str], _Importer] = {
     ("scipy", "_spbase"): _from_scipy,
     ("torch", "Tensor"): _from_torch,
     ("jaxlib", "ArrayImpl"): _from_jax,
+    ("jax", "Tracer"): _from_jax_tracer,
     ("jax", "JAXSparse"): _from_jax_sparse,
     ("tensorflow", "Tensor"): _from_tensorflow,
     ("tensorflow", "Variable"): _from_tensorflow,
     ("tensorflow", "SparseTensor"): _from_tensorflow,
+    ("tensorflow", "IndexedSlices"): _from_tensorflow,
 }
 
 

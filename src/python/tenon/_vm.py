@@ -10,6 +10,7 @@ import threading
 from typing import Any, NoReturn, Self
 
 from tenon import _native
+from tenon._errors import OWN_CHUNK
 from tenon._ops import Namespaces, Op
 
 _Step = tuple[str, bytes, bytes]  # "run", "load" or "unload", the chunk's name, and its source
@@ -115,7 +116,7 @@ class VM:
     def _function(self, expression: str) -> _native.Object:
         """Evaluates a Lua expression once."""
         if expression not in self._functions:
-            self._functions[expression] = self.run(f"return {expression}", name="tenon")
+            self._functions[expression] = self.run(f"return {expression}", name=OWN_CHUNK)
         return self._functions[expression]
 
     def _reduce_op(self, name: str) -> tuple[object, ...]:

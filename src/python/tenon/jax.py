@@ -96,6 +96,7 @@ def _call_back(recipe: Recipe, *arrays: Any) -> list[Any]:
 
 
 def _lower(context: Any, *operands: Any, recipe: Recipe) -> Any:
+    recipe.refuse_randomness(_types_of(context.avals_in))
     in_words = [_aval_in_words(aval) for aval in context.avals_out]
     words, _, _ = mlir.emit_python_callback(
         context.replace(avals_out=in_words),
