@@ -37,6 +37,23 @@ def test_a_pickle_holds_the_op_as_it_was(vm, tmp_path):
     assert [op(np.ones(1)).item() for op in ops] == [2, 3]
 
 
+def test_reloading_does_not_swell_a_pickle(vm, tmp_path):
+    library, pickles = tmp_path / "negate.lua", set()
+    library.write_text('tn.Library("mine"):op("f(Tensor x) -> Tensor", tn.neg)')
+    for _ in range(3):
+        vm.load(library)
+        pickles.add(pickle.dumps(vm.ops.mine.f))
+    assert len(pickles) == 1
+
+
+def test_what_is_done_to_a_restored_vm_does_not_reach_later_ones(vm):
+    pickled = pickle.dumps(vm.ops.aten.neg)
+    pickle.loads(pickled).vm.run('tn.Library("aten", "IMPL"):impl("neg", tn.abs)')
+    assert pickle.loads(pickled)(1).item() == -1
+    pickle.loads(pickled).vm.close()
+    assert pickle.loads(pickled)(1).item() == -1
+
+
 def test_the_sandbox_and_the_limits_travel_too():
     vm = tenon.VM(sandbox=True, memory_limit=32 << 20)
     ones = pickle.loads(pickle.dumps(vm.ops.aten.ones))

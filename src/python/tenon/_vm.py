@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import re
@@ -51,6 +52,7 @@ class VM:
                 raise ValueError(f"{name} must be above 0, or None, not {value}")
         self._state = _native.State(sandbox, math.ceil(memory_limit or 0), time_limit or 0, threads or 0)
         self._options = (("sandbox", sandbox), *limits.items())
+        self._is_closed = False
         self._history: list[_Step] = []
         self._functions: dict[str, _native.Object] = {}
         self.ops = Namespaces(self)
@@ -98,6 +100,7 @@ class VM:
     def close(self) -> None:
         """Waits for any call that is running, and frees the state. Tensors that came from it stay good."""
         self._state.close()
+        self._is_closed = True
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +123,13 @@ class VM:
         return self._functions[expression]
 
     def _reduce_op(self, name: str) -> tuple[object, ...]:
-        return _restore_op, (name, self._options, tuple(self._history))
+        return _restore_op, (name, self._options, _without_reloads(self._history))
+
+
+def _without_reloads(history: list[_Step]) -> tuple[_Step, ...]:
+    """Leaves out each version of a file that the very next step replaced."""
+    pairs = itertools.pairwise([*history, ("", b"", b"")])
+    return tuple(step for step, following in pairs if not (step[0] == "load" and step[:2] == following[:2]))
 
 
 @functools.cache
@@ -139,7 +148,11 @@ def _replay(process: int, options: tuple[tuple[str, Any], ...], history: tuple[_
 def _restore_op(name: str, options: tuple[tuple[str, Any], ...], history: tuple[_Step, ...]) -> Op:
     """Pickles name this function. A process replays each history once, and does not take over its parent's VMs."""
     with _replay_lock(os.getpid()):
-        return _replay(os.getpid(), options, history).op(name)
+        vm = _replay(os.getpid(), options, history)
+        if vm._is_closed or len(vm._history) > len(history):  # by the user of an op that was restored earlier
+            _replay.cache_clear()
+            vm = _replay(os.getpid(), options, history)
+        return vm.op(name)
 
 
 @functools.cache
