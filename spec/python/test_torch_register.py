@@ -144,6 +144,30 @@ def test_a_write_is_made_in_place_and_counted():
         spec.step(randn(2), randn(2), 0.5)
 
 
+def test_an_out_form_is_registered_by_itself_and_stays(vm):
+    vm.run('tn.Library("outs"):op("f(Tensor x) -> Tensor", tn.neg)')
+    for op in (vm.ops.outs.f.out, vm.ops.outs.f):
+        tenon.torch.register(op)
+    for out in (torch.zeros(2, 2)[:, 0], torch.empty(0)):
+        assert torch.ops.outs.f(torch.ones(2), out=out) is out
+        assert out.tolist() == [-1, -1] and out._version > 0
+
+
+def test_a_target_that_is_replaced_is_an_error(vm):
+    vm.run("""tn.Library("swaps"):op("f(Tensor x) -> Tensor", tn.neg, { inplace = { arg = "x", replace = true } })""")
+    with pytest.raises(tenon.LuaError, match="would change the shape, strides or memory"):
+        tenon.torch.register(vm.ops.swaps.f_)(torch.ones(2))
+
+
+def test_a_random_op_follows_the_generator_that_it_is_given(vm):
+    vm.run("""tn.Library("draws"):op("f(int n, Generator? generator=None) -> Tensor", function(n, generator)
+      return tn.rand({ n }, { generator = generator })
+    end)""")
+    f, generator = tenon.torch.register(vm.ops.draws.f), torch.Generator().manual_seed(1)
+    first, second = f(3, generator), f(3, generator)
+    assert first.tolist() == f(3, generator.manual_seed(1)).tolist() != second.tolist()
+
+
 def test_an_undeclared_write_is_refused():
     x = torch.ones(2)
     with pytest.raises(tenon.LuaError, match="read-only"):

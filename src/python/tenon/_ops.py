@@ -41,7 +41,7 @@ _CALL_AND_FIND_TARGETS = """(function()
 end)()"""
 
 
-def _layout(tensor: Tensor) -> tuple[object, ...]:
+def layout_of(tensor: Tensor) -> tuple[object, ...]:
     return (tensor.dtype, tensor.shape, tensor.size and (tensor.address, tensor.strides))
 
 
@@ -50,7 +50,7 @@ def _settle(op: Op, target: Any, result: Tensor) -> None:
     if isinstance(target, Tensor):
         target._swap(result)
         return
-    if _layout(from_dlpack(target)) != _layout(result):
+    if layout_of(from_dlpack(target)) != layout_of(result):
         raise LuaError(
             f"{op.name} would change the shape, strides or memory of its target, which only a tenon.Tensor allows; "
             f"pass one, or an array of shape {result.shape}, or use the op that gives a fresh result"

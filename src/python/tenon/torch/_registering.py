@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 import tenon
+from tenon import dtypes
+from tenon._ops import layout_of
 from tenon._recipes import Recipe, as_returned, leaves, map_leaves, replace_leaves
 from tenon.torch import _transforms, _values
 from tenon.torch._transforms import Call
@@ -53,8 +55,23 @@ class _Overload:
         returned = self.function(*lua_args, **lua_kwargs)
         if not self.schema.is_mutable:
             return _values.row_major(returned)
-        results = _values.with_own_targets(self.schema, _values.as_list(self.schema, returned), args, kwargs)
-        return as_returned(_values.row_major(results))
+        results = _values.as_list(self.schema, returned)
+        delivered = _values.with_own_targets(self.schema, results, args, kwargs)
+        for target, result in zip(delivered, results, strict=True):
+            if isinstance(target, torch.Tensor):
+                self.settle(target, result)
+        return as_returned(_values.row_major(delivered))
+
+    def settle(self, target: torch.Tensor, result: tenon.Tensor) -> None:
+        """An op may resize or replace its target, and PyTorch's tensor does not follow by itself."""
+        if layout_of(_values.share(target)) == layout_of(result):
+            return
+        if target.numel() > 0 or target.dtype != dtypes.to_torch(result.dtype):
+            raise tenon.LuaError(
+                f"{self.name} would change the shape, strides or memory of its target, which PyTorch cannot follow; "
+                "use the op that gives a fresh result"
+            )
+        target.resize_(result.shape).copy_(result.torch())
 
     def infer(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = leaves((args, kwargs), torch.Tensor)
@@ -111,6 +128,10 @@ def _schemas_of(op: tenon.Op) -> list[Any]:
         originals = map(torch._C.parse_schema, tenon.Op(op.vm, op.name[:-1]).schemas)
         variants = (getattr(op, original.overload_name or "default", None) for original in originals)
         texts = [variant.schemas[0] for variant in variants if variant]
+    # An out form that was registered by itself stays, for as long as it exists.
+    for name in _registered:
+        if name.startswith(f"{op.name}.") and op.vm._function("tn.find_op")(name):
+            texts += op.vm.op(name).schemas
     return [torch._C.parse_schema(text) for text in texts]
 
 
