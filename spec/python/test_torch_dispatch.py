@@ -158,6 +158,14 @@ def test_a_program_behaves_as_in_pytorch(vm, program):
     assert vm.run("return tn.get_default_dtype()") == "float32"
 
 
+def test_an_override_cannot_write_where_the_schema_does_not(vm):
+    x = torch.ones(2)
+    override(vm, "sin", "function(x) return x:mul_(2) end")
+    with dispatch(vm), pytest.raises(tenon.LuaError, match="read-only"):
+        x.sin()
+    assert x.tolist() == [1, 1]
+
+
 def test_a_saved_tensor_that_was_changed_is_noticed(vm):
     with dispatch(vm), pytest.raises(RuntimeError, match="modified by an inplace operation"):
         torch.ones(2, requires_grad=True).exp().add_(1).sum().backward()

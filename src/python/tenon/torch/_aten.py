@@ -60,6 +60,20 @@ def is_out(op: Any) -> bool:
     return any(parameter.is_out for parameter in op._schema.arguments)
 
 
+def _may_change(parameter: Any) -> bool:
+    return _values.is_written(parameter) or _values.is_statistic(parameter)
+
+
+@functools.cache
+def _changes_any(op: Any) -> bool:
+    return any(map(_may_change, op._schema.arguments))
+
+
+def writable_positions(op: Any, args: Any, kwargs: dict[str, Any]) -> list[int]:
+    """Which of a call's tensors the op may write to."""
+    return _values.positions_where(_may_change, op._schema, args, kwargs) if _changes_any(op) else []
+
+
 def _parameters(op: Any) -> list[tuple[str, str]]:
     return [
         (parameter.name, str(parameter.type))

@@ -139,7 +139,7 @@ class dispatch(TorchDispatchMode):
             return as_returned(
                 _values.with_own_targets(op._schema, _values.as_list(op._schema, returned), args, kwargs)
             )
-        results = map_leaves(lambda x: self._read(x) if isinstance(x, torch.Tensor) else x, returned)
+        results = map_leaves(lambda x: self._read(x, True) if isinstance(x, torch.Tensor) else x, returned)
         return _layouts.like_pytorch(self.vm, op, args, kwargs, results)
 
     def _fall_back(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
@@ -156,11 +156,11 @@ class dispatch(TorchDispatchMode):
             values = self.vm._function("tn.conj_physical")(values)
         return self.vm._function("tn.neg")(values) if like.is_neg() else values
 
-    def _read(self, tensor: torch.Tensor) -> tenon.Tensor:
+    def _read(self, tensor: torch.Tensor, is_writable: bool) -> tenon.Tensor:
         if tensor._is_zerotensor():
             zeros: tenon.Tensor = self.vm._function("tn.zeros")(tuple(tensor.shape), dtype=tensor.dtype)
             return zeros
-        return self._resolved(_values.share(tensor, True), tensor)
+        return self._resolved(_values.share(tensor, is_writable), tensor)
 
     def _follow_settings(self, op: Any, kwargs: dict[str, Any]) -> None:
         if self._default_dtype is not torch.get_default_dtype():
@@ -172,7 +172,8 @@ class dispatch(TorchDispatchMode):
 
     def _compute(self, function: tenon.Object, op: Any, tensors: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
         self._follow_settings(op, kwargs)
-        schema, shared = op._schema, [self._read(tensor) for tensor in tensors]
+        schema, writable = op._schema, _aten.writable_positions(op, args, kwargs)
+        shared = [self._read(tensor, i in writable) for i, tensor in enumerate(tensors)]
         settings = kwargs | {"generator": None} if "generator" in kwargs else kwargs
         lua_args, lua_kwargs = _values.for_tenon(args, settings, shared)
         returned = function(*lua_args, **lua_kwargs)

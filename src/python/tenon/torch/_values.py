@@ -92,6 +92,11 @@ def positions_where(test: Callable[[Any], bool], schema: Any, args: Sequence[Any
     return [position for position, flag in enumerate(flags) if flag]
 
 
+def is_statistic(parameter: Any) -> bool:
+    """Batch norm and its kin update their running statistics without saying so."""
+    return bool(parameter.name.startswith("running_"))
+
+
 written_positions = functools.partial(positions_where, is_written)
 
 

@@ -63,8 +63,8 @@ def wanted(vm: tenon.VM) -> set[Any]:
 def _describe(vm: tenon.VM, op: Any, /, *args: Any, **kwargs: Any) -> _transforms.Call:
     key = f"the VM at {id(vm):#x}"
     _transforms.name_vm(key, vm)
-    # Batch norm updates its running statistics without saying so, and the backward pass must not do that again.
-    written = _values.positions_where(lambda parameter: parameter.name.startswith("running_"), op._schema, args, kwargs)
+    # The backward pass must not update the running statistics again.
+    written = _values.positions_where(_values.is_statistic, op._schema, args, kwargs)
     args, kwargs = map_leaves(_values.constant, (args, kwargs))
     return _transforms.Call(key, Recipe.of_call(vm, _values.full_name(op._schema), args, kwargs, torch.Tensor, written))
 
