@@ -128,6 +128,28 @@ def needs_tenons_derivatives(x):
     return torch.autograd.grad(torch.linalg.inv(y + 9 * torch.eye(4)).sum(), x)
 
 
+def uses_distributions(x):
+    with pytest.raises(ValueError, match="scale"):
+        torch.distributions.Normal(x, -x.abs())
+    return torch.distributions.Normal(x, x.exp()).log_prob(x * 2)
+
+
+def normalises_weights(x):
+    lengths = [x[:, :1].clone().requires_grad_(), x[:1].clone().requires_grad_()]
+    y = sum(torch._weight_norm(x.requires_grad_(), length, dim).sin().sum() for dim, length in enumerate(lengths))
+    return torch.autograd.grad(y, [x, *lengths])
+
+
+def loads_data(x):
+    return torch.cat(list(torch.utils.data.DataLoader(x, 2, shuffle=True))).sort(0).values
+
+
+def draws_integers_in_range(x):
+    torch.manual_seed(0)
+    drawn = [torch.empty(9000, dtype=dtype).random_() for dtype in (torch.bool, torch.int8, torch.bfloat16)]
+    return [(y.min(), y.max()) for y in (*drawn, torch.empty(200).random_(3), torch.empty(200).random_(-2, 1))]
+
+
 def follows_the_default_dtype(x):
     torch.set_default_dtype(torch.float64)
     try:
@@ -146,6 +168,10 @@ def follows_the_default_dtype(x):
         counts_versions,
         differentiates_through_writes,
         needs_tenons_derivatives,
+        uses_distributions,
+        normalises_weights,
+        loads_data,
+        draws_integers_in_range,
         follows_the_default_dtype,
     ],
 )

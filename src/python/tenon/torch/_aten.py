@@ -8,6 +8,7 @@ import torch
 from torch._C import DispatchKey
 
 from tenon.torch import _values
+from tenon.torch._splits import SPLITS
 
 # Beside the views, these only allocate, change a tensor's header, or read one element.
 _COMPUTE_NOTHING = {
@@ -98,11 +99,11 @@ def functional_form(op: Any) -> Any:
 
 @functools.cache
 def decomposition(op: Any) -> Callable[..., Any] | None:
-    """A function of PyTorch's that computes the op by calling other ops, and touches no element itself."""
+    """A function that computes the op by calling other ops, and touches no element itself."""
     from torch._decomp import decomposition_table
 
     # A prim's kernel calls one aten op, and that of a `_foreach` op calls one for each tensor.
     if op.namespace == "prims" or op._opname.startswith("_foreach_"):
         key = DispatchKey.CompositeExplicitAutograd
         return functools.partial(op._op_dk, key) if _has_kernel(op, key) else None
-    return decomposition_table.get(op)
+    return decomposition_table.get(op) or SPLITS.get(op)
