@@ -18,6 +18,7 @@ def test_pip_installs_a_wheel_that_needs_nothing_else(root, tmp_path):
     (wheel,) = tmp_path.glob(f"tenon-{tenon.__version__}-cp311-abi3-linux_*.whl")
     subprocess.run([*pip, "install", "--no-index", "--target", tmp_path / "site", wheel], check=True)
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(tmp_path / "site/tenon"))
+    assert all((tmp_path / "site/tenon" / name).is_file() for name in ("recipes.lua", "torch/__init__.py"))
     code = "import tenon; print(tenon.__file__, tenon.VM().ops.aten.add(b'12', 1).tolist())"
     output = subprocess.check_output([sys.executable, "-ES", "-c", code], cwd=tmp_path / "site", text=True)
     assert output == f"{tmp_path}/site/tenon/__init__.py [50, 51]\n"
