@@ -29,7 +29,9 @@ $(PYTHON_PACKAGE)/_native.abi3.so: $(PYTHON_OBJECTS) $(LIBRARY_OBJECTS) $(BUILD)
 	@echo "link $@"
 	@mkdir -p $(@D) && $(LINK_SHARED) -o $@ $(PYTHON_OBJECTS) $(LIBRARY_OBJECTS) $(LUA_LIBS) $(LIBRARIES)
 
-# `make test-python PYTEST='-k jax'` runs some of the tests.
+# `make test-python PYTEST='-k jax'` runs some of the tests. Several start a Python of their own, which without cached
+# bytecode would spend seconds compiling the frameworks again.
+test-python: export PYTHONDONTWRITEBYTECODE =
 test-python: $(VENV)/ready
 	@tools/packages.sh install build python
 	@$(MAKE) python

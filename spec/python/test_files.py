@@ -55,10 +55,12 @@ def test_npz(save, options):
 
 
 def test_npz_with_more_members_than_16_bits_count():
-    subprocess.run(
-        [PROGRAM, "-e", "t = {} for i = 1, 66000 do t['x' .. i] = tn.tensor(i) end tn.save('a.npz', t)"], check=True
-    )
-    archive = np.load(convert("a.npz", "b.npz"))
+    script = """t = {} for i = 1, 66000 do t["x" .. i] = tn.tensor(i) end
+        tn.save("a.npz", t)
+        for name, x in pairs((tn.load("a.npz"))) do assert(x:item() == t[name]:item()) t[name] = nil end
+        assert(next(t) == nil)"""
+    subprocess.run([PROGRAM, "-e", script], check=True)
+    archive = np.load("a.npz")
     assert (len(archive), archive["x66000"]) == (66000, 66000)
 
 
