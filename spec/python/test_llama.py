@@ -18,7 +18,10 @@ BUILD = Path(os.environ.get("TENON_BUILD", ROOT / "build"))
 SMOLLM = BUILD / "smollm2"
 needs_smollm = pytest.mark.skipif(not (SMOLLM / "model.safetensors").exists(), reason="run `make llama-model` first")
 
-LLAMA3_REGEX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3_REGEX = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "rope_theta": 500.0,
@@ -180,7 +183,8 @@ def test_smollm_tokenizer_matches():
 @needs_smollm
 def test_smollm_chat_matches(tmp_path):
     question = "Explain how a mortise and tenon joint is made."
-    code = """local Chat, tokenizer = require("llama.chat"), require("llama.tokenizer").load(given.folder .. "/tokenizer.json")
+    code = """local Chat = require("llama.chat")
+        local tokenizer = require("llama.tokenizer").load(given.folder .. "/tokenizer.json")
         local generator = { tokenizer = tokenizer, model = { config = require("llama.config").read(given.folder) } }
         function generator:continue(prompt) self.prompt = prompt return {} end
         Chat.new(generator, Chat.read_format(given.folder, tokenizer)):reply(given.question, 1)

@@ -40,6 +40,9 @@ _CALL_AND_FIND_TARGETS = """(function()
   end
 end)()"""
 
+_NOT_A_PARAMETER = re.compile(r""" ".*?" | '.*?' | \[.*?\] | \*, """, re.VERBOSE)  # but may hold a comma
+_WRITTEN_PARAMETER = re.compile(r"(?:\((?P<alias>\w+)!.*?\)|!)\??\s+(?P<name>\w+)")  # Tensor(a!) x, or Tensor! x
+
 
 def layout_of(tensor: Tensor) -> tuple[object, ...]:
     return (tensor.dtype, tensor.shape, tensor.size and (tensor.address, tensor.strides))
@@ -70,10 +73,13 @@ def _tell_autograd(target: Any) -> None:
 
 def _unreturned_targets(schema: str) -> list[tuple[int, str]]:
     """The position and name of each parameter that the op writes to and does not give back."""
-    tokens = re.sub(r"""(["']).*?\1|\[[^]]*\]|\*,""", "", schema)  # without the commas that part no parameters
-    parameters, _, results = tokens.partition("(")[2].rpartition("->")
-    marks = (re.search(r"(\(\w+!).*?\)\??\s+(\w+)|!\??\s+(\w+)", parameter) for parameter in parameters.split(","))
-    return [(i, mark[2] or mark[3]) for i, mark in enumerate(marks) if mark and not (mark[1] and mark[1] in results)]
+    parameters, _, results = _NOT_A_PARAMETER.sub("", schema).partition("(")[2].rpartition("->")
+    targets = []
+    for position, parameter in enumerate(parameters.split(",")):
+        written = _WRITTEN_PARAMETER.search(parameter)
+        if written and not (written["alias"] and f"({written['alias']}!" in results):
+            targets.append((position, written["name"]))
+    return targets
 
 
 def _with_targets(op: Op, result: Any, arguments: tuple[Any, ...]) -> Any:
