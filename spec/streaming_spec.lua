@@ -1,4 +1,5 @@
 -- The paths that only large or specially laid out operands reach, each against a plain way to the same bytes.
+local expect = require("spec.support.expect")
 local tn = require("tenon")
 
 local function same_bytes(got, wanted)
@@ -111,6 +112,23 @@ for _, backend in ipairs({ "cpu", "native" }) do
     end)
   end)
 end
+
+describe("variance that fusion cannot take by rows", function()
+  it("agrees with the formula in float64, far from zero and in any layout", function()
+    tn.manual_seed(6)
+    local dense = tn.randn(70, 45, 37)
+    for _, x in ipairs({ dense + 1e4, (dense + 1e4):permute(2, 0, 1), dense:double()[":, ::-2"], dense:half() }) do
+      for _, dims in ipairs({ { 0 }, { 1 }, { 0, 2 }, { 0, 1 }, { 0, 1, 2 } }) do
+        local mean = x:double():mean(dims, true)
+        local wanted = (x:double() - mean):square():mean(dims, true)
+        local got, got_mean = x:var_mean(dims, false, true)
+        local tolerance = x.dtype == "float16" and 1e-3 or 1e-6
+        expect.close(got, wanted:to(x.dtype), tolerance)
+        expect.close(got_mean, mean:to(x.dtype), tolerance)
+      end
+    end
+  end)
+end)
 
 describe("single ops beyond the cache", function()
   it("give the bits that small ones do", function()

@@ -9,6 +9,7 @@ local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
 local SHORTEST_ROW, LONGEST_ROW = 128, 2048
+local LONGEST_FUSED_ROW = 1 << 16
 
 -- The root of a sum of squares, whose gradient at 0 is taken to be 0.
 elementwise(prims, "length(Tensor squares) -> Tensor", "sqrt", {
@@ -44,6 +45,44 @@ local function check_inexact(dtype)
   check(support.is_inexact(dtype), "this needs a float or complex tensor, not %s; convert it with :float()", dtype)
 end
 
+prims:op(
+  "sum_deviations(Tensor self, int[] dims, Tensor estimate, Tensor? rest, bool squares) -> Tensor",
+  "sum_deviations",
+  {
+    composite = function(x, dims, estimate, rest, squares)
+      local deviations = support.widen(x) - estimate
+      if rest then deviations = deviations - rest end
+      return prims.sum(squares and deviations * deviations or deviations, dims, deviations.dtype)
+    end,
+    examples = function()
+      local x, estimate = samples.real(2, 3, 2), samples.real(1, 3, 1)
+      return { { x, { 0, 2 }, estimate, estimate:cos(), true }, table.pack(x, { 0, 2 }, estimate, nil, false) }
+    end,
+  }
+)
+
+--- Whether `dims` make rows that are short and dense, which fusion takes in one pass.
+local function are_fusable_rows(x, dims)
+  local length = 1
+  for dim = x.ndim - 1, x.ndim - #dims, -1 do
+    if x:size(dim) > 1 and x:stride(dim) ~= length then return false end
+    length = length * x:size(dim)
+  end
+  return math.min(x.ndim, table.unpack(dims)) == x.ndim - #dims and length <= LONGEST_FUSED_ROW
+end
+
+--- The sum of the squared deviations from the mean, and the mean. Neither way stores the deviations of real floats.
+local function squares_and_mean(x, dims)
+  if x:is_complex() or are_fusable_rows(x, dims) then
+    local deviations, mean = floats.centre(support.widen(x), dims)
+    return squared_size(deviations):sum(dims, true), mean
+  end
+  local count = floats.count(x, dims)
+  local estimate = prims.sum(x:detach(), dims, support.working_dtype(x.dtype)) / count
+  local rest = prims.sum_deviations(x, dims, estimate, nil, false) / count
+  return prims.sum_deviations(x, dims, estimate, rest, true), estimate + rest:nan_to_num()
+end
+
 local function along(...) return samples.call(samples.real, { 2, 3, 2 }, ...) end
 
 --- Defines the three overloads of a measure of spread, which is `from_variance` of the variance.
@@ -70,9 +109,9 @@ local function spread(name, from_variance, with_mean, doc)
       check_inexact(x.dtype)
       check(correction == nil or type(correction) == "number", "the correction must be a real number")
       dims = support.reduced_dims(x, dims)
-      local deviations, mean = floats.centre(support.widen(x), dims)
+      local squares, mean = squares_and_mean(x, dims)
       local freedom = math.max(floats.count(x, dims) - (correction or 1) * 1.0, 0)
-      local variance = squared_size(deviations):sum(dims, true) / freedom
+      local variance = squares / freedom
       local measure = finish(from_variance(variance), floats.real_dtype(x.dtype), dims, keepdim)
       if with_mean then return measure, finish(mean, x.dtype, dims, keepdim) end
       return measure

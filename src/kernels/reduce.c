@@ -84,5 +84,28 @@ enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32 };
 
 REDUCTIONS(DEFINE_REDUCTION)
 
+#define DEFINE_DEVIATIONS(dtype, T, ...) \
+  TN_INLINE void deviate_row_##dtype(T *out, const T *row, int64_t count, const T *estimate, const T *rest, \
+                                     int64_t step, bool squares) { \
+    TN_SIMD \
+    for (int64_t i = 0; i < count; i++) { \
+      T deviation = row[i] - estimate[i * step] - rest[i * step]; \
+      out[i] = squares ? deviation * deviation : deviation; \
+    } \
+  } \
+  static void deviations_##dtype(void *out, const void *block, int64_t rows, int64_t columns, int64_t stride, \
+                                 const tn_centring *centring) { \
+    const T *estimate = centring->estimate, *rest = centring->rest; \
+    for (int64_t r = 0; r < rows; r++) { \
+      T *to = (T *)out + r * columns; \
+      const T *row = (const T *)block + r * stride; \
+      if (centring->down) deviate_row_##dtype(to, row, columns, estimate, rest, 1, centring->squares); \
+      else deviate_row_##dtype(to, row, columns, &(T){estimate[r]}, &(T){rest[r]}, 0, centring->squares); \
+    } \
+  }
+
+TN_ON_FLOATS(DEFINE_DEVIATIONS, )
+
 #define ENTRY(dtype, T, name, COMBINE) [name][dtype] = {name##_across_##dtype, name##_down_##dtype},
-const tn_reduce_kernels TN_THIS_BUILD(tn_reduce) = {{REDUCTIONS(ENTRY)}};
+const tn_reduce_kernels TN_THIS_BUILD(tn_reduce) = {
+    {REDUCTIONS(ENTRY)}, {[TN_FLOAT32] = deviations_TN_FLOAT32, [TN_FLOAT64] = deviations_TN_FLOAT64}};

@@ -2,6 +2,8 @@
 #ifndef TN_KERNELS_REDUCE_H
 #define TN_KERNELS_REDUCE_H
 
+#include <stdbool.h>
+
 #include "kernels/loop.h"
 
 typedef enum { TN_REDUCE_SUM, TN_REDUCE_PRODUCT, TN_REDUCE_MAX, TN_REDUCE_MIN, TN_REDUCTION_COUNT } tn_reduction;
@@ -14,8 +16,19 @@ typedef struct {
   tn_reduce_loop down;   /* one result a column, combined in order: give it few rows */
 } tn_reduce_loops;
 
+/* What to take from each element before summing: `estimate` and then `rest`, which hold one value for each result. */
+typedef struct {
+  const void *estimate, *rest;
+  bool down, squares;
+} tn_centring;
+
+/* Writes the deviations of a block, or their squares, densely. `out` may be a dense block itself. */
+typedef void (*tn_deviation_loop)(void *out, const void *block, int64_t rows, int64_t columns, int64_t row_stride,
+                                  const tn_centring *centring);
+
 typedef struct {
   tn_reduce_loops loops[TN_REDUCTION_COUNT][TN_DTYPE_COUNT]; /* NULL where the reduction is not defined */
+  tn_deviation_loop deviations[TN_DTYPE_COUNT];              /* for float32 and float64 */
 } tn_reduce_kernels;
 
 TN_DECLARE_BUILDS(tn_reduce_kernels, tn_reduce);

@@ -15,6 +15,7 @@ enum {
   STAGE_BYTES = 8 << 10,
   GROUP_BYTES = 4 << 10,
   DOWN_ROWS = 32,
+  CENTRED_DOWN_ROWS = 2, /* these are staged, and more would leave each a short piece of memory */
   ACROSS_ELEMENTS = 16 << 10,
   WIDE_GROUP = 16, /* fewer results side by side than this do not fill the vectors */
   ELEMENTS_PER_TASK = 16 << 10,
@@ -23,10 +24,17 @@ enum {
   BLOCKS_PER_PART = 1 << (LEVELS - 1),
 };
 
+/* Makes a sum one of deviations. The tensors are laid out as the result is, and `rest` may have no data. */
+typedef struct {
+  tn_tensor estimate, rest;
+  bool squares;
+} centre;
+
 typedef struct {
   const tn_tensor *input;
-  tn_space kept;    /* over the input and the partial results; a tile is one row, a group of results */
-  tn_space reduced; /* over the input; a tile is one row, a block's length */
+  const centre *about; /* or NULL */
+  tn_space kept;       /* over the input and the partial results; a tile is one row, a group of results */
+  tn_space reduced;    /* over the input; a tile is one row, a block's length */
   bool down, direct;
   tn_cast_route route;
   tn_reduce_loop loop;
@@ -37,33 +45,58 @@ typedef struct {
   int64_t part_bytes;
 } reduction;
 
-static void reduce_block(const reduction *job, char *out, char *data, int64_t results, int64_t length) {
+static void reduce_block(const reduction *job, char *out, char *data, int64_t results, int64_t length,
+                         const tn_centring *centring) {
   int64_t between_results = job->kept.strides[0][0], along = job->reduced.strides[0][0];
   tn_block block = job->down ? (tn_block){data, along, between_results} : (tn_block){data, between_results, along};
   int64_t rows = job->down ? length : results, columns = job->down ? results : length;
-  if (job->direct) {
-    job->loop(out, data, rows, columns, block.row_stride / job->size);
-    return;
-  }
+  int64_t row_stride = block.row_stride / job->size;
   _Alignas(64) char stages[2][STAGE_BYTES];
-  int64_t stored = tn_dtype_size(job->input->dtype);
-  tn_move_block((tn_block){stages[0], columns * stored, stored}, block, rows, columns, stored);
-  for (int i = 0; i < job->route.count; i++) {
-    job->route.steps[i].loop(stages[(i + 1) % 2], stages[i % 2], NULL, NULL, NULL, rows * columns);
+  char *last_stage = stages[job->route.count % 2];
+  if (!job->direct) {
+    int64_t stored = tn_dtype_size(job->input->dtype);
+    tn_move_block((tn_block){stages[0], columns * stored, stored}, block, rows, columns, stored);
+    for (int i = 0; i < job->route.count; i++) {
+      job->route.steps[i].loop(stages[(i + 1) % 2], stages[i % 2], NULL, NULL, NULL, rows * columns);
+    }
+    data = last_stage;
+    row_stride = columns;
   }
-  job->loop(out, stages[job->route.count % 2], rows, columns, columns);
+  if (job->about) {
+    TN_ACTIVE_BUILD(tn_reduce)->deviations[job->about->estimate.dtype](last_stage, data, rows, columns, row_stride,
+                                                                       centring);
+    data = last_stage;
+    row_stride = columns;
+  }
+  job->loop(out, data, rows, columns, row_stride);
+}
+
+/* Copies a group's part of a tensor that is laid out as the result is, or zeros if it has no data. */
+static void gather_group(const reduction *job, const tn_tile *group, const tn_tensor *values, char *to) {
+  if (values->data) {
+    tn_block part = tn_tile_block(&job->kept, group, 1, values->data);
+    tn_move_block((tn_block){to, 0, job->size}, part, 1, group->columns, job->size);
+  } else {
+    memset(to, 0, (size_t)(group->columns * job->size));
+  }
 }
 
 /* The stack of partial results works like a binary counter: two that cover as many blocks are combined at once. */
 static void reduce_part(const reduction *job, const tn_tile *group, int64_t part) {
-  _Alignas(64) char stack[LEVELS][GROUP_BYTES];
+  _Alignas(64) char stack[LEVELS][GROUP_BYTES], estimate[GROUP_BYTES], rest[GROUP_BYTES];
+  tn_centring centring = {estimate, rest, job->down, job->about && job->about->squares};
+  if (job->about) {
+    gather_group(job, group, &job->about->estimate, estimate);
+    gather_group(job, group, &job->about->rest, rest);
+  }
   int depth = 0;
   char *data = job->input->data + tn_tile_offset(&job->kept, group, 0);
   int64_t first = part * job->blocks_per_part, count = tn_min(job->blocks_per_part, job->blocks - first);
   tn_tile block;
   tn_tile_seek(&job->reduced, first, &block);
   for (int64_t done = 1; done <= count; done++, tn_tile_next(&job->reduced, &block)) {
-    reduce_block(job, stack[depth++], data + tn_tile_offset(&job->reduced, &block, 0), group->columns, block.columns);
+    reduce_block(job, stack[depth++], data + tn_tile_offset(&job->reduced, &block, 0), group->columns, block.columns,
+                 &centring);
     for (int64_t carry = done; depth > 1 && (carry % 2 == 0 || done == count); carry /= 2, depth--) {
       job->combine(stack[depth - 2], stack[depth - 2], stack[depth - 1], NULL, NULL, group->columns);
     }
@@ -93,10 +126,13 @@ static void plan(reduction *job) {
 
   int64_t widest = tn_dtype_size(job->input->dtype);
   for (int i = 0; i < job->route.count; i++) widest = tn_max(widest, tn_dtype_size(job->route.steps[i].result));
-  int64_t room = !job->direct ? STAGE_BYTES / widest : job->down ? DOWN_ROWS * GROUP_BYTES : ACROSS_ELEMENTS;
+  int64_t room = !job->direct || job->about ? STAGE_BYTES / widest
+                 : job->down                ? DOWN_ROWS * GROUP_BYTES
+                                            : ACROSS_ELEMENTS;
   /* Results that lie closer together than the elements of one are read in the same pass. */
   int64_t side_by_side = !job->down && tn_abs(between_results) < tn_abs(along) ? kept->shape[0] : 1;
-  int64_t length = tn_min(reduced->shape[0], job->down ? DOWN_ROWS : room / side_by_side);
+  int64_t down_rows = job->about ? CENTRED_DOWN_ROWS : DOWN_ROWS;
+  int64_t length = tn_min(reduced->shape[0], job->down ? down_rows : room / side_by_side);
   reduced->tile_columns = length;
   kept->tile_columns = tn_min(kept->shape[0], tn_min(room / length, GROUP_BYTES / job->size));
 
@@ -117,12 +153,13 @@ static tn_status run_tasks(tn_context *context, reduction *job) {
 
 /* Reduces `dims` of a tensor that is not empty. The result has size 1 there, and is dense. */
 static tn_status reduce(tn_context *context, tn_reduction kind, const tn_tensor *input, unsigned dims,
-                        const tn_tensor *result) {
+                        const centre *about, const tn_tensor *result) {
   static const tn_row combiners[] = {TN_ROW_add, TN_ROW_mul, TN_ROW_maximum, TN_ROW_minimum};
   tn_dtype compute = tn_compute_dtype(result->dtype);
   const tn_reduce_loops *loops = tn_reduce_loops_for(kind, compute);
   reduction job;
   job.input = input;
+  job.about = about;
   job.size = tn_dtype_size(compute);
   job.route = tn_route_cast(input->dtype, compute);
   job.combine = tn_row_loop(combiners[kind], compute);
@@ -148,16 +185,15 @@ static tn_status reduce(tn_context *context, tn_reduction kind, const tn_tensor 
   tn_tensor flat = {
       .data = result->data, .dtype = result->dtype, .ndim = 2, .shape = {1, count}, .strides = {count, 1}};
   if (status == TN_OK) {
-    status = job.parts == 1 ? tn_copy(context, &flat, &partials) : reduce(context, kind, &partials, 1, &flat);
+    status = job.parts == 1 ? tn_copy(context, &flat, &partials) : reduce(context, kind, &partials, 1, NULL, &flat);
   }
   tn_release(&partials);
   return status;
 }
 
-static tn_status infer(const tn_call *call, tn_tensor *result) {
+static tn_status infer_as(const tn_call *call, tn_dtype dtype, tn_tensor *result) {
   const tn_tensor *input = call->args[0].tensor;
   tn_reduction kind = call->primitive->variant;
-  tn_dtype dtype = call->args[2].dtype;
   if (!tn_reduce_loops_for(kind, tn_compute_dtype(dtype))->across) {
     return tn_refuse(call, "this reduction is not defined for %s", tn_dtype_name(dtype));
   }
@@ -173,7 +209,9 @@ static tn_status infer(const tn_call *call, tn_tensor *result) {
   return tn_shape(result, dtype, shape, input->ndim, &call->context->error);
 }
 
-static tn_status run(const tn_call *call, const tn_tensor *result) {
+static tn_status infer(const tn_call *call, tn_tensor *result) { return infer_as(call, call->args[2].dtype, result); }
+
+static tn_status run_about(const tn_call *call, const centre *about, const tn_tensor *result) {
   const tn_tensor *input = call->args[0].tensor;
   tn_reduction kind = call->primitive->variant;
   if (tn_numel(input) == 0) {
@@ -182,7 +220,37 @@ static tn_status run(const tn_call *call, const tn_tensor *result) {
   }
   unsigned dims;
   TN_TRY(tn_dim_mask(&call->args[1], input->ndim, &dims, &call->context->error));
-  return reduce(call->context, kind, input, dims, result);
+  return reduce(call->context, kind, input, dims, about, result);
+}
+
+static tn_status run(const tn_call *call, const tn_tensor *result) { return run_about(call, NULL, result); }
+
+/* sum_deviations(x, dims, estimate, rest?, squares) sums x - estimate - rest, or its square, without storing it. */
+enum { ESTIMATE = 2, REST, SQUARES };
+
+static tn_status infer_deviations(const tn_call *call, tn_tensor *result) {
+  tn_dtype dtype = tn_compute_dtype(call->args[0].tensor->dtype);
+  if (tn_dtype_kind(dtype) != TN_KIND_FLOAT) return tn_refuse(call, "the input must be real floats");
+  TN_TRY(infer_as(call, dtype, result));
+  for (int i = ESTIMATE; i <= REST; i++) {
+    if (tn_is_none(&call->args[i])) continue;
+    if (!tn_same_shape(call->args[i].tensor, result) || call->args[i].tensor->dtype != dtype) {
+      return tn_refuse(call, "the centre must have the shape and the dtype of the result");
+    }
+  }
+  return TN_OK;
+}
+
+static tn_status run_deviations(const tn_call *call, const tn_tensor *result) {
+  centre about = {.squares = call->args[SQUARES].integer};
+  tn_status status = tn_contiguous(call->context, call->args[ESTIMATE].tensor, result->dtype, &about.estimate);
+  if (status == TN_OK && !tn_is_none(&call->args[REST])) {
+    status = tn_contiguous(call->context, call->args[REST].tensor, result->dtype, &about.rest);
+  }
+  if (status == TN_OK) status = run_about(call, &about, result);
+  tn_release(&about.estimate);
+  tn_release(&about.rest);
+  return status;
 }
 
 const tn_primitive tn_reduce_primitives[] = {
@@ -190,5 +258,6 @@ const tn_primitive tn_reduce_primitives[] = {
     {"reduce_product", "TId>T", infer, run, 0, TN_REDUCE_PRODUCT},
     {"reduce_max", "TId>T", infer, run, 0, TN_REDUCE_MAX},
     {"reduce_min", "TId>T", infer, run, 0, TN_REDUCE_MIN},
+    {"sum_deviations", "TITT?b>T", infer_deviations, run_deviations, 0, TN_REDUCE_SUM},
     {0},
 };
