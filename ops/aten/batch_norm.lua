@@ -32,6 +32,48 @@ prims:op(
   { fuse = true, examples = function() return { example(samples.real(2), samples.positive(2), 1e-5) } end }
 )
 
+local function batch_dims(x) return support.concat(0, support.range(2, x.ndim)) end
+
+prims:op(
+  "normalize_batch_backward(Tensor input, Tensor? weight, Tensor mean, Tensor variance, float eps, Tensor cotangent, "
+    .. "Tensor of_mean, Tensor of_variance) -> (Tensor, Tensor, Tensor)",
+  function(x, weight, mean, variance, eps, cotangent, of_mean, of_variance)
+    local dims, change = batch_dims(x), floats.widen(cotangent)
+    local count, rstd = floats.count(x, dims), (per_channel("variance", variance, x) + eps):rsqrt()
+    local centre, scale = per_channel("mean", mean, x), floats.affine(rstd, per_channel("weight", weight, x))
+    local of_bias, of_weight = change:sum(dims, true), (change * (floats.widen(x) - centre)):sum(dims, true) * rstd
+    local slope = (2 * per_channel("of_variance", of_variance, x) - of_weight * scale * rstd) / count
+    local shift = (per_channel("of_mean", of_mean, x) - of_bias * scale) / count
+    return (change * scale + (floats.widen(x) - centre) * slope + shift):to(x.dtype),
+      of_weight:flatten(),
+      of_bias:flatten()
+  end,
+  {
+    fuse = true,
+    examples = function()
+      local x, values = samples.real(3, 2, 2), samples.real(2)
+      return { { x, values, values:sin(), samples.positive(2), 1e-5, x:cos(), values:cos(), -values } }
+    end,
+  }
+)
+
+-- Gives the result, the mean and the variance. Its one rule is far quicker than those of its steps.
+prims:op(
+  "normalize_batch(Tensor input, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)",
+  function(x, weight, bias, eps)
+    -- An empty batch has no statistics, and NaN in their place would reach the gradient of the weight.
+    local variance, mean =
+      floats.widen(x:numel() > 0 and x or x:new_zeros(per_channel_shape(x))):var_mean(batch_dims(x), false)
+    return prims.normalize_channels(x, weight, bias, mean, variance, eps), mean, variance
+  end,
+  {
+    vjp = function(cotangents, results, x, weight, _, eps)
+      return prims.normalize_batch_backward(x, weight, results[2], results[3], eps, table.unpack(cotangents))
+    end,
+    examples = function() return { example(1e-5) } end,
+  }
+)
+
 local function blend_into(running, value, momentum)
   if running then running:copy_(floats.widen(running):lerp(value:detach(), momentum)) end
 end
@@ -46,10 +88,8 @@ local function batch_norm(x, weight, bias, running_mean, running_var, training, 
   check(not running_mean == not running_var, "give both running_mean and running_var, or neither")
   floats.shaped("running_mean", running_mean, { channels })
   floats.shaped("running_var", running_var, { channels })
-  local dims = support.concat(0, support.range(2, x.ndim))
-  -- An empty batch has no statistics, and NaN in their place would reach the gradient of the weight.
-  local variance, mean = floats.widen(x:numel() > 0 and x or x:new_zeros(per_channel_shape(x))):var_mean(dims, false)
-  local result, count = prims.normalize_channels(x, weight, bias, mean, variance, eps), floats.count(x, dims)
+  local result, mean, variance = prims.normalize_batch(x, weight, bias, eps)
+  local count = floats.count(x, batch_dims(x))
   if running_mean and count > 0 then
     check(count > 1, "training needs more than one value for each channel, but the shape is %s", x.shape)
     blend_into(running_mean, mean, momentum)
@@ -123,8 +163,7 @@ aten:op(
     local mean = training and statistic("save_mean", saved_mean) or statistic("running_mean", running_mean)
     local rstd = training and statistic("save_invstd", saved_rstd)
       or (statistic("running_var", running_var) + eps):rsqrt()
-    local dims, change =
-      support.concat(0, support.range(2, x.ndim)), floats.widen(floats.shaped("grad_out", cotangent, x.shape))
+    local dims, change = batch_dims(x), floats.widen(floats.shaped("grad_out", cotangent, x.shape))
     local standard = (floats.widen(x) - mean) * rstd
     local of_weight, of_bias = (change * standard):sum(dims, true), change:sum(dims, true)
     if training then change = change - (standard * of_weight + of_bias) / floats.count(x, dims) end
