@@ -130,6 +130,29 @@ describe("variance that fusion cannot take by rows", function()
   end)
 end)
 
+describe("padding with edges", function()
+  local SOURCES = {
+    reflect = function(places, size) return size - 1 - (size - 1 - places:abs()):abs() end,
+    replicate = function(places, size) return places:clamp(0, size - 1) end,
+    circular = function(places, size) return places % size end,
+  }
+
+  it("takes the elements that an index along each dim would, in short rows and in long ones", function()
+    tn.manual_seed(7)
+    local images = tn.randint(100, { 9, 5, 40, 50 })
+    local channels_last = images:float():contiguous({ memory_format = "channels_last" })
+    local long = tn.rand(1, 1, 4, 1 << 18)
+    for _, x in ipairs({ images, images:float(), images:half(), images:to("uint8")[":, ::2"], channels_last, long }) do
+      for mode, source in pairs(SOURCES) do
+        local function places(dim, before, after) return source(tn.arange(-before, x:size(dim) + after), x:size(dim)) end
+        local padded = x:pad({ 2, 5, 3, 1 }, mode)
+        same_bytes(padded, x:index_select(-1, places(-1, 2, 5)):index_select(-2, places(-2, 3, 1)))
+        assert.equal(x == channels_last, padded:stride(1) == 1)
+      end
+    end
+  end)
+end)
+
 describe("single ops beyond the cache", function()
   it("give the bits that small ones do", function()
     tn.manual_seed(5)

@@ -3,8 +3,10 @@ local bundled = require("tenon.bundled")
 local samples = require("ops.samples")
 local support = require("ops.support")
 
-local aten = bundled.aten
+local aten, prims = bundled.aten, bundled.prims
 local check, max = support.check, math.max
+
+local LONGEST_ROW = 1 << 18 -- that the kernel takes in every dtype
 
 local function on(shape, ...) return samples.call(samples.real, shape, ...) end
 
@@ -73,24 +75,53 @@ end, {
 
 local function mirrored(x, dim, before, after)
   local size, backwards = x:size(dim), x:slice(dim, nil, nil, -1)
-  check(max(before, after) < size, "a pad of %d is too large to reflect a dim of size %d", max(before, after), size)
   return backwards:narrow(dim, size - 1 - before, before), backwards:narrow(dim, 1, after)
 end
 
 local function repeated(x, dim) return x:slice(dim, 0, 1), x:slice(dim, -1) end
 
-local function wrapped(x, dim, before, after)
-  local size = x:size(dim)
-  check(max(before, after) <= size, "a pad of %d would wrap around a dim of size %d again", max(before, after), size)
-  return x:slice(dim, size - before), x:slice(dim, 0, after)
+local function wrapped(x, dim, before, after) return x:slice(dim, x:size(dim) - before), x:slice(dim, 0, after) end
+
+local REFLECT, REPLICATE, CIRCULAR = 0, 1, 2
+local MARGINS = { [REFLECT] = mirrored, [REPLICATE] = repeated, [CIRCULAR] = wrapped }
+
+prims:op("pad_edges(Tensor self, int[] pads, int mode) -> Tensor", "pad_edges", {
+  composite = function(x, pads, mode) return framed(x, pads, MARGINS[mode]):contiguous() end,
+  examples = function()
+    return support.map(
+      { REFLECT, REPLICATE, CIRCULAR },
+      function(mode) return { samples.real(2, 3, 3), { 2, 1, 0, 2 }, mode } end
+    )
+  end,
+})
+
+--- Adds the positive pads, filled with elements of `x`. Long rows gain nothing from the kernel.
+local function with_edges(x, pads, mode)
+  for dim, before, after in sides(pads) do
+    local size, widest = x:size(dim), max(before, after, 0)
+    check(mode ~= REFLECT or widest < size, "a pad of %d is too large to reflect a dim of size %d", widest, size)
+    check(mode ~= CIRCULAR or widest <= size, "a pad of %d would wrap around a dim of size %d again", widest, size)
+  end
+  local added = support.map(pads, function(pad) return max(pad, 0) end)
+  local pads_rows = #pads > 0 and max(added[1], added[2]) > 0
+  local channels = is_channels_last(x) and x:size(1)
+  if
+    not pads_rows
+    or (channels and #pads > 4)
+    or (x:size(-1) + 0.0 + added[1] + added[2]) * (channels or 1) > LONGEST_ROW
+  then
+    return framed(x, pads, MARGINS[mode])
+  end
+  if not channels then return prims.pad_edges(x, added, mode) end
+  return prims.pad_edges(x:permute(0, 2, 3, 1), support.concat(0, 0, added), mode):permute(0, 3, 1, 2)
 end
 
 --- Pads with elements of `x`. A reflection may reach elements that the other side crops, so cropping comes last.
-local function extended(x, pads, margins)
+local function extended(x, pads, mode)
   for dim in sides(pads) do
     check(x:size(dim) > 0, "the shape %s has an empty dim, which gives nothing to pad with", x.shape)
   end
-  return cropped(framed(x, pads, margins), pads)
+  return cropped(with_edges(x, pads, mode), pads)
 end
 
 local function check_layout(x, pads, count)
@@ -100,15 +131,15 @@ local function check_layout(x, pads, count)
 end
 
 local EDGE_MODES = {
-  reflection = { margins = mirrored, filler = "a mirror image, which leaves out the edge" },
-  replication = { margins = repeated, filler = "copies of the edge" },
+  reflection = { code = REFLECT, filler = "a mirror image, which leaves out the edge" },
+  replication = { code = REPLICATE, filler = "copies of the edge" },
 }
 
 for count, dims in ipairs({ "dim", "2 dims", "3 dims" }) do
   for name, mode in pairs(EDGE_MODES) do
     aten:op(("%s_pad%dd(Tensor self, SymInt[%d] padding) -> Tensor"):format(name, count, 2 * count), function(x, pads)
       check_layout(x, pads, count)
-      return extended(x, pads, mode.margins)
+      return extended(x, pads, mode.code)
     end, {
       doc = "Pads the last " .. dims .. " with " .. mode.filler .. ".",
       examples = function()
@@ -122,12 +153,12 @@ end
 
 local function pad(x, pads, mode, value)
   if mode == "constant" then return x:constant_pad_nd(pads, value or 0) end
-  local margins = ({ reflect = mirrored, replicate = repeated, circular = wrapped })[mode]
-  check(margins, "the mode must be 'constant', 'reflect', 'replicate' or 'circular', not '%s'", mode)
+  local code = ({ reflect = REFLECT, replicate = REPLICATE, circular = CIRCULAR })[mode]
+  check(code, "the mode must be 'constant', 'reflect', 'replicate' or 'circular', not '%s'", mode)
   check(value == nil or value == 0, "only the mode 'constant' takes a value, and the mode is '%s'", mode)
   check_pairs(x, pads)
-  if mode == "circular" then return framed(cropped(x, pads), pads, margins) end
-  return extended(x, pads, margins)
+  if code == CIRCULAR then return with_edges(cropped(x, pads), pads, code) end
+  return extended(x, pads, code)
 end
 
 aten:op('pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor', pad, {
