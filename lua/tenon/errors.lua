@@ -72,7 +72,7 @@ local function rank(name, candidate) return (name:sub(1, #candidate) == candidat
 ---@return string
 function errors.suggestion(name, known)
   if type(name) ~= "string" then return "" end
-  local best, least = nil, math.min(#name // 3 + 1, 5)
+  local best, least = nil, math.min((#name + 3) // 4, 5)
   for candidate in pairs(known) do
     if math.abs(#candidate - #name) <= least then
       local distance = edit_distance(name:lower(), candidate:lower())

@@ -237,7 +237,8 @@ static int apply_operator(lua_State *L) {
   tn_match match;
   if (!tn_match_tensors(L, op, lua_gettop(L), &match)) {
     /* The matcher would take it for keywords. */
-    if (lua_istable(L, 2) || lua_istable(L, 3)) tn_raise(L, "an operand cannot be a table; make it a tensor with tn.tensor");
+    if (lua_istable(L, 2) || lua_istable(L, 3))
+      tn_raise(L, "an operand cannot be a table; make it a tensor with tn.tensor");
     tn_match_call(L, vm, op, &match);
   }
   return call_matched(L, vm, &match);

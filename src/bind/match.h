@@ -19,7 +19,8 @@ typedef struct {
 /* The op that was called is in stack slot 1, and its arguments follow. Both raise if nothing fits. */
 void tn_match_call(lua_State *L, tn_vm *vm, const tn_op *called, tn_match *match);
 
-/* A short cut for the commonest call: only tensors, which the first overload takes as they are. `top` is the stack's. */
+/* A short cut for the commonest call: only tensors, which the first overload takes as they are. `top` is the stack's.
+ */
 static inline bool tn_match_tensors(lua_State *L, const tn_op *called, int top, tn_match *match) {
   const tn_op *op = called->is_packet ? called->overloads[0] : called;
   if (!called->is_defined || op->tensor_count != top - 1 || top == 1) return false;
