@@ -231,6 +231,16 @@ describe("convolution", function()
     end
   end)
 
+  it("allocates only the result of a warm depthwise call", function()
+    local c = case({ x = { 1, 32, 20, 20 }, w = { 32, 1, 3, 3 }, groups = 32, padding = 1 })
+    local x, w, b = arguments_for(c)
+    x = channels_last(x)
+    convolve(c, x, w, b)
+    local before = tn.memory().allocations
+    convolve(c, x, w, b)
+    assert.equal(before + 1, tn.memory().allocations)
+  end)
+
   it("takes empty batches and channels", function()
     expect.shape(tn.conv2d(tn.zeros(0, 2, 5, 5), tn.zeros(3, 2, 2, 2)), { 0, 3, 4, 4 })
     expect.equal(tn.conv1d(tn.zeros(1, 0, 3), tn.zeros(2, 0, 2), tn.tensor({ 1.0, 2.0 })), { 1, 1, 2, 2 })

@@ -153,6 +153,21 @@ describe("int4_matmul with int8 activations", function()
     expect.equal(int4_matmul(x, weight, 32, pairs, INT8):isnan(), wanted)
   end)
 
+  it("allocates nothing once warm, and nor does the exact product", function()
+    local weight, pairs = quantised(512, 512, 32, "float16")
+    for _, rows in ipairs({ 1, 9 }) do
+      for _, codes in ipairs({ weight, weight:frozen() }) do
+        local x, scales, out = wave(0.5, rows, 512):float(), pairs:frozen(), tn.empty(rows, 512)
+        local function run()
+          int4_matmul(x, codes, 32, scales, { out = out })
+          int4_matmul(x, codes, 32, scales, { activation_dtype = "int8", out = out })
+          return tn.memory().allocations
+        end
+        assert.equal(run(), run())
+      end
+    end
+  end)
+
   it("keeps the option under jit and vmap, and has the exact product's gradient", function()
     local weight, pairs = quantised(40, 64, 32, "float32")
     local x = wave(0.5, 3, 64):float()

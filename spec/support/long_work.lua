@@ -116,6 +116,9 @@ work.finite = {
   inverses = function(n) return tn.linalg_inv, tn.rand(n // 256, 16, 16) + tn.eye(16) * 16 end,
   singular_values = function(n) return tn.linalg_svdvals, tn.rand(n // 256, 4, 4) end,
   frozen_convolution = function(n) return tn.conv2d, tn.rand(1, 64, 16, 16), tn.rand(n // 1024, 64, 3, 3):frozen() end,
+  depthwise_convolution = function(n)
+    return tn.conv1d, tn.rand(1, n // 64, 32).mT, tn.rand(32, 1, 9), tn.none, 1, 4, 1, 32
+  end,
   frozen_int4 = function(n) return frozen_int4(math.floor(math.sqrt(n)) // 16 * 32) end,
   from_tables = function(n)
     local row, rows = tn.rand(K):totable(), {}

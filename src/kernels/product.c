@@ -33,8 +33,9 @@ typedef struct {
 TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t last, bool is_ragged) {
   const char *a = at->a, *b = at->b;
   tn_lanes sums[6][2] = {0};
-  int64_t left = at->depth;
-  do {
+  if (at->depth < 1) __builtin_unreachable();
+#pragma GCC unroll 2
+  for (int64_t left = at->depth; left > 0; left--) {
     tn_lanes line[2];
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
@@ -49,7 +50,7 @@ TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t 
     }
     a += at->a_column;
     b += at->b_row;
-  } while (--left > 0);
+  }
   TN_UNROLLED
   for (int i = 0; i < height; i++, at->c += at->c_row) {
     TN_UNROLLED
@@ -62,7 +63,9 @@ TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t 
 }
 
 TN_INLINE void strip(tn_dtype dtype, cursor at, int64_t rows, int width, int64_t last, bool is_ragged) {
-  if (!is_ragged && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
+  /* In a shallow product, blocks of one height gain more from foreseeable branches than taller ones save in loads. */
+  bool prefers_fours = rows % 4 == 0 && at.depth <= 32;
+  if (!is_ragged && !prefers_fours && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
     /* Two blocks of four keep the processor busier than six rows and two. */
     for (; rows >= 6 && rows != 8; rows -= 6) block(dtype, &at, 6, width, last, is_ragged);
   }
@@ -86,6 +89,7 @@ TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *seri
     for (int64_t left = p->columns, width; left > 0; left -= width, at.b += width * size, at.c += width * size) {
       width = left >= 2 * lanes ? 2 * lanes : tn_min(left, lanes);
       if (width > lanes) strip(dtype, at, rows, 2, lanes, false);
+      else if (width == lanes) strip(dtype, at, rows, 1, lanes, false);
       else strip(dtype, at, rows, 1, width, true);
     }
   }

@@ -8,7 +8,7 @@
 #include "prims/correlation_box.h"
 #include "prims/correlation_packing.h"
 
-enum { MOST_TAPS = 256, MOST_CHANNELS = 1 << 16, TASK_PRODUCTS = 1 << 17 };
+enum { MOST_TAPS = 256, MOST_CHANNELS = 1 << 14, TASK_PRODUCTS = 1 << 17 };
 
 typedef struct {
   tn_correlation problem;
