@@ -11,6 +11,8 @@ llama: llama-model
 
 llama-model: $(addprefix $(LLAMA)/,config.json tokenizer.json tokenizer_config.json model.safetensors)
 
+test-python: llama-model
+
 # A file gets its name only once it is whole.
 $(LLAMA)/%: | $(LLAMA)
 	@curl --fail --silent --show-error --location --retry 3 --output $@.part \

@@ -60,7 +60,7 @@ function Chat.new(generator, format, system)
   local chat = setmetatable({ generator = generator, format = format, turns = {} }, Chat)
   chat.opening = append({}, generator.tokenizer.prefix)
   if system then chat:close_message(chat:open_message(chat.opening, "system", system)) end
-  generator.model.config.stop_ids[generator.tokenizer.specials[format.close]] = true
+  generator.stop_ids[generator.tokenizer.specials[format.close]] = true
   return chat
 end
 

@@ -6,6 +6,7 @@ local text = require("llama.text")
 ---@field tokenizer llama.Tokenizer
 ---@field sample fun(logits: tenon.Tensor): integer
 ---@field cache llama.Cache
+---@field stop_ids table<integer, boolean> The model's own, to which more may be added.
 local Generator = {}
 Generator.__index = Generator
 
@@ -16,7 +17,9 @@ Generator.__index = Generator
 ---@param sample fun(logits: tenon.Tensor): integer
 ---@return llama.Generator
 function Generator.new(model, tokenizer, sample)
-  return setmetatable({ model = model, tokenizer = tokenizer, sample = sample, cache = model:new_cache() }, Generator)
+  local generator = { model = model, tokenizer = tokenizer, sample = sample, cache = model:new_cache() }
+  generator.stop_ids = setmetatable({}, { __index = model.config.stop_ids })
+  return setmetatable(generator, Generator)
 end
 
 --- Gives the logits after `prompt`. Only what differs from the text before goes through the model.
@@ -38,15 +41,15 @@ end
 ---@return integer[]
 ---@return llama.Ending
 function Generator:continue(prompt, length, write)
-  local config, logits = self.model.config, self:read(prompt)
+  local context, logits = self.model.config.context, self:read(prompt)
   local ids, unfinished, ending = {}, "", nil
   repeat
     local id = self.sample(logits)
-    if config.stop_ids[id] then break end
+    if self.stop_ids[id] then break end
     local whole, rest = text.split_unfinished(unfinished .. self.tokenizer:bytes_of(id))
     write(whole)
     ids[#ids + 1], unfinished = id, rest
-    ending = #ids >= length and "length" or #prompt + #ids >= config.context and "context" or nil
+    ending = #ids >= length and "length" or #prompt + #ids >= context and "context" or nil
     if not ending then logits = self.model:forward(self.cache, { id }) end
   until ending
   write(text.repaired(unfinished))

@@ -92,12 +92,12 @@ local function run(options)
   task(options, Tokenizer.load(options.folder .. "/tokenizer.json"))
 end
 
-if arg[1] == "--help" then return write(command_line.USAGE) end
 local options, misuse = command_line.parse(arg)
 if not options then
   note("llama: %s\n\n%s", misuse, command_line.USAGE)
   os.exit(2)
 end
+if options.help then return write(command_line.USAGE) end
 local is_done, problem = pcall(run, options)
 if not is_done then
   note("llama: %s\n", problem)

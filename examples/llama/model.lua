@@ -54,9 +54,9 @@ function Model.load(folder, format, on_progress)
   local cache = model:new_cache()
   local sample, place = model:embed(cache, sample_ids(config.vocabulary))
   for i = 1, config.layers do
-    on_progress((i - 1) / (config.layers + 1))
     model.layers[i] = weights:layer(i - 1)
     if precision == "int4" then sample = run_layer(model.layers[i], cache.layers[i], place, sample) end
+    on_progress(i / (config.layers + 1))
   end
   model.final_norm, model.head = weights:head()
   if precision == "int4" then model:logits(sample) end

@@ -21,6 +21,7 @@ Chats with the Llama in FOLDER, a line at a time, until the input ends.
 ]]
 
 ---@class llama.Options: llama.SamplingOptions, llama.Format
+---@field help? boolean
 ---@field folder string
 ---@field prompt? string
 ---@field complete? string
@@ -83,6 +84,7 @@ function options.parse(words)
   local at = 1
   while words[at] do
     local word, value = words[at], words[at + 1]
+    if word == "--help" then return { help = true } end
     if word:find("^%-") then
       local name = word:sub(3):gsub("%-", "_")
       local reader = READERS[name]

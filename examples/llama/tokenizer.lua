@@ -1,5 +1,6 @@
 -- Byte-level byte-pair encoding, as a tokenizer.json describes it.
 local files = require("llama.files")
+local merge = require("llama.merging")
 local text = require("llama.text")
 local words = require("llama.words")
 
@@ -77,41 +78,17 @@ function Tokenizer.load(path)
   }, Tokenizer)
 end
 
---- Joins every occurrence of the earliest pair among `parts`. Gives nil if none of them is a pair.
----@param parts string[]
----@return string[]?
-function Tokenizer:merge_once(parts)
-  local best, left, right = math.huge, nil, nil
-  for i = 1, #parts - 1 do
-    local rank = self.ranks[parts[i] .. " " .. parts[i + 1]]
-    if rank and rank < best then
-      best, left, right = rank, parts[i], parts[i + 1]
-    end
-  end
-  if not left then return nil end
-  local merged, i = {}, 1
-  while parts[i] do
-    local is_pair = parts[i] == left and parts[i + 1] == right
-    merged[#merged + 1], i = is_pair and left .. right or parts[i], i + (is_pair and 2 or 1)
-  end
-  return merged
-end
-
 ---@param word string
 ---@return string[] spellings
 function Tokenizer:tokens_of(word)
   local spelling = word:gsub(".", LETTER_OF_BYTE)
   if self.keeps_known_words and self.ids[spelling] then return { spelling } end
-  local parts = {}
+  local letters = {}
   for letter in spelling:gmatch(utf8.charpattern) do
     -- A vocabulary may lack some bytes, which are then left out.
-    if self.ids[letter] then parts[#parts + 1] = letter end
+    if self.ids[letter] then letters[#letters + 1] = letter end
   end
-  while true do
-    local merged = self:merge_once(parts)
-    if not merged then return parts end
-    parts = merged
-  end
+  return merge(letters, self.ranks)
 end
 
 --- The first of the literals in `source` from `start` on, and the longest of those that begin there.

@@ -1,4 +1,4 @@
-"""examples/llama against `transformers`. The tests of the real model run once `make llama` has downloaded it."""
+"""examples/llama against `transformers`, on small random models and on the one that `make llama-model` downloads."""
 
 import json
 import os
@@ -14,9 +14,8 @@ from safetensors.torch import load_file
 from tokenizers import pre_tokenizers
 
 ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ.get("TENON_BUILD", ROOT / "build"))
+BUILD = ROOT / os.environ.get("TENON_BUILD", "build")
 SMOLLM = BUILD / "smollm2"
-needs_smollm = pytest.mark.skipif(not (SMOLLM / "model.safetensors").exists(), reason="run `make llama-model` first")
 
 LLAMA3_REGEX = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -30,60 +29,9 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
-PIECES = [
-    *[
-        "Hello",
-        "world",
-        "I'm",
-        "WE'LL",
-        "'s",
-        "'",
-        "'re",
-        "don’t",
-        "1234567",
-        "3.14",
-        "x²",
-        "½",
-        "٣٤",
-        "Ⅷ",
-        "a_b",
-        "...",
-    ],
-    *[
-        "naïve",
-        "e\u0301",
-        "Привет",
-        "日本語",
-        "。",
-        "한국어",
-        "हिन्दी",
-        "ไทย",
-        "𝒳",
-        "🙂",
-        "👩‍👩‍👧",
-        "🇫🇷",
-        "<|im_end|>",
-        "[x]",
-    ],
-    *[
-        " ",
-        " ",
-        " ",
-        "   ",
-        "\t",
-        "\n",
-        "\r\n",
-        "\n\n",
-        "\v",
-        "\xa0",
-        "\x85",
-        "\u2028",
-        "\u3000",
-        "\u200b",
-        "\0",
-        "\x1c",
-    ],
-]
+WORDS = "Hello world I'm WE'LL 's ' 're don’t 1234567 3.14 x² ½ ٣٤ Ⅷ a_b ... <|im_end|> [x]"
+SCRIPTS = "naïve e\u0301 Привет 日本語 。 한국어 हिन्दी ไทย 𝒳 🙂 👩\u200d👩\u200d👧 🇫🇷"
+PIECES = [*WORDS.split(), *SCRIPTS.split(), *"   \t\n\v\xa0\x85\u2028\u3000\u200b\0\x1c", "   ", "\r\n", "\n\n"]
 
 
 def run_lua(code, given):
@@ -175,17 +123,15 @@ def test_a_trained_tokenizer_matches(kind, tmp_path):
     check_tokenizer(tmp_path / "tokenizer.json")
 
 
-@needs_smollm
 def test_smollm_tokenizer_matches():
     check_tokenizer(SMOLLM / "tokenizer.json")
 
 
-@needs_smollm
 def test_smollm_chat_matches(tmp_path):
     question = "Explain how a mortise and tenon joint is made."
     code = """local Chat = require("llama.chat")
         local tokenizer = require("llama.tokenizer").load(given.folder .. "/tokenizer.json")
-        local generator = { tokenizer = tokenizer, model = { config = require("llama.config").read(given.folder) } }
+        local generator = { tokenizer = tokenizer, stop_ids = {}, model = { config = { context = 8192 } } }
         function generator:continue(prompt) self.prompt = prompt return {} end
         Chat.new(generator, Chat.read_format(given.folder, tokenizer)):reply(given.question, 1)
         return generator.prompt"""
