@@ -41,7 +41,7 @@ describe("casts in batches", function()
     local ties = (tn.arange(1 << 13) << 19):unsqueeze(1) + tn.tensor({ -1, 0, 1, 0x8000, 0x18000 })
     local x = ties:flatten():int():view("float32")
     tn.manual_seed(1)
-    for _, dtype in ipairs({ "bfloat16", table.unpack(FLOAT8) }) do
+    for _, dtype in ipairs({ "float16", "bfloat16", table.unpack(FLOAT8) }) do
       check_cast(x, dtype)
       check_cast(x[tn.randint(#x, { 3000 })], dtype)
     end

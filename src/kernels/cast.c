@@ -97,7 +97,7 @@ DEFINE_FLOAT8(e5m2fnuz, TN_FORMAT_E5M2FNUZ)
 DEFINE_CAST(widen_bfloat16, uint16_t, float, tn_from_bfloat16(x))
 DEFINE_BATCHED_CAST(narrow_bfloat16, float, uint16_t, tn_to_bfloat16(x), tn_batch_to_bfloat16(to, from))
 
-#ifdef __F16C__
+#ifdef __AVX2__
 static void widen_float16(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) {
   const uint16_t *from = in;
   float *to = out;
@@ -106,13 +106,19 @@ static void widen_float16(void *out, const void *in, const void *b, const void *
   for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
 }
 
+TN_INLINE void narrow_vector_to_float16(uint16_t *to, const float *from) {
+  _mm_storeu_si128((void *)to, _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+}
+
 static void narrow_float16(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) {
   const float *from = in;
   uint16_t *to = out;
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    _mm_storeu_si128((void *)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+  for (; i + TN_BATCH <= count; i += TN_BATCH) {
+    tn_prefetch_later_batch(from + i);
+    for (int64_t k = 0; k < TN_BATCH; k += 8) narrow_vector_to_float16(to + i + k, from + i + k);
   }
+  for (; i + 8 <= count; i += 8) narrow_vector_to_float16(to + i, from + i);
   for (; i < count; i++) to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
 }
 #else

@@ -13,23 +13,25 @@ enum { TN_BATCH = 32 };
 typedef uint8_t tn_batch_bytes __attribute__((vector_size(TN_BATCH), aligned(1)));
 typedef uint32_t tn_batch_words __attribute__((vector_size(TN_BATCH), aligned(1)));
 
-/* The processor's own prefetching does not run far enough ahead of loops with this much arithmetic. */
+/* The processor's own prefetching does not run far enough ahead of these loops. */
 TN_INLINE void tn_prefetch_later_batch(const float *in) {
   enum { AHEAD = 1024 };
   __builtin_prefetch(in + AHEAD, 0, 2);
   __builtin_prefetch(in + AHEAD + TN_BATCH / 2, 0, 2);
 }
 
-/* A number whose last place is that of the result. It is negative where the size is NaN or vast. */
-TN_INLINE tn_batch_words tn_rounders(tn_batch_words bits, tn_float_format format) {
-  __m256i power = _mm256_max_epi32((__m256i)(bits & 0x7F800000), _mm256_set1_epi32((128 - format.bias) << 23));
-  return (tn_batch_words)power + (uint32_t)((23 - format.fraction_bits) << 23);
+TN_INLINE bool tn_batch_has_nan(const float *in) {
+  const __m256_u *values = (const __m256_u *)in;
+  return _mm256_movemask_ps(_mm256_or_ps(_mm256_cmp_ps(values[0], values[1], _CMP_UNORD_Q),
+                                         _mm256_cmp_ps(values[2], values[3], _CMP_UNORD_Q)));
 }
 
-/* Adding the rounder leaves the rounded significand in the low half of the sum and the exponent in the high half, from
-   which one multiply-add makes the code, scaled and offset. */
+/* Adds to each size a number whose last place is the result's. That leaves the rounded significand in the low half of
+   the sum and the exponent in the high half, from which one multiply-add makes the code, scaled and offset. */
 TN_INLINE __m256i tn_scaled_codes(tn_batch_words bits, tn_float_format format) {
-  __m256 sum = (__m256)(bits & 0x7FFFFFFF) + (__m256)tn_rounders(bits, format);
+  __m256i power = _mm256_max_epi32((__m256i)(bits & 0x7F800000), _mm256_set1_epi32((128 - format.bias) << 23));
+  __m256 scale = _mm256_set1_ps((float)(1 << (23 - format.fraction_bits)));
+  __m256 sum = _mm256_fmadd_ps((__m256)power, scale, (__m256)(bits & 0x7FFFFFFF));
   return _mm256_madd_epi16((__m256i)sum, _mm256_set1_epi32(1 << 16 | 1 << (7 - format.fraction_bits)));
 }
 
@@ -38,16 +40,14 @@ TN_INLINE bool tn_batch_to_float8(uint8_t *out, const float *in, tn_float_format
   const __m256i offset =
       _mm256_set1_epi16((short)((128 - format.bias + 23 - format.fraction_bits) << format.fraction_bits));
   tn_prefetch_later_batch(in);
-  tn_batch_words rounders = {0};
+  if (tn_batch_has_nan(in)) return false;
   __m256i codes[2], signs[2];
   for (int64_t half = 0; half < 2; half++) {
     tn_batch_words first = bits[2 * half], second = bits[2 * half + 1];
-    rounders |= tn_rounders(first, format) | tn_rounders(second, format);
     __m256i scaled = _mm256_packs_epi32(tn_scaled_codes(first, format), tn_scaled_codes(second, format));
     codes[half] = _mm256_sub_epi16(_mm256_srli_epi16(scaled, 7 - format.fraction_bits), offset);
     signs[half] = _mm256_packs_epi32((__m256i)first, (__m256i)second);
   }
-  if (_mm256_movemask_ps((__m256)rounders)) return false;
   __m256i overflow = _mm256_set1_epi8((char)format.overflow);
   tn_batch_bytes code = (tn_batch_bytes)_mm256_min_epu8(_mm256_packus_epi16(codes[0], codes[1]), overflow);
   tn_batch_bytes sign = (tn_batch_bytes)_mm256_packs_epi16(signs[0], signs[1]) & 0x80;
@@ -94,11 +94,8 @@ TN_INLINE bool tn_batch_from_float8(float *out, const uint8_t *in, tn_float_form
 }
 
 TN_INLINE bool tn_batch_to_bfloat16(uint16_t *out, const float *in) {
-  const __m256_u *values = (const __m256_u *)in;
-  __m256 nans = _mm256_or_ps(_mm256_cmp_ps(values[0], values[1], _CMP_UNORD_Q),
-                             _mm256_cmp_ps(values[2], values[3], _CMP_UNORD_Q));
-  if (_mm256_movemask_ps(nans)) return false;
   tn_prefetch_later_batch(in);
+  if (tn_batch_has_nan(in)) return false;
   __m256i rounded[4];
   for (int i = 0; i < 4; i++) {
     tn_batch_words bits = ((const tn_batch_words *)in)[i];
