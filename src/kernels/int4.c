@@ -38,14 +38,13 @@ static void separate(char *pairs, const tn_matrix *alternating, int64_t groups) 
 /* Of two neighbours, the first is in the high half of their byte. */
 TN_INLINE int shift_of(int code) { return 4 * (code ^ 1); }
 
-/* Masking a code where it lies saves a shift, and leaves it multiplied by a power of 16 that the other factor undoes.
-   The topmost is shifted instead, because it holds the sign bit. */
-TN_INLINE tn_lanes magnified_code(word_lanes words, int code) {
-  word_lanes bits = shift_of(code) == 28 ? words >> 28 : words & (0xFu << shift_of(code));
-  return __builtin_convertvector((tn_int32_lanes)bits, tn_lanes);
+/* Masking a code where it lies in the low half of a word saves a shift, and leaves it multiplied by a power of 16 that
+   the other factor undoes. The high half is shifted down once, so that four masks serve all eight codes. */
+TN_INLINE tn_lanes magnified_code(word_lanes half, int code) {
+  return __builtin_convertvector((tn_int32_lanes)(half & (0xFu << shift_of(code) % 16)), tn_lanes);
 }
 
-TN_INLINE float shrinkage(int code) { return shift_of(code) == 28 ? 1.0f : 1.0f / (float)(1 << shift_of(code)); }
+TN_INLINE float shrinkage(int code) { return 1.0f / (float)(1 << shift_of(code) % 16); }
 
 TN_INLINE tn_lanes repeated(float value) { return tn_lanes_repeat(TN_FLOAT32, &value); }
 TN_INLINE tn_lanes multiply_add(tn_lanes a, tn_lanes b, tn_lanes sum) {
@@ -94,26 +93,46 @@ TN_INLINE word_lanes load_words(const uint32_t *words, bool fetches) {
   return (word_lanes)tn_lanes_load(TN_INT32, words);
 }
 
+/* GCC otherwise derives every address from one pointer, and runs out of registers for their differences. */
+TN_INLINE const void *hidden(const void *address) {
+  __asm__ volatile("" : "+r"(address));
+  return address;
+}
+
+enum { CHAINS = 2, AT_ONCE = 2 }; /* sums for each register of rows, and registers whose codes are held */
+
+TN_INLINE void add_word_products(tn_lanes products[][REGISTERS], const uint32_t *const *words, const float *factors,
+                                 int first) {
+  word_lanes codes[AT_ONCE];
+  TN_UNROLLED
+  for (int j = 0; j < AT_ONCE; j++)
+    codes[j] = (word_lanes)tn_lanes_retyped((tn_lanes)load_words(words[first + j], true));
+  TN_UNROLLED
+  for (int code = 0; code < TN_CODES_IN_WORD; code++) {
+    tn_lanes factor = repeated(factors[code]), *product = products[code % CHAINS] + first;
+    TN_UNROLLED
+    for (int j = 0; j < AT_ONCE; j++) {
+      if (code == TN_CODES_IN_WORD / 2) codes[j] >>= 16;
+      product[j] = tn_lanes_retyped(multiply_add(magnified_code(codes[j], code), factor, product[j]));
+    }
+  }
+}
+
 /* Within a group, sum(x * weight) = scale * (sum(x * code) - 8 * sum(x)) + offset * sum(x). */
 TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *panel, int row, const float *factors,
                              const float *sums) {
-  const uint32_t *words = panel->words + row_offset(panel, row);
+  const uint32_t *words[REGISTERS];
+  TN_UNROLLED
+  for (int j = 0; j < REGISTERS; j++) words[j] = panel->words + row_offset(panel, row + j * LANES);
   tn_lanes totals[REGISTERS] = {0};
   for (int64_t group = 0; group < panel->groups; group++) {
     fetch_pairs_ahead(dtype, panel, group);
-    tn_lanes products[2][REGISTERS] = {0};
+    tn_lanes products[CHAINS][REGISTERS] = {0};
     for (const float *end = factors + panel->group_size; factors < end; factors += TN_CODES_IN_WORD) {
-      word_lanes codes[REGISTERS];
       TN_UNROLLED
-      for (int j = 0; j < REGISTERS; j++) codes[j] = load_words(words + row_offset(panel, j * LANES), true);
+      for (int j = 0; j < REGISTERS; j += AT_ONCE) add_word_products(products, words, hidden(factors), j);
       TN_UNROLLED
-      for (int code = 0; code < TN_CODES_IN_WORD; code++) {
-        tn_lanes factor = repeated(factors[code]), *product = products[code % 2];
-        TN_UNROLLED
-        for (int j = 0; j < REGISTERS; j++)
-          product[j] = multiply_add(magnified_code(codes[j], code), factor, product[j]);
-      }
-      words += BAND;
+      for (int j = 0; j < REGISTERS; j++) words[j] = hidden(words[j] + BAND);
     }
     tn_lanes sum = repeated(sums[group]);
     TN_UNROLLED
@@ -211,12 +230,6 @@ TN_INLINE tn_lanes add_halves(short_lanes sums) {
   tn_int32_lanes low = (tn_int32_lanes)((word_lanes)sums << 16) >> 16, high = (tn_int32_lanes)sums >> 16;
   return __builtin_convertvector(low + high, tn_lanes);
 #endif
-}
-
-/* GCC otherwise derives every address from one pointer, and runs out of registers for their differences. */
-TN_INLINE const uint32_t *hidden(const uint32_t *words) {
-  __asm__("" : "+r"(words));
-  return words;
 }
 
 enum { MOST_SUMS = 6, WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD };
