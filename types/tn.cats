@@ -424,7 +424,7 @@ function tn.from_dlpack(capsule) end
 ---@param path string
 ---@param options? tenon.LoadOptions
 ---@return any
----@return table? metadata
+---@return any metadata A table, or nil for a format that has none.
 function tn.load(path, options) end
 
 --- Writes a tensor, or a table of them, in the format that the extension names. The old file stays whole if it fails.

@@ -24,7 +24,9 @@ local INNER_K_TILES, ROUNDED_INPUT = 2, { activation_dtype = "int8" }
 ---@param format llama.Format
 ---@return llama.Linear
 function linear.new(weight, format)
-  if format.precision ~= "int4" then return { weight = et_vk.prepack(weight:to(format.precision or "float32")) } end
+  if format.precision ~= "int4" then
+    return { weight = et_vk.prepack(format.precision == "bfloat16" and weight:bfloat16() or weight:float()) }
+  end
   return { weight = weight, group_size = format.group_size or 32, rounds_input = format.activations == "int8" }
 end
 

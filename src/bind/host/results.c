@@ -65,7 +65,7 @@ static tenon_type type_of_table(lua_State *L, int table, size_t *count) {
 
 static void read_list(reader *r, int table, size_t count, tenon_value *list, int depth) {
   tenon_value *items = allocate(r, count, sizeof *items);
-  *list = tenon_list(items, count);
+  *list = (tenon_value){TENON_TYPE_LIST, count, .as.items = items};
   for (size_t i = 0; i < count; i++) {
     lua_rawgeti(r->L, table, (lua_Integer)i + 1);
     read_value(r, lua_gettop(r->L), &items[i], depth);
@@ -80,7 +80,7 @@ static int by_name(const void *a, const void *b) {
 static void read_record(reader *r, int table, size_t count, tenon_value *record, int depth) {
   lua_State *L = r->L;
   tenon_field *fields = allocate(r, count, sizeof *fields);
-  *record = tenon_record(fields, 0);
+  *record = (tenon_value){TENON_TYPE_RECORD, 0, .as.fields = fields};
   for (lua_pushnil(L); record->count < count && lua_next(L, table); lua_pop(L, 1)) {
     if (!is_name(L, -2)) continue;
     tenon_field *field = &fields[record->count++];
@@ -93,7 +93,7 @@ static void read_record(reader *r, int table, size_t count, tenon_value *record,
 /* The value and then the tag are on top of the stack. */
 static void read_union(reader *r, tenon_value *value, int depth) {
   tenon_field *tagged = allocate(r, 1, sizeof *tagged);
-  *value = tenon_union(tagged);
+  *value = (tenon_value){TENON_TYPE_UNION, 1, .as.fields = tagged};
   tagged->name = copy_string(r, -1);
   read_value(r, lua_gettop(r->L) - 1, &tagged->value, depth);
 }
@@ -127,7 +127,7 @@ static void read_tensor(reader *r, int index, tenon_value *value) {
 }
 
 static void read_random(reader *r, const tn_generator *state, tenon_value *value) {
-  *value = tenon_random_value(allocate(r, 1, sizeof(tenon_random)));
+  *value = (tenon_value){TENON_TYPE_RANDOM, .as.random = allocate(r, 1, sizeof(tenon_random))};
   *value->as.random = (tenon_random){state->seed, state->draws};
 }
 
@@ -164,6 +164,6 @@ void tn_read_result(lua_State *L, tenon_vm *vm, int first, tenon_value *result) 
   if (count == 1) read_value(&r, first, result, 0);
   if (count <= 1) return;
   tenon_value *items = allocate(&r, (size_t)count, sizeof *items);
-  *result = tenon_tuple(items, (size_t)count);
+  *result = (tenon_value){TENON_TYPE_TUPLE, (size_t)count, .as.items = items};
   for (int i = 0; i < count; i++) read_value(&r, first + i, &items[i], 0);
 }
