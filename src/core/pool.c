@@ -29,7 +29,6 @@ static struct {
   void *job;
   tn_stop *stop;
   int threads;
-  atomic_int callers_processor;
   pthread_mutex_t lock;
   pthread_cond_t wake;
   _Alignas(CACHE_LINE) atomic_uint phase; /* odd while a job is open */
@@ -72,23 +71,10 @@ static unsigned await_new_phase(unsigned seen) {
   return pool.phase;
 }
 
-/* The scheduler likes to wake a thread where its waker runs, and can leave the two taking turns there for a long time
-   while other processors idle. Ruling that one out for a moment moves this thread, and pins nothing. */
-static void leave_callers_processor(int worker) {
-  int shared = atomic_load_explicit(&pool.callers_processor, memory_order_relaxed);
-  cpu_set_t allowed, others;
-  if (shared < 0 || sched_getcpu() != shared || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  if (CPU_COUNT(&allowed) <= worker) return;
-  others = allowed;
-  CPU_CLR(shared, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
 static void *work(void *own_share) {
   int worker = (int)((share *)own_share - pool.shares);
   for (unsigned seen = 0;;) {
     seen = await_new_phase(seen);
-    leave_callers_processor(worker);
     if (seen % 2 == 0) continue;
     pool.helping++;
     if (pool.phase == seen && worker < pool.threads) run_tasks(worker);
@@ -146,7 +132,6 @@ void tn_run_tasks(tn_stop *stop, int threads, int64_t count, tn_task task, void 
   pool.job = job;
   pool.stop = stop;
   pool.threads = threads;
-  atomic_store_explicit(&pool.callers_processor, sched_getcpu(), memory_order_relaxed);
   for (int i = 0; i < threads; i++) {
     atomic_store_explicit(&pool.shares[i].next, share_start(count, threads, i), memory_order_relaxed);
     pool.shares[i].end = share_start(count, threads, i + 1);
