@@ -7,7 +7,7 @@ enum {
   SMALLEST_TILE = 256,
   LARGEST_TILE = 8192,
   CACHE_LINE = 64,
-  LAST_LEVEL_CACHE = 24 << 20,   /* what stays in a usual one; a processor may report that of all its cores */
+  LAST_LEVEL_CACHE = 28 << 20,   /* what stays in a usual one; a processor may report that of all its cores */
   STREAMED_TILE_BYTES = 2 << 10, /* so that one tile's stores drain while the next is read */
   SHORTEST_STREAM = 1 << 10,     /* in bytes; a part of a cache line at either end is slow */
   FUNCTION_COST = 4,
