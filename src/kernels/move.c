@@ -20,9 +20,11 @@ typedef struct __attribute__((packed, may_alias)) {
   uint64_t halves[2];
 } element16;
 
-/* Short runs do not repay a call. The last register may overlap the one before. */
+/* Short runs do not repay a call, and the string instruction in memcpy can be several times slower than a loop where
+   the two sides lie differently in their cache lines. The last register may overlap the one before. */
 TN_INLINE void copy_run(char *to, const char *from, int64_t bytes) {
-  if (bytes < TN_REGISTER_BYTES || bytes > LONGEST_INLINE_COPY) {
+  bool lie_alike = ((uintptr_t)to - (uintptr_t)from) % CACHE_LINE == 0;
+  if (bytes < TN_REGISTER_BYTES || (bytes > LONGEST_INLINE_COPY && lie_alike)) {
     memcpy(to, from, (size_t)bytes);
     return;
   }
