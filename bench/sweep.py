@@ -1,6 +1,7 @@
 """Every family of ops beside PyTorch, at a realistic size and at ten times that, for time and for peak memory."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -129,6 +130,8 @@ def sweep(build: Path, names: list[str]) -> Iterator[Row]:
                 "PyTorch": Function(getattr(torch.ops.aten, op), *arguments),
                 "Tenon": Tenon(build, inputs, expression),
             }
+            if op == "sort":  # PyTorch's default leaves the order of ties open
+                contestants["PyTorch"] = Function(partial(torch.sort, stable=True), *arguments)
             result = race(f"{name}, x{scale}", contestants, None if op in RANDOM else 2e-4, rounds=3)
             rows.append(result.row(target=1 / 3))
             yield rows[-1]

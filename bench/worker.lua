@@ -17,6 +17,7 @@ function commands.prepare(path, setup, expression)
   lines[#lines + 1] = setup
   lines[#lines + 1] = ("return function() return %s end,"):format(expression)
   lines[#lines + 1] = ("function(calls) for _ = 1, calls do local _ = %s end end"):format(expression)
+  state.inputs = inputs -- Or a result could take the memory of one that is not used, and seem to need none.
   state.once, state.repeatedly = assert(load(table.concat(lines, "\n"), "=row"))(tn, inputs)
 end
 

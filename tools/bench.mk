@@ -10,8 +10,8 @@ LLAMA_CPP_PEERS := $(BUILD)/bench/llama-cpp-conda-forge $(if $(LLAMA_CPP_NATIVE)
 
 bench:
 	@tools/packages.sh install build
-	@$(MAKE) $(VENV)/ready $(if $(call wants,resnet),$(BUILD)/resnet18/model.safetensors) $(if $(call wants,llama),llama-model)
-	@$(MAKE) all $(BUILD)/bench/sgemm $(BUILD)/bench/floor $(if $(call wants,llama),$(LLAMA_CPP_PEERS))
+	@$(MAKE) --silent $(VENV)/ready $(if $(call wants,resnet),$(BUILD)/resnet18/model.safetensors) $(if $(call wants,llama),llama-model)
+	@$(MAKE) --silent all $(BUILD)/bench/sgemm $(BUILD)/bench/floor $(if $(call wants,llama),$(LLAMA_CPP_PEERS))
 	@$(VENV)/bin/python bench/run.py --build $(BUILD) $(ROWS)
 
 $(BUILD)/bench/sgemm: bench/sgemm.c bench/commands.h | $(BUILD)/checked
