@@ -6,6 +6,8 @@
 
 #define TN_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
+enum { TN_CACHE_LINE = 64 };
+
 static inline int64_t tn_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tn_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t tn_abs(int64_t a) { return a < 0 ? -a : a; }

@@ -14,10 +14,10 @@
 #include "core/arithmetic.h"
 #include "core/clock.h"
 
-enum { SPIN_MICROSECONDS = 50, PAUSES_PER_LOOK = 16, CACHE_LINE = 64 };
+enum { SPIN_MICROSECONDS = 50, PAUSES_PER_LOOK = 16 };
 
 typedef struct {
-  _Alignas(CACHE_LINE) atomic_llong next;
+  _Alignas(TN_CACHE_LINE) atomic_llong next;
   int64_t end;
 } share;
 
@@ -31,9 +31,9 @@ static struct {
   int threads;
   pthread_mutex_t lock;
   pthread_cond_t wake;
-  _Alignas(CACHE_LINE) atomic_uint phase; /* odd while a job is open */
+  _Alignas(TN_CACHE_LINE) atomic_uint phase; /* odd while a job is open */
   atomic_int sleepers;
-  _Alignas(CACHE_LINE) atomic_int helping; /* workers that may be reading the job */
+  _Alignas(TN_CACHE_LINE) atomic_int helping; /* workers that may be reading the job */
   share shares[TN_MAX_THREADS];
 } pool;
 

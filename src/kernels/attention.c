@@ -57,7 +57,7 @@ static int64_t trim(const uint8_t *visible, int64_t count) {
 }
 
 /* Keys and values come from memory, since a model's weights have passed through the caches since their last use. */
-enum { LANES = TN_REGISTER_BYTES / sizeof(float), MOST_ROWS = 3, REGISTERS = 4, KEYS_AHEAD = 16, CACHE_LINE = 64 };
+enum { LANES = TN_REGISTER_BYTES / sizeof(float), MOST_ROWS = 3, REGISTERS = 4, KEYS_AHEAD = 16 };
 
 /* Stores the sum of the lanes of each of four registers. */
 TN_INLINE void store_totals(float *to, const tn_lanes *sums) {
@@ -74,7 +74,7 @@ TN_INLINE void score_block(tn_dtype stored, const tn_product *p, int64_t row, in
   int64_t size = tn_lane_source_size(stored), key_step = p->b.column_stride * size;
   const float *queries = (const float *)p->a.data + row * p->a.row_stride;
   const char *keys = p->b.data + first * key_step;
-  for (int64_t at = 0; at < p->depth * size; at += CACHE_LINE) {
+  for (int64_t at = 0; at < p->depth * size; at += TN_CACHE_LINE) {
     TN_UNROLLED
     for (int j = 0; j < count; j++) __builtin_prefetch(keys + (KEYS_AHEAD + j) * key_step + at);
   }
@@ -112,7 +112,7 @@ TN_INLINE void mix_rows(tn_dtype stored, const tn_product *p, int64_t row, int h
     tn_lanes sums[MOST_ROWS][REGISTERS] = {0};
     for (int64_t k = 0; k < p->depth; k++, value += value_step) {
       __builtin_prefetch(value + KEYS_AHEAD * value_step);
-      __builtin_prefetch(value + KEYS_AHEAD * value_step + CACHE_LINE);
+      __builtin_prefetch(value + KEYS_AHEAD * value_step + TN_CACHE_LINE);
       tn_lanes factors[MOST_ROWS];
       TN_UNROLLED
       for (int i = 0; i < height; i++) factors[i] = tn_lanes_repeat(TN_FLOAT32, weights + i * p->a.row_stride + k);

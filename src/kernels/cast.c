@@ -64,18 +64,18 @@ DEFINE_CAST(widen_uint16, uint16_t, int32_t, x)
 DEFINE_CAST(widen_uint32, uint32_t, int64_t, x)
 
 #ifdef __AVX2__
-/* `batch` converts TN_BATCH elements `from` one array `to` another, if it can. */
+/* `batch` converts TN_CAST_BATCH elements `from` one array `to` another, if it can. */
 #define DEFINE_BATCHED_CAST(function, From, To, expression, batch) \
   __attribute__((noinline)) DEFINE_CAST(function##_plainly, From, To, expression) static void function( \
       void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) { \
     const From *from = in; \
     To *to = out; \
     while (count > 0) { \
-      for (; count >= TN_BATCH && (batch); count -= TN_BATCH) { \
-        from += TN_BATCH; \
-        to += TN_BATCH; \
+      for (; count >= TN_CAST_BATCH && (batch); count -= TN_CAST_BATCH) { \
+        from += TN_CAST_BATCH; \
+        to += TN_CAST_BATCH; \
       } \
-      int64_t left = count < TN_BATCH ? count : TN_BATCH; \
+      int64_t left = count < TN_CAST_BATCH ? count : TN_CAST_BATCH; \
       function##_plainly(to, from, NULL, NULL, NULL, left); \
       count -= left; \
       from += left; \
@@ -114,9 +114,9 @@ static void narrow_float16(void *out, const void *in, const void *b, const void 
   const float *from = in;
   uint16_t *to = out;
   int64_t i = 0;
-  for (; i + TN_BATCH <= count; i += TN_BATCH) {
+  for (; i + TN_CAST_BATCH <= count; i += TN_CAST_BATCH) {
     tn_prefetch_later_batch(from + i);
-    for (int64_t k = 0; k < TN_BATCH; k += 8) narrow_vector_to_float16(to + i + k, from + i + k);
+    for (int64_t k = 0; k < TN_CAST_BATCH; k += 8) narrow_vector_to_float16(to + i + k, from + i + k);
   }
   for (; i + 8 <= count; i += 8) narrow_vector_to_float16(to + i, from + i);
   for (; i < count; i++) to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);

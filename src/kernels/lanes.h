@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "core/arithmetic.h"
 #include "core/dtype.h"
 #include "kernels/narrow_float.h"
 
@@ -24,7 +25,6 @@ typedef int64_t tn_int64_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
 #define TN_UNROLLED _Pragma("GCC unroll 16")
 
 enum {
-  TN_CACHE_LINE = 64,
   TN_BYTES_AHEAD = 512, /* how far to fetch in each of a few streams, which the processor loses at every page */
 };
 

@@ -10,7 +10,7 @@
 #include <immintrin.h>
 #endif
 
-enum { CACHE_LINE = 64, LONGEST_INLINE_COPY = 512, SHORT_ROW = 6, MOST_WAYS = 4 };
+enum { LONGEST_INLINE_COPY = 512, SHORT_ROW = 6, MOST_WAYS = 4 };
 
 typedef uint8_t element1;
 typedef uint16_t element2 __attribute__((aligned(1), may_alias));
@@ -23,7 +23,7 @@ typedef struct __attribute__((packed, may_alias)) {
 /* Short runs do not repay a call, and the string instruction in memcpy can be several times slower than a loop where
    the two sides lie differently in their cache lines. The last register may overlap the one before. */
 TN_INLINE void copy_run(char *to, const char *from, int64_t bytes) {
-  bool lie_alike = ((uintptr_t)to - (uintptr_t)from) % CACHE_LINE == 0;
+  bool lie_alike = ((uintptr_t)to - (uintptr_t)from) % TN_CACHE_LINE == 0;
   if (bytes < TN_REGISTER_BYTES || (bytes > LONGEST_INLINE_COPY && lie_alike)) {
     memcpy(to, from, (size_t)bytes);
     return;
@@ -175,7 +175,7 @@ TN_INLINE void transpose(tn_block to, tn_block from, int64_t rows, int64_t colum
     int64_t column = tn_min(next_column, columns - width);
     for (int64_t next_row = 0; next_row < rows; next_row += height) {
       int64_t row = tn_min(next_row, rows - height);
-      if (next_row * size % CACHE_LINE == 0) {
+      if (next_row * size % TN_CACHE_LINE == 0) {
         for (int64_t i = 0; i < width; i++) __builtin_prefetch(part(from, row, column + ahead + i).data, 0, 2);
       }
       transpose_squares(part(to, row, column), part(from, row, column), size);
@@ -244,7 +244,7 @@ static void move(const tn_block *to, const tn_block *from, int64_t rows, int64_t
 
 TN_INLINE void stream_line(char *to, const char *from) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__SSE2__)
-  memcpy(to, from, CACHE_LINE); /* the sanitizers do not see the other stores */
+  memcpy(to, from, TN_CACHE_LINE); /* the sanitizers do not see the other stores */
 #elif defined(__AVX2__)
   for (int i = 0; i < 2; i++) _mm256_stream_si256((__m256i *)to + i, ((const __m256i_u *)from)[i]);
 #else
@@ -261,9 +261,9 @@ static void stream(const tn_block *to, const tn_block *from, int64_t rows, int64
   for (int64_t row = 0; row < rows; row++) {
     char *target = to->data + row * to->row_stride;
     const char *source = from->data + row * from->row_stride;
-    int64_t done = tn_min((int64_t)(-(uintptr_t)target % CACHE_LINE), bytes);
+    int64_t done = tn_min((int64_t)(-(uintptr_t)target % TN_CACHE_LINE), bytes);
     if (done > 0) memcpy(target, source, (size_t)done);
-    for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) stream_line(target + done, source + done);
+    for (; done + TN_CACHE_LINE <= bytes; done += TN_CACHE_LINE) stream_line(target + done, source + done);
     if (done < bytes) memcpy(target + done, source + done, (size_t)(bytes - done));
   }
 }

@@ -8,16 +8,16 @@
 
 #include "kernels/narrow_float.h"
 
-enum { TN_BATCH = 32 };
+enum { TN_CAST_BATCH = 32 };
 
-typedef uint8_t tn_batch_bytes __attribute__((vector_size(TN_BATCH), aligned(1)));
-typedef uint32_t tn_batch_words __attribute__((vector_size(TN_BATCH), aligned(1)));
+typedef uint8_t tn_batch_bytes __attribute__((vector_size(TN_CAST_BATCH), aligned(1)));
+typedef uint32_t tn_batch_words __attribute__((vector_size(TN_CAST_BATCH), aligned(1)));
 
 /* The processor's own prefetching does not run far enough ahead of these loops. */
 TN_INLINE void tn_prefetch_later_batch(const float *in) {
   enum { AHEAD = 1024 };
   __builtin_prefetch(in + AHEAD, 0, 2);
-  __builtin_prefetch(in + AHEAD + TN_BATCH / 2, 0, 2);
+  __builtin_prefetch(in + AHEAD + TN_CAST_BATCH / 2, 0, 2);
 }
 
 TN_INLINE bool tn_batch_has_nan(const float *in) {
@@ -63,7 +63,7 @@ TN_INLINE bool tn_batch_from_float8(float *out, const uint8_t *in, tn_float_form
   enum { LISTED = 16, LARGEST_LISTED = 4 };
   tn_batch_bytes listed_high = {0}, listed_low = {0};
 #pragma GCC unroll 32
-  for (int i = 0; i < TN_BATCH; i++) {
+  for (int i = 0; i < TN_CAST_BATCH; i++) {
     uint32_t bits = tn_bits_of(tn_widen((uint32_t)(i % LISTED - LARGEST_LISTED) & 0x7F, format));
     listed_high[i] = (uint8_t)(bits >> 24);
     listed_low[i] = (uint8_t)(bits >> 16);

@@ -4,7 +4,6 @@
 
 enum {
   STACK_SCRATCH = 32 << 10, /* more than any single op needs, so that only fused programs use the workspace */
-  CACHE_LINE = 64,
   WORK_PER_TASK = 16 << 10, /* in elements times loops */
   TASKS_PER_THREAD = 8,
   MOST_MERGED_TASKS = 32, /* the host can stop the work only between tasks */
@@ -133,7 +132,7 @@ static void execute_and_prefetch(const tn_tiling *tiling, const tn_tile *tile, c
     int64_t length = tn_min(STRIP, count - first);
     for (const tn_block *run = runs; run < runs + run_count; run++) {
       const char *later = run->data + (ahead + first) * run->column_stride;
-      for (int64_t at = 0; at < length * run->column_stride; at += CACHE_LINE) __builtin_prefetch(later + at);
+      for (int64_t at = 0; at < length * run->column_stride; at += TN_CACHE_LINE) __builtin_prefetch(later + at);
     }
     const char *in[TN_MAX_LOOP_INPUTS] = {0};
     for (int k = 0; k < instruction->input_count; k++) {
@@ -149,7 +148,7 @@ static void run_tiles(void *job, int64_t task, int worker) {
   const tn_tiling *tiling = &run->tiling;
   const tn_program *program = tiling->program;
   const tn_port *inputs = tiling->ports + program->output_count, *ports_end = tiling->ports + tiling->port_count;
-  _Alignas(CACHE_LINE) char stack_scratch[STACK_SCRATCH];
+  _Alignas(TN_CACHE_LINE) char stack_scratch[STACK_SCRATCH];
   char *registers[TN_MAX_REGISTERS];
   int16_t steps[TN_MAX_REGISTERS];
   char *scratch = run->workspace ? run->workspace + worker * run->scratch_bytes : stack_scratch;
@@ -221,7 +220,7 @@ tn_status tn_program_run(tn_context *context, const tn_program *program, const i
   tasks = tn_max(tasks, small_tasks / MOST_MERGED_TASKS);
   run.tiles_per_task = tn_divide_up(run.tiles, tasks);
   tasks = tn_divide_up(run.tiles, run.tiles_per_task);
-  _Alignas(CACHE_LINE) char uniform_tiles[STACK_SCRATCH];
+  _Alignas(TN_CACHE_LINE) char uniform_tiles[STACK_SCRATCH];
   int64_t uniform_bytes = tiling->uniform_tiles * tiling->tile_bytes;
   run.uniform_tiles = uniform_tiles;
   run.workspace = NULL;

@@ -9,7 +9,7 @@
 #include "prims/blas.h"
 #include "prims/copy.h"
 
-enum { LONGEST_SIDE = 1 << 25, ELEMENTS_PER_TASK = 1024, CACHE_LINE = 64 };
+enum { LONGEST_SIDE = 1 << 25, ELEMENTS_PER_TASK = 1024 };
 
 tn_status tn_check_lapack_size(const tn_call *call, int64_t rows, int64_t columns, int64_t limit) {
   if (rows <= LONGEST_SIDE && columns <= LONGEST_SIDE && rows * columns <= limit) return TN_OK;
@@ -168,9 +168,9 @@ static tn_status run_batch(const tn_lapack_batch *batch, tn_lapack_routine routi
   batch_job job = {.batch = batch, .routine = routine, .count = 1};
   for (int d = 0; d < a->ndim - 2; d++) job.count *= a->shape[d];
   job.per_task = tn_divide_up(ELEMENTS_PER_TASK, elements / job.count);
-  job.reals_offset = tn_round_up(batch->work_size * size, CACHE_LINE);
-  job.integers_offset = job.reals_offset + tn_round_up(batch->real_size * real_size, CACHE_LINE);
-  job.scratch_bytes = job.integers_offset + tn_round_up(batch->integer_size * (int64_t)sizeof(int), CACHE_LINE);
+  job.reals_offset = tn_round_up(batch->work_size * size, TN_CACHE_LINE);
+  job.integers_offset = job.reals_offset + tn_round_up(batch->real_size * real_size, TN_CACHE_LINE);
+  job.scratch_bytes = job.integers_offset + tn_round_up(batch->integer_size * (int64_t)sizeof(int), TN_CACHE_LINE);
   int64_t tasks = tn_divide_up(job.count, job.per_task);
   int threads = (int)tn_min(tn_min(context->threads, TN_MAX_BLAS_THREADS), tasks);
   for (int i = 0; i < threads; i++) job.first_found[i].index = job.count;

@@ -6,7 +6,6 @@ enum {
   CACHE_BUDGET = 16 << 10, /* for the tiles of one pass, which should stay in the first-level cache */
   SMALLEST_TILE = 256,
   LARGEST_TILE = 8192,
-  CACHE_LINE = 64,
   LAST_LEVEL_CACHE = 28 << 20,   /* what stays in a usual one; a processor may report that of all its cores */
   STREAMED_TILE_BYTES = 2 << 10, /* so that one tile's stores drain while the next is read */
   SHORTEST_STREAM = 1 << 10,     /* in bytes; a part of a cache line at either end is slow */
@@ -281,6 +280,6 @@ void tn_plan_tiling(tn_tiling *tiling) {
     staged = place_registers(tiling);
   }
   /* The extra line keeps the tiles out of one another's cache sets. */
-  tiling->tile_bytes = tn_round_up(size * space->tile_rows * space->tile_columns, CACHE_LINE) + CACHE_LINE;
+  tiling->tile_bytes = tn_round_up(size * space->tile_rows * space->tile_columns, TN_CACHE_LINE) + TN_CACHE_LINE;
   choose_routes(tiling, transposing);
 }
