@@ -34,15 +34,7 @@ end
 ---@return table<string, tenon.Tensor>
 function files.map_weights(folder)
   local index = folder .. "/model.safetensors.index.json"
-  local shards = files.exists(index) and files.read_json(index).weight_map or { "model.safetensors" }
-  local weights, is_mapped = {}, {}
-  for _, shard in pairs(shards) do
-    for name, tensor in pairs(is_mapped[shard] and {} or tn.load(folder .. "/" .. shard, { mmap = true })) do
-      weights[name] = tensor
-    end
-    is_mapped[shard] = true
-  end
-  return weights
+  return (tn.load(files.exists(index) and index or folder .. "/model.safetensors", { mmap = true }))
 end
 
 return files
