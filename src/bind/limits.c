@@ -70,9 +70,7 @@ int64_t tn_memory_used(lua_State *L, const tn_vm *vm) {
 void tn_charge(lua_State *L, tn_vm *vm, int64_t bytes) {
   if (!vm->context.heap || tn_heap_charge(vm->context.heap, bytes)) return;
   lua_gc(L, LUA_GCCOLLECT);
-  if (!tn_heap_charge(vm->context.heap, bytes)) {
-    tn_raise(L, "out of memory: %ld more bytes would pass the memory limit", bytes);
-  }
+  if (!tn_heap_charge(vm->context.heap, bytes)) tn_check(L, vm, tn_over_limit(&vm->context.error, bytes));
 }
 
 static void watch(lua_State *L, lua_Debug *frame);

@@ -205,10 +205,7 @@ tn_status tn_storage_allocate(tn_heap *heap, int64_t bytes, tn_storage **storage
   *storage = NULL;
   if (!heap || bytes < 0 || bytes > class_capacity(CLASS_COUNT - 1)) return out_of_memory(bytes, error);
   int64_t room = room_after(heap, bytes);
-  if (room < 0) {
-    tn_describe(error, "out of memory: %ld more bytes would pass the memory limit", bytes);
-    return TN_NO_MEMORY;
-  }
+  if (room < 0) return tn_over_limit(error, bytes);
   lock(heap);
   tn_storage *buffer = obtain_buffer(heap, class_for(bytes), room);
   if (buffer) {

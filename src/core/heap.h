@@ -54,6 +54,10 @@ int64_t tn_heap_used(const tn_heap *heap);
 /* Counts memory that lies elsewhere, or stops counting it if `bytes` is negative. False if the limit forbids it. */
 bool tn_heap_charge(tn_heap *heap, int64_t bytes);
 
+/* Writes the message for bytes that the limit forbids, and is TN_NO_MEMORY. */
+#define tn_over_limit(error, bytes) \
+  (tn_describe(error, "out of memory: %ld more bytes would pass the memory limit", bytes), TN_NO_MEMORY)
+
 /* Makes a heap for real-time work, which takes no lock and keeps every buffer that it has made. Until it is closed,
    only one thread at a time may use it or release its storage. */
 void tn_heap_make_private(tn_heap *heap);

@@ -68,8 +68,7 @@ tn_status tn_write_bytes(tn_context *context, FILE *file, const void *bytes, int
 
 tn_status tn_reserve(tn_context *context, int64_t bytes) {
   if (!context->heap || tn_heap_charge(context->heap, bytes)) return TN_OK;
-  tn_describe(&context->error, "out of memory: %ld more bytes would pass the memory limit", bytes);
-  return TN_NO_MEMORY;
+  return tn_over_limit(&context->error, bytes);
 }
 
 tn_status tn_check_image_fits(const tn_image_header *header, const tn_tensor *pixels, tn_error *error) {
