@@ -258,12 +258,4 @@ describe("a sandbox's limit", function()
     end
     assert.is_true(refusals > 10)
   end)
-
-  it("of time may fall anywhere in a first run", function()
-    for step = 1, 60 do
-      local vm <close> = sandbox.open(true)
-      fails(vm, "timed out", sandbox.WORK .. SPIN .. "spin()", step * 3e-4)
-      assert.same({ "ok" }, { vm:run(sandbox.WORK) }, step)
-    end
-  end)
 end)

@@ -8,12 +8,24 @@ local metadata = {}
 
 local NO_LABELS = {}
 
----@type table<thread, tenon.Labels>
-local labels_of = setmetatable({}, { __mode = "k" })
-local texts_of = setmetatable(core.labelled_threads, { __mode = "k" })
+---@class tenon.Scope
+---@field [1] string? The labels as text, for the signatures of compiled functions.
+---@field labels tenon.Labels
+---@field thread thread
+---@field outer tenon.Scope?
+local Scope = { __name = "tenon.Scope" }
+
+---@type table<thread, tenon.Scope?>
+local innermost = setmetatable(core.innermost_scopes, { __mode = "k" })
+
+--- It allocates nothing, so it works when memory has run out.
+function Scope:__close() innermost[self.thread] = self.outer end
 
 ---@return tenon.Labels
-function metadata.current() return labels_of[coroutine.running()] or NO_LABELS end
+function metadata.current()
+  local scope = innermost[coroutine.running()]
+  return scope and scope.labels or NO_LABELS
+end
 
 --- Gives "a=1, b=2", in the order of the keys.
 ---@param labels tenon.Labels
@@ -58,27 +70,14 @@ function metadata.normalise(given)
   return labels
 end
 
----@param thread thread
----@param labels tenon.Labels
----@param text string?
-local function set(thread, labels, text)
-  texts_of[thread] = text
-  labels_of[thread] = labels
-end
-
-local Scope = { __name = "tenon.Scope" }
-
---- It allocates nothing, so it works when memory has run out.
-function Scope:__close() set(self.thread, self.outer, self.outer_text) end
-
 --- Makes `labels` the whole of this coroutine's until the result is closed. Gives nil if they are already.
 ---@param labels tenon.Labels
 ---@return table?
 function metadata.use(labels)
-  local thread, outer = coroutine.running(), metadata.current()
-  if labels == outer then return nil end
-  local scope = setmetatable({ thread = thread, outer = outer, outer_text = texts_of[thread] }, Scope)
-  set(thread, labels, next(labels) and metadata.text(labels, "%q=%q") or nil)
+  if labels == metadata.current() then return nil end
+  local thread, text = coroutine.running(), next(labels) and metadata.text(labels, "%q=%q")
+  local scope = setmetatable({ text, labels = labels, thread = thread, outer = innermost[thread] }, Scope)
+  innermost[thread] = scope
   return scope
 end
 

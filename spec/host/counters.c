@@ -1,14 +1,15 @@
-/* What the linker's --wrap puts in place of the allocator, the lock and thread creation. */
+/* What the linker's --wrap puts in place of the allocator, the lock, thread creation and the clock. */
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "harness.h"
 
 atomic_long allocator_calls, threads_started, live_blocks;
 _Thread_local atomic_long lock_calls;
-bool (*allocation_fails)(void);
+bool (*allocation_fails)(void), (*hour_passes)(void);
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 __typeof__(malloc) __real_malloc;
@@ -19,6 +20,7 @@ __typeof__(free) __real_free;
 __typeof__(mmap) __real_mmap;
 __typeof__(pthread_mutex_lock) __real_pthread_mutex_lock;
 __typeof__(pthread_create) __real_pthread_create;
+__typeof__(clock_gettime) __real_clock_gettime;
 
 /* Relaxed, so that the counters order nothing and hide no race. */
 static void count(atomic_long *counter, long change) {
@@ -67,5 +69,13 @@ int __wrap_pthread_mutex_lock(pthread_mutex_t *lock) {
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *), void *data) {
   count(&threads_started, 1);
   return __real_pthread_create(thread, attributes, start, data);
+}
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
+  static time_t skipped;
+  if (hour_passes && hour_passes()) skipped += 3600;
+  int status = __real_clock_gettime(clock, now);
+  now->tv_sec += skipped;
+  return status;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -38,4 +38,7 @@ extern _Thread_local atomic_long lock_calls; /* by thread: a worker of the pool 
 /* If set, it is asked at each allocation whether that should fail. */
 extern bool (*allocation_fails)(void);
 
+/* If set, it is asked at each reading of the clock whether an hour has gone by. */
+extern bool (*hour_passes)(void);
+
 #endif

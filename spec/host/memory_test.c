@@ -1,9 +1,6 @@
-#include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "core/dlpack_abi.h"
 #include "harness.h"
+#include "sweep.h"
 
 static const char *const LIBRARY =
     "tn.Library('mine'):op('scale(Tensor x) -> Tensor', function(x) return x * 2 end, { fuse = true })\n"
@@ -59,34 +56,11 @@ static void let_go(session *s) {
   *s = (session){.vm = s->vm};
 }
 
-/* Forking is slow under AddressSanitizer, so there only some allocations are failed. */
-#ifdef __SANITIZE_ADDRESS__
-enum { STRIDE = 7 };
-#else
-enum { STRIDE = 1 };
-#endif
-
-static struct {
-  bool is_child;
-  long failures_left, seen, tried, running;
-} sweep;
-
-static void await_child(void) {
-  int status;
-  CHECK(wait(&status) > 0 && status == 0);
-  sweep.running--;
-}
-
-/* At each allocation the process forks: the child sees it fail, and the parent goes on to the next. Lua tries a failed
-   allocation once more, so two fail in a row, and in every other child all that follow. */
+/* Lua tries a failed allocation once more, so two fail in a row, and in every other child all that follow. */
 static bool fork_and_fail(void) {
-  if (sweep.is_child) return sweep.failures_left-- > 0;
-  if (sweep.seen++ % STRIDE != 0) return false;
-  if (sweep.running == 2) await_child();
-  sweep.failures_left = sweep.tried++ % 2 == 0 ? 1 : INT64_MAX;
-  sweep.running++;
-  sweep.is_child = fork() == 0;
-  return sweep.is_child;
+  static long failures_left;
+  if (fork_at_point()) failures_left = sweep.tried % 2 == 1 ? 2 : INT64_MAX;
+  return sweep.is_child && failures_left-- > 0;
 }
 
 TEST(failing_the_nth_allocation_gives_an_error_and_no_leak) {
@@ -106,11 +80,8 @@ TEST(failing_the_nth_allocation_gives_an_error_and_no_leak) {
   tenon_close(s.vm);
   allocation_fails = NULL;
   CHECK(live_blocks == blocks);
-  if (sweep.is_child) {
-    CHECK(status == TENON_OK || status == TENON_NO_MEMORY);
-    _exit(EXIT_SUCCESS);
-  }
-  while (sweep.running > 0) await_child();
+  CHECK(status == TENON_OK || status == TENON_NO_MEMORY);
+  end_sweep();
   OK(status);
   printf("failed %ld of %ld allocations in turn\n", sweep.tried, sweep.seen);
 }
@@ -125,8 +96,7 @@ TEST(labels_and_profiles_end_when_memory_runs_out_inside_them) {
   tenon_status status = tenon_run(vm, NULL, work, NULL);
   allocation_fails = NULL;
   OK(tenon_run(vm, NULL, "compiled(tn.ones(3)) assert(not next(tn.profile(tn.neg, 1).labels))", NULL));
-  if (sweep.is_child) _exit(EXIT_SUCCESS);
-  while (sweep.running > 0) await_child();
+  end_sweep();
   OK(status);
   tenon_close(vm);
 }

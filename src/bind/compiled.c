@@ -177,6 +177,6 @@ void tn_open_compiled(lua_State *L, tn_vm *vm) {
   lua_setfield(L, LUA_REGISTRYINDEX, METATABLE);
   lua_newtable(L);
   lua_pushvalue(L, -1);
-  vm->labelled_threads = luaL_ref(L, LUA_REGISTRYINDEX);
-  lua_setfield(L, -2, "labelled_threads");
+  vm->innermost_scopes = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_setfield(L, -2, "innermost_scopes");
 }

@@ -224,10 +224,8 @@ void tn_walk_signature(lua_State *L, tn_vm *vm, tn_signature *signature) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
 
   put(&w, (uint64_t)vm->registry_version << 8 | vm->context.default_dtype);
-  tn_push_reference(L, vm->labelled_threads);
-  lua_pushthread(L);
-  if (lua_rawget(L, -2) == LUA_TSTRING) put_string(&w, -1);
-  lua_pop(L, 2);
+  if (tn_push_scope(L, vm) == LUA_TTABLE && lua_rawgeti(L, -1, 1) == LUA_TSTRING) put_string(&w, -1);
+  lua_settop(L, w.first_tensor - 1);
 
   put(&w, (uint64_t)signature->argument_count);
   for (int i = 0; i < signature->argument_count; i++) {

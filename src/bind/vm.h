@@ -15,7 +15,7 @@ typedef struct {
 
   /* For the signatures of compiled functions. */
   int64_t registry_version; /* changes when any op's impl does */
-  int labelled_threads;     /* reference to the metadata of each coroutine, as text */
+  int innermost_scopes;     /* reference to each coroutine's scope of tn.metadata */
   uint64_t walks;
   char *signature;
   size_t signature_capacity;
@@ -76,6 +76,15 @@ static inline void *tn_test_userdata(lua_State *L, int index, tn_magic magic, si
 }
 
 static inline void tn_push_reference(lua_State *L, int reference) { lua_rawgeti(L, LUA_REGISTRYINDEX, reference); }
+
+/* Pushes the coroutine's innermost scope of tn.metadata, or nil, and gives its type. It needs two slots. */
+static inline int tn_push_scope(lua_State *L, const tn_vm *vm) {
+  tn_push_reference(L, vm->innermost_scopes);
+  lua_pushthread(L);
+  int type = lua_rawget(L, -2);
+  lua_remove(L, -2);
+  return type;
+}
 
 /* Calls a hook with the top `argument_count` values. */
 void tn_call_hook(lua_State *L, const tn_vm *vm, const char *name, int argument_count, int result_count);

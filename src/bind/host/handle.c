@@ -140,14 +140,30 @@ static int run_request(lua_State *L) {
   return 0;
 }
 
+/* A stop can strike after tn.metadata has opened a scope and before Lua has marked it to be closed. So this goes back to
+   the scope on top of the stack. It only replaces an entry, which allocates nothing. */
+static void leave_open_scopes(lua_State *L, const tn_vm *state) {
+  int outer = lua_gettop(L);
+  if (tn_push_scope(L, state) == LUA_TNIL) return;
+  tn_push_reference(L, state->innermost_scopes);
+  lua_pushthread(L);
+  lua_pushvalue(L, outer);
+  lua_rawset(L, -3);
+}
+
 static tenon_status run_protected(tenon_vm *vm, entry *call) {
   lua_State *L = vm->L;
   tn_vm *state = vm->state;
+  if (!lua_checkstack(L, 5)) return tn_failure(TENON_NO_MEMORY, "out of memory");
+  int top = lua_gettop(L);
+  tn_push_scope(L, state);
   int shields = state->context.stop.shields;
   lua_State *traced_thread = state->traced_thread;
   tn_set_shields(state, shields + 1);
   tenon_status status = tn_protect(L, run_request, call);
   state->traced_thread = traced_thread;
+  if (status != TENON_OK) leave_open_scopes(L, state);
+  lua_settop(L, top);
   if (status == TENON_ERROR && state->ran_out) status = TENON_NO_MEMORY;
   if (status != TENON_OK && state->context.stop.reason != TN_OK) status = (tenon_status)state->context.stop.reason;
   if (status == TENON_NO_MEMORY) lua_gc(L, LUA_GCCOLLECT);
