@@ -14,7 +14,8 @@ static const char *varied_work(void) {
 
 static tenon_vm *open_sandbox(void) {
   tenon_vm *vm;
-  OK(tenon_open(&(tenon_options){sizeof(tenon_options), TENON_SANDBOX, .threads = 1, .time_limit = LIMIT_SECONDS}, &vm));
+  OK(tenon_open(&(tenon_options){sizeof(tenon_options), TENON_SANDBOX, .threads = 1, .time_limit = LIMIT_SECONDS},
+                &vm));
   return vm;
 }
 

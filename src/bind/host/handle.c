@@ -140,8 +140,8 @@ static int run_request(lua_State *L) {
   return 0;
 }
 
-/* A stop can strike after tn.metadata has opened a scope and before Lua has marked it to be closed. So this goes back to
-   the scope on top of the stack. It only replaces an entry, which allocates nothing. */
+/* A stop can strike after tn.metadata has opened a scope and before Lua has marked it to be closed. So this goes back
+   to the scope on top of the stack. It only replaces an entry, which allocates nothing. */
 static void leave_open_scopes(lua_State *L, const tn_vm *state) {
   int outer = lua_gettop(L);
   if (tn_push_scope(L, state) == LUA_TNIL) return;
