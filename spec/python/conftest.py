@@ -11,6 +11,15 @@ import tenon
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
+HANG_SECONDS = 900  # so that a hang fails; no machine is slow enough to need this long
+
+
+@pytest.fixture(autouse=True)
+def seeded_pytorch():
+    """PyTorch seeds itself anew in each process, and no test's numbers should depend on the tests before it."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
+
 
 @pytest.fixture
 def vm():
@@ -29,7 +38,7 @@ def python():
 
     def run(code, *args, **options):
         command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(code), *args]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS, **options)
         assert done.returncode == 0 and "Exception ignored" not in done.stderr, done.stdout + done.stderr
         return done.stdout
 

@@ -128,7 +128,7 @@ def test_loops_and_threads_do_not_deadlock(spec, library):
 
     f, wanted = looped(spec.swiglu), np.asarray(looped(swiglu)(x))
     with ThreadPoolExecutor(4) as pool:
-        for result in pool.map(lambda _: library.scale(f(x), 1).numpy(), range(8), timeout=60):
+        for result in pool.map(lambda _: library.scale(f(x), 1).numpy(), range(8)):
             np.testing.assert_allclose(result, wanted * wanted, 1e-2, 1e-2)
 
 

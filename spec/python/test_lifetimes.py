@@ -173,9 +173,16 @@ def test_exit_while_threads_are_at_work(python):
     code = """
         import threading, time, tenon
 
-        def churn(vm):
+        def churn(vm, has_begun):
             while True:
                 vm.ops.aten.neg(bytearray(1 << 18))
+                has_begun[0] = 1
+
+        def begin(work, *args):
+            has_begun = bytearray(1)
+            threading.Thread(target=work, args=[*args, has_begun], daemon=True).start()
+            while not has_begun[0]:
+                time.sleep(0.001)
 
         class ClosesLate:
             def __del__(self):
@@ -186,9 +193,8 @@ def test_exit_while_threads_are_at_work(python):
 
         late = ClosesLate()
         late.vm = tenon.VM()
-        threading.Thread(target=tenon.VM().run, args=["while true do end"], daemon=True).start()
+        begin(tenon.VM().run("return function(x) x:fill_(1) while true do end end"))
         for _ in range(3):
-            threading.Thread(target=churn, args=[late.vm], daemon=True).start()
-        time.sleep(0.1)
+            begin(churn, late.vm)
     """
     python(code)

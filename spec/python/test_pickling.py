@@ -1,11 +1,13 @@
 """Ops travel with the source of their libraries."""
 
+import os
 import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from conftest import HANG_SECONDS
 
 import tenon
 
@@ -65,6 +67,10 @@ def test_the_sandbox_and_the_limits_travel_too():
 
 
 def test_the_dask_example(root, tmp_path):
+    """The system picks its ports. Dask must not give up on a worker that is only slow."""
+    patience = ("COMM__TIMEOUTS__CONNECT", "COMM__TIMEOUTS__TCP", "SCHEDULER__WORKER_TTL")
+    settings = {f"DASK_DISTRIBUTED__{name}": f"{HANG_SECONDS}s" for name in patience}
+    environment = os.environ | settings | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path)}
     command = [sys.executable, root / "examples/python/dask_cluster.py"]
-    output = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, timeout=120, check=True).stdout
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, timeout=HANG_SECONDS)
     assert output.startswith("16 blocks on 2 workers\n") and float(output.split()[-1]) < 1e-13

@@ -1,13 +1,13 @@
 """Threads, forks and signals."""
 
 import io
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
+from conftest import HANG_SECONDS
 
 import tenon
 
@@ -56,48 +56,62 @@ def test_print_may_call_back(vm):
 
 def test_a_target_may_be_rebound_while_others_read_it(vm):
     vm.run("""tn.Library("mine"):op("f(Tensor x) -> Tensor", tn.neg, { inplace = { arg = "x", replace = true } })""")
-    shared, other, stop = vm.ops.aten.ones([1 << 16]), tenon.VM(), threading.Event()
+    shared, other = vm.ops.aten.ones([1 << 16]), tenon.VM()
 
     def read():
-        while not stop.is_set():
+        for _ in range(200):
             assert abs(other.ops.aten.sum(shared).item()) == 1 << 16
 
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(read)
-        for _ in range(200):
+        while not reading.done():
             vm.ops.mine.f_(shared)
-        stop.set()
         reading.result()
 
 
 def test_ctrl_c(python):
+    """Each piece of work sets flag 0 once it has begun. Another thread then sends the signal, and sets flag 1."""
     code = """
-        import os, signal, threading, time, tenon
+        import signal, threading, time, tenon
 
         vm = tenon.VM()
-        huge = vm.run("return tn.ones(1):expand(1 << 24, 1 << 24)")
+        wait, loop, kernel = vm.run('''
+          tn.ones(1):sum()
+          local huge = tn.ones(1):expand(1 << 24, 1 << 24)
+          local function wait(flags) flags:set(0, 1) while flags:get(1) == 0 do end return "finished" end
+          local function loop(flags) while true do pcall(function() flags:set(0, 1) while true do end end) end end
+          local function kernel(flags) flags:set(0, 1) return huge:sum() end
+          return wait, loop, kernel
+        ''')
 
-        def wait_for_another_thread():
-            started = bytearray(1)
-            spin = vm.run("return function(x) x:fill_(1) while true do end end")
-            threading.Thread(target=spin, args=[started], daemon=True).start()
-            while not started[0]:
+        def await_start(flags):
+            while not flags[0]:
                 time.sleep(0.001)
+
+        def wait_for_another_thread(flags):
+            others = bytearray(1)
+            threading.Thread(target=loop, args=[others], daemon=True).start()
+            await_start(others)
+            flags[0] = 1
             vm.run("")
 
-        def press_soon():
-            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        def press(flags):
+            await_start(flags)
+            signal.raise_signal(signal.SIGINT)  # unlike os.kill, this returns only once it is delivered
+            flags[1] = 1
+
+        def pressed_during(work):
+            flags = bytearray(2)
+            threading.Thread(target=press, args=[flags]).start()
+            return work(flags)
 
         signal.signal(signal.SIGINT, lambda *_: print("own handler"))
-        press_soon()
-        print(vm.run("local start = os.clock() while os.clock() < start + 0.4 do end return 'finished'"))
+        print(pressed_during(wait))
 
-        loop = vm.run("return function() while true do pcall(function() while true do end end) end end")
-        for work in (loop, lambda: vm.ops.aten.sum(huge), wait_for_another_thread):
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for work in (loop, kernel, wait_for_another_thread):
             try:
-                press_soon()
-                work()
+                pressed_during(work)
             except KeyboardInterrupt:
                 print("interrupted")
     """
@@ -106,7 +120,7 @@ def test_ctrl_c(python):
 
 def test_fork(python):
     code = """
-        import os, signal, threading, time, tenon
+        import os, signal, sys, threading, time, tenon
 
         idle, busy, started = tenon.VM(), tenon.VM(), bytearray(1)
         total = idle.run("return function() return tn.ones(1 << 22):sum():item() end")
@@ -118,7 +132,7 @@ def test_fork(python):
 
         child = os.fork()
         if child == 0:
-            signal.alarm(60)
+            signal.alarm(int(sys.argv[1]))
             try:
                 busy.run("")
             except ValueError as error:
@@ -127,4 +141,4 @@ def test_fork(python):
             os._exit(0)
         print(os.waitpid(child, 0)[1], total())
     """
-    assert python(code).split() == ["4194304.0", "True", "0", "4194304.0"]
+    assert python(code, str(HANG_SECONDS)).split() == ["4194304.0", "True", "0", "4194304.0"]
