@@ -74,6 +74,27 @@ def test_a_generator_advances(vm):
     assert vm.ops.aten.rand([3], generator=saved).tolist() == second
 
 
+@pytest.mark.parametrize("seed", [0, -1, -(2**63), 2**63, 2**64 - 1, np.int8(-2), np.uint64(2**64 - 2)])
+def test_a_generator_takes_the_seeds_that_pytorch_does(seed):
+    generator = pickle.loads(pickle.dumps(tenon.Generator(seed, 2**64 - 1)))
+    assert (generator.seed, generator.draws) == (torch.Generator().manual_seed(int(seed)).initial_seed(), 2**64 - 1)
+
+
+def test_no_integer_is_narrowed():
+    for wide in (2**64, -(2**63) - 1, 10**5000):
+        with pytest.raises(OverflowError, match=r"seed must be from -2\*\*63 to 2\*\*64 - 1"):
+            tenon.Generator(wide)
+    for wide in (2**64, -1):
+        with pytest.raises(OverflowError, match=r"draws must be from 0 to 2\*\*64 - 1"):
+            tenon.Generator(0, wide)
+    with pytest.raises(TypeError, match="'float'.*integer"):
+        tenon.Generator(1.5)
+    for name in ("memory_limit", "threads"):
+        for wide in (2**63, float("inf")):
+            with pytest.raises(OverflowError, match=f"{name} must be below"):
+                tenon.VM(**{name: wide})
+
+
 def test_pytorchs_options_are_arguments(vm):
     aten, image = vm.ops.aten, torch.ones(1, 2, 3, 4)
     wanted = image.clone(memory_format=torch.channels_last).stride()
@@ -182,15 +203,22 @@ def test_print_and_warn(vm, capsys):
     assert vm.run("return 1") == 1
 
 
-def test_limits_leave_the_vm_usable():
-    vm = tenon.VM(sandbox=True, memory_limit=32e6, time_limit=0.5, threads=1)
-    with pytest.raises(MemoryError) as memory:
+def test_the_memory_limit_leaves_the_vm_usable():
+    vm = tenon.VM(sandbox=True, memory_limit=32e6, threads=1)
+    with pytest.raises(MemoryError) as raised:
         vm.ops.aten.ones([1 << 24])
-    with pytest.raises(TimeoutError) as time:
-        vm.run("while true do end")
-    assert isinstance(memory.value, tenon.LuaError) and isinstance(time.value, tenon.LuaError)
+    assert isinstance(raised.value, tenon.LuaError)
     assert vm.run("return io, tn.get_num_threads()") == (None, 1) and 0 < vm.memory_used() < 32 << 20
     assert vm.ops.aten.add_(np.ones(1), 1).tolist() == [2]
+
+
+def test_the_time_limit_leaves_the_vm_usable():
+    """Every call outlasts this limit, but one that runs neither Lua nor an op never reads the clock."""
+    vm = tenon.VM(time_limit=1e-9)
+    with pytest.raises(TimeoutError) as raised:
+        vm.run("while true do end")
+    assert isinstance(raised.value, tenon.LuaError)
+    assert vm.find("math.abs")(-1) == 1
 
 
 def test_a_closed_vm_says_so():

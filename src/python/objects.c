@@ -40,11 +40,27 @@ PyObject *py_new_generator(tenon_random random) {
   return self;
 }
 
+/* A negative number stands for its two's complement, as a seed does in PyTorch and in Lua. */
+static bool read_64_bits(PyObject *source, const char *name, bool may_be_negative, uint64_t *bits) {
+  PyObject *integer = PyNumber_Index(source);
+  if (!integer) return false;
+  int overflow;
+  long long value = PyLong_AsLongLongAndOverflow(integer, &overflow);
+  *bits = may_be_negative && !overflow ? (uint64_t)value : PyLong_AsUnsignedLongLong(integer);
+  Py_DECREF(integer);
+  if (!PyErr_Occurred()) return true;
+  PyErr_Format(PyExc_OverflowError, "%s must be from %s to 2**64 - 1", name, may_be_negative ? "-2**63" : "0");
+  return false;
+}
+
 static PyObject *construct_generator(PyTypeObject *type, PyObject *args, PyObject *keywords) {
   static char *names[] = {"seed", "draws", NULL};
-  unsigned long long seed, draws = 0;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "K|K:Generator", names, &seed, &draws)) return NULL;
-  return py_new_generator((tenon_random){seed, draws});
+  PyObject *seed, *draws = NULL;
+  tenon_random random = {0};
+  bool ok = PyArg_ParseTupleAndKeywords(args, keywords, "O|O:Generator", names, &seed, &draws) &&
+            read_64_bits(seed, "seed", true, &random.seed) &&
+            (!draws || read_64_bits(draws, "draws", false, &random.draws));
+  return ok ? py_new_generator(random) : NULL;
 }
 
 static PyObject *reduce_generator(PyObject *self, PyObject *unused) {

@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import re
+import sys
 import threading
 from typing import Any, NoReturn, Self
 
@@ -50,6 +51,8 @@ class VM:
         for name, value in limits.items():
             if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, or None, not {value}")
+            if value is not None and name != "time_limit" and value > sys.maxsize:
+                raise OverflowError(f"{name} must be below 2**{sys.maxsize.bit_length()}, or None")
         self._state = _native.State(sandbox, math.ceil(memory_limit or 0), time_limit or 0, threads or 0)
         self._options = (("sandbox", sandbox), *limits.items())
         self._is_closed = False
