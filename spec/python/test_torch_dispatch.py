@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import tenon
 from tenon.torch import MissingOpError, dispatch
@@ -89,7 +91,7 @@ def writes_to_out(x):
 def uses_lazy_views(x):
     z = torch.complex(x, x + 1)
     z.conj()[0].copy_(z[1])
-    return z.conj() @ z.t(), z.conj().imag * 2, z.conj().clone(), z
+    return z.conj() @ z.t(), z.conj().imag * 2, z.conj().clone(), z.conj_physical(), z
 
 
 def counts_on_strides(x):
@@ -126,6 +128,31 @@ def differentiates_through_writes(x):
 def needs_tenons_derivatives(x):
     y = F.interpolate(F.pad(x.requires_grad_()[None, None], [1, 0, 0, 1], "replicate"), (4, 4), mode="bilinear")
     return torch.autograd.grad(torch.linalg.inv(y + 9 * torch.eye(4)).sum(), x)
+
+
+def needs_derived_backward_ops(x):
+    image = x.requires_grad_()[None, None]
+    results = [
+        F.interpolate(x[None], 5, mode="linear", align_corners=True),
+        F.interpolate(image, scale_factor=1.7, mode="nearest-exact"),
+        F.interpolate(image, (3, 4), mode="bicubic"),
+        F.hardshrink(x, 0.7),
+        F.multi_margin_loss(x, torch.tensor([0, 2, 1, 1]), p=2),
+        F.adaptive_max_pool2d(image, (2, 1)),
+        F.adaptive_max_pool3d(image, 1),
+    ]
+    gradients = [torch.autograd.grad(y.sin().sum(), x, create_graph=True)[0] for y in results]
+    with torch.inference_mode():
+        gradients += torch.autograd.grad(results[1], x, torch.ones_like(results[1]))
+    gradients.append(torch.func.jacrev(F.hardshrink)(x))
+    return gradients, torch.autograd.grad(gradients[0].square().sum(), x)
+
+
+def checkpoints_a_derived_backward_op(x):
+    def slope(x):
+        return torch.autograd.grad(F.hardshrink(x).sin().sum(), x, create_graph=True)[0]
+
+    return torch.autograd.grad(checkpoint(slope, x.requires_grad_(), use_reentrant=False).sum(), x)
 
 
 def uses_distributions(x):
@@ -168,6 +195,8 @@ def follows_the_default_dtype(x):
         counts_versions,
         differentiates_through_writes,
         needs_tenons_derivatives,
+        needs_derived_backward_ops,
+        checkpoints_a_derived_backward_op,
         uses_distributions,
         normalises_weights,
         loads_data,
@@ -222,7 +251,7 @@ def test_a_missing_op_is_an_error_unless_it_may_fall_back(vm):
     x = torch.rand(3)
     with dispatch(vm), pytest.raises(MissingOpError, match=r"no op aten::histc.default; .* fallback=True"):
         x.histc(2)
-    with dispatch(vm), pytest.raises(MissingOpError, match="layout torch.sparse_coo"):
+    with dispatch(vm), pytest.raises(MissingOpError, match="layout torch.sparse_coo; do without that"):
         torch.zeros(2, layout=torch.sparse_coo)
     with dispatch(vm, fallback=True) as mode:
         total = x.histc(2) + x.histc(2)
@@ -252,14 +281,38 @@ def test_meta_tensors_are_left_to_pytorch(vm):
     assert not mode.calls
 
 
-def test_layers_run_with_pytorchs_fused_paths_off(vm, monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
-    x = torch.randn(2, 3, 8)
-    for layer in torch.nn.LSTM(8, 4), torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval():
-        with torch.no_grad(), dispatch(vm):
-            y = layer(x)
-        assert_close(y, layer(x))
+def test_a_fallback_sees_the_conjugates_that_it_takes(vm):
+    z = torch.randn(3, 2, dtype=torch.complex128)
+    with dispatch(vm, fallback=True) as mode:
+        inverse = torch.linalg.pinv(z)
+    assert list(mode.fallbacks) == ["aten::linalg_pinv.atol_rtol_tensor"]
+    assert_close(inverse, torch.linalg.pinv(z))
+
+
+@pytest.mark.parametrize("options", [{"bias": False}, {"num_layers": 2, "bidirectional": True, "batch_first": True}])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_an_lstm_infers_and_trains(vm, options, is_packed):
+    layer, x = torch.nn.LSTM(3, 2, **options), torch.randn(3, 3, 3, requires_grad=True)
+
+    def run():
+        given = pack_padded_sequence(x, [2, 3, 1], layer.batch_first, enforce_sorted=False) if is_packed else x
+        y, (hidden, cell) = layer(given)
+        loss = (pad_packed_sequence(y)[0] if is_packed else y).sin().sum() + cell.square().sum()
+        return loss, hidden, torch.autograd.grad(loss, [x, *layer.parameters()])
+
+    with dispatch(vm):
+        results = run()
+    assert_close(results, run())
+
+
+def test_the_error_for_a_transformers_fused_path_gives_the_way_out(vm, monkeypatch):
+    layer, x = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    with torch.no_grad(), dispatch(vm):
+        with pytest.raises(MissingOpError, match=r"set_fastpath_enabled\(False\)"):
+            layer(x)
+        monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+        y = layer(x)
+    assert_close(y, layer(x))
 
 
 def build(name, attention):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
-from tenon.torch import _values
+from tenon.torch import _pullbacks, _values
 from tenon.torch._splits import SPLITS
 
 # Beside the views, these only allocate, change a tensor's header, or read one element.
@@ -29,6 +29,8 @@ _COMPUTE_NOTHING = {
     "unsafe_split",
     "unsafe_split_with_sizes",
 }
+# Their kernels only call other ops: a prim's calls one, and that of a `_foreach` op one for each tensor.
+_CALL_OTHERS = ("prims::", "aten::_foreach_", "aten::_pack_padded_sequence")
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
 
 
@@ -102,8 +104,16 @@ def decomposition(op: Any) -> Callable[..., Any] | None:
     """A function that computes the op by calling other ops, and touches no element itself."""
     from torch._decomp import decomposition_table
 
-    # A prim's kernel calls one aten op, and that of a `_foreach` op calls one for each tensor.
-    if op.namespace == "prims" or op._opname.startswith("_foreach_"):
+    if op.name().startswith(_CALL_OTHERS):
         key = DispatchKey.CompositeExplicitAutograd
         return functools.partial(op._op_dk, key) if _has_kernel(op, key) else None
-    return decomposition_table.get(op) or SPLITS.get(op)
+    return decomposition_table.get(op) or SPLITS.get(op) or _derived_backward(op)
+
+
+def _derived_backward(op: Any) -> Callable[..., Any] | None:
+    if op.namespace != "aten" or not op._opname.endswith("_backward"):
+        return None
+    name = op._opname.removesuffix("_backward")
+    forward = find(name + "_forward", op._overloadname) or find(name, op._overloadname)
+    split = forward and decomposition(forward)
+    return _pullbacks.backward_split(op, forward, split) if split else None

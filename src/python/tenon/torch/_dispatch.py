@@ -11,13 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import tenon
 from tenon import dtypes
 from tenon._recipes import as_returned, leaves, map_leaves
-from tenon.torch import _aten, _layouts, _values, _whole_ops
+from tenon.torch import _aten, _keys, _layouts, _values, _whole_ops
 from tenon.torch._registering import is_registered
 from tenon.torch._values import full_name
 
 _TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 _DTYPES = set(map(dtypes.to_torch, dtypes.NAMES))
 _META = torch.device("meta")
+_TRANSFORMER_FAST_PATH = ("_native_multi_head_attention", "_nested_tensor_from_mask", "_transformer_encoder_layer")
 
 
 class MissingOpError(NotImplementedError):
@@ -100,7 +101,7 @@ class dispatch(TorchDispatchMode):
         if _is_meta(tensors, kwargs):
             return op(*args, **kwargs)
         if obstacle := _obstacle(tensors, kwargs):
-            return self._fall_back(op, args, kwargs, f"Tenon cannot compute {name} with {obstacle}")
+            return self._fall_back(op, args, kwargs, obstacle)
         if _aten.is_out(op) and _aten.functional_form(op):
             return self._write_out(op, args, kwargs)
         if function := self._find(name):
@@ -110,7 +111,7 @@ class dispatch(TorchDispatchMode):
             return self._split(op, split, args, kwargs)
         if op not in self._being_split and (functional := _aten.functional_form(op)):
             return self._split(op, lambda *args, **kwargs: args[0].copy_(functional(*args, **kwargs)), args, kwargs)
-        return self._fall_back(op, args, kwargs, f"Tenon has no op {name}")
+        return self._fall_back(op, args, kwargs)
 
     def _find(self, name: str) -> tenon.Object | None:
         if not self._functions.get(name):
@@ -121,7 +122,8 @@ class dispatch(TorchDispatchMode):
         """PyTorch turns a mode off while that handles a call. This turns it on for `f`."""
         super().__enter__()
         try:
-            return f(*args, **kwargs)
+            with _keys.turned_on(_keys.LAZY_VIEWS):
+                return f(*args, **kwargs)
         finally:
             super().__exit__(None, None, None)
 
@@ -132,7 +134,7 @@ class dispatch(TorchDispatchMode):
         finally:
             self._being_split.pop()
         if returned is NotImplemented:
-            return self._fall_back(op, args, kwargs, f"Tenon has no op {full_name(op._schema)}")
+            return self._fall_back(op, args, kwargs)
         if op._opname.startswith("_foreach_") and op._opname.endswith("_"):
             torch.autograd.graph.increment_version(args[0])  # which it leaves to the ops that it calls
         if op._schema.is_mutable:
@@ -142,13 +144,19 @@ class dispatch(TorchDispatchMode):
         results = map_leaves(lambda x: self._read(x, True) if isinstance(x, torch.Tensor) else x, returned)
         return _layouts.like_pytorch(self.vm, op, args, kwargs, results)
 
-    def _fall_back(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
+    def _fall_back(self, op: Any, args: Any, kwargs: Any, obstacle: str | None = None) -> Any:
+        name = full_name(op._schema)
         if not self.fallback:
+            reason = f"Tenon cannot compute {name} with {obstacle}" if obstacle else f"Tenon has no op {name}"
+            advice = "do without that" if obstacle else "define it in Lua"
+            if op._opname.startswith(_TRANSFORMER_FAST_PATH):
+                advice = "turn off the fused path that calls it with torch.backends.mha.set_fastpath_enabled(False)"
             if self._being_split and self._being_split[0] is not op:
                 reason += f", which {full_name(self._being_split[0]._schema)} needs"
-            raise MissingOpError(f"{reason}; define it in Lua, or leave it to PyTorch with dispatch(vm, fallback=True)")
-        self.fallbacks[full_name(op._schema)] += 1
-        return op(*args, **kwargs)
+            raise MissingOpError(f"{reason}; {advice}, or leave it to PyTorch with dispatch(vm, fallback=True)")
+        self.fallbacks[name] += 1
+        with _keys.turned_on(_keys.LAZY_VIEWS):
+            return op(*args, **kwargs)
 
     def _resolved(self, values: tenon.Tensor, like: torch.Tensor) -> tenon.Tensor:
         """Applies the conjugation and the negation that `like` only notes. Doing so twice undoes it."""
