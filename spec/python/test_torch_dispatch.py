@@ -157,7 +157,7 @@ def checkpoints_a_derived_backward_op(x):
 
 def uses_distributions(x):
     with pytest.raises(ValueError, match="scale"):
-        torch.distributions.Normal(x, -x.abs())
+        torch.distributions.Normal(x, -x.abs(), validate_args=True)  # torch.compile turns the default off
     return torch.distributions.Normal(x, x.exp()).log_prob(x * 2)
 
 
