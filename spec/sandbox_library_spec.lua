@@ -2,6 +2,7 @@
 local sandbox = require("spec.support.sandbox")
 
 local PRELUDE = [[
+  local tn = require("tenon")
   local lines = {}
   local function show(...)
     local values = table.pack(...)
@@ -88,6 +89,9 @@ describe("the sandbox's library", function()
         end
       end
       note("numbers", function() return string.gsub(1231, 1, 9) end)
+      for _, pattern in ipairs({ "absent", "a" }) do
+        note("no copy", function() return ("%p"):format((bytes:gsub(pattern, {}))) == ("%p"):format(bytes) end)
+      end
     ]])
     end
   )
@@ -115,8 +119,41 @@ describe("the sandbox's library", function()
         note(call[1] .. show(a, b, c), function() return table[call[1] ](list, table.unpack(call, 2)) end)
         note(table.concat(log), function() return table.unpack(items, -1, 12) end)
       end
-      for _, name in ipairs({ "move", "insert", "remove", "concat", "sort" }) do
-        note(name, function() return table[name]("text", 1, 1, 1) end)
+      for _, name in ipairs({ "move", "insert", "remove", "concat", "sort", "unpack" }) do
+        for _, value in ipairs({ "text", 1, tn.add, tn.none }) do
+          for _, arguments in ipairs({ {}, { 1 }, { 1, 1 }, { 1, 1, 1 }, { 1, 1, 1, {} } }) do
+            note(name, function() return table[name](value, table.unpack(arguments)) end)
+          end
+        end
+      end
+    ]])
+    end
+  )
+
+  it(
+    "treats lengths and places at the ends of the integers as Lua does",
+    function()
+      agrees([[
+      local ENDS = { math.mininteger, math.mininteger + 1, -2, -1, 0, 1, 2, math.maxinteger - 1, math.maxinteger }
+      for _, length in ipairs(ENDS) do
+        local log
+        local function touch(_, place)
+          log[#log + 1] = place
+          if #log == 6 then error("and so on") end
+        end
+        local list = setmetatable({}, { __len = function() return length end, __index = touch, __newindex = touch })
+        local function try(name, ...)
+          local arguments = { ... }
+          log = {}
+          note(name .. show(length, ...), function() return table[name](list, table.unpack(arguments)) end)
+          note("touched", function() return table.unpack(log) end)
+        end
+        for _, place in ipairs(ENDS) do
+          try("insert", place, 0)
+          try("remove", place)
+          try("unpack", place)
+          for _, to in ipairs(ENDS) do try("move", place, length, to) end
+        end
       end
     ]])
     end
@@ -144,6 +181,13 @@ describe("the sandbox's library", function()
         return coroutine.resume(co), coroutine.close(co), closed, coroutine.status(co)
       end)
       note("fails", function() return coroutine.resume(coroutine.create(error), 7) end)
+      for _, body in ipairs({ error, coroutine.yield, select, function(...) error({ ... }) end }) do
+        local step = coroutine.wrap(body)
+        for _ = 1, 3 do note("wrapped", function() return { step(1, "a", nil) } and step("b") end) end
+      end
+      note("placed", function() return select(2, pcall(function() coroutine.wrap(error)("x") end)):find("%d: x") end)
+      for _, name in ipairs({ "create", "wrap", "resume", "close" }) do note(name, function() coroutine[name](1) end) end
+      note("arguments", function() return load({}, {}, {}) end)
       note("running", function() return coroutine.close(coroutine.running()) end)
       note("long", function() return load("return 0" .. (" + 1"):rep(500))() end)
       note("reader", function() return load(("return 1 + 2"):gmatch("."))() end)

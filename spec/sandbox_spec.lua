@@ -186,6 +186,8 @@ local HANGS = {
   "table.remove(setmetatable({}, { __len = function() return 1 << 60 end }), 1)",
   "table.concat(setmetatable({}, { __index = table.concat }), '', 1, 1 << 60)",
   "table.sort(setmetatable({}, { __len = function() return 1 << 30 end, __index = rawlen, __newindex = rawequal }))",
+  "table.sort(setmetatable({}, { __len = function() return 1 << 30 end, __newindex = rawequal }), rawequal)",
+  "table.sort(setmetatable({}, { __len = function() return 1 << 30 end, __newindex = rawequal }), function() end)",
   [[local slow = setmetatable({}, { __index = table.concat })
     for i = 1, 1e5 do slow[i] = "" end
     table.unpack(slow, -5e5, 0)]],
@@ -214,6 +216,44 @@ describe("a sandbox's limit", function()
       end
     end)
   end
+
+  it("lets no coroutine go on once one that it ran has been stopped", function()
+    local suspended = [[local function exceed() print() spin() end
+      local closing = coroutine.create(function()
+        local _ <close> = setmetatable({}, { __close = exceed })
+        coroutine.yield()
+      end)
+      coroutine.resume(closing) ]]
+    for _, attempt in ipairs({
+      "coroutine.resume(coroutine.create(exceed))",
+      "pcall(coroutine.wrap(exceed))",
+      "coroutine.close(closing)",
+    }) do
+      for _, place in ipairs({ "%s went_on = true", "coroutine.wrap(function() %s went_on = true end)()" }) do
+        local vm <close> = sandbox.open(true)
+        fails(vm, "cancelled", SPIN .. suspended .. place:format(attempt))
+        sandbox.succeeds(vm, "assert(not went_on)")
+      end
+    end
+  end)
+
+  it("stops work that is spread over coroutines too short to meet the hook", function()
+    local vm <close> = sandbox.open(true)
+    local script = [[local DEPTH, tree = 10, {}
+      local function branch(i)
+        coroutine.yield()
+        if i == 1 then print() end
+        resumed = (resumed or 0) + 1
+        if tree[2 * i] then tree[2 * i]() tree[2 * i + 1]() end
+      end
+      for i = 1, (1 << DEPTH) - 1 do
+        tree[i] = coroutine.wrap(branch)
+        tree[i](i)
+      end
+      tree[1]()]]
+    fails(vm, "cancelled", script)
+    sandbox.succeeds(vm, "assert(resumed <= 10, resumed)")
+  end)
 
   it("of time stops the library's own loops", function()
     local vm <close> = sandbox.open(true)

@@ -45,13 +45,45 @@ static int run_body(lua_State *L) {
   return finish_body(L, lua_pcallk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, 0, finish_body), 0);
 }
 
-/* Each coroutine counts instructions from zero, so a tree of short ones would never meet the hook. */
 static int new_coroutine(lua_State *L) {
   luaL_checktype(L, 1, LUA_TFUNCTION);
-  tn_poll_stop(L);
-  lua_settop(L, 1);
+  lua_State *coroutine = lua_newthread(L);
+  lua_pushvalue(L, 1);
   lua_pushcclosure(L, run_body, 1);
-  return tn_run_guarded(L);
+  lua_xmove(L, coroutine, 1);
+  return 1;
+}
+
+/* Each coroutine counts its own instructions, so the hook misses work that is spread over many, and a stop in one is
+   news to the one that ran it. So whatever runs a coroutine looks for a stop on coming back. */
+static int resume(lua_State *L) {
+  tn_vm *vm = tn_find_vm(L); /* the results may leave no room on the stack to find it */
+  int count = tn_run_guarded(L);
+  tn_check_stop(L, vm);
+  return count;
+}
+
+/* Its upvalues are Lua's `resume` and the coroutine. */
+static int resume_wrapped(lua_State *L) {
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_insert(L, 1);
+  int count = resume(L);
+  if (lua_toboolean(L, -count)) return count - 1;
+  if (lua_type(L, -1) == LUA_TSTRING && lua_status(lua_tothread(L, 1)) != LUA_ERRMEM) {
+    luaL_where(L, 1);
+    lua_insert(L, -2);
+    lua_concat(L, 2);
+  }
+  return lua_error(L);
+}
+
+/* Its upvalue is Lua's `resume`. */
+static int wrap(lua_State *L) {
+  new_coroutine(L);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, -2);
+  lua_pushcclosure(L, resume_wrapped, 2);
+  return 1;
 }
 
 static int close_coroutine(lua_State *L) {
@@ -65,6 +97,7 @@ static int close_coroutine(lua_State *L) {
   vm->nested_closes++;
   int count = tn_run_guarded(L);
   vm->nested_closes--;
+  tn_check_stop(L, vm);
   return count;
 }
 
@@ -103,12 +136,12 @@ static int load_text(lua_State *L) {
   bool has_environment = !lua_isnone(L, ENVIRONMENT);
   source from = {.anchor = ANCHOR};
   from.text = lua_tolstring(L, CHUNK, &from.length);
+  const char *mode = strchr(luaL_optstring(L, MODE, "t"), 't') ? "t" : "";
+  const char *name = luaL_optstring(L, NAME, from.text ? from.text : "=(load)");
   if (!from.text) {
     luaL_checktype(L, CHUNK, LUA_TFUNCTION);
     from.reader = CHUNK;
   }
-  const char *name = luaL_optstring(L, NAME, from.text ? from.text : "=(load)");
-  const char *mode = strchr(luaL_optstring(L, MODE, "t"), 't') ? "t" : "";
   lua_settop(L, ANCHOR);
   /* The engine's chunks are known by names that start with '@'. In messages '=' reads the same. */
   if (*name == '@') name = lua_pushfstring(L, "=%s", name + 1);
@@ -127,6 +160,9 @@ static int load_text(lua_State *L) {
 void tn_guard_control(lua_State *L) {
   lua_register(L, "xpcall", call_with_handler);
   lua_register(L, "load", load_text);
-  tn_guard_library(L, LUA_COLIBNAME,
-                   (luaL_Reg[]){{"create", new_coroutine}, {"wrap", new_coroutine}, {"close", close_coroutine}, {0}});
+  lua_getglobal(L, LUA_COLIBNAME);
+  lua_getfield(L, -1, "resume");
+  luaL_setfuncs(L, (luaL_Reg[]){{"create", new_coroutine}, {"resume", resume}, {"wrap", wrap}, {0}}, 1);
+  lua_pop(L, 1);
+  tn_guard_library(L, LUA_COLIBNAME, (luaL_Reg[]){{"close", close_coroutine}, {0}});
 }

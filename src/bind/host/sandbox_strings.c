@@ -159,9 +159,13 @@ static void add_template(lua_State *L, tn_matcher *matcher, luaL_Buffer *text) {
   add_text(text, rest);
 }
 
-static void add_replacement(lua_State *L, tn_matcher *matcher, luaL_Buffer *text) {
+/* Gives false if the match is kept as it is. */
+static bool add_replacement(lua_State *L, tn_matcher *matcher, luaL_Buffer *text) {
   tn_add_effort(&matcher->effort, 1);
-  if (lua_isstring(L, REPLACEMENT)) return add_template(L, matcher, text);
+  if (lua_isstring(L, REPLACEMENT)) {
+    add_template(L, matcher, text);
+    return true;
+  }
   /* What is called may be a C function, which the hook does not see. */
   tn_poll_stop(L);
   if (lua_istable(L, REPLACEMENT)) {
@@ -171,10 +175,14 @@ static void add_replacement(lua_State *L, tn_matcher *matcher, luaL_Buffer *text
     lua_pushvalue(L, REPLACEMENT);
     lua_call(L, push_captures(L, matcher, 1), 1);
   }
-  if (lua_isstring(L, -1)) return luaL_addvalue(text);
+  if (lua_isstring(L, -1)) {
+    luaL_addvalue(text);
+    return true;
+  }
   if (lua_toboolean(L, -1)) luaL_error(L, "invalid replacement value (a %s)", luaL_typename(L, -1));
   lua_pop(L, 1);
   add_text(text, matcher->whole);
+  return false;
 }
 
 static int gsub(lua_State *L) {
@@ -188,14 +196,19 @@ static int gsub(lua_State *L) {
   luaL_Buffer text;
   luaL_buffinit(L, &text);
   tn_substring rest = matcher.subject;
+  bool is_changed = false;
   for (; count < most; count++) {
     if (!search(&matcher, (size_t)(rest.start - matcher.subject.start), is_anchored, count ? rest.start : NULL)) break;
     add_text(&text, (tn_substring){rest.start, matcher.whole.start});
-    add_replacement(L, &matcher, &text);
+    is_changed |= add_replacement(L, &matcher, &text);
     rest.start = matcher.whole.end;
   }
-  add_text(&text, rest);
-  luaL_pushresult(&text);
+  if (is_changed) {
+    add_text(&text, rest);
+    luaL_pushresult(&text);
+  } else {
+    lua_pushvalue(L, SUBJECT);
+  }
   lua_pushinteger(L, count);
   return 2;
 }
