@@ -7,6 +7,11 @@
 /* A run is combined in independent lanes, four vectors wide. Longer rows are halved until they are runs. */
 enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32 };
 
+typedef char vector __attribute__((vector_size(VECTOR_BYTES), aligned(1)));
+
+/* memcpy would store halves, and a load of the whole must then wait for both to reach the cache. */
+TN_INLINE void copy_vector(void *to, const void *from) { *(vector *)to = *(const vector *)from; }
+
 #define PLUS(a, b) ((a) + (b))
 #define TIMES(a, b) ((a) * (b))
 #define EITHER(a, b) (((a) | (b)) != 0)
@@ -32,7 +37,7 @@ enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32 };
       T lanes[4][WIDTH]; \
       done = count >= LANES ? LANES : WIDTH; \
       if (count >= LANES) { \
-        __builtin_memcpy(lanes, row, sizeof lanes); \
+        _Pragma("GCC unroll 4") for (int64_t k = 0; k < 4; k++) copy_vector(lanes[k], row + k * WIDTH); \
         for (; done + LANES <= count; done += LANES) { \
           for (int64_t k = 0; k < 4; k++) name##_into_##dtype(lanes[k], row + done + k * WIDTH, WIDTH); \
         } \
@@ -40,7 +45,7 @@ enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32 };
         name##_into_##dtype(lanes[2], lanes[3], WIDTH); \
         name##_into_##dtype(lanes[0], lanes[2], WIDTH); \
       } else { \
-        __builtin_memcpy(lanes[0], row, sizeof lanes[0]); \
+        copy_vector(lanes[0], row); \
       } \
       for (; done + WIDTH <= count; done += WIDTH) name##_into_##dtype(lanes[0], row + done, WIDTH); \
       _Pragma("GCC unroll 8") for (int width = WIDTH / 2; width > 0; width /= 2) { \
