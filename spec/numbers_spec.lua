@@ -171,3 +171,15 @@ describe("64-bit integers", function()
     expect.equal(unsigned:gt(-2 ^ 63), { true, true, true })
   end)
 end)
+
+describe("a range of integers", function()
+  it("has a whole start and step, but the length that the given ones make", function()
+    for _, dtype in ipairs({ "int8", "int16", "int32" }) do
+      expect.equal(tn.arange(-1.5, 2, { dtype = dtype }), { -1, 0, 1, 2 })
+      expect.equal(tn.arange(0.5, 3.2, 1.5, { dtype = dtype }), { 0, 1 })
+      expect.equal(tn.arange(0, 2.5, { dtype = dtype }), { 0, 1, 2 })
+    end
+  end)
+
+  it("has a whole stop too in int64", function() expect.equal(tn.arange(0, 2.5, { dtype = "int64" }), { 0, 1 }) end)
+end)

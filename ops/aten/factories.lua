@@ -150,10 +150,14 @@ end
 local function arange(start, stop, step, dtype, layout, device)
   start, stop, step = real_number(start), real_number(stop), real_number(step)
   dtype = dtype or core.result_type(start, stop, step)
-  if dtype == "int64" then -- PyTorch truncates the bounds for this dtype alone
+  if dtype == "int64" then -- PyTorch truncates before it counts for this dtype alone
     start, stop, step = truncated(start), truncated(stop), truncated(step)
   end
-  return prims.iota({ range_length(start, stop, step) }, dtype, is_meta(layout, device), start, step)
+  local length = range_length(start, stop, step)
+  if support.kind(dtype) == "integer" then
+    start, step = truncated(start), truncated(step)
+  end
+  return prims.iota({ length }, dtype, is_meta(layout, device), start, step)
 end
 
 aten:op("arange(Scalar end, *, " .. OPTIONS .. ") -> Tensor", function(stop, ...) return arange(0, stop, 1, ...) end, {
