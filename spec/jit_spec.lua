@@ -144,6 +144,22 @@ describe("jit", function()
     expect.raises(function() tn.jit(print)(cyclic) end, "contain themselves")
   end)
 
+  it("takes tables nested 64 deep, whatever the innermost holds", function()
+    local nested = { tn.ones(1), 2, "three", tn.neg }
+    for _ = 2, 64 do
+      nested = { nested }
+    end
+    local depth_of = tn.jit(function(list)
+      local depth = 0
+      while type(list) == "table" do
+        list, depth = list[1], depth + 1
+      end
+      return list * depth
+    end)
+    assert.equal(64, depth_of(nested):item())
+    expect.raises(function() depth_of({ nested }) end, "nested more than 64 deep")
+  end)
+
   it("seeds at each call, in order with its draws", function()
     local function draw()
       local before = tn.rand(3)

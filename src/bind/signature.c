@@ -99,12 +99,12 @@ static void take_tensor(walk *w, tn_tensor_box *box, bool is_captured) {
 
 static void take_value(walk *w, int depth, bool is_captured);
 
-static void take_list(walk *w, int depth) {
-  for (lua_Integer i = 1; lua_rawgeti(w->L, -1, i) != LUA_TNIL; i++) take_value(w, depth, true);
+static void take_list(walk *w) {
+  for (lua_Integer i = 1; lua_rawgeti(w->L, -1, i) != LUA_TNIL; i++) take_value(w, 0, true);
   lua_pop(w->L, 2);
 }
 
-static void take_function(walk *w, int type, int depth) {
+static void take_function(walk *w, int type) {
   lua_State *L = w->L;
   const void *address = put_address(w, type);
   if (lua_iscfunction(L, -1)) return;
@@ -116,9 +116,9 @@ static void take_function(walk *w, int type, int depth) {
   w->functions[w->function_count++] = address;
   if (type == LUA_TUSERDATA) {
     lua_getiuservalue(L, -1, TN_COMPILED_ROOTS);
-    take_list(w, depth + 1);
+    take_list(w);
   } else {
-    for (int i = 1; lua_getupvalue(L, -1, i); i++) take_value(w, depth + 1, true);
+    for (int i = 1; lua_getupvalue(L, -1, i); i++) take_value(w, 0, true);
   }
 }
 
@@ -163,19 +163,17 @@ static void take_value(walk *w, int depth, bool is_captured) {
     return;
   }
   tn_value number;
-  if (depth > (is_captured ? MAX_FUNCTIONS : MAX_DEPTH)) {
-    tn_raise(L, "the tables are nested more than %d deep, or contain themselves", MAX_DEPTH);
-  }
   if (type == LUA_TNIL) {
     put(w, LUA_TNIL);
   } else if (type == LUA_TSTRING) {
     put_string(w, -1);
   } else if (type == LUA_TTABLE && !is_captured) {
+    if (depth > MAX_DEPTH) tn_raise(L, "the tables are nested more than %d deep, or contain themselves", MAX_DEPTH);
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     take_table(w, depth);
   } else if (type == LUA_TFUNCTION || (type == LUA_TUSERDATA && tn_is_compiled(L, -1))) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
-    take_function(w, type, depth);
+    take_function(w, type);
   } else if (type != LUA_TTABLE && tn_to_number(L, -1, &number)) {
     put(w, TAG_NUMBER | number.kind << 8);
     put(w, (uint64_t)number.integer);
@@ -233,6 +231,6 @@ void tn_walk_signature(lua_State *L, tn_vm *vm, tn_signature *signature) {
     take_value(&w, 0, false);
   }
   lua_pushvalue(L, signature->roots);
-  take_list(&w, 0);
+  take_list(&w);
   if (signature->with_overlaps) put_overlaps(&w);
 }
