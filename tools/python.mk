@@ -34,5 +34,5 @@ $(PYTHON_PACKAGE)/_native.abi3.so: $(PYTHON_OBJECTS) $(LIBRARY_OBJECTS) $(BUILD)
 test-python: export PYTHONDONTWRITEBYTECODE =
 test-python: $(VENV)/ready
 	@tools/packages.sh install build python
-	@$(MAKE) python
+	@$(MAKE) all python
 	@TENON_BUILD=$(BUILD) PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python -m pytest $(PYTEST)
