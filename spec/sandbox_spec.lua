@@ -255,6 +255,12 @@ describe("a sandbox's limit", function()
     sandbox.succeeds(vm, "assert(resumed <= 10, resumed)")
   end)
 
+  it("names the stop where that took the form of refusing memory", function()
+    local vm <close> = sandbox.open(true)
+    local message = fails(vm, "cancelled", "local s = ('s'):rep(1e6) print() return s .. s", nil, 64 * MEGABYTE)
+    assert.matches("interrupted", message)
+  end)
+
   it("of time stops the library's own loops", function()
     local vm <close> = sandbox.open(true)
     for _, script in ipairs(HANGS) do

@@ -165,7 +165,10 @@ static tenon_status run_protected(tenon_vm *vm, entry *call) {
   if (status != TENON_OK) leave_open_scopes(L, state);
   lua_settop(L, top);
   if (status == TENON_ERROR && state->ran_out) status = TENON_NO_MEMORY;
-  if (status != TENON_OK && state->context.stop.reason != TN_OK) status = (tenon_status)state->context.stop.reason;
+  tn_status stop = state->context.stop.reason;
+  /* A sandbox refuses memory to work that must stop, and Lua words that in its own way. */
+  if (status == TENON_NO_MEMORY && stop != TN_OK) tn_failure((tenon_status)stop, tn_stop_text(stop));
+  if (status != TENON_OK && stop != TN_OK) status = (tenon_status)stop;
   if (status == TENON_NO_MEMORY) lua_gc(L, LUA_GCCOLLECT);
   tn_set_shields(state, shields);
   return status;
