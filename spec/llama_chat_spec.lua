@@ -7,6 +7,7 @@ local Chat = require("llama.chat")
 local Generator = require("llama.generator")
 local Model = require("llama.model")
 local sampling = require("llama.sampling")
+local template = require("llama.template")
 local Tokenizer = require("llama.tokenizer")
 
 local function bytes(text) return { text:byte(1, -1) } end
@@ -55,6 +56,9 @@ describe("the Llama tokenizer", function()
       ["a Unigram model"] = { model = { type = "Unigram" } },
       ["the NFC normalizer"] = { normalizer = { type = "NFC" } },
       ["not byte-level"] = { pre_tokenizer = { type = "Metaspace" } },
+      ["the RobertaProcessing post-processor"] = { post_processor = { type = "RobertaProcessing" } },
+      ["a token for unknown bytes"] = { model = { type = "BPE", vocab = { a = 0 }, merges = {}, unk_token = "a" } },
+      ["an empty added token"] = { added_tokens = { { id = tiny.LITERAL, content = "" } } },
       ["this Split pre-tokenizer"] = { pre_tokenizer = { pretokenizers = { split, { type = "ByteLevel" } } } },
     }) do
       expect.raises(function() tokenizer_with(changes) end, message, "is not supported")
@@ -81,6 +85,15 @@ describe("sampling", function()
     expect.close(shares({ temperature = 1, top_k = 2 }), { 0, 4 / 7, 0, 3 / 7 }, 0.05)
     expect.close(shares({ temperature = 1, top_p = 0.8 }), { 0, 4 / 9, 2 / 9, 3 / 9 }, 0.05)
   end)
+
+  it("refuses logits that are not finite", function()
+    for temperature = 0, 1 do
+      local sample = sampling.new({ temperature = temperature, seed = 1 })
+      for _, odd in ipairs({ 0 / 0, math.huge }) do
+        expect.raises(function() sample(tn.tensor({ 1, odd, 2 })) end, "the logits are not finite")
+      end
+    end
+  end)
 end)
 
 describe("a chat", function()
@@ -99,9 +112,17 @@ describe("a chat", function()
       count = (count + 1) % (#ids + 1)
       return ids[count + 1] or tiny.CLOSE
     end
-    return Chat.new(Generator.new(Model.load(folder.path), tokenizer, sample), Chat.read_format(folder.path, tokenizer))
+    return Chat.new(Generator.new(Model.load(folder.path), tokenizer, sample), template.read(folder.path, tokenizer))
   end
   local function ignore() end
+
+  it("refuses a template that only shares tokens with a known format", function()
+    local other <close> = program.folder()
+    for _, after_role in ipairs({ "<|im_sep|>", "\n<think>" }) do
+      other:write("chat_template.jinja", "{{ '<|im_start|>assistant" .. after_role .. "' }}")
+      expect.raises(function() template.read(other.path, tokenizer) end, "has no chat template", "--complete")
+    end
+  end)
 
   it("streams whole characters", function()
     local pieces = {}

@@ -126,11 +126,41 @@ describe("the Llama model", function()
     expect.equal(all_logits(Model.load(tied.path), { 5, 6 }), all_logits(whole, { 5, 6 }))
   end)
 
+  it("keeps no more of the file than the embeddings", function()
+    local load, mapped = tn.load, setmetatable({}, { __mode = "k" })
+    local function loading(...)
+      local tensors = load(...)
+      for name, tensor in pairs(tensors) do
+        mapped[tensor] = name
+      end
+      return tensors
+    end
+    local function count_held(pattern)
+      local count = 0
+      for _, name in pairs(mapped) do
+        count = count + (name:find(pattern) and 1 or 0)
+      end
+      return count
+    end
+    tn.load = loading
+    finally(function() tn.load = load end)
+    local held = {}
+    local model = Model.load(folder.path, { precision = "int4" }, function()
+      collectgarbage() -- a weak key outlasts its finalizer by one cycle
+      held[#held + 1] = count_held("layers")
+    end)
+    assert.same({ 9, 0, 0 }, held)
+    assert.same({ 1, "model.embed_tokens.weight" }, { count_held("."), mapped[model.embeddings] })
+  end)
+
   it("says what it cannot run", function()
     local changed <close> = tiny.folder()
     for message, changes in pairs({
       ["model_type is gpt2"] = { model_type = "gpt2" },
       ["attention_bias is true"] = { attention_bias = true },
+      ["is_causal is false"] = { is_causal = false },
+      ["linear rope scaling"] = { rope_scaling = { type = "linear" }, rope_parameters = { rope_type = "default" } },
+      ["partial_rotary_factor is 0.5"] = { rope_scaling = { rope_type = "llama3" }, partial_rotary_factor = 0.5 },
       ["yarn rope scaling is not supported"] = { rope_scaling = { rope_type = "yarn" } },
       ["low_freq_factor must be"] = { rope_scaling = { rope_type = "llama3" } },
       ["hidden_size must be a positive integer"] = { hidden_size = "wide" },

@@ -1,19 +1,5 @@
--- A conversation, in the format that the model was tuned on. The chat template is not run: it only tells which of the
--- two usual formats that is, and what the system says by default.
-local files = require("llama.files")
-
----@class llama.ChatFormat A message is `open`, its role, `after_role`, `gap`, its text, `close` and `tail`.
----@field open string
----@field after_role? string
----@field gap string
----@field close string
----@field tail string
-
----@type llama.ChatFormat[]
-local FORMATS = {
-  { open = "<|im_start|>", gap = "\n", close = "<|im_end|>", tail = "\n" },
-  { open = "<|start_header_id|>", after_role = "<|end_header_id|>", gap = "\n\n", close = "<|eot_id|>", tail = "" },
-}
+-- A conversation, in the format that the model was tuned on.
+local words = require("llama.words")
 
 ---@class llama.Chat
 ---@field generator llama.Generator
@@ -23,44 +9,17 @@ local FORMATS = {
 local Chat = {}
 Chat.__index = Chat
 
----@param folder string
----@return string
-local function read_template(folder)
-  local own_file, settings = folder .. "/chat_template.jinja", folder .. "/tokenizer_config.json"
-  if files.exists(own_file) then return files.read(own_file) end
-  local template = files.exists(settings) and files.read_json(settings).chat_template
-  return type(template) == "string" and template or ""
-end
-
---- Gives the format of a model's chats, and its usual system message.
----@param folder string
----@param tokenizer llama.Tokenizer
----@return llama.ChatFormat
----@return string?
-function Chat.read_format(folder, tokenizer)
-  local template = read_template(folder)
-  for _, format in ipairs(FORMATS) do
-    if template:find(format.open, 1, true) and tokenizer.specials[format.open] and tokenizer.specials[format.close] then
-      return format, template:gsub("\\n", "\n"):match("<|im_start|>system\n([^'\"{}]+)<|im_end|>")
-    end
-  end
-  error(
-    folder .. " has no chat template in the ChatML or Llama 3 format; give it a text to continue, with --complete",
-    0
-  )
-end
-
 local function append(ids, more) return table.move(more, 1, #more, #ids + 1, ids) end
 
 ---@param generator llama.Generator
 ---@param format llama.ChatFormat
----@param system string?
+---@param system string? The format's own by default.
 ---@return llama.Chat
 function Chat.new(generator, format, system)
   local chat = setmetatable({ generator = generator, format = format, turns = {} }, Chat)
-  chat.opening = append({}, generator.tokenizer.prefix)
+  chat.opening, system = { format.first_id }, system or format.system
   if system then chat:close_message(chat:open_message(chat.opening, "system", system)) end
-  generator.stop_ids[generator.tokenizer.specials[format.close]] = true
+  generator.stop_ids[generator.tokenizer.specials[format.marks.close]] = true
   return chat
 end
 
@@ -69,19 +28,20 @@ end
 ---@param content string
 ---@return integer[] ids
 function Chat:open_message(ids, role, content)
-  local tokenizer, format = self.generator.tokenizer, self.format
-  ids[#ids + 1] = tokenizer.specials[format.open]
-  if not format.after_role then return tokenizer:encode(role .. format.gap .. content, ids) end
+  local tokenizer, marks = self.generator.tokenizer, self.format.marks
+  if self.format.trims then content = words.trimmed(content) end
+  ids[#ids + 1] = tokenizer.specials[marks.open]
+  if not marks.after_role then return tokenizer:encode(role .. marks.gap .. content, ids) end
   tokenizer:encode(role, ids)
-  ids[#ids + 1] = tokenizer.specials[format.after_role]
-  return tokenizer:encode(format.gap .. content, ids)
+  ids[#ids + 1] = tokenizer.specials[marks.after_role]
+  return tokenizer:encode(marks.gap .. content, ids)
 end
 
 ---@param ids integer[]
 ---@return integer[] ids
 function Chat:close_message(ids)
-  ids[#ids + 1] = self.generator.tokenizer.specials[self.format.close]
-  return self.generator.tokenizer:encode(self.format.tail, ids)
+  ids[#ids + 1] = self.generator.tokenizer.specials[self.format.marks.close]
+  return self.generator.tokenizer:encode(self.format.marks.tail, ids)
 end
 
 --- Forgets the oldest turns, if they leave no room for `wanted` more tokens. What is kept has to be read again, so it

@@ -12,14 +12,14 @@ local tn = require("tenon")
 ---@field vocabulary integer
 ---@field context integer The most tokens that it can attend to.
 ---@field epsilon number
----@field is_tied boolean Whether the embeddings also make the logits.
+---@field is_tied boolean Whether the embeddings make the logits, if no head was saved.
 ---@field frequencies tenon.Tensor The angle by which each pair in a head turns from one position to the next.
 ---@field stop_ids table<integer, boolean> The tokens that end a text.
 
 local config = {}
 
 --- The only value that each of these may have, if it is given.
-local FIXED = { model_type = "llama", hidden_act = "silu", attention_bias = false, mlp_bias = false }
+local FIXED = { model_type = "llama", hidden_act = "silu", attention_bias = false, mlp_bias = false, is_causal = true }
 
 --- Llama 3 stretches its context by slowing the low frequencies, and blends those between low and high.
 ---@param frequencies tenon.Tensor
@@ -63,12 +63,17 @@ function config.read(folder)
   check(heads % key_heads == 0, "the %d key heads must divide the %d heads", key_heads, heads)
   check(head_width % 2 == 0, "a head's width must be even, not %d", head_width)
 
-  local rope = given.rope_parameters or given.rope_scaling or {}
+  -- Where a setting is in two places, the same one wins as in `transformers`.
+  local rope = given.rope_scaling or given.rope_parameters or {}
   check(type(rope) == "table", "the rope's settings must be an object")
   local kind, theta = rope.rope_type or rope.type, positive("rope_theta", rope.rope_theta or given.rope_theta or 1e4)
   check(not kind or kind == "default" or kind == "llama3", "%s rope scaling is not supported; llama3 is", kind)
   local frequencies = 1 / theta ^ (tn.arange(0, head_width, 2):float() / head_width)
   if kind == "llama3" then
+    local share = rope.partial_rotary_factor or given.partial_rotary_factor or 1
+    check(share == 1, "partial_rotary_factor is %s; only 1 is supported", share)
+    rope.original_max_position_embeddings = given.original_max_position_embeddings
+      or rope.original_max_position_embeddings
     frequencies = stretched(frequencies, function(name) return positive(name, rope[name]) end)
   end
 

@@ -24,10 +24,20 @@ local INNER_K_TILES, ROUNDED_INPUT = 2, { activation_dtype = "int8" }
 ---@param format llama.Format
 ---@return llama.Linear
 function linear.new(weight, format)
-  if format.precision ~= "int4" then
-    return { weight = et_vk.prepack(format.precision == "bfloat16" and weight:bfloat16() or weight:float()) }
-  end
+  -- A copy lies in huge pages, which are read faster than a file's.
+  if format.precision ~= "int4" then return { weight = weight:to(format.precision or "float32", { copy = true }) } end
   return { weight = weight, group_size = format.group_size or 32, rounds_input = format.activations == "int8" }
+end
+
+--- Rounds a layer's weights to 4 bits, to suit inputs like `x`.
+---@param layer llama.Linear
+---@param x tenon.Tensor
+function linear.fit(layer, x)
+  -- The first token of a text has huge activations, unlike any other's.
+  local codes, scales_and_zeros = quantise.to_int4(layer.weight, x["1:"], layer.group_size)
+  layer.weight, layer.scales_and_zeros = et_vk.prepack(codes), et_vk.prepack(scales_and_zeros)
+  codes:free() -- the kernel's own layout can then take their place
+  scales_and_zeros:free()
 end
 
 ---@param layer llama.Linear
@@ -35,11 +45,7 @@ end
 ---@return tenon.Tensor
 function linear.apply(layer, x)
   if not layer.group_size then return tn.linear(x:type_as(layer.weight), layer.weight):float() end
-  if not layer.scales_and_zeros then
-    -- The first token of a text has huge activations, unlike any other's.
-    local codes, scales_and_zeros = quantise.to_int4(layer.weight, x["1:"], layer.group_size)
-    layer.weight, layer.scales_and_zeros = et_vk.prepack(codes), et_vk.prepack(scales_and_zeros)
-  end
+  if not layer.scales_and_zeros then linear.fit(layer, x) end
   if layer.rounds_input then
     return tn.ops.tenon.int4_matmul(x, layer.weight, layer.group_size, layer.scales_and_zeros, ROUNDED_INPUT)
   end

@@ -10,6 +10,7 @@ local Model = require("llama.model")
 local command_line = require("llama.options")
 local perplexity = require("llama.perplexity")
 local sampling = require("llama.sampling")
+local template = require("llama.template")
 local tn = require("tenon")
 local Tokenizer = require("llama.tokenizer")
 
@@ -45,9 +46,9 @@ end
 ---@param options llama.Options
 ---@param tokenizer llama.Tokenizer
 local function converse(options, tokenizer)
-  local format, usual_system = Chat.read_format(options.folder, tokenizer)
+  local format = template.read(options.folder, tokenizer)
   local generator = Generator.new(load_model(options), tokenizer, sampling.new(options))
-  local chat = Chat.new(generator, format, options.system or usual_system)
+  local chat = Chat.new(generator, format, options.system)
   local function answer(question)
     local start = tn.clock()
     local reply, problem = chat:reply(question, options.length, write)

@@ -56,10 +56,12 @@ function Model.load(folder, format, on_progress)
   for i = 1, config.layers do
     model.layers[i] = weights:layer(i - 1)
     if precision == "int4" then sample = run_layer(model.layers[i], cache.layers[i], place, sample) end
+    collectgarbage() -- or the file's pages, and the copies made of them, would pile up
     on_progress(i / (config.layers + 1))
   end
   model.final_norm, model.head = weights:head()
-  if precision == "int4" then model:logits(sample) end
+  if precision == "int4" then linear.fit(model.head, model:normed(sample)) end
+  collectgarbage()
   on_progress(1)
   return model
 end
@@ -97,12 +99,14 @@ function Model:advance(cache, ids)
   return x
 end
 
+---@param x tenon.Tensor
+---@return tenon.Tensor
+function Model:normed(x) return x:rms_norm({ self.config.width }, self.final_norm, self.config.epsilon) end
+
 --- Scores each token of the vocabulary as the next, from a result of `advance` or one of its rows.
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
-function Model:logits(x)
-  return linear.apply(self.head, x:rms_norm({ self.config.width }, self.final_norm, self.config.epsilon))
-end
+function Model:logits(x) return linear.apply(self.head, self:normed(x)) end
 
 --- Adds a prompt or a single token to the cache, and gives the logits of the token after it, `[vocabulary]`.
 ---@param cache llama.Cache

@@ -87,7 +87,7 @@ function options.parse(words)
     if word == "--help" then return { help = true } end
     if word:find("^%-") then
       local name = word:sub(3):gsub("%-", "_")
-      local reader = READERS[name]
+      local reader = word:find("^%-%-") and READERS[name]
       if not reader then return nil, "unknown option " .. word end
       chosen[name], at = value and reader.read(value), at + 2
       if not chosen[name] then return nil, ("%s needs %s"):format(word, reader.wants) end

@@ -42,17 +42,22 @@ end)
 ---@return tenon.Tensor scales_and_zeros `[in / group_size, out, 2]`
 function quantise.to_int4(weight, inputs, group_size)
   if weight:size(1) % group_size ~= 0 then
-    error(("int4 needs rows whose length is a multiple of %d, not %d"):format(group_size, weight:size(1)), 0)
+    local message = "int4 needs rows whose length is a multiple of %d, not %d; choose another group size or precision"
+    error(message:format(group_size, weight:size(1)), 0)
   end
   local energy = (inputs * inputs):mean(0):view(-1, group_size):clamp_min(1e-20)
   -- No weight counts for nothing, since the sample may have missed its input.
   energy = energy + energy:mean(-1, true) * LEAST_ENERGY
   local shares = energy / energy:sum(-1, true)
-  local codes, scales_and_zeros = {}, {}
-  for i, rows in ipairs(weight:split(BLOCK_ROWS)) do
-    codes[i], scales_and_zeros[i] = round_block(rows, shares)
+  local codes = tn.empty({ #weight, weight:size(1) // 2 }, { dtype = "uint8" })
+  local scales_and_zeros = tn.empty({ #shares, #weight, 2 }, { dtype = "float16" })
+  for first = 0, #weight - 1, BLOCK_ROWS do
+    local count = math.min(BLOCK_ROWS, #weight - first)
+    local block_codes, block_pairs = round_block(weight:narrow(0, first, count), shares)
+    codes:narrow(0, first, count):copy_(block_codes)
+    scales_and_zeros:narrow(1, first, count):copy_(block_pairs)
   end
-  return tn.cat(codes), tn.cat(scales_and_zeros, 1):contiguous()
+  return codes, scales_and_zeros
 end
 
 return quantise

@@ -11,7 +11,7 @@ local words = require("llama.words")
 ---@field keeps_known_words boolean Whether a word that is a token is taken without merging.
 ---@field added table<integer, string> The text of the tokens that stand outside the merges.
 ---@field specials table<string, integer> The added tokens that mark structure, which no text encodes to.
----@field literals table<string, integer> The other added tokens.
+---@field literals table<string, integer>[] The other added tokens: those that are looked for first, and then the rest.
 ---@field prefix integer[] The tokens that start every text.
 ---@field split fun(text: string): string[]
 local Tokenizer = {}
@@ -27,15 +27,21 @@ for byte = 0, 255 do
   LETTER_OF_BYTE[string.char(byte)], BYTE_OF_LETTER[letter] = letter, string.char(byte)
 end
 
---- The tokens that a `post_processor` puts before a text.
+--- The tokens that a `post_processor` puts before a text. Any that it puts after would end the text, and are left out.
 ---@param processor table?
+---@param refuse fun(what: string)
 ---@return integer[]
-local function prefix_of(processor)
+local function prefix_of(processor, refuse)
+  local prefix = {}
   for _, step in ipairs(processor and processor.processors or { processor }) do
-    local first = step.single and step.single[1].SpecialToken
-    if first then return step.special_tokens[first.id].ids end
+    if not (step.single or step.type == "ByteLevel") then refuse(("the %s post-processor"):format(step.type)) end
+    for _, piece in ipairs(step.single or {}) do
+      if not piece.SpecialToken then break end
+      local ids = step.special_tokens[piece.SpecialToken.id].ids
+      table.move(ids, 1, #ids, #prefix + 1, prefix)
+    end
   end
-  return {}
+  return prefix
 end
 
 ---@param path string
@@ -49,10 +55,13 @@ function Tokenizer.load(path)
   for _, setting in ipairs({ "byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix" }) do
     if model[setting] and model[setting] ~= "" then refuse(setting) end
   end
+  for letter in pairs(model.unk_token and BYTE_OF_LETTER or {}) do
+    if not model.vocab[letter] then refuse("a token for unknown bytes") end
+  end
   local split, unsupported = words.splitter(given.pre_tokenizer)
   if not split then refuse(unsupported) end
 
-  local spellings, ranks, added, specials, literals = {}, {}, {}, {}, {}
+  local spellings, ranks, added, specials, literals = {}, {}, {}, {}, { {}, {} }
   for spelling, id in pairs(model.vocab) do
     spellings[id] = spelling
   end
@@ -62,7 +71,8 @@ function Tokenizer.load(path)
   for _, token in ipairs(given.added_tokens or {}) do
     local has_conditions = token.lstrip or token.rstrip or token.single_word
     if has_conditions and not token.special then refuse("an added token that depends on its neighbours") end
-    local kind = token.special and specials or literals
+    if token.content == "" then refuse("an empty added token") end
+    local kind = token.special and specials or literals[token.normalized and 2 or 1]
     kind[token.content], added[token.id] = token.id, token.content
   end
   return setmetatable({
@@ -73,7 +83,7 @@ function Tokenizer.load(path)
     added = added,
     specials = specials,
     literals = literals,
-    prefix = prefix_of(given.post_processor),
+    prefix = prefix_of(given.post_processor, refuse),
     split = split,
   }, Tokenizer)
 end
@@ -91,20 +101,44 @@ function Tokenizer:tokens_of(word)
   return merge(letters, self.ranks)
 end
 
---- The first of the literals in `source` from `start` on, and the longest of those that begin there.
+--- By position, the longest of the literals that begin there.
 ---@param source string
----@param start integer
----@return integer position Past the end if there is none.
----@return string literal
-function Tokenizer:find_literal(source, start)
-  local position, found = #source + 1, ""
-  for literal in pairs(self.literals) do
-    local at = source:find(literal, start, true)
-    if at and (at < position or (at == position and #literal > #found)) then
-      position, found = at, literal
+---@param literals table<string, integer>
+---@return table<integer, string>
+local function find_literals(source, literals)
+  local found = {}
+  for literal in pairs(literals) do
+    local at = source:find(literal, 1, true)
+    while at do
+      if #literal > #(found[at] or "") then found[at] = literal end
+      at = source:find(literal, at + 1, true)
     end
   end
-  return position, found
+  return found
+end
+
+--- Takes out one set of literals, and leaves the text between them to the next set, and at last to the merges.
+---@param source string
+---@param set integer
+---@param ids integer[]
+function Tokenizer:encode_part(source, set, ids)
+  local literals = self.literals[set]
+  if not literals then
+    for _, word in ipairs(self.split(source)) do
+      for _, spelling in ipairs(self:tokens_of(word)) do
+        ids[#ids + 1] = self.ids[spelling] or error(("the vocabulary lacks %q, which it merges"):format(spelling), 0)
+      end
+    end
+    return
+  end
+  local found, start = find_literals(source, literals), 1
+  for at = 1, #source do
+    if found[at] and at >= start then
+      self:encode_part(source:sub(start, at - 1), set + 1, ids)
+      ids[#ids + 1], start = literals[found[at]], at + #found[at]
+    end
+  end
+  self:encode_part(source:sub(start), set + 1, ids)
 end
 
 --- Appends the tokens of a text to `ids`, or to a new list. Text that looks like a special token stays text.
@@ -112,17 +146,8 @@ end
 ---@param ids integer[]?
 ---@return integer[]
 function Tokenizer:encode(source, ids)
-  source, ids = text.repaired(source), ids or {}
-  local start = 1
-  while start <= #source do
-    local position, literal = self:find_literal(source, start)
-    for _, word in ipairs(self.split(source:sub(start, position - 1))) do
-      for _, spelling in ipairs(self:tokens_of(word)) do
-        ids[#ids + 1] = self.ids[spelling] or error(("the vocabulary lacks %q, which it merges"):format(spelling), 0)
-      end
-    end
-    ids[#ids + 1], start = self.literals[literal], position + #literal
-  end
+  ids = ids or {}
+  self:encode_part(text.repaired(source), 1, ids)
   return ids
 end
 

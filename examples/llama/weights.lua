@@ -28,11 +28,13 @@ function Weights.open(folder, config, format)
   return setmetatable(fields, Weights)
 end
 
+--- Hands a weight over. Its pages of the file leave memory once the taker is done with it.
 ---@param name string
 ---@param ... integer The shape that it must have.
 ---@return tenon.Tensor
 function Weights:take(name, ...)
   local tensor = self.saved[name .. ".weight"] or error(("%s has no weight called %s"):format(self.folder, name), 0)
+  self.saved[name .. ".weight"] = nil
   local shape, wanted = table.concat(tensor.shape, ", "), table.concat({ ... }, ", ")
   if shape == wanted and tensor:is_floating_point() then return tensor end
   local message = "%s: %s is %s [%s], but config.json calls for floats of [%s]"
@@ -79,7 +81,10 @@ function Weights:embeddings() return self:take("model.embed_tokens", self.config
 ---@return llama.Linear
 function Weights:head()
   local config = self.config
-  local weight = config.is_tied and self:embeddings() or self:take("lm_head", config.vocabulary, config.width)
+  -- The head reads every row, so tied embeddings are mapped again for it, to be let go like any other weight.
+  local is_tied = config.is_tied and not self.saved["lm_head.weight"]
+  local weight = is_tied and Weights.open(self.folder, config, self.format):embeddings()
+    or self:take("lm_head", config.vocabulary, config.width)
   return self:take("model.norm", config.width):float(), linear.new(weight, self.format)
 end
 

@@ -2,6 +2,7 @@
 --
 -- Lua's patterns know only ASCII. So they run over an outline of the text, with one byte for each character, where an
 -- ASCII letter, digit, space or sign stands for any other.
+local repaired = require("llama.text").repaired
 local unicode = require("llama.unicode")
 
 ---@alias llama.Splitter fun(text: string, words: string[]) Appends the words of `text`.
@@ -27,17 +28,35 @@ local stand_ins = setmetatable({}, {
   end,
 })
 
+--- Gives the outline of valid UTF-8, and where each of its characters starts and the last one ends.
+---@param source string
+---@return string
+---@return integer[]
+local function outline_of(source)
+  local characters, offsets = {}, {}
+  for offset, code in utf8.codes(source) do
+    characters[#characters + 1], offsets[#offsets + 1] = stand_ins[code], offset
+  end
+  offsets[#offsets + 1] = #source + 1
+  return table.concat(characters), offsets
+end
+
+--- A text without the spaces, of any script, at its ends.
+---@param source string
+---@return string
+function words.trimmed(source)
+  source = repaired(source)
+  local outline, offsets = outline_of(source)
+  local first, stop = outline:find("%S"), outline:match("^.*%S()")
+  return first and source:sub(offsets[first], offsets[stop] - 1) or ""
+end
+
 --- A word ends at the `()` of the first pattern that matches.
 ---@param patterns string[]
 ---@return llama.Splitter
 local function splitter(patterns)
   return function(text, found)
-    local characters, offsets = {}, {}
-    for offset, code in utf8.codes(text) do
-      characters[#characters + 1], offsets[#offsets + 1] = stand_ins[code], offset
-    end
-    offsets[#offsets + 1] = #text + 1
-    local outline, start = table.concat(characters), 1
+    local start, outline, offsets = 1, outline_of(text)
     while start <= #outline do
       local stop
       for _, pattern in ipairs(patterns) do

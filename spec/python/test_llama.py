@@ -83,19 +83,37 @@ def check_model(folder, prompt, scratch):
     torch.testing.assert_close(logits, wanted, rtol=0, atol=1e-3)
 
 
+def check_chat(folder, reference, questions):
+    """Gives the prompt for the last question, when each before it has been answered with "ok"."""
+    code = """local tokenizer = require("llama.tokenizer").load(given.folder .. "/tokenizer.json")
+        local generator = { tokenizer = tokenizer, stop_ids = {}, model = { config = { context = 8192 } } }
+        function generator:continue(prompt) self.prompt = prompt return tokenizer:encode("ok") end
+        local chat = require("llama.chat").new(generator, require("llama.template").read(given.folder, tokenizer))
+        for _, question in ipairs(given.questions) do chat:reply(question, 1) end
+        return generator.prompt"""
+    prompt = run_lua(code, {"folder": str(folder), "questions": questions})
+    turns = [[{"role": "user", "content": text}, {"role": "assistant", "content": "ok"}] for text in questions]
+    messages = [message for turn in turns for message in turn][:-1]
+    assert prompt == reference.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    return prompt
+
+
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "edits"),
     [
-        {"num_key_value_heads": 2, "tie_word_embeddings": True},
-        {"num_key_value_heads": 1, "head_dim": 32, "rope_parameters": LLAMA3_ROPE},
+        ({"num_key_value_heads": 2, "tie_word_embeddings": True}, {}),
+        ({"num_key_value_heads": 1, "head_dim": 32, "rope_parameters": LLAMA3_ROPE}, {}),
+        ({}, {"tie_word_embeddings": True, "rope_scaling": LLAMA3_ROPE, "original_max_position_embeddings": 16}),
     ],
-    ids=["tied", "llama3"],
+    ids=["tied", "llama3", "contradictory"],
 )
-def test_a_random_model_matches(settings, tmp_path):
+def test_a_random_model_matches(settings, edits, tmp_path):
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
     config = transformers.LlamaConfig(vocab_size=300, initializer_range=0.2, **sizes, **settings)
     transformers.LlamaForCausalLM(config).save_pretrained(tmp_path, max_shard_size="100KB")
+    saved = tmp_path / "config.json"
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | edits))
     check_model(tmp_path, torch.randint(300, (480,)).tolist(), tmp_path)
 
 
@@ -115,12 +133,48 @@ def test_a_trained_tokenizer_matches(kind, tmp_path):
     last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=kind != "llama3")
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*first, last])
     tokenizer.add_special_tokens(["<|im_end|>"])
-    tokenizer.add_tokens(["[x]"])
+    tokenizer.add_tokens(["[x]", "]...", "  ", "   ", tokenizers.AddedToken("..H", normalized=False)])
     if kind == "llama3":
         start = [("<|im_end|>", tokenizer.token_to_id("<|im_end|>"))]
-        tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<|im_end|> $A", special_tokens=start)
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            "<|im_end|> <|im_end|> $A", special_tokens=start
+        )
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     check_tokenizer(tmp_path / "tokenizer.json")
+
+
+CHATML = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}{% endfor %}"
+    "{{ '<|im_start|>assistant\\n' }}"
+)
+HEADERS = (
+    "{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n{{ m.content | trim }}<|eot_id|>"
+    "{% endfor %}{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }}"
+)
+TEMPLATES = {
+    "no first token": CHATML,
+    "a first token by name": "{{ bos_token }}" + HEADERS,
+    "a first token spelled out": "<s>" + CHATML,
+    "quotes in the system message": """{{ '<|im_start|>system\\nIt\\'s "me"<|im_end|>\\n' }}""" + CHATML,
+    "a system message under a header": "<|start_header_id|>system<|end_header_id|>\n\nIt's me<|eot_id|>" + HEADERS,
+    "a system message only if given": "{% if x %}{{ '<|im_start|>system\\n' + x + '<|im_end|>' }}{% endif %}" + CHATML,
+}
+
+
+@pytest.mark.parametrize("kind", TEMPLATES)
+def test_a_chat_template_matches(kind, tmp_path):
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({letter: i for i, letter in enumerate(letters)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    marks = ["im_start", "im_end", "start_header_id", "end_header_id", "eot_id"]
+    tokenizer.add_special_tokens(["<s>", *(f"<|{mark}|>" for mark in marks)])
+    # What starts a document has no say in what starts a chat.
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 256)])
+    reference = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", chat_template=TEMPLATES[kind]
+    )
+    reference.save_pretrained(tmp_path)
+    check_chat(tmp_path, reference, [" é one\u3000\r", " ", "two"])
 
 
 def test_smollm_tokenizer_matches():
@@ -129,14 +183,5 @@ def test_smollm_tokenizer_matches():
 
 def test_smollm_chat_matches(tmp_path):
     question = "Explain how a mortise and tenon joint is made."
-    code = """local Chat = require("llama.chat")
-        local tokenizer = require("llama.tokenizer").load(given.folder .. "/tokenizer.json")
-        local generator = { tokenizer = tokenizer, stop_ids = {}, model = { config = { context = 8192 } } }
-        function generator:continue(prompt) self.prompt = prompt return {} end
-        Chat.new(generator, Chat.read_format(given.folder, tokenizer)):reply(given.question, 1)
-        return generator.prompt"""
-    prompt = run_lua(code, {"folder": str(SMOLLM), "question": question})
-    reference = transformers.AutoTokenizer.from_pretrained(SMOLLM)
-    wanted = reference.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True)
-    assert prompt == wanted["input_ids"]
+    prompt = check_chat(SMOLLM, transformers.AutoTokenizer.from_pretrained(SMOLLM), [question])
     check_model(SMOLLM, prompt, tmp_path)

@@ -86,7 +86,7 @@ function tiny.folder(changes)
   local folder = program.folder()
   tiny.write_config(folder, changes)
   tiny.write_tokenizer(folder)
-  folder:write("tokenizer_config.json", json.encode({ chat_template = "{{ '<|im_start|>system\\nHi<|im_end|>' }}" }))
+  folder:write("chat_template.jinja", "{{ '<|im_start|>system\\nHi<|im_end|>' }} {{ '<|im_start|>assistant\\n' }}")
   tn.save(folder.path .. "/model.safetensors", tiny.weights())
   return folder
 end
