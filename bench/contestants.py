@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +42,14 @@ class Contestant:
         return None
 
     def check(self, name: str, wanted: list[torch.Tensor], tolerance: float) -> None:
-        """In each result, the largest difference must be within `tolerance` of the largest value."""
+        """In each result, the largest difference must be within `tolerance` of the largest value, or 0 for integers."""
         for given, right in zip(self.results(), wanted, strict=True):
             if given.shape != right.shape or given.dtype != right.dtype:
                 raise AssertionError(f"{name}: a result has another shape or dtype than the peer's")
+            is_exact = not (right.is_floating_point() or right.is_complex())
             wide = torch.complex128 if right.is_complex() else torch.float64
             error = (given.to(wide) - right.to(wide)).abs().max() if right.numel() else 0
-            if error and not error <= tolerance * right.to(wide).abs().max():
+            if error and (is_exact or not error <= tolerance * right.to(wide).abs().max()):
                 raise AssertionError(f"{name}: a result differs from the peer's by {error:.2g}")
 
 
@@ -76,13 +78,15 @@ class Command(Contestant):
     """A whole run of a program, which prints one number."""
 
     def __init__(self, words: Sequence[str | Path]) -> None:
-        self.words = words
+        # Python starts soonest if it may cache its bytecode, and NumPy if it has no threads to start.
+        settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "OPENBLAS_NUM_THREADS": "1"}
+        self.run = partial(subprocess.check_output, words, env=settings)
 
     def time(self, calls: int) -> float:
-        return Function(subprocess.check_output, self.words).time(calls)
+        return Function(self.run).time(calls)
 
     def results(self) -> list[torch.Tensor]:
-        return [torch.tensor(float(subprocess.check_output(self.words)))]
+        return [torch.tensor(float(self.run()))]
 
 
 class Program(Contestant):
@@ -118,12 +122,16 @@ class Tenon(Program):
             path = Path(folder) / "tensors.safetensors"
             save_file({name: x.contiguous().clone() for name, x in inputs.items()}, path)
             self.ask("prepare", path, setup, expression)
-            self.first_call_bytes = rise_in_memory(self.process.pid, lambda: self.ask("call"))
-            self.ask("save", path)
-            self.saved = [x.clone() for _, x in sorted(load_file(path).items())]
+        self.setup_peak_bytes = resident_bytes(self.process.pid, "VmHWM")  # the next line resets it
+        self.first_call_bytes = rise_in_memory(self.process.pid, lambda: self.ask("call"))
 
     def results(self) -> list[torch.Tensor]:
-        return self.saved
+        """Those of a warm call, as the timed ones are. A first call may take another path."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "results.safetensors"
+            self.ask("call")
+            self.ask("save", path)
+            return [x.clone() for _, x in sorted(load_file(path).items())]
 
     def peak_bytes(self) -> int:
         return self.first_call_bytes

@@ -40,10 +40,17 @@ def fused_ops(xp: Any, sigmoid: Callable[..., Any]) -> dict[str, Callable[..., A
     }
 
 
+def rotary_by_complex(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * torch.complex(cos, sin)).flatten(-2)
+
+
 PYTORCH_FUSED: dict[str, Callable[..., torch.Tensor]] = {
+    "swiglu": lambda gate, up: F.silu(gate).mul_(up),
     "gelu": lambda x: F.gelu(x, approximate="tanh"),
     "rms_norm": lambda x, weight: F.rms_norm(x, weight.shape, weight, 1e-6),
     "softmax": lambda x: x.softmax(-1),
+    "rotary": rotary_by_complex,
 }
 
 
@@ -59,15 +66,28 @@ def fused_inputs(rows: int, columns: int) -> dict[str, dict[str, torch.Tensor]]:
     }
 
 
+def waiting_for(jitted: Callable[..., Any]) -> Callable[..., Any]:
+    """One result tells that all are ready, and asking it is quicker than `jax.block_until_ready`."""
+
+    def call(*arguments: Any) -> Any:
+        results = jitted(*arguments)
+        (results[0] if isinstance(results, tuple) else results).block_until_ready()
+        return results
+
+    return call
+
+
 def contestants_for(build: Path, name: str, inputs: dict[str, torch.Tensor]) -> dict[str, Contestant]:
     import jax
 
+    # Handing a call to another thread only costs time when the caller waits for it.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     plain, tensors = fused_ops(torch, torch.sigmoid)[name], list(inputs.values())
     jitted = jax.jit(fused_ops(jax.numpy, jax.nn.sigmoid)[name])
     contestants: dict[str, Contestant] = {
         EAGER: Function(plain, *tensors),
         "torch.compile": Function(torch.compile(plain, dynamic=False), *tensors),
-        "jax.jit": Function(lambda *xs: jax.block_until_ready(jitted(*xs)), *[jax.numpy.array(x) for x in tensors]),
+        "jax.jit": Function(waiting_for(jitted), *[jax.numpy.array(x) for x in tensors]),
     }
     if name in PYTORCH_FUSED:
         contestants["PyTorch's op"] = Function(PYTORCH_FUSED[name], *tensors)
@@ -87,9 +107,9 @@ def fused(build: Path) -> Iterator[Row]:
             result = race(name, contestants, 1e-5, floor)
             over_eager.append(result.row(f"{name}, {size}, `cpu`", own="cpu", peers=[EAGER]))
             yield over_eager[-1]
-            compiled = [peer for peer in contestants if peer not in (EAGER, *BACKENDS)]
+            peers = [peer for peer in contestants if peer not in BACKENDS]
             for backend, rows in over_best.items():
-                rows.append(result.row(f"{name}, {size}, `{backend}`", own=backend, peers=compiled))
+                rows.append(result.row(f"{name}, {size}, `{backend}`", own=backend, peers=peers))
                 yield rows[-1]
         for backend, rows in over_best.items():
             yield summary(f"Six fused ops, {size}, `{backend}`", "the best", rows, TARGETS.get((size, backend)))

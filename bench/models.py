@@ -1,9 +1,11 @@
 """Whole models, scripted in Lua."""
 
+import copy
 import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from harness import Row, race
 from safetensors.torch import load_file
 
 PROMPT_TOKENS, DECODED_TOKENS = 128, 64
+LEAST_CORRELATION, MOST_ROUNDING_ERROR = 0.99, 0.25
 
 
 def resnet(build: Path) -> Iterator[Row]:
@@ -95,15 +98,34 @@ class LuaLlama(Tenon):
         arguments = f"{str(build / 'smollm2')!r}, {activations!r}, ids:totable(), {DECODED_TOKENS}"
         setup = f"local work = dofile('bench/llama.lua')({arguments}).{work}"
         super().__init__(build, {"ids": torch.tensor(ids)}, "work()", setup)
+        if work == "decode":
+            self.time(DECODED_TOKENS - 1)  # round to the first token again, which is the one that is checked
 
     def peak_bytes(self) -> int:
-        return resident_bytes(self.process.pid, "VmHWM")
+        return max(self.setup_peak_bytes, resident_bytes(self.process.pid, "VmHWM"))
 
 
-def check_logits(name: str, contestant: Contestant, wanted: torch.Tensor, least: float) -> None:
+def check_logits(name: str, contestant: Contestant, wanted: torch.Tensor) -> None:
     correlation = torch.corrcoef(torch.stack([contestant.results()[0], wanted]))[0, 1]
-    if not correlation >= least:
+    if not correlation >= LEAST_CORRELATION:
         raise AssertionError(f"{name}: its logits correlate with those of transformers by only {correlation:.3f}")
+
+
+def round_as_tenon(model: Any, matrices: list[torch.Tensor]) -> None:
+    """Tenon stacks the projections of one input, and puts the pairs that it rotates side by side."""
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # the embeddings are not rounded
+    stacks, rotated = [], []
+    for layer in model.model.layers:
+        attention, mlp = layer.self_attn, layer.mlp
+        rotated += [attention.q_proj, attention.k_proj]
+        stacks += [[*rotated[-2:], attention.v_proj], [attention.o_proj], [mlp.gate_proj, mlp.up_proj], [mlp.down_proj]]
+    for stack, matrix in zip([*stacks, [model.lm_head]], matrices, strict=True):
+        for part, rows in zip(stack, matrix.split([part.out_features for part in stack]), strict=True):
+            if part in rotated:
+                rows = rows.unflatten(0, (-1, model.config.head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
+            if not (rows - part.weight).norm() <= MOST_ROUNDING_ERROR * part.weight.norm():
+                raise AssertionError("Tenon's weights are not those of the model, rounded")
+            part.weight.copy_(rows)
 
 
 def round_to_q4_0(model: torch.nn.Module) -> None:
@@ -126,8 +148,7 @@ def llama_cpp_builds(build: Path, model: Path, work: str, ids: list[int]) -> dic
 
 
 def llama(build: Path) -> Iterator[Row]:
-    """The two round their weights differently, so each is checked against transformers: llama.cpp with its own weights,
-    and Tenon with the original ones, as closely as 4 bits allow."""
+    """The two round their weights differently, so each is checked against transformers on its own weights."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     folder, model = build / "smollm2", build / "bench/smollm2-q4_0.gguf"
@@ -136,19 +157,23 @@ def llama(build: Path) -> Iterator[Row]:
         model.with_suffix(".part").rename(model)
     ids = AutoTokenizer.from_pretrained(folder)(Path("LICENSE").read_text())["input_ids"][:PROMPT_TOKENS]
     reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    original = reference(torch.tensor([ids + ids[:1]])).logits[0]
+    text, own_logits = torch.tensor([ids + ids[:1]]), {}
+    for activations in ("int8", "float32"):
+        rounded = copy.deepcopy(reference)
+        round_as_tenon(rounded, LuaLlama(build, activations, "matrices", ids).results())
+        own_logits[activations] = rounded(text).logits[0]
     round_to_q4_0(reference)
-    rounded = reference(torch.tensor([ids + ids[:1]])).logits[0]
+    peer_logits = reference(text).logits[0]
 
     titles = {"decode": "Llama 135M in int4: a token", "prompt": f"Llama 135M in int4: {PROMPT_TOKENS} at once"}
     for work, position in {"decode": -1, "prompt": -2}.items():
         builds = llama_cpp_builds(build, model, work, ids)
         peers = {name: peer for settings in builds.values() for name, peer in settings.items()}
-        own = {activations: LuaLlama(build, activations, work, ids) for activations in ("int8", "float32")}
+        own = {activations: LuaLlama(build, activations, work, ids) for activations in own_logits}
         for name, peer in peers.items():
-            check_logits(name, peer, rounded[position], 0.99)
+            check_logits(name, peer, peer_logits[position])
         for name, contestant in own.items():
-            check_logits(f"Tenon, {name}", contestant, original[position], 0.9)
+            check_logits(f"Tenon, {name}", contestant, own_logits[name][position])
         floor = Floor(build, "bandwidth", weight_bytes(reference), 0) if work == "decode" else None
         result = race(titles[work], {**peers, **own}, None, floor, seconds_per_turn=0.2)
         for name, settings in builds.items():
