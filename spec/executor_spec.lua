@@ -84,6 +84,22 @@ describe("kernels on any layout", function()
     end
   end)
 
+  it("take each element of a row once, at the lengths where the way of reading it changes", function()
+    tn.manual_seed(4)
+    for _, dtype in ipairs({ "int32", "int64", "float32", "float64" }) do
+      for _, length in ipairs({ 7, 33, 1025, 2047, 2048, 2063, 4095, 4096, 4131, 16384, 16383, 21007 }) do
+        local x, total = tn.randint(1, 100, { length }, { dtype = dtype }), 0
+        for _, value in ipairs(x:totable()) do
+          total = total + value
+        end
+        assert.equal(total, x:sum({ dtype = dtype }):item())
+        x:set(length - 1, 100)
+        x:set(length // 2, 0)
+        assert.same({ 0, 100 }, { x:amin():item(), x:amax():item() })
+      end
+    end
+  end)
+
   it("give sums that do not depend on the thread count", function()
     local x = tn.randn(700, 900)
     local function sums() return x:sum():tobytes() .. x:sum(0):tobytes() .. x:sum(1):tobytes() end

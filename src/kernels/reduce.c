@@ -2,10 +2,15 @@
 
 #include <stddef.h>
 
+#include "core/arithmetic.h"
 #include "kernels/scalar.h"
 
-/* A run is combined in independent lanes, four vectors wide. Longer rows are halved until they are runs. */
-enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32 };
+/* A run is combined in independent lanes, four vectors wide. Longer rows are halved until they are runs, and the first
+   half gets a statement of its own, since a compiler may work out arguments backwards. The quarters of a row of four
+   pages or more are read side by side, because the processor fetches ahead in each page by itself. */
+enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32, PAGE_BYTES = 4096 };
+
+#define WIDTH_OF(T) ((int)(VECTOR_BYTES / sizeof(T)))
 
 typedef char vector __attribute__((vector_size(VECTOR_BYTES), aligned(1)));
 
@@ -25,35 +30,58 @@ TN_INLINE void copy_vector(void *to, const void *from) { *(vector *)to = *(const
     for (int i = 0; i < count; i++) lanes[i] = name##_##dtype(lanes[i], values[i]); \
   } \
 \
+  /* Leaves in `lanes[0]` the combination of `steps` vectors, `step` apart, from each of four places `spacing` apart. \
+   */ \
+  TN_INLINE void name##_run_##dtype(T lanes[4][WIDTH_OF(T)], const T *first, int64_t spacing, int64_t steps, \
+                                    int64_t step) { \
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < 4; k++) copy_vector(lanes[k], first + k * spacing); \
+    for (int64_t i = 1; i < steps; i++) { \
+      for (int64_t k = 0; k < 4; k++) name##_into_##dtype(lanes[k], first + i * step + k * spacing, WIDTH_OF(T)); \
+    } \
+    name##_into_##dtype(lanes[0], lanes[1], WIDTH_OF(T)); \
+    name##_into_##dtype(lanes[2], lanes[3], WIDTH_OF(T)); \
+    name##_into_##dtype(lanes[0], lanes[2], WIDTH_OF(T)); \
+  } \
+\
+  TN_INLINE T name##_fold_##dtype(T *lanes) { \
+    _Pragma("GCC unroll 8") for (int width = WIDTH_OF(T) / 2; width > 0; width /= 2) { \
+      name##_into_##dtype(lanes, lanes + width, width); \
+    } \
+    return lanes[0]; \
+  } \
+\
+  static T name##_streams_##dtype(const T *first, int64_t spacing, int64_t steps) { \
+    if (steps > STEPS_IN_RUN) { \
+      T head = name##_streams_##dtype(first, spacing, steps / 2); \
+      return name##_##dtype(head, \
+                            name##_streams_##dtype(first + steps / 2 * WIDTH_OF(T), spacing, steps - steps / 2)); \
+    } \
+    T lanes[4][WIDTH_OF(T)]; \
+    name##_run_##dtype(lanes, first, spacing, steps, WIDTH_OF(T)); \
+    return name##_fold_##dtype(lanes[0]); \
+  } \
+\
   static T name##_row_##dtype(const T *row, int64_t count) { \
-    enum { WIDTH = VECTOR_BYTES / sizeof(T), LANES = 4 * WIDTH, RUN = LANES * STEPS_IN_RUN }; \
+    enum { WIDTH = WIDTH_OF(T), LANES = 4 * WIDTH, RUN = LANES * STEPS_IN_RUN }; \
+    int64_t steps = count / LANES, rest = count % LANES; \
+    if (steps >= PAGE_BYTES / VECTOR_BYTES) { \
+      T most = name##_streams_##dtype(row, steps * WIDTH, steps); \
+      return rest == 0 ? most : name##_##dtype(most, name##_row_##dtype(row + count - rest, rest)); \
+    } \
     if (count > RUN) { \
       int64_t half = (count / 2 + LANES - 1) / LANES * LANES; \
-      return name##_##dtype(name##_row_##dtype(row, half), name##_row_##dtype(row + half, count - half)); \
+      T head = name##_row_##dtype(row, half); \
+      return name##_##dtype(head, name##_row_##dtype(row + half, count - half)); \
     } \
-    T result = row[0]; \
-    int64_t done = 1; \
-    if (count >= WIDTH) { \
-      T lanes[4][WIDTH]; \
-      done = count >= LANES ? LANES : WIDTH; \
-      if (count >= LANES) { \
-        _Pragma("GCC unroll 4") for (int64_t k = 0; k < 4; k++) copy_vector(lanes[k], row + k * WIDTH); \
-        for (; done + LANES <= count; done += LANES) { \
-          for (int64_t k = 0; k < 4; k++) name##_into_##dtype(lanes[k], row + done + k * WIDTH, WIDTH); \
-        } \
-        name##_into_##dtype(lanes[0], lanes[1], WIDTH); \
-        name##_into_##dtype(lanes[2], lanes[3], WIDTH); \
-        name##_into_##dtype(lanes[0], lanes[2], WIDTH); \
-      } else { \
-        copy_vector(lanes[0], row); \
-      } \
-      for (; done + WIDTH <= count; done += WIDTH) name##_into_##dtype(lanes[0], row + done, WIDTH); \
-      _Pragma("GCC unroll 8") for (int width = WIDTH / 2; width > 0; width /= 2) { \
-        name##_into_##dtype(lanes[0], lanes[0] + width, width); \
-      } \
-      result = lanes[0][0]; \
+    T result = row[0], lanes[4][WIDTH]; \
+    int64_t vectors = count / WIDTH; \
+    if (vectors > 0) { \
+      if (steps > 0) name##_run_##dtype(lanes, row, WIDTH, steps, LANES); \
+      else copy_vector(lanes[0], row); \
+      for (int64_t i = tn_max(4 * steps, 1); i < vectors; i++) name##_into_##dtype(lanes[0], row + i * WIDTH, WIDTH); \
+      result = name##_fold_##dtype(lanes[0]); \
     } \
-    for (; done < count; done++) result = name##_##dtype(result, row[done]); \
+    for (int64_t i = tn_max(vectors * WIDTH, 1); i < count; i++) result = name##_##dtype(result, row[i]); \
     return result; \
   } \
 \
