@@ -100,6 +100,17 @@ describe("kernels on any layout", function()
     end
   end)
 
+  it("give a row the same sum among others as alone", function()
+    tn.manual_seed(5)
+    for _, length in ipairs({ 3, 8, 45, 1024, 1500, 3000 }) do
+      local x = tn.randn(5, length)
+      local sums = x:sum(1)
+      for row = 0, 4 do
+        assert.equal(x[row]:sum():item(), sums:get(row))
+      end
+    end
+  end)
+
   it("give sums that do not depend on the thread count", function()
     local x = tn.randn(700, 900)
     local function sums() return x:sum():tobytes() .. x:sum(0):tobytes() .. x:sum(1):tobytes() end

@@ -5,12 +5,20 @@
 #include "core/arithmetic.h"
 #include "kernels/scalar.h"
 
-/* A run is combined in independent lanes, four vectors wide. Longer rows are halved until they are runs, and the first
-   half gets a statement of its own, since a compiler may work out arguments backwards. The quarters of a row of four
-   pages or more are read side by side, because the processor fetches ahead in each page by itself. */
-enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32, PAGE_BYTES = 4096 };
+/* A run is combined in four lanes, each a vector wide. Longer rows are halved until they are runs.
+
+   The processor fetches ahead in each page by itself, so memory is read fastest in several pages at once. A long row
+   gives a quarter to each lane. Shorter rows go two at a time, which changes no result. */
+enum { VECTOR_BYTES = 32, STEPS_IN_RUN = 32, LONG_ROW_BYTES = 4 * 4096 };
+
+/* Distances are in elements. */
+typedef struct {
+  int64_t steps, between_steps, between_lanes, between_rows;
+} run_layout;
 
 #define WIDTH_OF(T) ((int)(VECTOR_BYTES / sizeof(T)))
+#define FOR_EACH_LANE(r, k, rows) \
+  _Pragma("GCC unroll 2") for (int r = 0; r < (rows); r++) _Pragma("GCC unroll 4") for (int k = 0; k < 4; k++)
 
 typedef char vector __attribute__((vector_size(VECTOR_BYTES), aligned(1)));
 
@@ -30,63 +38,94 @@ TN_INLINE void copy_vector(void *to, const void *from) { *(vector *)to = *(const
     for (int i = 0; i < count; i++) lanes[i] = name##_##dtype(lanes[i], values[i]); \
   } \
 \
-  /* Leaves in `lanes[0]` the combination of `steps` vectors, `step` apart, from each of four places `spacing` apart. \
-   */ \
-  TN_INLINE void name##_run_##dtype(T lanes[4][WIDTH_OF(T)], const T *first, int64_t spacing, int64_t steps, \
-                                    int64_t step) { \
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < 4; k++) copy_vector(lanes[k], first + k * spacing); \
-    for (int64_t i = 1; i < steps; i++) { \
-      for (int64_t k = 0; k < 4; k++) name##_into_##dtype(lanes[k], first + i * step + k * spacing, WIDTH_OF(T)); \
+  TN_INLINE void name##_run_##dtype(T lanes[][4][WIDTH_OF(T)], const T *first, int rows, run_layout run) { \
+    FOR_EACH_LANE(r, k, rows) copy_vector(lanes[r][k], first + r * run.between_rows + k * run.between_lanes); \
+    for (int64_t i = 1; i < run.steps; i++) { \
+      FOR_EACH_LANE(r, k, rows) { \
+        const T *values = first + r * run.between_rows + k * run.between_lanes + i * run.between_steps; \
+        name##_into_##dtype(lanes[r][k], values, WIDTH_OF(T)); \
+      } \
     } \
-    name##_into_##dtype(lanes[0], lanes[1], WIDTH_OF(T)); \
-    name##_into_##dtype(lanes[2], lanes[3], WIDTH_OF(T)); \
-    name##_into_##dtype(lanes[0], lanes[2], WIDTH_OF(T)); \
+    for (int r = 0; r < rows; r++) { \
+      name##_into_##dtype(lanes[r][0], lanes[r][1], WIDTH_OF(T)); \
+      name##_into_##dtype(lanes[r][2], lanes[r][3], WIDTH_OF(T)); \
+      name##_into_##dtype(lanes[r][0], lanes[r][2], WIDTH_OF(T)); \
+    } \
   } \
 \
-  TN_INLINE T name##_fold_##dtype(T *lanes) { \
+  TN_INLINE T name##_fold_##dtype(T *lane) { \
     _Pragma("GCC unroll 8") for (int width = WIDTH_OF(T) / 2; width > 0; width /= 2) { \
-      name##_into_##dtype(lanes, lanes + width, width); \
+      name##_into_##dtype(lane, lane + width, width); \
     } \
-    return lanes[0]; \
+    return lane[0]; \
   } \
 \
-  static T name##_streams_##dtype(const T *first, int64_t spacing, int64_t steps) { \
+  TN_INLINE void name##_short_##dtype(T *results, const T *first, int rows, int64_t stride, int64_t count) { \
+    enum { WIDTH = WIDTH_OF(T), LANES = 4 * WIDTH }; \
+    T lanes[2][4][WIDTH]; \
+    int64_t vectors = count / WIDTH, steps = count / LANES; \
+    if (steps > 0) name##_run_##dtype(lanes, first, rows, (run_layout){steps, LANES, WIDTH, stride}); \
+    for (int r = 0; r < rows; r++) { \
+      const T *row = first + r * stride; \
+      T *lane = lanes[r][0]; \
+      if (steps == 0 && vectors > 0) copy_vector(lane, row); \
+      for (int64_t i = tn_max(4 * steps, 1); i < vectors; i++) name##_into_##dtype(lane, row + i * WIDTH, WIDTH); \
+      T result = vectors > 0 ? name##_fold_##dtype(lane) : row[0]; \
+      for (int64_t i = tn_max(vectors * WIDTH, 1); i < count; i++) result = name##_##dtype(result, row[i]); \
+      results[r] = result; \
+    } \
+  } \
+\
+  /* Takes one row or two. */ \
+  static void name##_rows_##dtype(T *results, const T *first, int rows, int64_t stride, int64_t count) { \
+    enum { LANES = 4 * WIDTH_OF(T) }; \
+    if (count > (int64_t)LANES * STEPS_IN_RUN) { \
+      int64_t half = tn_round_up(count / 2, LANES); \
+      T later[2]; \
+      name##_rows_##dtype(results, first, rows, stride, half); \
+      name##_rows_##dtype(later, first + half, rows, stride, count - half); \
+      for (int r = 0; r < rows; r++) results[r] = name##_##dtype(results[r], later[r]); \
+    } else if (rows == 1) { \
+      name##_short_##dtype(results, first, 1, 0, count); \
+    } else { \
+      name##_short_##dtype(results, first, 2, stride, count); \
+    } \
+  } \
+\
+  /* The first half has a statement of its own, since a compiler may work out arguments backwards. */ \
+  static T name##_quarters_##dtype(const T *first, int64_t quarter, int64_t steps) { \
     if (steps > STEPS_IN_RUN) { \
-      T head = name##_streams_##dtype(first, spacing, steps / 2); \
-      return name##_##dtype(head, \
-                            name##_streams_##dtype(first + steps / 2 * WIDTH_OF(T), spacing, steps - steps / 2)); \
+      int64_t half = steps / 2; \
+      T earlier = name##_quarters_##dtype(first, quarter, half); \
+      return name##_##dtype(earlier, name##_quarters_##dtype(first + half * WIDTH_OF(T), quarter, steps - half)); \
     } \
-    T lanes[4][WIDTH_OF(T)]; \
-    name##_run_##dtype(lanes, first, spacing, steps, WIDTH_OF(T)); \
-    return name##_fold_##dtype(lanes[0]); \
+    T lanes[1][4][WIDTH_OF(T)]; \
+    name##_run_##dtype(lanes, first, 1, (run_layout){steps, WIDTH_OF(T), quarter, 0}); \
+    return name##_fold_##dtype(lanes[0][0]); \
   } \
 \
-  static T name##_row_##dtype(const T *row, int64_t count) { \
-    enum { WIDTH = WIDTH_OF(T), LANES = 4 * WIDTH, RUN = LANES * STEPS_IN_RUN }; \
-    int64_t steps = count / LANES, rest = count % LANES; \
-    if (steps >= PAGE_BYTES / VECTOR_BYTES) { \
-      T most = name##_streams_##dtype(row, steps * WIDTH, steps); \
-      return rest == 0 ? most : name##_##dtype(most, name##_row_##dtype(row + count - rest, rest)); \
-    } \
-    if (count > RUN) { \
-      int64_t half = (count / 2 + LANES - 1) / LANES * LANES; \
-      T head = name##_row_##dtype(row, half); \
-      return name##_##dtype(head, name##_row_##dtype(row + half, count - half)); \
-    } \
-    T result = row[0], lanes[4][WIDTH]; \
-    int64_t vectors = count / WIDTH; \
-    if (vectors > 0) { \
-      if (steps > 0) name##_run_##dtype(lanes, row, WIDTH, steps, LANES); \
-      else copy_vector(lanes[0], row); \
-      for (int64_t i = tn_max(4 * steps, 1); i < vectors; i++) name##_into_##dtype(lanes[0], row + i * WIDTH, WIDTH); \
-      result = name##_fold_##dtype(lanes[0]); \
-    } \
-    for (int64_t i = tn_max(vectors * WIDTH, 1); i < count; i++) result = name##_##dtype(result, row[i]); \
-    return result; \
+  static T name##_long_##dtype(const T *row, int64_t count) { \
+    int64_t steps = count / 4 / WIDTH_OF(T), quarter = steps * WIDTH_OF(T); \
+    T most = name##_quarters_##dtype(row, quarter, steps), rest; \
+    if (count == 4 * quarter) return most; \
+    name##_rows_##dtype(&rest, row + 4 * quarter, 1, 0, count - 4 * quarter); \
+    return name##_##dtype(most, rest); \
   } \
 \
   static void name##_across_##dtype(void *out, const void *block, int64_t rows, int64_t columns, int64_t stride) { \
-    for (int64_t r = 0; r < rows; r++) ((T *)out)[r] = name##_row_##dtype((const T *)block + r * stride, columns); \
+    const T *first = block; \
+    T *results = out, two[2]; \
+    if (columns >= LONG_ROW_BYTES / (int64_t)sizeof(T)) { \
+      for (int64_t r = 0; r < rows; r++) results[r] = name##_long_##dtype(first + r * stride, columns); \
+      return; \
+    } \
+    int64_t half = rows / 2, last = rows - 1; \
+    for (int64_t r = 0; r < half; r++) { \
+      name##_rows_##dtype(two, first + r * stride, 2, half * stride, columns); \
+      results[r] = two[0]; \
+      results[half + r] = two[1]; \
+    } \
+    if (rows % 2 == 1) name##_rows_##dtype(results + last, first + last * stride, 1, 0, columns); \
   } \
 \
   static void name##_down_##dtype(void *out, const void *block, int64_t rows, int64_t columns, int64_t stride) { \

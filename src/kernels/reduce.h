@@ -8,7 +8,7 @@
 
 typedef enum { TN_REDUCE_SUM, TN_REDUCE_PRODUCT, TN_REDUCE_MAX, TN_REDUCE_MIN, TN_REDUCTION_COUNT } tn_reduction;
 
-/* The block has at least one element, its rows are dense, and `row_stride` is in elements. */
+/* The block has at least one element and dense rows, and lies apart from `out`. `row_stride` is in elements. */
 typedef void (*tn_reduce_loop)(void *out, const void *block, int64_t rows, int64_t columns, int64_t row_stride);
 
 typedef struct {
