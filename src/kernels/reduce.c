@@ -64,7 +64,7 @@ TN_INLINE void copy_vector(void *to, const void *from) { *(vector *)to = *(const
     enum { WIDTH = WIDTH_OF(T), LANES = 4 * WIDTH }; \
     T lanes[2][4][WIDTH]; \
     int64_t vectors = count / WIDTH, steps = count / LANES; \
-    if (steps > 0) name##_run_##dtype(lanes, first, rows, (run_layout){steps, LANES, WIDTH, stride}); \
+    if (steps != 0) name##_run_##dtype(lanes, first, rows, (run_layout){steps, LANES, WIDTH, stride}); \
     for (int r = 0; r < rows; r++) { \
       const T *row = first + r * stride; \
       T *lane = lanes[r][0]; \
