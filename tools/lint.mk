@@ -59,7 +59,10 @@ lint-layers:
 
 $(BUILD)/tidy/src/python/%.ok: LANGUAGE += $(PYTHON_CFLAGS)
 
-# Kernels are read as their widest build, which has the most code.
+# Kernels are read as their widest build, which has the most code. Most are one macro made for dozens of types, so the
+# analyser gets a quarter of its usual steps for each.
+$(BUILD)/tidy/src/kernels/%.ok: LANGUAGE += $($(lastword $(ISAS))_FLAGS) -Xclang -analyzer-config -Xclang max-nodes=56000
+
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
-	@clang-tidy --quiet $< -- $(LANGUAGE) -Isrc/include $(SEMANTICS) $(if $(findstring kernels/,$<),$($(lastword $(ISAS))_FLAGS)) 2>/dev/null
+	@clang-tidy --quiet $< -- $(LANGUAGE) -Isrc/include $(SEMANTICS) 2>/dev/null
 	@mkdir -p $(@D) && touch $@
