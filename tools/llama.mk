@@ -1,5 +1,5 @@
 # Downloads a small Llama, and chats with it. `make llama OPTIONS='--precision float32'` passes options on.
-.PHONY: llama llama-model
+.PHONY: llama llama-model llama-model-if-reachable
 
 LLAMA_NAME := HuggingFaceTB/SmolLM2-135M-Instruct
 LLAMA := $(BUILD)/smollm2
@@ -11,11 +11,14 @@ llama: llama-model
 
 llama-model: $(addprefix $(LLAMA)/,config.json tokenizer.json tokenizer_config.json model.safetensors)
 
-test-python: llama-model
+# The tests on random models need no download, so they still run while the hub cannot be reached.
+test-python: llama-model-if-reachable
+llama-model-if-reachable:
+	@$(MAKE) llama-model || echo "$(LLAMA_NAME) could not be downloaded, so its tests will be skipped"
 
 # A file gets its name only once it is whole.
 $(LLAMA)/%: | $(LLAMA)
-	@curl --fail --silent --show-error --location --retry 3 --output $@.part \
+	@curl --fail --silent --show-error --location --retry 3 --connect-timeout 30 --speed-time 60 --output $@.part \
 	  https://huggingface.co/$(LLAMA_NAME)/resolve/main/$*
 	@mv $@.part $@
 

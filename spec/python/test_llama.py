@@ -16,6 +16,10 @@ from tokenizers import pre_tokenizers
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / os.environ.get("TENON_BUILD", "build")
 SMOLLM = BUILD / "smollm2"
+SMOLLM_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+needs_smollm = pytest.mark.skipif(
+    not all((SMOLLM / name).exists() for name in SMOLLM_FILES), reason="`make llama-model` has not downloaded it"
+)
 
 LLAMA3_REGEX = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -177,10 +181,12 @@ def test_a_chat_template_matches(kind, tmp_path):
     check_chat(tmp_path, reference, [" é one\u3000\r", " ", "two"])
 
 
+@needs_smollm
 def test_smollm_tokenizer_matches():
     check_tokenizer(SMOLLM / "tokenizer.json")
 
 
+@needs_smollm
 def test_smollm_chat_matches(tmp_path):
     question = "Explain how a mortise and tenon joint is made."
     prompt = check_chat(SMOLLM, transformers.AutoTokenizer.from_pretrained(SMOLLM), [question])
