@@ -205,10 +205,10 @@ TEST(attaches_to_the_hosts_state) {
   lua_register(L, "first", first_element);
   CHECK(evaluate(vm, "assert(tn == nil) return first(require('tenon').neg(x))") == -4);
   REFUSED(tenon_run(vm, NULL, "first(3)", NULL), "tensor expected");
-  OK(tenon_set_time_limit(vm, 0.01));
   OK(tenon_set_memory_limit(vm, 8 << 20));
-  FAILS(tenon_run(vm, NULL, "while true do end", NULL), TENON_TIMED_OUT, "time limit");
   FAILS(tenon_run(vm, NULL, "return ('x'):rep(1e8)", NULL), TENON_NO_MEMORY, "memory");
+  OK(tenon_set_time_limit(vm, 0.01));
+  FAILS(tenon_run(vm, NULL, "while true do end", NULL), TENON_TIMED_OUT, "time limit");
   tenon_cancel(vm);
   CHECK(lua_gethook(L) == count_nothing && lua_gethookcount(L) == 7);
   CHECK(luaL_dostring(L, "return first(x + 1)") == LUA_OK && lua_tonumber(L, -1) == 5);

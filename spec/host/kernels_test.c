@@ -95,9 +95,9 @@ TEST(kernels_are_held_to_their_contract) {
   REFUSED(tenon_run(vm, NULL, "tn.ops.c.pair(tn.arange(2), { tn.arange(1) })", NULL), "not int64 [2] and int64 [1]");
   OK(add_kernel(vm, "c::reenter(Tensor x) -> Tensor", reenter, vm));
   REFUSED(tenon_run(vm, NULL, "tn.ops.c.reenter(1.0)", NULL), "its own VM");
+  REFUSED(tenon_run(vm, NULL, "tn.load_library('missing.so')", NULL), "missing.so");
   OK(add_kernel(vm, "c::spin(Tensor x) -> Tensor", spin, NULL));
   OK(tenon_set_time_limit(vm, 0.02));
   FAILS(tenon_run(vm, NULL, "tn.ops.c.spin(1.0)", NULL), TENON_TIMED_OUT, "time limit");
-  REFUSED(tenon_run(vm, NULL, "tn.load_library('missing.so')", NULL), "missing.so");
   tenon_close(vm);
 }
