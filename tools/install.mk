@@ -46,6 +46,8 @@ INSTALL_SPEC_RUNNER = env -u MAKEFLAGS -u MAKELEVEL -u DESTDIR TENON_BUILD=$(BUI
 run-install-specs: all libraries $(BUILD)/types/tenon.lua
 	@$(INSTALL_SPEC_RUNNER) spec/install/files.lua spec/install/hosts.lua
 
+# This tests the packaging, and optimising the kernels would take most of its time.
+test-install: export KERNEL_CFLAGS = -O0
 test-install:
 	@tools/packages.sh install build test rock
 	@$(INSTALL_SPEC_RUNNER) spec/install/archive.lua

@@ -59,10 +59,13 @@ lint-layers:
 
 $(BUILD)/tidy/src/python/%.ok: LANGUAGE += $(PYTHON_CFLAGS)
 
-# Kernels are read as their widest build, which has the most code. Most are one macro made for dozens of types, so the
-# analyser gets a quarter of its usual steps for each.
-$(BUILD)/tidy/src/kernels/%.ok: LANGUAGE += $($(lastword $(ISAS))_FLAGS) -Xclang -analyzer-config -Xclang max-nodes=56000
+# Kernels are read as their widest build, which has the most code.
+$(BUILD)/tidy/src/kernels/%.ok: LANGUAGE += $($(lastword $(ISAS))_FLAGS)
+
+# For each function. At the analyser's own default, 225000, it takes over ten minutes of processor time.
+ANALYSER_STEPS ?= 40000
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
-	@clang-tidy --quiet $< -- $(LANGUAGE) -Isrc/include $(SEMANTICS) 2>/dev/null
+	@clang-tidy --quiet $< -- $(LANGUAGE) -Isrc/include $(SEMANTICS) \
+	  -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS) 2>/dev/null
 	@mkdir -p $(@D) && touch $@
