@@ -25,7 +25,9 @@ local INNER_K_TILES, ROUNDED_INPUT = 2, { activation_dtype = "int8" }
 ---@return llama.Linear
 function linear.new(weight, format)
   -- A copy lies in huge pages, which are read faster than a file's.
-  if format.precision ~= "int4" then return { weight = weight:to(format.precision or "float32", { copy = true }) } end
+  if format.precision ~= "int4" then
+    return { weight = weight:to(format.precision == "bfloat16" and "bfloat16" or "float32", { copy = true }) }
+  end
   return { weight = weight, group_size = format.group_size or 32, rounds_input = format.activations == "int8" }
 end
 
