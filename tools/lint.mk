@@ -62,7 +62,7 @@ $(BUILD)/tidy/src/python/%.ok: LANGUAGE += $(PYTHON_CFLAGS)
 # Kernels are read as their widest build, which has the most code.
 $(BUILD)/tidy/src/kernels/%.ok: LANGUAGE += $($(lastword $(ISAS))_FLAGS)
 
-# For each function. At the analyser's own default, 225000, it takes over ten minutes of processor time.
+# For each function. The analyser's own default, 225000, looks deeper, but leaves CI too little time.
 ANALYSER_STEPS ?= 40000
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))

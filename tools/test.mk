@@ -16,7 +16,7 @@ $(ISAS:%=run-specs-%): run-specs-%: all $(SPEC_MODULES)
 	@$(SPEC_ENVIRONMENT) TENON_ISA=$(filter baseline,$*) \
 	  $(SPEC_RUNNER) spec/support/busted.lua --output=spec/support/report.lua $(SPECS)
 
-# The C tests count, and can fail, every call of these in the library. `HOST_TESTS=prepared` runs some of them.
+# The C tests stand in for every call of these in the library. `HOST_TESTS=prepared` runs some of them.
 COUNTED := malloc calloc realloc aligned_alloc free mmap pthread_mutex_lock pthread_create clock_gettime
 HOST_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard spec/host/*.c))
 -include $(HOST_TEST_OBJECTS:.o=.d)
