@@ -39,7 +39,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wno-unused-parameter
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -Isrc $(patsubst -I%,-isystem %,$(LUA_CFLAGS) $(BLAS_CFLAGS)) -fopenmp-simd
 COMPILE = $(CC) $(CPPFLAGS) $(LANGUAGE) $(SEMANTICS) $(WARNINGS) -fPIC -fvisibility=hidden -pthread -MMD -MP $(CFLAGS)
 
-# OpenBLAS is linked statically and hidden: see src/prims/blas_library.h.
+# OpenBLAS is linked statically and hidden: see src/prims/linalg/blas_library.h.
 BLAS = $(BLAS_ARCHIVE) -Wl,--wrap=openblas_num_threads_env
 SYSTEM_LIBRARIES := -lm -pthread
 LIBRARIES = $(BLAS) -Wl,--exclude-libs,libopenblas.a,--as-needed $(SYSTEM_LIBRARIES)
@@ -54,11 +54,11 @@ LINK_SHARED = $(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,nodelete,-Bsymbolic-func
 ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2)
 avx2_FLAGS := -mavx2 -mfma -mf16c
 
-KERNEL_SOURCES := $(wildcard src/kernels/*.c)
-LIBRARY_SOURCES := $(wildcard src/core/*.c src/prims/*.c src/bind/*.c src/bind/*/*.c)
+KERNEL_SOURCES := $(wildcard src/kernels/*.c src/kernels/*/*.c)
+LIBRARY_SOURCES := $(filter-out src/kernels/% src/cli/% src/python/%,$(sort $(shell find src -name '*.c')))
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
 # The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
-EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/rows.def types/tn.cats
+EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/elementwise.def types/tn.cats
 LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
   $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/objects/sources.o
 CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) $(BUILD)/objects/cli_sources.o
@@ -124,7 +124,7 @@ $(BUILD)/objects/%.o: $(BUILD)/%.c
 
 # A codec is left out while its header is missing, so installing that must count as a change.
 CODEC_STAMP := $(BUILD)/codecs$(subst $() ,,$(foreach name,zlib libpng libjpeg,-$(call package,--modversion $(name))))
-$(patsubst %,$(BUILD)/objects/bind/formats/%.o,deflate png jpeg): $(CODEC_STAMP)
+$(patsubst %,$(BUILD)/objects/formats/%.o,deflate png jpeg): $(CODEC_STAMP)
 $(CODEC_STAMP): | $(BUILD)/checked
 	@rm -f $(BUILD)/codecs-* && touch $@
 

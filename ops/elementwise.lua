@@ -71,7 +71,7 @@ local function run_batch(op, kernel, batched, ...)
   return core.invoke(op, table.unpack(arguments, 1, arguments.n))
 end
 
---- Defines an op whose kernel is a row of src/kernels/rows.def. `options[i]` is the derivative for argument i:
+--- Defines an op whose kernel is a row of src/kernels/elementwise.def. `options[i]` is the derivative for argument i:
 --- `function(change, result, ...)` gives how the result changes when that argument changes by `change`. An argument
 --- without one has no gradient. An op that is not holomorphic gives its own `vjp` and `jvp` instead.
 ---@param library tenon.BundledLibrary

@@ -1,5 +1,5 @@
 -- Selections: the elements of a tensor that index tensors pick. Every indexing op builds one, and then reads it with
--- the gather primitive or writes it with a scatter. src/prims/selection.h says what the fields mean.
+-- the gather primitive or writes it with a scatter. src/prims/indexing/selection.h says what the fields mean.
 local bundled = require("tenon.bundled")
 local core = require("tenon.core")
 local support = require("ops.support")

@@ -1,4 +1,4 @@
--- What pooling, resampling and patches share: their arguments, and the rules of the primitives in src/prims/window.c.
+-- What pooling, resampling and patches share: their arguments, and the rules of the primitives in src/prims/nn/pooling.c.
 local bundled = require("tenon.bundled")
 local support = require("ops.support")
 

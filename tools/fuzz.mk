@@ -8,7 +8,7 @@ fuzz:
 	@tools/packages.sh install build fuzz
 	@$(MAKE) run-fuzzers CC=clang $(call sanitized,fuzz,address$(COMMA)undefined) FORMAT_CFLAGS=-fsanitize=fuzzer-no-link
 
-$(BUILD)/objects/bind/formats/%.o: COMPILE += $(FORMAT_CFLAGS)
+$(BUILD)/objects/formats/%.o: COMPILE += $(FORMAT_CFLAGS)
 
 $(BUILD)/fuzzer: $(BUILD)/objects/spec/fuzz/driver.o $(LIBRARY_OBJECTS)
 	@echo "link $@"

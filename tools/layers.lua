@@ -1,7 +1,7 @@
 -- Checks that each folder of src/ includes only those above it, and that none above the binding includes Lua.
 -- The Python package is a host like any other, so it may include only the public header.
 -- usage: lua5.4 tools/layers.lua FILE...
-local DEPTHS = { include = 1, core = 2, kernels = 3, prims = 4, bind = 5, cli = 6, python = 7 }
+local DEPTHS = { include = 1, core = 2, kernels = 3, exec = 4, prims = 4, bind = 5, formats = 5, sandbox = 5, api = 5, repl = 5, cli = 6, python = 7 }
 local LUA_HEADERS = { ["lua.h"] = true, ["lauxlib.h"] = true, ["lualib.h"] = true }
 
 local is_clean = true

@@ -2,8 +2,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "bind/dispatch/op.h"
 #include "bind/limits.h"
-#include "bind/op.h"
 #include "bind/sources.h"
 
 bool tn_is_engine_frame(const lua_Debug *frame) {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bind/host/handle.h"
+#include "api/handle.h"
 #include "bind/limits.h"
 #include "bind/sources.h"
 #include "core/isa.h"

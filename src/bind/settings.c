@@ -1,10 +1,10 @@
 /* The state's settings and statistics. */
-#include "bind/values.h"
+#include "bind/values/values.h"
 #include "core/clock.h"
 #include "core/isa.h"
 #include "core/pool.h"
 #include "include/tenon.h"
-#include "prims/blas_library.h"
+#include "prims/linalg/blas_library.h"
 
 static void set_integer(lua_State *L, const char *key, int64_t value) {
   lua_pushinteger(L, value);

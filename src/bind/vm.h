@@ -5,7 +5,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-#include "prims/value.h"
+#include "exec/value.h"
 
 typedef struct {
   tn_context context;

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "bind/host/handle.h"
+#include "api/handle.h"
 #include "bind/limits.h"
-#include "bind/repl/system.h"
 #include "bind/sources.h"
+#include "repl/system.h"
 
 extern const tn_source tn_cli_sources[];
 

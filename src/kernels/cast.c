@@ -5,7 +5,7 @@
 #include "kernels/narrow_float.h"
 
 #ifdef __AVX2__
-#include "kernels/narrow_batch.h"
+#include "kernels/simd/narrow_batch.h"
 #endif
 
 #define DEFINE_CAST(function, From, To, expression) \

@@ -1,9 +1,9 @@
-/* Expands rows.def into loops. */
+/* Expands elementwise.def into loops. */
 #include "kernels/elementwise.h"
 
 #include <string.h>
 
-#include "kernels/vector_library.h"
+#include "kernels/simd/vector_library.h"
 
 /* After the library's declarations, whose names this turns into macros. */
 #include "kernels/scalar.h"
@@ -12,7 +12,7 @@
 #define LOOP(...)
 #define LIBRARY(...)
 #define SCALAR(...)
-#include "kernels/rows.def"
+#include "kernels/elementwise.def"
 #undef ROW
 #undef LOOP
 #undef LIBRARY
@@ -75,7 +75,7 @@ static void run_in_whole_vectors(tn_loop loop, int64_t size, char *out, const ch
 #define LOOP(name, TYPES, expression) TN_ON_##TYPES(DEFINE_LOOP, name, expression)
 #define LIBRARY(name, TYPES, expression) TN_ON_##TYPES(DEFINE_LIBRARY_LOOP, name, expression)
 #define SCALAR(name, TYPES, expression) TN_ON_##TYPES(DEFINE_LOOP, name, UNVECTORISED(expression))
-#include "kernels/rows.def"
+#include "kernels/elementwise.def"
 #undef LOOP
 #undef LIBRARY
 #undef SCALAR
@@ -85,5 +85,5 @@ static void run_in_whole_vectors(tn_loop loop, int64_t size, char *out, const ch
 #define LIBRARY LOOP
 #define SCALAR LOOP
 const tn_elementwise_kernels TN_THIS_BUILD(tn_elementwise) = {{
-#include "kernels/rows.def"
+#include "kernels/elementwise.def"
 }};

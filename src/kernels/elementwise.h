@@ -1,4 +1,4 @@
-/* The loops of the operations in rows.def. */
+/* The loops of the operations in elementwise.def. */
 #ifndef TN_KERNELS_ELEMENTWISE_H
 #define TN_KERNELS_ELEMENTWISE_H
 
@@ -20,7 +20,7 @@ typedef enum {
 #define LOOP(...)
 #define LIBRARY(...)
 #define SCALAR(...)
-#include "kernels/rows.def"
+#include "kernels/elementwise.def"
 #undef ROW
 #undef LOOP
 #undef LIBRARY

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
-#include "kernels/lanes.h"
+#include "kernels/simd/vector.h"
 
 #ifdef __SSE2__
 #include <immintrin.h>

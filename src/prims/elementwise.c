@@ -1,9 +1,9 @@
-/* The rows of rows.def as eager primitives. */
-#include "prims/elementwise.h"
+/* The rows of elementwise.def as eager primitives. */
+#include "exec/elementwise.h"
 
 #include <string.h>
 
-#include "prims/copy.h"
+#include "exec/copy.h"
 
 /* Up to these sizes, dense operands go straight to the loop: there is nothing to stage, and too little to share out. */
 enum { DIRECT_ELEMENTS = 4096, DIRECT_NUMBER_BYTES = 256 };
@@ -127,7 +127,7 @@ static tn_status run(const tn_call *call, const tn_tensor *result) {
 
 const tn_row_traits tn_rows[TN_ROW_COUNT] = {
 #define ROW(name, inputs, promotion) {#name, inputs, TN_PROMOTE_##promotion},
-#include "kernels/rows.def"
+#include "kernels/elementwise.def"
 #undef ROW
 };
 
@@ -136,6 +136,6 @@ const tn_row_traits tn_rows[TN_ROW_COUNT] = {
 const tn_primitive tn_elementwise_primitives[] = {
 #define ROW(name, inputs, promotion) \
   {#name, SIGNATURE(TN_ROW_##name, inputs), infer, run, TN_ANY_TARGET | TN_ELEMENTWISE, TN_ROW_##name},
-#include "kernels/rows.def"
+#include "kernels/elementwise.def"
     {0},
 };

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "core/pool.h"
+#include "exec/copy.h"
+#include "exec/primitive.h"
 #include "kernels/cast.h"
-#include "prims/copy.h"
-#include "prims/primitive.h"
 
 static tn_status infer_sized(const tn_call *call, tn_tensor *result) {
   const tn_value *args = call->args;

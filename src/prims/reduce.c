@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "core/pool.h"
+#include "exec/copy.h"
+#include "exec/space.h"
 #include "kernels/cast.h"
 #include "kernels/elementwise.h"
-#include "prims/copy.h"
-#include "prims/space.h"
 
 enum {
   STAGE_BYTES = 8 << 10,

@@ -1,9 +1,9 @@
 /* Running totals along a dim: scan_sum(self, dim, dtype), scan_product likewise, and scan_recurrence(self, dim, dtype,
    factors), where each total is multiplied by the next factor before the next element is added. */
 #include "kernels/scan.h"
-#include "prims/copy.h"
-#include "prims/lanes.h"
-#include "prims/primitive.h"
+#include "exec/copy.h"
+#include "exec/primitive.h"
+#include "prims/axis_slices.h"
 
 typedef struct {
   tn_lanes lanes;

@@ -2,7 +2,7 @@
 #ifndef TN_PRIMS_VIEW_H
 #define TN_PRIMS_VIEW_H
 
-#include "prims/primitive.h"
+#include "exec/primitive.h"
 
 /* Makes *view the elements of `base` in row-major order with another shape, where one size may be -1. *possible tells
    whether the strides allow that; if not, *view has only the shape. */

@@ -27,7 +27,7 @@ local TYPE_SETS = {
 
 ---@type table<string, string> By row and compute type.
 local EXPRESSIONS = {}
-for row, set, expression in require("src.kernels.rows.def"):gmatch("\nLOOP%(([%w_]+), (%w+), ([^\n]*)%)%f[\n]") do
+for row, set, expression in require("src.kernels.elementwise.def"):gmatch("\nLOOP%(([%w_]+), (%w+), ([^\n]*)%)%f[\n]") do
   for dtype in (TYPE_SETS[set] or ""):gmatch("%S+") do
     EXPRESSIONS[row .. " " .. dtype] = expression
   end

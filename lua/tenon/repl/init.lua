@@ -1,4 +1,4 @@
--- The prompt. src/bind/repl/session.c reads the input, and calls these functions with the entry so far.
+-- The prompt. src/repl/session.c reads the input, and calls these functions with the entry so far.
 local commands = require("tenon.repl.commands")
 local completion = require("tenon.repl.completion")
 local core = require("tenon.core")

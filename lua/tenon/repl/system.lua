@@ -1,4 +1,4 @@
--- What the prompt needs from the system, and in place of the debug library. src/bind/repl/system.c fills this table.
+-- What the prompt needs from the system, and in place of the debug library. src/repl/system.c fills this table.
 -- The functions that take a path raise in a sandbox.
 
 ---@class tenon.ReplSystem

@@ -1,0 +1,37 @@
+/* Plans as Lua values, which are called with their inputs and give their outputs. */
+#ifndef TN_BIND_JIT_PLAN_H
+#define TN_BIND_JIT_PLAN_H
+
+#include "bind/vm.h"
+#include "exec/plan.h"
+
+#define TN_PLAN_MAGIC TN_MAGIC(5)
+
+/* A plan's user value is the table that it was made from. That anchors its constants and its steps' arguments. */
+typedef struct {
+  tn_magic magic;
+  tn_plan plan;
+  int constant_count; /* the last inputs, which the plan holds itself */
+  tn_step *building;  /* the program that is being added */
+  void *library;      /* of its generated code */
+  int64_t charged;    /* the bytes of its steps, which count against the memory limit */
+} tn_plan_box;
+
+static inline tn_plan_box *tn_test_plan(lua_State *L, int index) {
+  return tn_test_userdata(L, index, TN_PLAN_MAGIC, sizeof(tn_plan_box));
+}
+
+/* Raises unless the value is a plan that has not been finalized. */
+tn_plan_box *tn_check_plan(lua_State *L, int index);
+
+/* Binds the plan's inputs to the tensors from stack slot `first` on, and its constants, or raises. */
+void tn_bind_inputs(lua_State *L, const tn_vm *vm, int index, int first);
+
+/* Runs the plan at `index` on the tensors from stack slot `first` on, and pushes its outputs. Where it can, it writes
+   them straight to the tensors in the slots `targets`, and pushes those. `targets` may be NULL. */
+void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targets);
+
+/* Adds the functions that build plans to the table on top of the stack. */
+void tn_open_plan_building(lua_State *L, tn_vm *vm);
+
+#endif

@@ -1,0 +1,155 @@
+#include "kernels/indexing/gather_scatter.h"
+
+#include <string.h>
+
+#include "kernels/loop.h"
+#include "kernels/scalar.h"
+
+#define UNALIGNED __attribute__((aligned(1), may_alias))
+
+/* Each loop is inlined twice, because a constant step lets the compiler vectorise it. */
+#define DEFINE_INDEX_LOOPS(dtype, T, ...) \
+  typedef T index_##dtype UNALIGNED; \
+\
+  TN_INLINE int64_t find_##dtype(const char *indices, int64_t step, int64_t count, int64_t low, int64_t high) { \
+    int64_t any_outside = 0; \
+    for (int64_t i = 0; i < count; i++) { \
+      int64_t index = *(const index_##dtype *)(indices + i * step); \
+      any_outside |= (index < low) | (index > high); \
+    } \
+    for (int64_t i = 0; any_outside && i < count; i++) { \
+      int64_t index = *(const index_##dtype *)(indices + i * step); \
+      if (index < low || index > high) return i; \
+    } \
+    return count; \
+  } \
+\
+  static int64_t find_outside_##dtype(const char *indices, int64_t step, int64_t count, int64_t low, int64_t high) { \
+    if (step == sizeof(T)) return find_##dtype(indices, sizeof(T), count, low, high); \
+    return find_##dtype(indices, step, count, low, high); \
+  } \
+\
+  TN_INLINE void add_##dtype(int64_t *restrict offsets, const char *indices, int64_t step, int64_t count, \
+                             int64_t size, int64_t stride) { \
+    for (int64_t i = 0; i < count; i++) { \
+      int64_t index = *(const index_##dtype *)(indices + i * step); \
+      offsets[i] += (index + (index < 0 ? size : 0)) * stride; \
+    } \
+  } \
+\
+  static void locate_##dtype(int64_t *offsets, const char *indices, int64_t step, int64_t count, int64_t size, \
+                             int64_t stride) { \
+    if (step == sizeof(T)) add_##dtype(offsets, indices, sizeof(T), count, size, stride); \
+    else add_##dtype(offsets, indices, step, count, size, stride); \
+  }
+
+TN_ON_SIGNED(DEFINE_INDEX_LOOPS, )
+
+/* VISIT(picked, other) is a statement on two elements, and VISIT_DENSE(VISIT, picked, other, count) on two rows. */
+#define DEFINE_PICK_LOOP(name, T, VISIT, VISIT_DENSE) \
+  static void name(const tn_picked *picked_rows, const tn_block *other_rows, int64_t rows, int64_t columns) { \
+    enum { SHORT_ROW = 8 }; \
+    typedef T element UNALIGNED; \
+    const tn_picked picked = *picked_rows; \
+    const tn_block block = *other_rows; \
+    if (columns == 1) { \
+      for (int64_t r = 0; r < rows; r++) { \
+        VISIT(*(element *)(picked.data + picked.offsets[r]), *(element *)(block.data + r * block.row_stride)); \
+      } \
+      return; \
+    } \
+    bool is_dense = columns >= SHORT_ROW && picked.column_stride == sizeof(T) && block.column_stride == sizeof(T); \
+    for (int64_t r = 0; r < rows; r++) { \
+      char *row = picked.data + picked.offsets[r], *other = block.data + r * block.row_stride; \
+      if (is_dense) { \
+        VISIT_DENSE(VISIT, (element *)row, (element *)other, columns); \
+        continue; \
+      } \
+      for (int64_t c = 0; c < columns; c++) { \
+        VISIT(*(element *)(row + c * picked.column_stride), *(element *)(other + c * block.column_stride)); \
+      } \
+    } \
+  }
+
+typedef uint64_t two_words __attribute__((vector_size(16)));
+
+#define READ(picked, other) (other) = (picked)
+#define WRITE(picked, other) (picked) = (other)
+#define READ_ROW(VISIT, picked, other, count) memcpy(other, picked, (size_t)(count) * sizeof *(picked))
+#define WRITE_ROW(VISIT, picked, other, count) memcpy(picked, other, (size_t)(count) * sizeof *(picked))
+
+#define SIZES(X) X(1, uint8_t) X(2, uint16_t) X(4, uint32_t) X(8, uint64_t) X(16, two_words)
+#define DEFINE_MOVES(size, T) \
+  DEFINE_PICK_LOOP(read##size, T, READ, READ_ROW) \
+  DEFINE_PICK_LOOP(write##size, T, WRITE, WRITE_ROW)
+
+SIZES(DEFINE_MOVES)
+
+/* NaN is tested apart, so that the comparison that is hard to predict needs no branch. */
+#define KEEP_EXTREME(picked, other, PASSES) \
+  do { \
+    __auto_type value = (other); \
+    __auto_type so_far = (picked); \
+    __auto_type extreme = value PASSES so_far ? value : so_far; \
+    (picked) = value != value ? value : extreme; \
+  } while (0)
+
+#define ADD(picked, other) (picked) += (other)
+#define MULTIPLY(picked, other) (picked) *= (other)
+#define MULTIPLY_COMPLEX(picked, other) (picked) = TN_COMPLEX_PRODUCT(picked, other)
+#define RAISE(picked, other) KEEP_EXTREME(picked, other, >)
+#define LOWER(picked, other) KEEP_EXTREME(picked, other, <)
+#define EITHER(picked, other) (picked) = ((picked) | (other)) != 0
+#define BOTH(picked, other) (picked) = ((picked) != 0) & ((other) != 0)
+#define COMBINE_ROW(VISIT, picked, other, count) \
+  TN_SIMD \
+  for (int64_t c = 0; c < (count); c++) VISIT((picked)[c], (other)[c])
+
+#define COMBINERS(X) \
+  TN_ON_NUMBERS(X, TN_REDUCE_SUM, ADD) \
+  TN_ON_BOOL(X, TN_REDUCE_SUM, EITHER) \
+  TN_ON_REALS(X, TN_REDUCE_PRODUCT, MULTIPLY) \
+  TN_ON_COMPLEX(X, TN_REDUCE_PRODUCT, MULTIPLY_COMPLEX) \
+  TN_ON_BOOL(X, TN_REDUCE_PRODUCT, BOTH) \
+  TN_ON_REALS(X, TN_REDUCE_MAX, RAISE) \
+  TN_ON_BOOL(X, TN_REDUCE_MAX, EITHER) \
+  TN_ON_REALS(X, TN_REDUCE_MIN, LOWER) \
+  TN_ON_BOOL(X, TN_REDUCE_MIN, BOTH)
+#define DEFINE_COMBINER(dtype, T, kind, VISIT) DEFINE_PICK_LOOP(kind##_##dtype, T, VISIT, COMBINE_ROW)
+
+COMBINERS(DEFINE_COMBINER)
+
+static int64_t count_true(const uint8_t *mask, int64_t count) {
+  enum { RUN = 128 }; /* short enough to count in bytes */
+  int64_t total = 0, done = 0;
+  for (; done + RUN <= count; done += RUN) {
+    uint8_t in_run = 0;
+    for (int i = 0; i < RUN; i++) in_run += mask[done + i] != 0;
+    total += in_run;
+  }
+  for (; done < count; done++) total += mask[done] != 0;
+  return total;
+}
+
+/* Every position is written and only the true ones are kept, because a branch on a mask is often mispredicted. */
+static int64_t list_true(int64_t *positions, const uint8_t *mask, int64_t start, int64_t end) {
+  enum { RUN = 32 };
+  int64_t found = 0;
+  for (; start < end; start += RUN) {
+    static const uint8_t all_false[RUN];
+    if (start + RUN <= end && memcmp(mask + start, all_false, RUN) == 0) continue;
+    for (int64_t i = start, stop = start + RUN < end ? start + RUN : end; i < stop; i++) {
+      positions[found] = i;
+      found += mask[i] != 0;
+    }
+  }
+  return found;
+}
+
+#define INDEX_ENTRY(dtype, ...) .index[dtype] = {find_outside_##dtype, locate_##dtype},
+#define MOVE_ENTRY(size, T) .read[size] = read##size, .write[size] = write##size,
+#define COMBINE_ENTRY(dtype, T, kind, VISIT) .combine[kind][dtype] = kind##_##dtype,
+
+const tn_pick_kernels TN_THIS_BUILD(tn_pick) = {.count_true = count_true,
+                                                .list_true = list_true,
+                                                TN_ON_SIGNED(INDEX_ENTRY, ) SIZES(MOVE_ENTRY) COMBINERS(COMBINE_ENTRY)};

@@ -1,0 +1,362 @@
+#include "kernels/linalg/product.h"
+
+#include "core/arithmetic.h"
+#include "kernels/simd/vector.h"
+
+/* Long sums go in runs, each starting from zero, so that small terms are not lost against a large total. */
+enum { STEPS_IN_RUN = 64 };
+
+TN_INLINE char *element(const tn_matrix *matrix, tn_dtype dtype, int64_t row, int64_t column) {
+  return matrix->data + (row * matrix->row_stride + column * matrix->column_stride) * tn_lane_source_size(dtype);
+}
+
+TN_INLINE tn_lanes load_up_to(tn_dtype dtype, const char *from, int64_t count) {
+  return count >= tn_lane_count(dtype) ? tn_lanes_load(dtype, from) : tn_lanes_load_first(dtype, from, count);
+}
+
+/* Writes or adds up to `count` lanes to a row of `c`. */
+TN_INLINE void deliver(tn_dtype dtype, char *to, tn_lanes sums, int64_t count, bool accumulate) {
+  if (accumulate) sums = tn_lanes_add(dtype, sums, load_up_to(dtype, to, count));
+  if (count >= tn_lane_count(dtype)) tn_lanes_store(to, sums);
+  else tn_lanes_store_first(dtype, to, sums, count);
+}
+
+/* Where a block starts in each matrix, and the matrices' strides in bytes. */
+typedef struct {
+  char *c;
+  const char *a, *b;
+  int64_t c_row, a_row, a_column, b_row, depth;
+  bool accumulate;
+} cursor;
+
+/* Computes `height` rows of `width` registers, and moves down. The last register of a row has only `last` columns. */
+TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t last, bool is_ragged) {
+  const char *a = at->a, *b = at->b;
+  tn_lanes sums[6][2] = {0};
+  if (at->depth < 1) __builtin_unreachable();
+#pragma GCC unroll 2
+  for (int64_t left = at->depth; left > 0; left--) {
+    tn_lanes line[2];
+    TN_UNROLLED
+    for (int j = 0; j < width; j++) {
+      const char *from = b + j * TN_REGISTER_BYTES;
+      line[j] = is_ragged && j == width - 1 ? tn_lanes_load_first(dtype, from, last) : tn_lanes_load(dtype, from);
+    }
+    TN_UNROLLED
+    for (int i = 0; i < height; i++) {
+      tn_lanes factor = tn_lanes_repeat(dtype, a + i * at->a_row);
+      TN_UNROLLED
+      for (int j = 0; j < width; j++) sums[i][j] = tn_lanes_multiply_add(dtype, factor, line[j], sums[i][j]);
+    }
+    a += at->a_column;
+    b += at->b_row;
+  }
+  TN_UNROLLED
+  for (int i = 0; i < height; i++, at->c += at->c_row) {
+    TN_UNROLLED
+    for (int j = 0; j < width; j++) {
+      int64_t count = j == width - 1 ? last : tn_lane_count(dtype);
+      deliver(dtype, at->c + j * TN_REGISTER_BYTES, sums[i][j], count, at->accumulate);
+    }
+  }
+  at->a += height * at->a_row;
+}
+
+TN_INLINE void strip(tn_dtype dtype, cursor at, int64_t rows, int width, int64_t last, bool is_ragged) {
+  /* In a shallow product, blocks of one height gain more from foreseeable branches than taller ones save in loads. */
+  bool prefers_fours = rows % 4 == 0 && at.depth <= 32;
+  if (!is_ragged && !prefers_fours && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
+    /* Two blocks of four keep the processor busier than six rows and two. */
+    for (; rows >= 6 && rows != 8; rows -= 6) block(dtype, &at, 6, width, last, is_ragged);
+  }
+  for (; rows >= 4; rows -= 4) block(dtype, &at, 4, width, last, is_ragged);
+  if (rows & 2) block(dtype, &at, 2, width, last, is_ragged);
+  if (rows & 1) block(dtype, &at, 1, width, last, is_ragged);
+}
+
+TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *series) {
+  int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), rows = p->rows;
+  cursor at = {.c_row = p->c.row_stride * size,
+               .a_row = p->a.row_stride * size,
+               .a_column = p->a.column_stride * size,
+               .b_row = p->b.row_stride * size,
+               .depth = p->depth,
+               .accumulate = p->accumulate};
+  for (int64_t n = 0; n < series->count; n++) {
+    at.c = p->c.data + n * series->c_step;
+    at.a = p->a.data + n * series->a_step;
+    at.b = p->b.data + n * series->b_step;
+    for (int64_t left = p->columns, width; left > 0; left -= width, at.b += width * size, at.c += width * size) {
+      width = left >= 2 * lanes ? 2 * lanes : tn_min(left, lanes);
+      if (width > lanes) strip(dtype, at, rows, 2, lanes, false);
+      else if (width == lanes) strip(dtype, at, rows, 1, lanes, false);
+      else strip(dtype, at, rows, 1, width, true);
+    }
+  }
+}
+
+#define DEFINE_COMPLEX_BLOCKS(dtype, T, ...) \
+  static void blocks_##dtype(const tn_product *p, const tn_series *series) { \
+    for (int64_t n = 0; n < series->count; n++) { \
+      for (int64_t i = 0; i < p->rows; i++) { \
+        const T *a = (const T *)(p->a.data + n * series->a_step) + i * p->a.row_stride; \
+        const T *b = (const T *)(p->b.data + n * series->b_step); \
+        T *c = (T *)(p->c.data + n * series->c_step) + i * p->c.row_stride; \
+        for (int64_t j = 0; j < p->columns; j++) { \
+          T sum = 0; \
+          for (int64_t k = 0; k < p->depth; k++) { \
+            sum += TN_COMPLEX_PRODUCT(a[k * p->a.column_stride], b[k * p->b.row_stride + j]); \
+          } \
+          c[j] = p->accumulate ? c[j] + sum : sum; \
+        } \
+      } \
+    } \
+  }
+
+TN_INLINE tn_dtype compute_dtype(tn_dtype stored) { return stored == TN_FLOAT64 ? TN_FLOAT64 : TN_FLOAT32; }
+
+TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t depth, int64_t count) {
+  enum { REGISTERS = TN_STRIP_BYTES / TN_REGISTER_BYTES, ROWS_AHEAD = 8 };
+  int64_t size = tn_lane_source_size(stored), step = tn_lane_count(stored) * size, b_row = b->row_stride * size;
+  for (int64_t k = 0; k < depth; k++) {
+    const char *from = b->data + k * b_row;
+    int64_t ahead = k + ROWS_AHEAD < depth ? ROWS_AHEAD * b_row : 0;
+    for (int64_t n = 0; n < count; n++) {
+      __builtin_prefetch(from + ahead);
+      char *to = strips + (n * depth + k) * TN_STRIP_BYTES;
+      TN_UNROLLED
+      for (int j = 0; j < REGISTERS; j++, from += step)
+        tn_lanes_store(to + j * TN_REGISTER_BYTES, tn_lanes_load(stored, from));
+    }
+    __builtin_prefetch(from - 1 + ahead);
+  }
+}
+
+#ifdef __AVX2__
+/* Gives four 32-bit words from each of eight lines, as a register for each word. */
+TN_INLINE void load_transposed(tn_lanes *words, const char *first, int64_t stride) {
+  tn_lanes lines[4];
+  TN_UNROLLED
+  for (int i = 0; i < 4; i++)
+    lines[i] = _mm256_loadu2_m128((const float *)(first + (i + 4) * stride), (const float *)(first + i * stride));
+  tn_lanes low01 = _mm256_unpacklo_ps(lines[0], lines[1]), high01 = _mm256_unpackhi_ps(lines[0], lines[1]);
+  tn_lanes low23 = _mm256_unpacklo_ps(lines[2], lines[3]), high23 = _mm256_unpackhi_ps(lines[2], lines[3]);
+  words[0] = _mm256_shuffle_ps(low01, low23, 0x44);
+  words[1] = _mm256_shuffle_ps(low01, low23, 0xEE);
+  words[2] = _mm256_shuffle_ps(high01, high23, 0x44);
+  words[3] = _mm256_shuffle_ps(high01, high23, 0xEE);
+}
+
+/* Writes the one or two elements in each word to as many rows of a strip. */
+TN_INLINE void store_widened(tn_dtype stored, char *to, tn_lanes words) {
+  __m256i bits = (__m256i)words;
+  if (stored == TN_FLOAT32) {
+    tn_lanes_store(to, words);
+  } else if (stored == TN_BFLOAT16) {
+    tn_lanes_store(to, (tn_lanes)_mm256_slli_epi32(bits, 16));
+    tn_lanes_store(to + TN_STRIP_BYTES, (tn_lanes)((tn_int32_lanes)bits & ~0xFFFF));
+  } else {
+    __m128i evens_first = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    bits = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(bits, _mm256_set_m128i(evens_first, evens_first)), 0xD8);
+    tn_lanes_store(to, _mm256_cvtph_ps(_mm256_castsi256_si128(bits)));
+    tn_lanes_store(to + TN_STRIP_BYTES, _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1)));
+  }
+}
+
+TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b, int64_t depth) {
+  enum { LINES = 8, STEP = 16 };
+  int64_t size = tn_lane_source_size(stored), stride = b->column_stride * size, in_word = 4 / size;
+  for (int half = 0; half < 2; half++) {
+    const char *from = b->data + half * LINES * stride;
+    char *to = strip + half * TN_REGISTER_BYTES;
+    for (int64_t at = 0; at < depth * size; at += STEP) {
+      /* Four steps use up a cache line of each column, and fetch those of the next strip. */
+      TN_UNROLLED
+      for (int i = 0; i < 2; i++) __builtin_prefetch(from + at + (2 * LINES + at / STEP % 4 * 2 + i) * stride, 0, 2);
+      tn_lanes words[4];
+      load_transposed(words, from + at, stride);
+      TN_UNROLLED
+      for (int i = 0; i < 4; i++, to += in_word * TN_STRIP_BYTES) store_widened(stored, to, words[i]);
+    }
+  }
+}
+
+#define DEFINE_PACK_TRANSPOSED(dtype) \
+  static void pack_transposed_##dtype(char *strip, const tn_matrix *b, int64_t depth) { \
+    pack_transposed(dtype, strip, b, depth); \
+  }
+#define PACK_TRANSPOSED_ENTRY(dtype) .pack_transposed[dtype] = pack_transposed_##dtype,
+#define ON_TRANSPOSED_FLOATS(X) X(TN_FLOAT16) X(TN_BFLOAT16) X(TN_FLOAT32)
+#else
+#define ON_TRANSPOSED_FLOATS(X)
+#endif
+
+ON_TRANSPOSED_FLOATS(DEFINE_PACK_TRANSPOSED)
+
+enum { MOST_DOTS = 12, MOST_DOT_ROWS = 3 };
+
+/* Where the lines of a block of dot products start, and the bytes between them. */
+typedef struct {
+  const char *a, *b;
+  int64_t a_row, b_column;
+} dot_lines;
+
+TN_INLINE void add_dot_step(tn_dtype stored, tn_lanes *sums, dot_lines at, int64_t k, int height, int width) {
+  tn_dtype dtype = compute_dtype(stored);
+  tn_lanes factors[MOST_DOT_ROWS];
+  TN_UNROLLED
+  for (int i = 0; i < height; i++)
+    factors[i] = tn_lanes_load(dtype, at.a + i * at.a_row + k * tn_lane_source_size(dtype));
+  TN_UNROLLED
+  for (int j = 0; j < width; j++) {
+    tn_lanes line = tn_lanes_retyped(tn_lanes_load(stored, at.b + j * at.b_column + k * tn_lane_source_size(stored)));
+    TN_UNROLLED
+    for (int i = 0; i < height; i++)
+      sums[i * width + j] = tn_lanes_multiply_add(dtype, factors[i], line, sums[i * width + j]);
+  }
+}
+
+/* The dot products of `height` rows of `a` with `width` columns of `b` that are `spread` apart. */
+TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t column, int64_t spread, int height,
+                         int width) {
+  tn_dtype dtype = compute_dtype(stored);
+  int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), b_size = tn_lane_source_size(stored);
+  int64_t whole = p->depth / lanes * lanes, line = TN_CACHE_LINE / b_size;
+  dot_lines at = {element(&p->a, dtype, row, 0), element(&p->b, stored, 0, column), p->a.row_stride * size,
+                  spread * p->b.column_stride * b_size};
+  tn_lanes totals[MOST_DOTS] = {0};
+  for (int64_t k = 0; k < whole;) {
+    tn_lanes sums[MOST_DOTS] = {0};
+    int64_t end = tn_min(whole, k + STEPS_IN_RUN * lanes);
+    for (; k + line <= end; k += line) {
+      TN_UNROLLED
+      for (int j = 0; j < width; j++) tn_fetch(at.b + j * at.b_column, k * b_size + TN_BYTES_AHEAD, 1);
+      TN_UNROLLED
+      for (int64_t step = 0; step < line; step += lanes) add_dot_step(stored, sums, at, k + step, height, width);
+    }
+    for (; k < end; k += lanes) add_dot_step(stored, sums, at, k, height, width);
+    TN_UNROLLED
+    for (int n = 0; n < height * width; n++) totals[n] = tn_lanes_add(dtype, totals[n], sums[n]);
+  }
+  for (int j = 0; j < width; j++) {
+    for (int i = 0; i < height; i++) {
+      tn_lanes sums = totals[i * width + j];
+      if (whole < p->depth) {
+        tn_lanes factor = tn_lanes_load_first(dtype, at.a + i * at.a_row + whole * size, p->depth - whole);
+        tn_lanes rest = tn_lanes_load_first(stored, at.b + j * at.b_column + whole * b_size, p->depth - whole);
+        sums = tn_lanes_multiply_add(dtype, factor, rest, sums);
+      }
+      double total = tn_lanes_total(dtype, sums);
+      char *c = p->c.data + ((row + i) * p->c.row_stride + column + j * spread) * size;
+      if (dtype == TN_FLOAT64) *(double *)c = p->accumulate ? *(double *)c + total : total;
+      else *(float *)c = p->accumulate ? *(float *)c + (float)total : (float)total;
+    }
+  }
+}
+
+/* A block takes one column from each part of `b`. Each part is then read as one long stream, and memory serves several
+   of those faster than one, or than many short ones. */
+TN_INLINE void dots(tn_dtype stored, const tn_product *p) {
+  int64_t spread = p->columns / 4;
+  for (int64_t column = 0; column < spread; column++) {
+    int64_t row = 0;
+    for (; row + 3 <= p->rows && row + 4 != p->rows; row += 3) dot_block(stored, p, row, column, spread, 3, 4);
+    for (; row + 2 <= p->rows; row += 2) dot_block(stored, p, row, column, spread, 2, 4);
+    if (row < p->rows) dot_block(stored, p, row, column, spread, 1, 4);
+  }
+  for (int64_t column = 4 * spread; column < p->columns; column++) {
+    for (int64_t row = 0; row < p->rows; row++) dot_block(stored, p, row, column, 0, 1, 1);
+  }
+}
+
+/* Adds `count` rows of `b` from row `k`, each times its element of `a`, to `sums`. */
+TN_INLINE void add_multiples(tn_dtype stored, const tn_product *p, tn_lanes *sums, int64_t row, int64_t column,
+                             int64_t columns, int64_t k, int count) {
+  tn_dtype dtype = compute_dtype(stored);
+  int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(stored), b_row = p->b.row_stride * size;
+  const char *b = p->b.data + k * b_row + column * size;
+  tn_lanes factors[8];
+  TN_UNROLLED
+  for (int i = 0; i < count; i++) factors[i] = tn_lanes_repeat(dtype, element(&p->a, dtype, row, k + i));
+  for (; columns >= lanes; columns -= lanes, b += lanes * size, sums++) {
+    tn_lanes sum = *sums;
+    TN_UNROLLED
+    for (int i = 0; i < count; i++)
+      sum = tn_lanes_multiply_add(dtype, factors[i], tn_lanes_load(stored, b + i * b_row), sum);
+    *sums = sum;
+  }
+  for (int i = 0; columns > 0 && i < count; i++) {
+    *sums = tn_lanes_multiply_add(dtype, factors[i], tn_lanes_load_first(stored, b + i * b_row, columns), *sums);
+  }
+}
+
+TN_INLINE void combinations(tn_dtype stored, const tn_product *p) {
+  enum { REGISTERS = 256, RUN = 2 * STEPS_IN_RUN };
+  tn_dtype dtype = compute_dtype(stored);
+  int64_t lanes = tn_lane_count(dtype);
+  tn_lanes sums[REGISTERS];
+  for (int64_t column = 0; column < p->columns; column += REGISTERS * lanes) {
+    int64_t columns = tn_min(REGISTERS * lanes, p->columns - column), registers = tn_divide_up(columns, lanes);
+    for (int64_t start = 0; start < p->depth; start += RUN) {
+      for (int64_t row = 0; row < p->rows; row++) {
+        memset(sums, 0, (size_t)registers * sizeof sums[0]);
+        int64_t k = start, end = tn_min(p->depth, start + RUN);
+        for (; k + 8 <= end; k += 8) add_multiples(stored, p, sums, row, column, columns, k, 8);
+        for (; k < end; k++) add_multiples(stored, p, sums, row, column, columns, k, 1);
+        char *c = p->c.data + (row * p->c.row_stride + column) * tn_lane_source_size(dtype);
+        for (int64_t j = 0; j < registers; j++) {
+          deliver(dtype, c + j * TN_REGISTER_BYTES, sums[j], columns - j * lanes, p->accumulate || start > 0);
+        }
+      }
+    }
+  }
+}
+
+#define DEFINE_BLOCKS(dtype) \
+  static void blocks_##dtype(const tn_product *p, const tn_series *series) { blocks(dtype, p, series); }
+
+#define DEFINE_FLOAT_LOOPS(dtype) \
+  static void dots_##dtype(const tn_product *p) { dots(dtype, p); } \
+  static void combinations_##dtype(const tn_product *p) { combinations(dtype, p); } \
+  static void pack_##dtype(char *strips, const tn_matrix *b, int64_t depth, int64_t count) { \
+    pack(dtype, strips, b, depth, count); \
+  }
+
+#define ON_STORED_FLOATS(X) X(TN_FLOAT16) X(TN_BFLOAT16) X(TN_FLOAT32) X(TN_FLOAT64)
+#define ON_LANE_TYPES(X) X(TN_INT32) X(TN_INT64) X(TN_FLOAT32) X(TN_FLOAT64)
+
+ON_LANE_TYPES(DEFINE_BLOCKS)
+TN_ON_COMPLEX(DEFINE_COMPLEX_BLOCKS, )
+ON_STORED_FLOATS(DEFINE_FLOAT_LOOPS)
+
+#define UNCLAMPED(value, bound) (value)
+
+#define DEFINE_FINISH(dtype, T, AT_LEAST, AT_MOST) \
+  static void finish_##dtype(const tn_matrix *c, int64_t rows, int64_t columns, const tn_finish *finish) { \
+    const tn_matrix *addend = finish->addend; \
+    for (int64_t i = 0; i < rows; i++) { \
+      T *restrict row = (T *)c->data + i * c->row_stride; \
+      const T *terms = addend ? (const T *)addend->data + i * addend->row_stride : NULL; \
+      if (terms && addend->column_stride == 0) { \
+        for (int64_t j = 0; j < columns; j++) row[j] += *terms; \
+      } else if (terms) { \
+        for (int64_t j = 0; j < columns; j++) row[j] += terms[j]; \
+      } \
+      const T *low = finish->low, *high = finish->high; \
+      for (int64_t j = 0; low && j < columns; j++) row[j] = AT_LEAST(row[j], *low); \
+      for (int64_t j = 0; high && j < columns; j++) row[j] = AT_MOST(row[j], *high); \
+    } \
+  }
+
+TN_ON_REALS(DEFINE_FINISH, TN_LARGER, TN_SMALLER)
+TN_ON_COMPLEX(DEFINE_FINISH, UNCLAMPED, UNCLAMPED)
+
+/* Products wrap, so they have the same bits with or without a sign. */
+#define blocks_TN_UINT64 blocks_TN_INT64
+
+#define ENTRIES(dtype, ...) .blocks[dtype] = blocks_##dtype, .finish[dtype] = finish_##dtype,
+#define FLOAT_ENTRIES(dtype) \
+  .dots[dtype] = dots_##dtype, .combinations[dtype] = combinations_##dtype, .pack[dtype] = pack_##dtype,
+
+const tn_product_kernels TN_THIS_BUILD(tn_products) = {TN_ON_NUMBERS(ENTRIES, ) ON_STORED_FLOATS(FLOAT_ENTRIES)
+                                                           ON_TRANSPOSED_FLOATS(PACK_TRANSPOSED_ENTRY)};

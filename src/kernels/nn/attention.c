@@ -1,0 +1,152 @@
+#include "kernels/nn/attention.h"
+
+#include "kernels/simd/vector_library.h" /* before tgmath.h makes macros of its names */
+
+#include "kernels/scalar.h"
+#include "kernels/simd/vector.h"
+
+/* Subnormal weights count for nothing beside the weight of 1, and would slow the product that follows. */
+TN_INLINE float float_weight(float score) { return tn_choose(score < -87.0f, 0, tn_exp(score < -87.0f ? 0 : score)); }
+
+#define DEFINE_LOOPS(T, WEIGHT) \
+  static void scale_##T(void *values, int64_t count, double factor) { \
+    for (int64_t i = 0; i < count; i++) ((T *)values)[i] *= (T)factor; \
+  } \
+\
+  static void hide_##T(void *scores, const uint8_t *visible, int64_t count) { \
+    TN_SIMD \
+    for (int64_t i = 0; i < count; i++) { \
+      T score = ((T *)scores)[i]; \
+      ((T *)scores)[i] = visible[i] ? score : (T)-INFINITY; \
+    } \
+  } \
+\
+  static void add_##T(void *scores, const void *terms, int64_t count) { \
+    TN_SIMD \
+    for (int64_t i = 0; i < count; i++) ((T *)scores)[i] += ((const T *)terms)[i]; \
+  } \
+\
+  static double weigh_##T(void *row, int64_t count, tn_running_softmax *softmax) { \
+    T *scores = row, top = (T)softmax->top, total = 0; \
+    _Pragma("omp simd reduction(max : top)") for (int64_t i = 0; i < count; i++) top = \
+        scores[i] > top ? scores[i] : top; \
+    T shift = top == -INFINITY ? 0 : top; \
+    _Pragma("omp simd reduction(+ : total)") for (int64_t i = 0; i < count; i++) { \
+      scores[i] = WEIGHT(scores[i] - shift); \
+      total += scores[i]; \
+    } \
+    double shrinkage = softmax->top == top || softmax->top == -INFINITY ? 1 : (T)exp(softmax->top - top); \
+    *softmax = (tn_running_softmax){top, softmax->total * shrinkage + total}; \
+    return shrinkage; \
+  }
+
+DEFINE_LOOPS(float, float_weight)
+DEFINE_LOOPS(double, exp)
+
+static int64_t trim(const uint8_t *visible, int64_t count) {
+  for (uint64_t words[8]; count >= (int64_t)sizeof words; count -= sizeof words) {
+    memcpy(words, visible + count - sizeof words, sizeof words);
+    if (words[0] | words[1] | words[2] | words[3] | words[4] | words[5] | words[6] | words[7]) break;
+  }
+  for (uint64_t word; count >= (int64_t)sizeof word; count -= sizeof word) {
+    memcpy(&word, visible + count - sizeof word, sizeof word);
+    if (word) break;
+  }
+  while (count > 0 && !visible[count - 1]) count--;
+  return count;
+}
+
+/* Keys and values come from memory, since a model's weights have passed through the caches since their last use. */
+enum { LANES = TN_REGISTER_BYTES / sizeof(float), MOST_ROWS = 3, REGISTERS = 4, KEYS_AHEAD = 16 };
+
+/* Stores the sum of the lanes of each of four registers. */
+TN_INLINE void store_totals(float *to, const tn_lanes *sums) {
+#ifdef __AVX2__
+  __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
+  _mm_storeu_ps(to, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
+#else
+  for (int j = 0; j < REGISTERS; j++) to[j] = (float)tn_lanes_total(TN_FLOAT32, sums[j]);
+#endif
+}
+
+/* Scores `count` keys from `first` for `height` queries from `row`. */
+TN_INLINE void score_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t first, int height, int count) {
+  int64_t size = tn_lane_source_size(stored), key_step = p->b.column_stride * size;
+  const float *queries = (const float *)p->a.data + row * p->a.row_stride;
+  const char *keys = p->b.data + first * key_step;
+  for (int64_t at = 0; at < p->depth * size; at += TN_CACHE_LINE) {
+    TN_UNROLLED
+    for (int j = 0; j < count; j++) __builtin_prefetch(keys + (KEYS_AHEAD + j) * key_step + at);
+  }
+  tn_lanes sums[MOST_ROWS][REGISTERS] = {0};
+  for (int64_t k = 0; k < p->depth; k += LANES) {
+    tn_lanes factors[MOST_ROWS];
+    TN_UNROLLED
+    for (int i = 0; i < height; i++) factors[i] = tn_lanes_load(TN_FLOAT32, queries + i * p->a.row_stride + k);
+    TN_UNROLLED
+    for (int j = 0; j < count; j++) {
+      tn_lanes key = tn_lanes_load(stored, keys + j * key_step + k * size);
+      TN_UNROLLED
+      for (int i = 0; i < height; i++) sums[i][j] = tn_lanes_multiply_add(TN_FLOAT32, factors[i], key, sums[i][j]);
+    }
+  }
+  TN_UNROLLED
+  for (int i = 0; i < height; i++) {
+    float *scores = (float *)p->c.data + (row + i) * p->c.row_stride + first;
+    if (count == REGISTERS) store_totals(scores, sums[i]);
+    else *scores = (float)tn_lanes_total(TN_FLOAT32, sums[i][0]);
+  }
+}
+
+TN_INLINE void score_rows(tn_dtype stored, const tn_product *p, int64_t row, int height) {
+  int64_t first = 0;
+  for (; first + REGISTERS <= p->columns; first += REGISTERS) score_block(stored, p, row, first, height, REGISTERS);
+  for (; first < p->columns; first++) score_block(stored, p, row, first, height, 1);
+}
+
+TN_INLINE void mix_rows(tn_dtype stored, const tn_product *p, int64_t row, int height) {
+  int64_t size = tn_lane_source_size(stored), value_step = p->b.row_stride * size;
+  const float *weights = (const float *)p->a.data + row * p->a.row_stride;
+  for (int64_t column = 0; column < p->columns; column += REGISTERS * LANES) {
+    const char *value = p->b.data + column * size;
+    tn_lanes sums[MOST_ROWS][REGISTERS] = {0};
+    for (int64_t k = 0; k < p->depth; k++, value += value_step) {
+      __builtin_prefetch(value + KEYS_AHEAD * value_step);
+      __builtin_prefetch(value + KEYS_AHEAD * value_step + TN_CACHE_LINE);
+      tn_lanes factors[MOST_ROWS];
+      TN_UNROLLED
+      for (int i = 0; i < height; i++) factors[i] = tn_lanes_repeat(TN_FLOAT32, weights + i * p->a.row_stride + k);
+      TN_UNROLLED
+      for (int j = 0; j < REGISTERS; j++) {
+        tn_lanes part = tn_lanes_load(stored, value + j * LANES * size);
+        TN_UNROLLED
+        for (int i = 0; i < height; i++) sums[i][j] = tn_lanes_multiply_add(TN_FLOAT32, factors[i], part, sums[i][j]);
+      }
+    }
+    TN_UNROLLED
+    for (int n = 0; n < height * REGISTERS; n++) {
+      float *to = (float *)p->c.data + (row + n / REGISTERS) * p->c.row_stride + column + n % REGISTERS * LANES;
+      tn_lanes_store(to, tn_lanes_load(TN_FLOAT32, to) + sums[n / REGISTERS][n % REGISTERS]);
+    }
+  }
+}
+
+/* Four rows go as two and two, which keep the processor busier than three and one. */
+#define DEFINE_PRODUCT(name, stored) \
+  static void name##_##stored(const tn_product *p) { \
+    int64_t row = 0; \
+    for (; row + 3 <= p->rows && row + 4 != p->rows; row += 3) name##_rows(stored, p, row, 3); \
+    for (; row + 2 <= p->rows; row += 2) name##_rows(stored, p, row, 2); \
+    if (row < p->rows) name##_rows(stored, p, row, 1); \
+  }
+
+#define ON_STORED_FLOATS(X) X(TN_FLOAT16) X(TN_BFLOAT16) X(TN_FLOAT32)
+#define DEFINE_PRODUCTS(stored) DEFINE_PRODUCT(score, stored) DEFINE_PRODUCT(mix, stored)
+#define ENTRIES(stored) .score[stored] = score_##stored, .mix[stored] = mix_##stored,
+
+ON_STORED_FLOATS(DEFINE_PRODUCTS)
+
+const tn_attention_kernels TN_THIS_BUILD(tn_attention) = {{scale_float, hide_float, add_float, weigh_float},
+                                                          {scale_double, hide_double, add_double, weigh_double},
+                                                          trim,
+                                                          ON_STORED_FLOATS(ENTRIES)};

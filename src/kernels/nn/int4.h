@@ -1,0 +1,56 @@
+/* Products with 4-bit weights. A weight is (code - 8) * scale + offset, with a scale and an offset for each group of
+   neighbours in a row. */
+#ifndef TN_KERNELS_NN_INT4_H
+#define TN_KERNELS_NN_INT4_H
+
+#include "kernels/linalg/product.h"
+
+enum {
+  TN_INT4_PANEL_ROWS = 32,
+  TN_INT4_BAND_ROWS = 8,
+  TN_INT4_STRIP_ROWS = 16,
+  TN_CODES_IN_WORD = 8,
+  TN_INT8_BLOCK = 32
+};
+
+/* Some rows of weights, in bands that are interleaved so that one register holds the same codes of several rows. */
+typedef struct {
+  const uint32_t *words; /* a band is [depth / 8][TN_INT4_BAND_ROWS], each four bytes of a row as they came */
+  int64_t band_stride;   /* in words */
+  const char *pairs;     /* [groups][2][TN_INT4_PANEL_ROWS]: a group's scales, then its offsets */
+  tn_dtype dtype;        /* of those: float32 or a 16-bit float */
+  int64_t group_size;    /* a multiple of 8 */
+  int64_t groups;
+} tn_int4_panel;
+
+/* Neighbouring activations, rounded to multiples of a step. */
+typedef struct {
+  int8_t multiples[TN_INT8_BLOCK]; /* of each eight, the even ones and then the odd ones */
+  float step;                      /* NaN if any of them was not finite */
+  float sum;                       /* after rounding */
+  float centring;                  /* -8 * sum, since a code of 8 stands for 0 */
+} tn_int8_block;
+
+typedef struct {
+  /* Makes a panel's pairs from a dense row for each group, in which scales and offsets alternate. */
+  void (*separate)(char *pairs, const tn_matrix *alternating, int64_t groups);
+
+  /* Readies a vector for `multiply`: fills `factors`, which is as long, and the sum of each group. */
+  void (*prepare)(float *factors, float *sums, const float *vector, int64_t group_size, int64_t groups);
+
+  /* The dot product of that vector with each row of the panel. */
+  void (*multiply)(float *out, const tn_int4_panel *panel, const float *factors, const float *sums);
+
+  /* Writes `depth` weights from `start` of each row, both multiples of 8, as strips of [depth][TN_INT4_STRIP_ROWS]. */
+  void (*expand)(float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth);
+
+  void (*round)(tn_int8_block *blocks, const float *values, int64_t count);
+
+  /* The dot products of `count` rounded vectors with each row of a panel whose groups are whole blocks. */
+  void (*multiply_rounded)(const tn_matrix *out, const tn_int4_panel *panel, const tn_int8_block *vectors,
+                           int64_t count);
+} tn_int4_kernels;
+
+TN_DECLARE_BUILDS(tn_int4_kernels, tn_int4);
+
+#endif

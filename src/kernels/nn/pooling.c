@@ -1,0 +1,271 @@
+/* A row of results takes two steps: the source rows in its depth and height windows are combined into one, and that is
+   combined along its width. Both run across neighbours in memory, whichever way the channels lie. */
+#include "kernels/nn/pooling.h"
+
+#include <stddef.h>
+
+#include "kernels/scalar.h"
+
+enum { VECTOR_BYTES = 32, RGB_CHANNELS = 3 };
+
+/* Up to this stride it is quicker to fill vectors with the windows at every position and keep some. */
+enum { LONGEST_DENSE_STRIDE = 4 };
+
+/* What one result combines, with steps in elements. */
+typedef struct {
+  tn_window outer, inner;
+  int64_t outer_step, inner_step;
+  int64_t divisor;
+} box;
+
+static const double UNIT_WEIGHT[] = {1};
+static const tn_window SINGLE = {.count = 1, .divisor = 1, .weights = UNIT_WEIGHT};
+
+/* A position among the result's rows. */
+typedef struct {
+  int64_t image, depth, height;
+} row_cursor;
+
+TN_INLINE row_cursor seek_row(const tn_window_plan *plan, int64_t row) {
+  int64_t slice = row / plan->height.result_size;
+  return (row_cursor){slice / plan->depth.result_size, slice % plan->depth.result_size, row % plan->height.result_size};
+}
+
+TN_INLINE void next_row(const tn_window_plan *plan, row_cursor *at) {
+  if (++at->height < plan->height.result_size) return;
+  at->height = 0;
+  if (++at->depth < plan->depth.result_size) return;
+  at->depth = 0;
+  at->image++;
+}
+
+/* The source rows that a result row combines, where each is `length` elements long. */
+TN_INLINE box rows_of(const tn_window_plan *plan, row_cursor at, int64_t length) {
+  return (box){tn_window_at(&plan->depth, at.depth), tn_window_at(&plan->height, at.height),
+               plan->depth.dilation * plan->height.source_size * length, plan->height.dilation * length, 1};
+}
+
+TN_INLINE int64_t first_row_in_image(const tn_window_plan *plan, box rows) {
+  return rows.outer.first * plan->height.source_size + rows.inner.first;
+}
+
+TN_INLINE int64_t rows_before_image(const tn_window_plan *plan, row_cursor at) {
+  return at.image * plan->depth.source_size * plan->height.source_size;
+}
+
+TN_INLINE int64_t first_row_of(const tn_window_plan *plan, row_cursor at) {
+  return rows_before_image(plan, at) + first_row_in_image(plan, rows_of(plan, at, 0));
+}
+
+TN_INLINE int64_t area_of(box taps) { return taps.outer.count * taps.inner.count; }
+
+TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
+  if (rows.outer.count != 1 || rows.inner.count != 1) return false;
+  return combiner != TN_WINDOW_WEIGHTED || rows.outer.weights[0] * rows.inner.weights[0] == 1;
+}
+
+#define LOWEST(T) _Generic((T)0, int32_t : INT32_MIN, int64_t : INT64_MIN, uint64_t : 0, default : -INFINITY)
+#define QUOTIENT(T, sum, divisor) \
+  _Generic((T)0, int64_t : tn_truncated_int64((int64_t)(sum), divisor), default : (sum) / (T)(divisor))
+
+/* Instrumented copies of the unrolled loops would take minutes to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define RUN_LINKAGE static __attribute__((noinline))
+#else
+#define RUN_LINKAGE TN_INLINE
+#endif
+
+#define EACH_LANE \
+  _Pragma("GCC unroll 4") for (int v = 0; v < vectors; v++) TN_SIMD \
+  for (int i = 0; i < lanes; i++)
+
+#define DEFINE_COMBINER(dtype, T, combiner) \
+  /* Combines the boxes that start at `vectors * lanes` neighbouring elements, in registers. */ \
+  TN_INLINE void combiner##_lanes_##dtype(T *restrict out, const T *restrict in, box taps, int vectors, int lanes) { \
+    T totals[4][VECTOR_BYTES / sizeof(T)]; \
+    EACH_LANE totals[v][i] = combiner == TN_WINDOW_MAX ? LOWEST(T) : 0; \
+    for (int64_t j = 0; j < taps.outer.count; j++) { \
+      for (int64_t k = 0; k < taps.inner.count; k++) { \
+        const T *values = in + j * taps.outer_step + k * taps.inner_step; \
+        T weight = combiner == TN_WINDOW_WEIGHTED ? (T)(taps.outer.weights[j] * taps.inner.weights[k]) : 1; \
+        EACH_LANE { \
+          T total = totals[v][i], value = values[v * lanes + i]; \
+          totals[v][i] = combiner == TN_WINDOW_MAX ? TN_LARGER(total, value) : total + weight * value; \
+        } \
+      } \
+    } \
+    if (combiner == TN_WINDOW_MEAN && taps.divisor != 1) { \
+      EACH_LANE totals[v][i] = QUOTIENT(T, totals[v][i], taps.divisor); \
+    } \
+    EACH_LANE out[v * lanes + i] = totals[v][i]; \
+  } \
+\
+  /* The same for any count. The last vector steps back over the one before it, so that no tail is left. */ \
+  RUN_LINKAGE void combiner##_run_##dtype(T *restrict out, const T *restrict in, box taps, int64_t count, \
+                                          tn_meter *meter) { \
+    enum { WIDTH = VECTOR_BYTES / sizeof(T) }; \
+    int64_t done = 0; \
+    for (; done + 4 * WIDTH <= count; done += 4 * WIDTH) { \
+      combiner##_lanes_##dtype(out + done, in + done, taps, 4, WIDTH); \
+      if (tn_stops_after(meter, area_of(taps) * WIDTH)) return; \
+    } \
+    for (; count >= WIDTH && done < count; done += WIDTH) { \
+      if (done + WIDTH > count) done = count - WIDTH; \
+      combiner##_lanes_##dtype(out + done, in + done, taps, 1, WIDTH); \
+    } \
+    for (; done < count; done++) combiner##_lanes_##dtype(out + done, in + done, taps, 1, 1); \
+  } \
+\
+  TN_INLINE void combiner##_pixels_##dtype(T *restrict out, const T *restrict line, const tn_window_axis *width, \
+                                           int64_t first, int64_t stop, int64_t channels, int64_t divisor, \
+                                           tn_meter *meter) { \
+    for (int64_t w = first; w < stop; w++) { \
+      tn_window window = tn_window_at(width, w); \
+      const T *in = line + window.first * channels; \
+      while (combiner == TN_WINDOW_WEIGHTED && window.count == 2) { \
+        T before = (T)window.weights[0], after = (T)window.weights[1]; \
+        for (int64_t c = 0; c < channels; c++) out[w * channels + c] = before * in[c] + after * in[channels + c]; \
+        if (++w == stop) return; \
+        window = tn_window_at(width, w); \
+        in = line + window.first * channels; \
+      } \
+      box taps = {SINGLE, window, 0, width->dilation * channels, divisor * window.divisor}; \
+      combiner##_run_##dtype(out + w * channels, in, taps, channels, meter); \
+      if (tn_stops_after(meter, window.count)) return; \
+    } \
+  } \
+\
+  TN_INLINE void combiner##_across_##dtype(T *restrict out, const T *restrict line, const tn_window_plan *plan, \
+                                           int64_t divisor, T *restrict dense, tn_meter *meter) { \
+    const tn_window_axis width = plan->width; \
+    int64_t channels = plan->channels, first = width.regular_first, stop = width.regular_stop; \
+    if (stop - first > 2 && width.stride <= (channels == 1 ? LONGEST_DENSE_STRIDE : 1)) { \
+      tn_window window = width.windows[first]; \
+      box taps = {SINGLE, window, 0, width.dilation * channels, divisor * window.divisor}; \
+      T *kept = out + first * channels, *all = width.stride == 1 ? kept : dense; \
+      int64_t positions = (stop - first - 1) * width.stride + 1; \
+      combiner##_run_##dtype(all, line + window.first * channels, taps, positions * channels, meter); \
+      for (int64_t i = 0; width.stride == 2 && i < stop - first; i++) kept[i] = dense[2 * i]; \
+      for (int64_t i = 0; width.stride > 2 && i < stop - first; i++) kept[i] = dense[i * width.stride]; \
+    } else { \
+      first = stop = 0; \
+    } \
+    for (int side = 0; side < 2; side++) { \
+      int64_t from = side ? stop : 0, to = side ? width.result_size : first; \
+      if (channels == 1) { \
+        combiner##_pixels_##dtype(out, line, &width, from, to, 1, divisor, meter); \
+      } else if (combiner == TN_WINDOW_WEIGHTED && channels == RGB_CHANNELS) { \
+        combiner##_pixels_##dtype(out, line, &width, from, to, RGB_CHANNELS, divisor, meter); \
+      } else { \
+        combiner##_pixels_##dtype(out, line, &width, from, to, channels, divisor, meter); \
+      } \
+    } \
+  } \
+\
+  static void combiner##_rows_##dtype(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, \
+                                      void *scratch) { \
+    int64_t length = plan->width.source_size * plan->channels, results = plan->width.result_size * plan->channels; \
+    tn_meter meter = {plan->stop, 0}; \
+    row_cursor at = seek_row(plan, first_row); \
+    for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
+      box rows = rows_of(plan, at, length); \
+      const T *line = (const T *)plan->source + first_row_of(plan, at) * length; \
+      if (!is_one_row(combiner, rows)) { \
+        combiner##_run_##dtype(scratch, line, rows, length, &meter); \
+        line = scratch; \
+      } \
+      int64_t divisor = rows.outer.divisor * rows.inner.divisor; \
+      combiner##_across_##dtype((T *)plan->result + row * results, line, plan, divisor, (T *)scratch + length, \
+                                &meter); \
+      if (tn_stops_after(&meter, area_of(rows) + results)) return; \
+    } \
+  }
+
+/* A row that repeats the one before it is copied whole. */
+#define DEFINE_PICK(dtype, T, combiner) \
+  static void combiner##_rows_##dtype(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, \
+                                      void *scratch) { \
+    const tn_window *windows = plan->width.windows; \
+    const int64_t channels = plan->channels, count = plan->width.result_size; \
+    int64_t previous = -1; \
+    tn_meter meter = {plan->stop, 0}; \
+    row_cursor at = seek_row(plan, first_row); \
+    for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
+      int64_t source_row = first_row_of(plan, at); \
+      const T *line = (const T *)plan->source + source_row * plan->width.source_size * channels; \
+      T *restrict out = (T *)plan->result + row * count * channels; \
+      if (source_row == previous) { \
+        __builtin_memcpy(out, out - count * channels, (size_t)(count * channels) * sizeof(T)); \
+      } else if (channels == 1) { \
+        for (int64_t w = 0; w < count; w++) out[w] = line[windows[w].first]; \
+      } else { \
+        for (int64_t w = 0; w < count; w++) { \
+          TN_SIMD \
+          for (int64_t c = 0; c < channels; c++) out[w * channels + c] = line[windows[w].first * channels + c]; \
+        } \
+      } \
+      previous = source_row; \
+      if (tn_stops_after(&meter, count * channels)) return; \
+    } \
+  }
+
+/* Ties go to the first element in row-major order, which the two steps would not find, so this walks each box whole. */
+#define DEFINE_ARGMAX(dtype, T, combiner) \
+  TN_INLINE void search_##dtype(T *restrict best, int64_t *restrict places, const T *restrict image, int64_t channels, \
+                                int64_t first, box rows, tn_window columns, int64_t dilation) { \
+    bool is_empty = rows.outer.count == 0 || rows.inner.count == 0 || columns.count == 0; \
+    for (int64_t c = 0; c < channels; c++) best[c] = LOWEST(T), places[c] = is_empty ? -1 : first; \
+    for (int64_t j = 0; j < rows.outer.count; j++) { \
+      for (int64_t k = 0; k < rows.inner.count; k++) { \
+        int64_t place = first + j * rows.outer_step + k * rows.inner_step; \
+        for (int64_t left = columns.count; left > 0; left--, place += dilation) { \
+          const T *values = image + place * channels; \
+          TN_SIMD \
+          for (int64_t c = 0; c < channels; c++) { \
+            T value = values[c], held = best[c]; \
+            int64_t wins = (value > held) | (value != value); \
+            places[c] += (place - places[c]) & -wins; \
+            best[c] = value != value ? value : value > held ? value : held; \
+          } \
+        } \
+      } \
+    } \
+  } \
+\
+  static void combiner##_rows_##dtype(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, \
+                                      void *scratch) { \
+    const tn_window_axis width = plan->width; \
+    const int64_t channels = plan->channels; \
+    tn_meter meter = {plan->stop, 0}; \
+    row_cursor at = seek_row(plan, first_row); \
+    for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
+      box rows = rows_of(plan, at, width.source_size); \
+      const T *image = (const T *)plan->source + rows_before_image(plan, at) * width.source_size * channels; \
+      for (int64_t w = 0; w < width.result_size; w++) { \
+        tn_window columns = tn_window_at(&width, w); \
+        int64_t first = first_row_in_image(plan, rows) * width.source_size + columns.first; \
+        T *best = (T *)plan->result + (row * width.result_size + w) * channels; \
+        int64_t *places = plan->places + (row * width.result_size + w) * channels; \
+        if (channels == 1) { \
+          search_##dtype(best, places, image, 1, first, rows, columns, width.dilation); \
+        } else { \
+          search_##dtype(best, places, image, channels, first, rows, columns, width.dilation); \
+        } \
+        if (tn_stops_after(&meter, (area_of(rows) * columns.count + 1) * channels)) return; \
+      } \
+    } \
+  }
+
+#define COMBINERS(X) \
+  TN_ON_REALS(X, TN_WINDOW_MAX) \
+  TN_ON_FLOATS(X, TN_WINDOW_MEAN) \
+  X(TN_INT64, int64_t, TN_WINDOW_MEAN) \
+  TN_ON_FLOATS(X, TN_WINDOW_WEIGHTED)
+
+COMBINERS(DEFINE_COMBINER)
+TN_ON_REALS(DEFINE_PICK, TN_WINDOW_PICK)
+TN_ON_REALS(DEFINE_ARGMAX, TN_WINDOW_ARGMAX)
+
+#define ENTRY(dtype, T, combiner) [combiner][dtype] = combiner##_rows_##dtype,
+const tn_window_kernels TN_THIS_BUILD(tn_window) = {
+    {COMBINERS(ENTRY) TN_ON_REALS(ENTRY, TN_WINDOW_PICK) TN_ON_REALS(ENTRY, TN_WINDOW_ARGMAX)}};

@@ -1,0 +1,239 @@
+/* Fortran takes every argument by address, and after them the length of each string. */
+#include "prims/linalg/lapack.h"
+
+#include <string.h>
+#include <tgmath.h>
+
+typedef const int *in;
+typedef const char *letter;
+
+typedef void getrf(in m, in n, void *a, in lda, int *pivots, int *info);
+typedef void getrs(letter trans, in n, in nrhs, const void *a, in lda, in pivots, void *b, in ldb, int *info, size_t);
+typedef void potrf(letter uplo, in n, void *a, in lda, int *info, size_t);
+typedef void trsm(letter side, letter uplo, letter trans, letter diag, in m, in n, const void *alpha, const void *a,
+                  in lda, void *b, in ldb, size_t, size_t, size_t, size_t);
+typedef void geqrf(in m, in n, void *a, in lda, void *tau, void *work, in lwork, int *info);
+typedef void orgqr(in m, in n, in k, void *a, in lda, const void *tau, void *work, in lwork, int *info);
+typedef void syevd(letter job, letter uplo, in n, void *a, in lda, void *w, void *work, in lwork, int *iwork, in liwork,
+                   int *info, size_t, size_t);
+typedef void heevd(letter job, letter uplo, in n, void *a, in lda, void *w, void *work, in lwork, void *rwork,
+                   in lrwork, int *iwork, in liwork, int *info, size_t, size_t);
+typedef void real_gesdd(letter job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt, in ldvt,
+                        void *work, in lwork, int *iwork, int *info, size_t);
+typedef void complex_gesdd(letter job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt, in ldvt,
+                           void *work, in lwork, void *rwork, int *iwork, int *info, size_t);
+typedef void real_gelsy(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, int *pivots, const void *rcond,
+                        int *rank, void *work, in lwork, int *info);
+typedef void complex_gelsy(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, int *pivots, const void *rcond,
+                           int *rank, void *work, in lwork, void *rwork, int *info);
+typedef void real_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, void *s, const void *rcond, int *rank,
+                        void *work, in lwork, int *iwork, int *info);
+typedef void complex_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, void *s, const void *rcond, int *rank,
+                           void *work, in lwork, void *rwork, int *iwork, int *info);
+
+getrf sgetrf_, dgetrf_, cgetrf_, zgetrf_;
+getrs sgetrs_, dgetrs_, cgetrs_, zgetrs_;
+potrf spotrf_, dpotrf_, cpotrf_, zpotrf_;
+trsm strsm_, dtrsm_, ctrsm_, ztrsm_;
+geqrf sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_;
+orgqr sorgqr_, dorgqr_, cungqr_, zungqr_;
+syevd ssyevd_, dsyevd_;
+heevd cheevd_, zheevd_;
+real_gesdd sgesdd_, dgesdd_;
+complex_gesdd cgesdd_, zgesdd_;
+real_gelsy sgelsy_, dgelsy_;
+complex_gelsy cgelsy_, zgelsy_;
+real_gelsd sgelsd_, dgelsd_;
+complex_gelsd cgelsd_, zgelsd_;
+
+static bool is_complex(const tn_lapack *lapack) { return tn_dtype_kind(lapack->dtype) == TN_KIND_COMPLEX; }
+static bool is_double(const tn_lapack *lapack) { return tn_dtypes[lapack->dtype].real == TN_FLOAT64; }
+
+#define REAL(name) (is_double(lapack) ? d##name##_ : s##name##_)
+#define COMPLEX(name) (is_double(lapack) ? z##name##_ : c##name##_)
+#define EITHER(name) (is_complex(lapack) ? COMPLEX(name) : REAL(name))
+
+/* The address of a real number that can be read as any of the dtypes. */
+#define NUMBER(value) (is_double(lapack) ? (void *)(double[2]){value} : (void *)(float[2]){(float)(value)})
+
+/* OpenBLAS takes a lock and a buffer for every factorisation, which costs more than a small one does. */
+enum { LARGEST_SMALL_ORDER = 8 };
+
+#define DEFINE_SMALL_ROUTINES(T) \
+  static void swap_rows_##T(T *a, int rows, int columns, int first, int second) { \
+    for (T *column = a; column < a + rows * columns; column += rows) { \
+      T held = column[first]; \
+      column[first] = column[second]; \
+      column[second] = held; \
+    } \
+  } \
+\
+  static int factor_##T(T *a, int n, int *swaps) { \
+    int info = 0; \
+    for (int k = 0; k < n; k++) { \
+      T *column = a + k * n; \
+      int largest = k; \
+      for (int i = k + 1; i < n; i++) largest = fabs(column[i]) > fabs(column[largest]) ? i : largest; \
+      swaps[k] = largest + 1; \
+      swap_rows_##T(a, n, n, k, largest); \
+      if (column[k] == 0 && info == 0) info = k + 1; \
+      for (int i = k + 1; i < n; i++) { \
+        if (column[k] != 0) column[i] /= column[k]; \
+        for (int j = k + 1; j < n; j++) a[j * n + i] -= column[i] * a[j * n + k]; \
+      } \
+    } \
+    return info; \
+  } \
+\
+  static int cholesky_##T(T *a, int n) { \
+    for (int k = 0; k < n; k++) { \
+      T *column = a + k * n; \
+      if (!(column[k] > 0)) return k + 1; \
+      column[k] = sqrt(column[k]); \
+      for (int i = k + 1; i < n; i++) { \
+        column[i] /= column[k]; \
+        for (int j = k + 1; j <= i; j++) a[j * n + i] -= column[i] * column[j]; \
+      } \
+    } \
+    return 0; \
+  } \
+\
+  static int substitute_##T(const T *lu, int n, const int *swaps, T *b, int columns) { \
+    for (int k = 0; k < n; k++) swap_rows_##T(b, n, columns, k, swaps[k] - 1); \
+    for (T *x = b; x < b + n * columns; x += n) { \
+      for (int k = 0; k < n; k++) { \
+        for (int i = k + 1; i < n; i++) x[i] -= lu[k * n + i] * x[k]; \
+      } \
+      for (int k = n - 1; k >= 0; k--) { \
+        x[k] /= lu[k * n + k]; \
+        for (int i = 0; i < k; i++) x[i] -= lu[k * n + i] * x[k]; \
+      } \
+    } \
+    return 0; \
+  }
+
+DEFINE_SMALL_ROUTINES(float)
+DEFINE_SMALL_ROUTINES(double)
+
+static bool is_small(const tn_lapack *lapack, tn_lapack_matrix a) {
+  return !is_complex(lapack) && a.rows <= LARGEST_SMALL_ORDER && a.columns <= LARGEST_SMALL_ORDER;
+}
+
+int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a) {
+  if (is_small(lapack, a)) {
+    if (is_double(lapack)) return factor_double((double *)a.data, a.rows, lapack->integers);
+    return factor_float((float *)a.data, a.rows, lapack->integers);
+  }
+  int info;
+  EITHER(getrf)(&a.rows, &a.columns, a.data, &a.rows, lapack->integers, &info);
+  return info;
+}
+
+int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b) {
+  if (is_small(lapack, b)) {
+    if (is_double(lapack))
+      return substitute_double((double *)lu.data, b.rows, lapack->integers, (double *)b.data, b.columns);
+    return substitute_float((float *)lu.data, b.rows, lapack->integers, (float *)b.data, b.columns);
+  }
+  int info = 0;
+  EITHER(getrs)("N", &lu.rows, &b.columns, lu.data, &lu.rows, lapack->integers, b.data, &b.rows, &info, 1);
+  return info;
+}
+
+int tn_potrf(const tn_lapack *lapack, tn_lapack_matrix a) {
+  if (is_small(lapack, a)) {
+    return is_double(lapack) ? cholesky_double((double *)a.data, a.rows) : cholesky_float((float *)a.data, a.rows);
+  }
+  int info;
+  EITHER(potrf)("L", &a.rows, a.data, &a.rows, &info, 1);
+  return info;
+}
+
+void tn_trsm(const tn_lapack *lapack, tn_lapack_matrix a, tn_lapack_matrix b, bool upper, bool unit_diagonal) {
+  trsm *solve = EITHER(trsm);
+  letter triangle = upper ? "U" : "L", diagonal = unit_diagonal ? "U" : "N";
+  solve("L", triangle, "N", diagonal, &b.rows, &b.columns, NUMBER(1), a.data, &a.rows, b.data, &b.rows, 1, 1, 1, 1);
+}
+
+int tn_geqrf(const tn_lapack *lapack, tn_lapack_matrix a, void *scales) {
+  int info;
+  EITHER(geqrf)(&a.rows, &a.columns, a.data, &a.rows, scales, lapack->work, &lapack->work_size, &info);
+  return info;
+}
+
+int tn_orgqr(const tn_lapack *lapack, tn_lapack_matrix q, int count, const void *scales) {
+  int info;
+  orgqr *expand = is_complex(lapack) ? COMPLEX(ungqr) : REAL(orgqr);
+  expand(&q.rows, &q.columns, &count, q.data, &q.rows, scales, lapack->work, &lapack->work_size, &info);
+  return info;
+}
+
+int tn_syevd(const tn_lapack *lapack, tn_lapack_matrix a, void *values, bool with_vectors) {
+  int info;
+  letter job = with_vectors ? "V" : "N";
+  if (is_complex(lapack)) {
+    heevd *solve = COMPLEX(heevd);
+    solve(job, "L", &a.rows, a.data, &a.rows, values, lapack->work, &lapack->work_size, lapack->reals,
+          &lapack->real_size, lapack->integers, &lapack->integer_size, &info, 1, 1);
+  } else {
+    syevd *solve = REAL(syevd);
+    solve(job, "L", &a.rows, a.data, &a.rows, values, lapack->work, &lapack->work_size, lapack->integers,
+          &lapack->integer_size, &info, 1, 1);
+  }
+  return info;
+}
+
+int tn_gesdd(const tn_lapack *lapack, tn_lapack_matrix a, void *values, tn_lapack_matrix u, tn_lapack_matrix vh) {
+  int info, vh_stride = vh.rows > 0 ? vh.rows : 1;
+  letter job = u.columns == 0 ? "N" : u.columns == vh.rows ? "S" : "A";
+  if (is_complex(lapack)) {
+    complex_gesdd *solve = COMPLEX(gesdd);
+    solve(job, &a.rows, &a.columns, a.data, &a.rows, values, u.data, &u.rows, vh.data, &vh_stride, lapack->work,
+          &lapack->work_size, lapack->reals, lapack->integers, &info, 1);
+  } else {
+    real_gesdd *solve = REAL(gesdd);
+    solve(job, &a.rows, &a.columns, a.data, &a.rows, values, u.data, &u.rows, vh.data, &vh_stride, lapack->work,
+          &lapack->work_size, lapack->integers, &info, 1);
+  }
+  return info;
+}
+
+int tn_gelsy(const tn_lapack *lapack, tn_lapack_matrix a, tn_lapack_matrix b, double cutoff, int *rank) {
+  int info;
+  if (lapack->work_size != TN_LAPACK_QUERY)
+    memset(lapack->integers, 0, sizeof(int) * a.columns); /* any column may move */
+  if (is_complex(lapack)) {
+    complex_gelsy *solve = COMPLEX(gelsy);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, lapack->integers, NUMBER(cutoff), rank,
+          lapack->work, &lapack->work_size, lapack->reals, &info);
+  } else {
+    real_gelsy *solve = REAL(gelsy);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, lapack->integers, NUMBER(cutoff), rank,
+          lapack->work, &lapack->work_size, &info);
+  }
+  return info;
+}
+
+int tn_gelsd(const tn_lapack *lapack, tn_lapack_matrix a, tn_lapack_matrix b, double cutoff, int *rank, void *values) {
+  int info;
+  if (is_complex(lapack)) {
+    complex_gelsd *solve = COMPLEX(gelsd);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, values, NUMBER(cutoff), rank, lapack->work,
+          &lapack->work_size, lapack->reals, lapack->integers, &info);
+  } else {
+    real_gelsd *solve = REAL(gelsd);
+    solve(&a.rows, &a.columns, &b.columns, a.data, &a.rows, b.data, &b.rows, values, NUMBER(cutoff), rank, lapack->work,
+          &lapack->work_size, lapack->integers, &info);
+  }
+  return info;
+}
+
+/* Fortran's `//` on strings, which is all that these routines need of its runtime. With it here the linker drops
+   libgfortran, which cannot be linked into a module statically, and which every start would have to load. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+void _gfortran_concat_string(size_t size, char *joined, size_t first_size, const char *first, size_t second_size,
+                             const char *second) {
+  for (size_t i = 0; i < size; i++) {
+    joined[i] = i < first_size ? first[i] : i - first_size < second_size ? second[i - first_size] : ' ';
+  }
+}
