@@ -47,7 +47,7 @@ describe("the definitions for editors", function()
       end
       return names
     end
-    local sources = program.shell("cat lua/tenon/files.lua lua/tenon/formats/*.lua"):lower()
+    local sources = program.shell("cat lua/tenon/formats/*.lua"):lower()
     for _, verb in ipairs({ "Load", "Save" }) do
       local tables = {}
       for fields in sources:gmatch(verb:lower() .. "_options = (%b{})") do

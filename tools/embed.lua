@@ -3,7 +3,7 @@
 -- usage: lua5.4 tools/embed.lua SYMBOL FILE... > FILE.c
 local symbol = arg[1]
 
---- lua/tenon/init.lua is "tenon", and ops/aten/views.lua is "ops.aten.views". The generated index lies in the build folder.
+--- lua/tenon/init.lua is "tenon", and ops/aten/shape/views.lua is "ops.aten.shape.views". The generated index lies in the build folder.
 ---@param path string
 ---@return string
 local function module_name(path)

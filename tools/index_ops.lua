@@ -33,12 +33,12 @@ local function noting_library(namespace)
 end
 
 package.loaded["tenon.core"] = {}
-package.loaded["tenon.bundled"] =
+package.loaded["tenon.registry.bundled"] =
   { aten = noting_library("aten"), prims = noting_library("prims"), tenon = noting_library("tenon") }
 
 for _, path in ipairs(arg) do
   loading = path:gsub("%.lua$", ""):gsub("/", ".")
-  dofile(path)
+  require(loading)
 end
 
 local lines = {}

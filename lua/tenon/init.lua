@@ -1,9 +1,9 @@
 -- The public module, `tn`. Whatever a short script may not need loads on first use.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
-local journal = require("tenon.journal")
-local methods = require("tenon.methods")
-local namespaces = require("tenon.namespaces")
+local errors = require("tenon.util.errors")
+local journal = require("tenon.util.journal")
+local methods = require("tenon.tensor.methods")
+local namespaces = require("tenon.registry.namespaces")
 
 ---@class tenon
 ---@field [string] any The `aten` ops, the dtypes, and the functions in LAZY.
@@ -31,16 +31,16 @@ local tn = {
 
 --- For each name, its module, and its field there unless it is the module itself.
 local LAZY = {
-  describe_op = { "tenon.describing" },
-  Library = { "tenon.library", "new" },
+  describe_op = { "tenon.registry.describing" },
+  Library = { "tenon.registry.library", "new" },
   load_library = { "tenon.host", "load_plugin" },
   eval_shape = { "tenon.transforms.recording", "eval_shape" },
   graph = { "tenon.transforms.recording", "graph" },
-  grad = { "tenon.transforms.reverse", "grad" },
-  value_and_grad = { "tenon.transforms.reverse", "value_and_grad" },
-  vjp = { "tenon.transforms.reverse", "vjp" },
-  jvp = { "tenon.transforms.forward", "jvp" },
-  vmap = { "tenon.transforms.batching", "vmap" },
+  grad = { "tenon.transforms.autodiff.reverse", "grad" },
+  value_and_grad = { "tenon.transforms.autodiff.reverse", "value_and_grad" },
+  vjp = { "tenon.transforms.autodiff.reverse", "vjp" },
+  jvp = { "tenon.transforms.autodiff.forward", "jvp" },
+  vmap = { "tenon.transforms.vmap", "vmap" },
   jit = { "tenon.transforms.jit", "jit" },
   cond = { "tenon.transforms.control", "cond" },
   while_loop = { "tenon.transforms.control", "while_loop" },
@@ -51,16 +51,16 @@ local LAZY = {
   register_backend = { "tenon.backends", "register_backend" },
   set_default_backend = { "tenon.backends", "set_default_backend" },
   types = { "tenon.backends.types", "constructors" },
-  metadata = { "tenon.metadata", "scope" },
-  with_metadata = { "tenon.metadata", "with_metadata" },
-  tag = { "tenon.metadata", "tag" },
-  profile = { "tenon.profile" },
+  metadata = { "tenon.dispatch.metadata", "scope" },
+  with_metadata = { "tenon.dispatch.metadata", "with_metadata" },
+  tag = { "tenon.dispatch.metadata", "tag" },
+  profile = { "tenon.transforms.profile" },
   opcheck = { "tenon.opcheck" },
   show = { "tenon.drawing.show" },
   plot = { "tenon.drawing.plot" },
   hist = { "tenon.drawing.hist" },
-  load = { "tenon.files", "load" },
-  save = { "tenon.files", "save" },
+  load = { "tenon.formats", "load" },
+  save = { "tenon.formats", "save" },
 }
 
 for name, traits in pairs(core.dtypes) do

@@ -1,9 +1,9 @@
 -- Discrete Fourier transforms over one, two or any dims.
-local bundled = require("tenon.bundled")
+local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
-local fourier = require("ops.fourier")
-local samples = require("ops.samples")
-local support = require("ops.support")
+local fourier = require("ops.prims.fourier")
+local samples = require("ops.lib.samples")
+local support = require("ops.lib.support")
 
 local aten = bundled.aten
 local check, map, sub = support.check, support.map, support.sub

@@ -1,9 +1,9 @@
 -- Random tensors. Each op takes one key from a generator, and its numbers are a pure function of that key.
-local bundled = require("tenon.bundled")
+local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
-local placement = require("ops.placement")
-local samples = require("ops.samples")
-local support = require("ops.support")
+local placement = require("ops.lib.placement")
+local samples = require("ops.lib.samples")
+local support = require("ops.lib.support")
 
 local aten, prims = bundled.aten, bundled.prims
 local check, OPTIONS = support.check, placement.OPTIONS

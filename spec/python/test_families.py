@@ -194,9 +194,9 @@ FAMILIES = {
     + each("tan asin acos atanh", U)
     + each("atan2", X, XT),
     "views": each("flip", XT, [0, 1]) + each("reshape", XT, [517, 613]) + each("unfold", LONG, 0, 5, 3),
-    "windows": each("slice_scatter", X, normal(613, 259), 1, 0, 517, 2) + each("select_scatter", XT, ROW, 0, 7),
+    "strided": each("slice_scatter", X, normal(613, 259), 1, 0, 517, 2) + each("select_scatter", XT, ROW, 0, 7),
 }
-OWN_TESTS = {"int4", "random"}  # PyTorch has no op that gives the same values
+OWN_TESTS = {"fourier", "int4", "random"}  # PyTorch has no op that gives the same values
 
 
 @pytest.fixture(scope="module")
@@ -224,7 +224,8 @@ def assert_agrees(result, exact):
 
 
 def test_every_family_is_here():
-    assert {path.stem for path in (ROOT / "ops/aten").glob("*.lua")} == FAMILIES.keys() | OWN_TESTS
+    files = [*(ROOT / "ops/aten").rglob("*.lua"), *(ROOT / "ops/prims").glob("*.lua")]
+    assert {path.stem for path in files} == FAMILIES.keys() | OWN_TESTS
 
 
 @pytest.mark.parametrize(

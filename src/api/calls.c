@@ -83,7 +83,7 @@ static void finish_loading(lua_State *L, tenon_vm *vm, void *call) {
 static void load_source(lua_State *L, tenon_vm *vm, void *data) {
   const request *call = data;
   need(L, call->name, "library's name");
-  tn_push_engine_function(L, vm, "tenon.loading", "load");
+  tn_push_engine_function(L, vm, "tenon.registry.loading", "load");
   lua_pushstring(L, call->name);
   push_chunk(L, call->name, call->source);
   finish_loading(L, vm, data);
@@ -104,7 +104,7 @@ static void load_file(lua_State *L, tenon_vm *vm, void *data) {
   struct stat status;
   if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
     tn_raise(L, "cannot load %s: it is not a regular file", path);
-  tn_push_engine_function(L, vm, "tenon.loading", "load");
+  tn_push_engine_function(L, vm, "tenon.registry.loading", "load");
   tn_push_file_name(L, path);
   if (luaL_loadfilex(L, path, "t") != LUA_OK) lua_error(L);
   finish_loading(L, vm, data);
@@ -117,7 +117,7 @@ tenon_status tenon_load_file(tenon_vm *vm, const char *path, tenon_value *result
 static void unload(lua_State *L, tenon_vm *vm, void *data) {
   const char *name = ((const request *)data)->name;
   need(L, name, "library's name");
-  tn_push_engine_function(L, vm, "tenon.loading", "unload");
+  tn_push_engine_function(L, vm, "tenon.registry.loading", "unload");
   lua_pushstring(L, name);
   tn_push_file_name(L, name);
   tn_call_script(L, vm, 2);
@@ -139,7 +139,7 @@ tenon_status tenon_list_ops(tenon_vm *vm, const char *op_namespace, tenon_value 
 }
 
 static void count_changes(lua_State *L, tenon_vm *vm, void *count) {
-  tn_push_module(L, vm->state, "tenon.namespaces");
+  tn_push_module(L, vm->state, "tenon.registry.namespaces");
   lua_getfield(L, -1, "changes");
   *(uint64_t *)count = (uint64_t)lua_tointeger(L, -1);
 }

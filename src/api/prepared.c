@@ -109,7 +109,7 @@ static void prepare(lua_State *L, tenon_vm *vm, void *data) {
   const request *call = data;
   tenon_prepared *prepared = call->prepared;
   lua_pushnil(L);
-  tn_push_engine_function(L, vm, "tenon.preparing", "prepare");
+  tn_push_engine_function(L, vm, "tenon.host.preparing", "prepare");
   tenon_prepared **slot = lua_newuserdatauv(L, sizeof(void *), 1);
   *slot = prepared;
   luaL_setmetatable(L, METATABLE);

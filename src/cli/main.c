@@ -41,7 +41,7 @@ static int load_repl(lua_State *L) {
 }
 
 static int load_definitions(lua_State *L) {
-  tn_push_module(L, main_vm->state, "tenon.definitions");
+  tn_push_module(L, main_vm->state, "tenon.host.definitions");
   return 1;
 }
 

@@ -43,7 +43,7 @@ for _, qualified in ipairs(tn.op_names("aten")) do
   local name = qualified:match("::(.*)")
   for _, definition in ipairs(internal("tenon.registry").definitions[qualified]) do
     if not definition.options.nondeterministic then
-      internal("ops.samples").restart()
+      internal("ops.lib.samples").restart()
       print(json({ name = name .. "." .. definition.overload, examples = definition.options.examples() }))
     end
   end

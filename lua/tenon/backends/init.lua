@@ -1,10 +1,10 @@
 -- Backends, and what they share: a graph is split at control flow and at ops whose body is Lua, and a backend compiles
 -- the straight runs between.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
-local graphs = require("tenon.transforms.graph")
-local journal = require("tenon.journal")
-local tree = require("tenon.transforms.tree")
+local errors = require("tenon.util.errors")
+local graphs = require("tenon.graph")
+local journal = require("tenon.util.journal")
+local tree = require("tenon.util.tree")
 
 ---@class tenon.Backend
 ---@field compile fun(self, graph: tenon.Graph): function From the graph's inputs to its outputs.
@@ -101,7 +101,7 @@ local function is_straight(node) return node.overload.kernel ~= nil or node.over
 ---@param inputs tenon.Value[]
 ---@return function
 local function with_any_strides(plan, inputs)
-  local windows = require("tenon.transforms.windows")
+  local windows = require("tenon.tensor.strided")
   local declared = tree.map(inputs, function(input) return input.meta:stride() end)
   return function(...)
     local tensors = { ... }
@@ -211,7 +211,7 @@ function backends.compile(backend, graph, is_exact)
   end
   return function(...)
     local tensors, results = { ... }, { run(...) }
-    require("tenon.transforms.reverse").separate(results, table.move(constants, 1, #constants, #tensors + 1, { ... }))
+    require("tenon.transforms.autodiff.reverse").separate(results, table.move(constants, 1, #constants, #tensors + 1, { ... }))
     for k, update in ipairs(graph.updates) do
       core.assign(tensors[position_of[update.input]], results[#graph.outputs + k])
     end
@@ -238,7 +238,7 @@ function backends.compile_checked(backend, graph)
   if not graphs.is_graph(graph) then
     errors.raise("compile needs a graph from tn.graph, not %s", core.describe(graph))
   end
-  local stack = require("tenon.transforms.stack")
+  local stack = require("tenon.dispatch.stack")
   local run = stack.run(nil, backends.compile, backend, graph, false)
   return function(...)
     if select("#", ...) ~= #graph.inputs then

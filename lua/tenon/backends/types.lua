@@ -1,8 +1,8 @@
 -- `tn.types`, and the bundled backends' conversion between plain Lua values and their own, which are made of tensors.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local tn = require("tenon")
-local tree = require("tenon.transforms.tree")
+local tree = require("tenon.util.tree")
 
 ---@class tenon.Type
 ---@field kind "scalar"|"array"|"tuple"|"union"|"random_state"|"dtype"|"none"|"dead"

@@ -1,5 +1,5 @@
 -- `tn.hist`: a bar for each bin, with its range and its count.
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local screen = require("tenon.drawing.screen")
 local tn = require("tenon")
 

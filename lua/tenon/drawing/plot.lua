@@ -1,6 +1,6 @@
 -- `tn.plot`: lines on a grid of Braille characters, each of which is two dots across and four down.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local screen = require("tenon.drawing.screen")
 local tn = require("tenon")
 

@@ -1,6 +1,6 @@
 -- What the drawing functions share: their options, the room and colours that the terminal has, and their input.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local tn = require("tenon")
 
 ---@class tenon.Screen

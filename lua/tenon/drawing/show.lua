@@ -1,6 +1,6 @@
 -- `tn.show`: an image, or a matrix as a heat map. In colour a character is two pixels, one above the other.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local screen = require("tenon.drawing.screen")
 local tn = require("tenon")
 

@@ -1,6 +1,6 @@
 -- Tables of numbers as text. This works out the separator and the header from the first rows, and C reads the rest.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local layout = require("tenon.formats.layout")
 
 local csv = {
@@ -333,7 +333,7 @@ function csv.save(path, tensor, options, fail)
   if matrix:size(1) == 0 or (matrix:size(0) == 0 and header == "") then
     fail("the shape %s would leave the file empty", errors.list(tensor.shape))
   end
-  require("tenon.files").replace(path, function(file, check)
+  require("tenon.formats").replace(path, function(file, check)
     check(file:write(header))
     check(core.write_csv(file, matrix, separator, decimal))
   end)

@@ -1,6 +1,6 @@
 -- PNG and JPEG images, as tensors of [height, width, channels].
 local core = require("tenon.core")
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local layout = require("tenon.formats.layout")
 
 local DEFAULT_QUALITY, ORIENTATION_TAG, SHORT_TYPE = 95, 0x112, 3

@@ -1,6 +1,6 @@
 -- The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes with no gaps.
 local core = require("tenon.core")
-local json = require("tenon.json")
+local json = require("tenon.util.json")
 local layout = require("tenon.formats.layout")
 
 local safetensors = { name = "a safetensors file", save_options = { metadata = "table" } }

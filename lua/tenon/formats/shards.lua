@@ -1,8 +1,8 @@
 -- A model in several safetensors files, with a JSON index that says which holds each tensor.
 local Input = require("tenon.formats.input")
 local core = require("tenon.core")
-local files = require("tenon.files")
-local json = require("tenon.json")
+local files = require("tenon.formats")
+local json = require("tenon.util.json")
 local layout = require("tenon.formats.layout")
 local safetensors = require("tenon.formats.safetensors")
 

@@ -1,11 +1,11 @@
 -- The checks of `tn.opcheck`, in the order in which they run. Each raises what it finds wrong.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local gradients = require("tenon.opcheck.gradients")
-local namespaces = require("tenon.namespaces")
+local namespaces = require("tenon.registry.namespaces")
 local tn = require("tenon")
-local tree = require("tenon.transforms.tree")
-local windows = require("tenon.transforms.windows")
+local tree = require("tenon.util.tree")
+local windows = require("tenon.tensor.strided")
 
 local BATCH_SIZE = 5
 
@@ -96,7 +96,7 @@ end
 ---@param subject tenon.Subject
 local function check_out(subject)
   local schema = subject.op.schema
-  local out_schema = require("tenon.variants").out(schema, subject.options.out)
+  local out_schema = require("tenon.registry.variants").out(schema, subject.options.out)
   local variant = out_schema
     and find_variant(subject, "", function(other) return other.schema.overload == out_schema.overload end)
   local is_list = schema.results[1] and schema.results[1].list

@@ -1,9 +1,9 @@
 -- Checks an op's derivatives against central differences, in float64, along a few directions for each argument.
-local errors = require("tenon.errors")
-local rules = require("tenon.transforms.rules")
-local samples = require("ops.samples")
+local errors = require("tenon.util.errors")
+local rules = require("tenon.transforms.autodiff.rules")
+local samples = require("ops.lib.samples")
 local tn = require("tenon")
-local tree = require("tenon.transforms.tree")
+local tree = require("tenon.util.tree")
 
 local gradients = {}
 

@@ -1,11 +1,11 @@
 -- `tn.opcheck`: tests an op's variants and rules against its own eager results.
 local checks = require("tenon.opcheck.checks")
 local core = require("tenon.core")
-local errors = require("tenon.errors")
-local namespaces = require("tenon.namespaces")
+local errors = require("tenon.util.errors")
+local namespaces = require("tenon.registry.namespaces")
 local registry = require("tenon.registry")
-local samples = require("ops.samples")
-local stack = require("tenon.transforms.stack")
+local samples = require("ops.lib.samples")
+local stack = require("tenon.dispatch.stack")
 local Subject = require("tenon.opcheck.subject")
 
 --- Finds the overload that a call would run, and its arguments in schema order, by stopping the call at dispatch.

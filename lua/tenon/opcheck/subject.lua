@@ -1,9 +1,9 @@
 -- One call of an op, as a pure function of its tensors that the checks can run in many ways and compare.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
-local stack = require("tenon.transforms.stack")
+local errors = require("tenon.util.errors")
+local stack = require("tenon.dispatch.stack")
 local tn = require("tenon")
-local tree = require("tenon.transforms.tree")
+local tree = require("tenon.util.tree")
 
 ---@class tenon.Subject
 ---@field op tenon.Overload

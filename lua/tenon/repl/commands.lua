@@ -1,5 +1,5 @@
 -- The prompt's commands.
-local errors = require("tenon.errors")
+local errors = require("tenon.util.errors")
 local help = require("tenon.repl.help")
 local measuring = require("tenon.repl.measuring")
 local reloading = require("tenon.repl.reloading")

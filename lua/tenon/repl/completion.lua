@@ -1,8 +1,8 @@
 -- What Tab offers: variables, fields, methods, ops, keyword arguments and files.
 local core = require("tenon.core")
 local fields = require("tenon.repl.fields")
-local lexer = require("tenon.repl.lexer")
-local namespaces = require("tenon.namespaces")
+local lexer = require("tenon.util.lexer")
+local namespaces = require("tenon.registry.namespaces")
 local scope = require("tenon.repl.scope")
 local style = require("tenon.repl.style")
 local system = require("tenon.repl.system")

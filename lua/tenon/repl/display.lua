@@ -1,6 +1,6 @@
 -- Shows any value readably and within bounds. Of its metamethods only `__tostring` is run, and that may fail.
 local core = require("tenon.core")
-local lexer = require("tenon.repl.lexer")
+local lexer = require("tenon.util.lexer")
 local style = require("tenon.repl.style")
 local system = require("tenon.repl.system")
 

@@ -1,8 +1,8 @@
 -- What a value has behind a dot or a colon, found without running any of the user's functions.
 local core = require("tenon.core")
-local namespaces = require("tenon.namespaces")
+local namespaces = require("tenon.registry.namespaces")
 local registry = require("tenon.registry")
-local schemas = require("tenon.schema")
+local schemas = require("tenon.registry.schema")
 local system = require("tenon.repl.system")
 local tn = require("tenon")
 

@@ -1,5 +1,5 @@
 -- How Lua spells what a Python programmer has typed, for entries that do not compile.
-local lexer = require("tenon.repl.lexer")
+local lexer = require("tenon.util.lexer")
 
 local hints = {}
 

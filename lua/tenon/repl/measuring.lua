@@ -114,13 +114,13 @@ function measuring.time(code)
 end
 
 ---@param code string
-function measuring.profile(code) style.say(tostring((require("tenon.profile")((scope.compile(code, true)))))) end
+function measuring.profile(code) style.say(tostring((require("tenon.transforms.profile")((scope.compile(code, true)))))) end
 
 --- The plans that the `cpu` backend makes of a graph: one, unless control flow or a Lua body splits it.
 ---@param graph tenon.Graph
 ---@return table[]
 local function plans_of(graph)
-  local assembly, backends, plans = require("tenon.backends.assembly"), require("tenon.backends"), {}
+  local assembly, backends, plans = require("tenon.backends.planner.assembly"), require("tenon.backends"), {}
   local _ <close> = setmetatable({}, { __close = function() assembly.on_plan = nil end })
   function assembly.on_plan(description) plans[#plans + 1] = description end
   backends.compile(backends.find("cpu"), graph, true)

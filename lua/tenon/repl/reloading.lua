@@ -1,6 +1,6 @@
 -- Loads op files as `tenon_load_file` does, once or whenever they change.
-local errors = require("tenon.errors")
-local loading = require("tenon.loading")
+local errors = require("tenon.util.errors")
+local loading = require("tenon.registry.loading")
 local style = require("tenon.repl.style")
 local system = require("tenon.repl.system")
 

@@ -2,7 +2,7 @@
 -- a later entry that names it gets that very upvalue, so functions old and new share it as they would in a file.
 local core = require("tenon.core")
 local hints = require("tenon.repl.hints")
-local lexer = require("tenon.repl.lexer")
+local lexer = require("tenon.util.lexer")
 local system = require("tenon.repl.system")
 
 local scope = {}

@@ -1,6 +1,6 @@
 -- Finds the Lua text of functions and ops: bundled, in files, or typed at the prompt.
-local errors = require("tenon.errors")
-local lexer = require("tenon.repl.lexer")
+local errors = require("tenon.util.errors")
+local lexer = require("tenon.util.lexer")
 local registry = require("tenon.registry")
 local scope = require("tenon.repl.scope")
 local style = require("tenon.repl.style")
@@ -13,7 +13,7 @@ local source = {}
 -- A longer statement is more than the declaration of one op.
 local MAX_STATEMENT_LINES = 80
 
---- Such as "ops/aten/views.lua".
+--- Such as "ops/aten/shape/views.lua".
 ---@param chunk_name string
 ---@return string
 function source.title(chunk_name) return chunk_name:match("^@tenon:(.*)") or chunk_name:match("^[@=](.*)") or "a string" end

@@ -1,7 +1,7 @@
 -- Tensors that come into a transform may share memory, and a write to one must then show in the others.
 local core = require("tenon.core")
-local errors = require("tenon.errors")
-local windows = require("tenon.transforms.windows")
+local errors = require("tenon.util.errors")
+local windows = require("tenon.tensor.strided")
 
 local aliasing = {}
 

@@ -1,7 +1,7 @@
 -- An op that writes to its arguments with a CPU body, made pure: it runs on copies, and gives them as more results.
 local core = require("tenon.core")
-local stack = require("tenon.transforms.stack")
-local tree = require("tenon.transforms.tree")
+local stack = require("tenon.dispatch.stack")
+local tree = require("tenon.util.tree")
 
 local mutation = {}
 
@@ -39,7 +39,7 @@ local function purified(op)
     schema = { arguments = schema.arguments, results = results },
     traits = {},
     run = with_copies(function(arguments) return stack.call(op, arguments) end),
-    rules = { meta = with_copies(function(arguments) return require("tenon.transforms.abstract")(op, arguments) end) },
+    rules = { meta = with_copies(function(arguments) return require("tenon.dispatch.abstract")(op, arguments) end) },
   },
     written
 end

@@ -1,12 +1,12 @@
 -- The interpreter that records a graph: `tn.graph`, `tn.eval_shape`, and the first step of `tn.jit` and control flow.
-local abstract = require("tenon.transforms.abstract")
+local abstract = require("tenon.dispatch.abstract")
 local core = require("tenon.core")
-local errors = require("tenon.errors")
-local graphs = require("tenon.transforms.graph")
-local Level = require("tenon.transforms.level")
-local metadata = require("tenon.metadata")
-local stack = require("tenon.transforms.stack")
-local tree = require("tenon.transforms.tree")
+local errors = require("tenon.util.errors")
+local graphs = require("tenon.graph")
+local Level = require("tenon.transforms.tracer")
+local metadata = require("tenon.dispatch.metadata")
+local stack = require("tenon.dispatch.stack")
+local tree = require("tenon.util.tree")
 
 local recording = {}
 

@@ -1,5 +1,5 @@
 /* The pixels and weights of a batch of points are found once, in vectors, and serve every channel. The Lua form in
-   ops/aten/grid_sampling.lua takes the same steps. */
+   ops/aten/nn/grid_sampling.lua takes the same steps. */
 #include "kernels/nn/grid_sample.h"
 
 #include "kernels/scalar.h"

@@ -1,4 +1,4 @@
-/* Fourier transforms along one dim, for lengths with small prime factors. ops/fourier.lua builds the rest on these. */
+/* Fourier transforms along one dim, for lengths with small prime factors. ops/prims/fourier.lua builds the rest on these. */
 #include "kernels/fft/fft.h"
 
 #include <string.h>

@@ -1,0 +1,239 @@
+-- A group of nodes that becomes one tile program: elementwise ops of one shape, reductions of its rows, and elementwise
+-- ops on what those give.
+local core = require("tenon.core")
+local tree = require("tenon.util.tree")
+local windows = require("tenon.tensor.strided")
+
+---@class tenon.Place: tenon.Window Where a value's elements are.
+---@field buffer tenon.Buffer
+---@field is_weak? boolean
+
+---@class tenon.Member
+---@field node tenon.Node
+---@field sources table<tenon.Value, tenon.Value> For each operand, the value that it is or that it broadcasts.
+
+---@class tenon.Group
+---@field shape integer[]
+---@field reduced? table<integer, boolean> The dims of a row, counted from 1.
+---@field row_shape? integer[]
+---@field members tenon.Member[]
+---@field loads table<tenon.Value, tenon.Place>
+---@field load_count integer
+---@field stores { value: tenon.Value, place: tenon.Place }[]
+---@field unread table<tenon.Value, number> For each member's result, how many reads are not the group's own.
+---@field is_closed? boolean
+local Group = {}
+Group.__index = Group
+
+-- Within the executor's limits on operands and registers, whatever casts the members need.
+local MAX_OPERANDS, MAX_MEMBERS = 30, 32
+local WEAK, ZERO_DIM, DIMENSIONED = 0, 1, 2
+
+---@param shape integer[]
+---@return tenon.Group
+function Group.new(shape)
+  return setmetatable({ shape = shape, members = {}, loads = {}, load_count = 0, stores = {}, unread = {} }, Group)
+end
+
+--- Gives a window with a row's dims moved to the end and merged, or nil if its strides do not allow that.
+---@param window tenon.Window
+---@param shape integer[]
+---@param reduced table<integer, boolean>
+---@return integer[]? shape
+---@return integer[] strides
+local function fold_rows(window, shape, reduced)
+  local sizes, strides, added = {}, {}, #shape - #window.shape
+  local length, row_stride, is_repeated = 1, 0, false
+  for d = #shape, 1, -1 do
+    local size = window.shape[d - added] or 1
+    local stride = size > 1 and window.strides[d - added] or 0
+    if not reduced[d] then
+      table.insert(sizes, 1, size)
+      table.insert(strides, 1, stride)
+    elseif shape[d] > 1 then
+      if length == 1 then
+        row_stride, is_repeated = stride, size == 1
+      elseif stride ~= row_stride * length then
+        return nil, strides
+      end
+      length = length * shape[d]
+    end
+  end
+  sizes[#sizes + 1], strides[#strides + 1] = is_repeated and 1 or length, row_stride
+  return sizes, strides
+end
+
+--- Whether the group could run with these rows, if it also had the given windows.
+---@param reduced table<integer, boolean>?
+---@param more table<any, tenon.Window>
+---@return boolean
+function Group:can_fold(reduced, more)
+  if not reduced then return true end
+  local function folds(window) return fold_rows(window, self.shape, reduced) ~= nil end
+  for _, window in pairs(more) do
+    if not folds(window) then return false end
+  end
+  if self.reduced then
+    for d = 1, #self.shape do
+      if self.reduced[d] ~= reduced[d] then return false end
+    end
+    return true
+  end
+  for _, window in pairs(self:windows()) do
+    if not folds(window) then return false end
+  end
+  return true
+end
+
+--- All that it reads, and all that it writes or may come to.
+---@return tenon.Window[]
+function Group:windows()
+  local all = {}
+  for _, place in pairs(self.loads) do
+    all[#all + 1] = place
+  end
+  for _, store in ipairs(self.stores) do
+    all[#all + 1] = store.place
+  end
+  for value, count in pairs(self.unread) do
+    all[#all + 1] = count > 0 and windows.whole(value.meta) or nil
+  end
+  return all
+end
+
+--- How many operands its program may come to have.
+---@return integer
+function Group:operand_count()
+  local count = self.load_count + #self.stores
+  for _, unread in pairs(self.unread) do
+    count = count + (unread > 0 and 1 or 0)
+  end
+  return count
+end
+
+---@param members integer
+---@param operands integer
+---@return boolean
+function Group:has_room(members, operands)
+  return #self.members + members <= MAX_MEMBERS and self:operand_count() + operands <= MAX_OPERANDS
+end
+
+---@param reduced table<integer, boolean>?
+function Group:set_rows(reduced)
+  if not reduced or self.reduced then return end
+  self.reduced, self.row_shape = reduced, {}
+  for d, size in ipairs(self.shape) do
+    self.row_shape[d] = reduced[d] and 1 or size
+  end
+end
+
+---@param value tenon.Value
+---@param place tenon.Place
+function Group:load(value, place)
+  if self.loads[value] then return end
+  self.loads[value], self.load_count = place, self.load_count + 1
+  place.buffer.readers[self] = true
+end
+
+--- Takes over the work of another open group of the same shape, if it can.
+---@param other tenon.Group
+---@return boolean
+function Group:absorb(other)
+  local reduced = self.reduced or other.reduced
+  if
+    not (windows.same_shape(self.shape, other.shape) and self:has_room(#other.members + 1, other:operand_count() + 4))
+  then
+    return false
+  end
+  if not (self:can_fold(reduced, {}) and other:can_fold(reduced, {})) then return false end
+  self:set_rows(reduced)
+  table.move(other.members, 1, #other.members, #self.members + 1, self.members)
+  for _, store in ipairs(other.stores) do
+    self.stores[#self.stores + 1] = store
+    store.place.buffer.writers[other], store.place.buffer.writers[self] = nil, true
+  end
+  for value, place in pairs(other.loads) do
+    place.buffer.readers[other] = nil
+    self:load(value, place)
+  end
+  for value, count in pairs(other.unread) do
+    self.unread[value] = count
+  end
+  return true
+end
+
+---@param place tenon.Place
+---@return tenon.Place
+function Group:as_operand(place)
+  if not self.reduced then return place end
+  local shape, strides = fold_rows(place, self.shape, self.reduced)
+  return { buffer = place.buffer, offset = place.offset, dtype = place.dtype, shape = shape, strides = strides }
+end
+
+---@param place tenon.Place As an operand.
+---@param by_rows boolean
+---@return string
+local function width_of(place, by_rows)
+  local last = #place.shape
+  for d = last, 1, -1 do
+    if place.shape[d] > 1 and place.strides[d] ~= 0 then return by_rows and d < last and "row" or "element" end
+  end
+  return "uniform"
+end
+
+---@param value tenon.Value
+---@return integer
+local function rank_of(value)
+  if #value.shape > 0 then return DIMENSIONED end
+  return core.is_weak(value.meta) and WEAK or ZERO_DIM
+end
+
+--- Adds the group's program to a plan.
+---@param plan userdata
+---@param meta_of fun(place: tenon.Place): tenon.Tensor
+function Group:emit(plan, meta_of)
+  local by_rows, registers, loaded = self.reduced ~= nil, {}, {}
+  local everywhere = { shape = self.shape, strides = tree.map(self.shape, function() return 0 end) }
+  core.begin_program(plan, by_rows and fold_rows(everywhere, self.shape, self.reduced) or self.shape, by_rows)
+  local function register_of(value)
+    if not registers[value] then
+      local place = self:as_operand(self.loads[value])
+      loaded[#loaded + 1], registers[value] = place, core.emit_load(plan, place.dtype, width_of(place, by_rows))
+    end
+    return registers[value]
+  end
+
+  for _, member in ipairs(self.members) do
+    local op, arguments, result = member.node.overload, member.node.arguments, member.node.results[1]
+    if op.traits.elementwise then
+      local terms = {}
+      for i = 1, #op.schema.arguments do
+        local term = arguments[i]
+        if type(term) == "table" and term.number ~= nil then
+          term = term.number
+        elseif type(term) == "table" then
+          term = { register_of(member.sources[term]), rank_of(term) }
+        end
+        terms[i] = term
+      end
+      registers[result] = core.emit_map(plan, op.kernel, table.unpack(terms))
+    elseif op.kernel == "convert" then
+      registers[result] = core.emit_cast(plan, register_of(member.sources[arguments[1]]), result.dtype)
+    else
+      registers[result] = core.emit_reduce(plan, op.kernel, register_of(member.sources[arguments[1]]), result.dtype)
+    end
+  end
+
+  local operands = {}
+  for i, store in ipairs(self.stores) do
+    local is_per_row = by_rows and not windows.same_shape(store.place.shape, self.shape)
+    core.emit_store(plan, core.emit_cast(plan, register_of(store.value), store.place.dtype), is_per_row)
+    operands[i] = meta_of(self:as_operand(store.place))
+  end
+  for _, place in ipairs(loaded) do
+    operands[#operands + 1] = meta_of(place)
+  end
+  core.end_program(plan, operands)
+end
+
+return Group

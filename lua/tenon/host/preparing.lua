@@ -1,0 +1,156 @@
+-- Compiles a host's prepared call to one plan that writes its results to lasting tensors, and does so again whenever a
+-- library is loaded.
+local backends = require("tenon.backends")
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+local host = require("tenon.host")
+local loading = require("tenon.registry.loading")
+local recording = require("tenon.transforms.recording")
+local stack = require("tenon.dispatch.stack")
+local tn = require("tenon")
+local tree = require("tenon.util.tree")
+local windows = require("tenon.tensor.strided")
+
+local preparing = {}
+
+---@class tenon.PreparedCall
+---@field slot userdata Its C side.
+---@field name string
+---@field tensors tenon.Tensor[] Those among its arguments.
+---@field structure table
+---@field results? tenon.Tensor[]
+---@field replay userdata|false The one that it runs now.
+---@field is_target table<integer, boolean> Which results are arguments that an op writes.
+
+---@type table<tenon.PreparedCall, boolean> The host keeps each alive.
+local calls = setmetatable({}, { __mode = "k" })
+
+---@param call tenon.PreparedCall
+---@param format string
+---@param ... any
+local function refuse(call, format, ...) errors.raise("cannot prepare %s: %s", call.name, format:format(...)) end
+
+--- A tensor that the host gives twice arrives as two values, which would count as overlapping.
+---@param tensors tenon.Tensor[]
+---@return tenon.Tensor[]
+local function with_twins_merged(tensors)
+  local by_view = {}
+  return tree.map(tensors, function(tensor)
+    local view = ("%d %s %s"):format(
+      select(4, core.locate(tensor)),
+      core.describe(tensor),
+      errors.list(tensor:stride())
+    )
+    if tensor:is_read_only() then return tensor end
+    by_view[view] = by_view[view] or tensor
+    return by_view[view]
+  end)
+end
+
+---@param call tenon.PreparedCall
+---@param results table Packed.
+---@param is_op boolean
+local function make_results(call, results, is_op)
+  call.results = {}
+  for i = 1, results.n do
+    local result = results[i]
+    for _, tensor in ipairs(is_op and call.tensors or {}) do
+      call.is_target[i] = call.is_target[i] or rawequal(tensor, result)
+    end
+    call.results[i] = call.is_target[i] and result or stack.run(nil, tn.zeros, result.shape, { dtype = result.dtype })
+  end
+end
+
+---@param call tenon.PreparedCall
+---@param results table Packed.
+local function store_results(call, results)
+  if results.n ~= #call.results then
+    refuse(call, "it gave %d results, and would now give %d", #call.results, results.n)
+  end
+  for i, kept in ipairs(call.results) do
+    local result = results[i]
+    if result.dtype ~= kept.dtype or not windows.same_shape(result.shape, kept.shape) then
+      refuse(call, "result %d was %s, and would now be %s", i, core.describe(kept), core.describe(result))
+    end
+    if call.is_target[i] and not rawequal(result, kept) then refuse(call, "result %d is no longer its argument", i) end
+  end
+  for i, kept in ipairs(call.results) do
+    if not call.is_target[i] then core.assign(kept, results[i]) end
+  end
+end
+
+---@param call tenon.PreparedCall
+local function run(call)
+  local is_found, f = pcall(host.find, call.name)
+  if not is_found then error(call.results and "a prepared call needs it, but " .. f or f, 0) end
+  local results = table.pack(f(tree.unpack(call.structure, call.tensors)))
+  for i = 1, results.n do
+    if not core.is_tensor(results[i]) then
+      refuse(call, "result %d is %s, not a tensor", i, core.describe(results[i]))
+    end
+  end
+  if not call.results then make_results(call, results, core.record_of(f) ~= nil) end
+  store_results(call, results)
+end
+
+---@param call tenon.PreparedCall
+---@return userdata replay
+local function compile(call)
+  local settings = { name = "tenon_prepare", has_exact_inputs = true }
+  local recorder = recording.record(settings, function() run(call) end, { n = 0 })
+  if recorder.has_aliases then refuse(call, "it writes to a tensor that overlaps another in part") end
+  for _, source in ipairs(recorder.sources) do
+    if source.device == "meta" then refuse(call, "it uses a meta tensor, which has no elements") end
+  end
+  local graph = recorder:graph()
+  if graph.outputs[1] then refuse(call, "it resizes or replaces a tensor") end
+  local plan, node = backends.whole_plan(graph)
+  if node then refuse(call, "%s would run Lua, as control flow and CPU bodies in Lua do", node.overload.name) end
+  local replay = core.new_replay(plan, table.unpack(recorder.sources))
+  core.give_streams(replay, call.replay)
+  return replay
+end
+
+---@param call tenon.PreparedCall
+---@param replay userdata
+local function publish(call, replay)
+  core.publish(call.slot, replay)
+  call.replay = replay
+end
+
+function loading.before_keeping()
+  local replays = {}
+  for call in pairs(calls) do
+    replays[call] = core.is_wanted(call.slot)
+  end
+  for call, is_wanted in pairs(replays) do
+    replays[call] = is_wanted and compile(call) or nil
+  end
+  return function()
+    for call, replay in pairs(replays) do
+      publish(call, replay)
+    end
+  end
+end
+
+---@param slot userdata
+---@param name string
+---@param ... any
+---@return tenon.PreparedCall
+---@return tenon.Tensor ... Its results.
+function preparing.prepare(slot, name, ...)
+  local tensors, structure = tree.flatten(table.pack(...))
+  local call = {
+    slot = slot,
+    name = name,
+    tensors = with_twins_merged(tensors),
+    structure = structure,
+    is_target = {},
+    replay = false,
+  }
+  publish(call, compile(call))
+  calls[call] = true
+  return call, table.unpack(call.results)
+end
+
+return preparing

@@ -1,0 +1,47 @@
+-- The libraries that ops/aten/ fills. They work like `tn.Library`, but can name native kernels, and they check nothing
+-- until an op is first used, which keeps start-up short. Their ops are their fields: `prims.convert(x, ...)`.
+local core = require("tenon.core")
+local namespaces = require("tenon.registry.namespaces")
+local registry = require("tenon.registry")
+
+---@class tenon.BundledLibrary: tenon.Library
+---@field [string] any
+local Bundled = {}
+
+--- Defines an op whose impl is a body, or the name of a native kernel. Besides those of `tn.Library`, the options are:
+---
+--- * `composite`: beside a kernel, the same op in terms of others. Transforms see through it where they have no rule.
+--- * `same_as`: another overload with arguments in the same order, which this one only calls. Give no impl then.
+--- * `structural`, `epilogue`, `bounds`: what the planner needs to know; see lua/tenon/backends.
+--- * `reads_offset`: the result depends on where in its storage the argument lies.
+--- * `value_dependent`: the result's shape depends on values, so `opcheck` neither records nor batches it.
+---
+--- A gradient that `vjp` gives may be a function that computes it, which is called only if the gradient is needed.
+---@param source string
+---@param impl function|string|nil
+---@param options table
+function Bundled:op(source, impl, options)
+  local name, overload = source:match("^([%w_]+)%.?([%w_]*)")
+  if options.same_as then impl = function(...) return core.invoke(self[name][options.same_as], ...) end end
+  registry.define({
+    name = self.namespace .. "::" .. name,
+    overload = overload == "" and "default" or overload,
+    library = self,
+    options = options,
+    source = source,
+  }, {
+    library = self,
+    key = type(impl) == "string" and "CPU" or options.key or "CompositeImplicitAutograd",
+    kernel = type(impl) == "string" and impl or nil,
+    body = type(impl) ~= "string" and impl or nil,
+  })
+end
+
+---@param namespace string
+---@return tenon.BundledLibrary
+local function new_library(namespace)
+  local library = { namespace = namespace, is_bundled = true, op = Bundled.op }
+  return setmetatable(library, { __index = namespaces.table(namespace) })
+end
+
+return { aten = new_library("aten"), prims = new_library(namespaces.INTERNAL), tenon = new_library("tenon") }

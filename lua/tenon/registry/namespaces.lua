@@ -1,0 +1,214 @@
+-- Finds ops by name: `tn.ops`, and the loading of the bundled libraries on first use.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+local registry = require("tenon.registry")
+local schemas = require("tenon.registry.schema")
+
+local namespaces = {}
+
+--- The primitives under the bundled libraries. They may change, so `tn.ops` does not offer them.
+namespaces.INTERNAL = "prims"
+
+local RESERVED_NAMES = {}
+for reserved, alias in pairs(schemas.ALIASES) do
+  RESERVED_NAMES[alias], RESERVED_NAMES[alias .. "_"] = reserved, reserved .. "_"
+end
+
+local started = {}
+
+---@type table<string, boolean>
+local known = { aten = true, tenon = true, et_vk = true }
+
+---@type table<string, table>
+local tables = {}
+
+--- How often scripts have changed what a name leads to. The loading of a bundled library does not count.
+namespaces.changes = 0
+
+function namespaces.note_change() namespaces.changes = namespaces.changes + 1 end
+
+---@param module string
+local function run_module(module)
+  local changes = namespaces.changes
+  started[module] = true
+  require(module)
+  namespaces.changes = changes
+end
+
+--- A family that ran out of memory or of stack is tried again when it is next needed. et_vk cannot be defined twice.
+local load_once = core.shielded(function(module)
+  local succeeded, problem = pcall(run_module, module)
+  if succeeded then return end
+  if module ~= "ops.et_vk" then started[module] = nil end
+  error(problem, 0)
+end)
+
+---@param module string?
+local function start(module)
+  if module and not started[module] then load_once(module) end
+end
+
+--- Loads the whole of the bundled library of that name, if there is one.
+---@param namespace string
+---@param is_being_defined boolean? A script's own copy of et_vk takes the place of the bundled one, if it comes first.
+function namespaces.load(namespace, is_being_defined)
+  if namespace == "et_vk" and is_being_defined then started["ops.et_vk"] = true end
+  if namespace == "et_vk" then return start("ops.et_vk") end
+  for name, module in pairs(require("op_index")) do
+    if name:sub(1, #namespace + 2) == namespace .. "::" then start(module) end
+  end
+end
+
+--- Of the ops in ops/aten/, this loads only the families that define the name or the op that it is a variant of.
+---@param name string
+---@return tenon.Packet?
+function namespaces.packet(name)
+  local index = require("op_index")
+  start(name:find("^et_vk::") and "ops.et_vk" or index[name])
+  start(index[name:match("^(.*)_$")])
+  return registry.packet(name)
+end
+
+---@param namespace string
+function namespaces.declare(namespace) known[namespace] = true end
+
+---@param namespace string
+---@param name string
+---@return function?
+function namespaces.find(namespace, name)
+  local packet = namespaces.packet(namespace .. "::" .. name)
+    or RESERVED_NAMES[name] and namespaces.packet(namespace .. "::" .. RESERVED_NAMES[name])
+  return packet and packet.op or nil
+end
+
+---@param namespace string
+---@return table<string, boolean>
+function namespaces.names(namespace)
+  namespaces.load(namespace)
+  local names = {}
+  for qualified in pairs(registry.definitions) do
+    local own, name = qualified:match("^(.-)::(.*)$")
+    if own == namespace then names[name] = true end
+  end
+  return names
+end
+
+--- The ops that are defined in a namespace, or in all, as a sorted list of names such as "aten::add".
+---@param namespace string?
+---@return string[]
+function namespaces.op_names(namespace)
+  local names = {}
+  for own in pairs(known) do
+    for name in pairs((namespace == nil or namespace == own) and namespaces.names(own) or {}) do
+      names[#names + 1] = own .. "::" .. name
+    end
+  end
+  table.sort(names)
+  return names
+end
+
+--- The ops of a namespace, as a table that raises on an unknown name.
+---@param namespace string
+---@return table<string, any>
+function namespaces.table(namespace)
+  tables[namespace] = tables[namespace]
+    or setmetatable({}, {
+      __name = "tn.ops." .. namespace,
+      __index = function(ops, name)
+        local op = type(name) == "string" and namespaces.find(namespace, name)
+        if not op then
+          errors.raise("there is no op %s::%s%s", namespace, name, errors.suggestion(name, namespaces.names(namespace)))
+        end
+        rawset(ops, name, op)
+        return op
+      end,
+    })
+  return tables[namespace]
+end
+
+--- Call when ops have been taken back.
+---@param namespace string
+function namespaces.forget(namespace)
+  for name in pairs(tables[namespace] or {}) do
+    tables[namespace][name] = nil
+  end
+end
+
+--- The engine calls ops through the tables above, so scripts get them behind one that refuses changes.
+---@param namespace string
+---@return table<string, any>
+local function guarded(namespace)
+  return setmetatable({}, {
+    __name = "tn.ops." .. namespace,
+    __index = namespaces.table(namespace),
+    __newindex = function(_, name)
+      errors.raise("cannot assign to the op %s::%s; define or override it with tn.Library", namespace, name)
+    end,
+  })
+end
+
+---@type table<string, table<string, any>>
+namespaces.ops = setmetatable({}, {
+  __name = "tn.ops",
+  __index = function(ops, namespace)
+    if not known[namespace] then
+      errors.raise("there is no op namespace '%s'%s", namespace, errors.suggestion(namespace, known))
+    end
+    rawset(ops, namespace, guarded(namespace))
+    return ops[namespace]
+  end,
+})
+
+--- Finds "ns::name" or "ns::name.overload".
+---@param qualified string
+---@return function?
+function namespaces.find_op(qualified)
+  if type(qualified) ~= "string" then errors.raise("find_op needs a name, not %s", core.describe(qualified)) end
+  local namespace, name, overload = qualified:match("^([%w_]+)::([%w_]+)%.?([%w_]*)$")
+  local op = known[namespace] and namespaces.find(namespace, name) or nil
+  if not op or overload == "" then return op end
+  return core.record_of(op).by_overload[overload]
+end
+
+local hooks = core.hooks
+
+---@param op tenon.Overload
+---@param ... any
+---@return any ...
+function hooks.abstract(op, ...) return require("tenon.dispatch.abstract")(op, { ... }) end
+
+---@param name string
+---@return function?
+function hooks.operator(name) return namespaces.table("aten")[name] end
+
+---@param op function
+---@param key any
+function hooks.index_op(op, key)
+  local record = core.record_of(op)
+  if not record.by_overload then errors.raise("%s is an overload already, and has no field '%s'", op, key) end
+  local names = {}
+  for i, overload in ipairs(record.overloads) do
+    names[i] = overload.schema.overload
+  end
+  errors.raise("there is no overload '%s'; it has %s", key, #names > 0 and table.concat(names, ", ") or "none")
+end
+
+---@param op function
+---@return string
+function hooks.format_op(op)
+  local record = core.record_of(op)
+  return record.schema and schemas.format(record.schema) or record.name
+end
+
+---@param report any[] For each overload, why it does not fit and then its schema.
+---@return string
+function hooks.explain_mismatch(report)
+  if #report == 2 then return ("%s\n  schema: %s"):format(report[1], schemas.format(report[2])) end
+  local lines = { "the arguments fit none of its overloads" }
+  for i = 1, #report, 2 do
+    lines[#lines + 1] = ("  %s\n    %s"):format(schemas.format(report[i + 1]), report[i])
+  end
+  return table.concat(lines, "\n")
+end
+
+return namespaces

@@ -1,0 +1,183 @@
+-- Any chain of views is one window: a shape, strides and an offset into its base's elements, as they lie under the
+-- base's layout. This is the geometry of windows; ops/prims/strided.lua reads and writes them.
+local core = require("tenon.core")
+
+---@class tenon.Window
+---@field shape integer[]
+---@field strides integer[]
+---@field offset integer In bytes, from the base's first element.
+---@field dtype string
+
+local windows = {}
+
+--- Whether two lists of strides place the elements of `shape` alike.
+---@param shape integer[]
+---@param a integer[]
+---@param b integer[]
+---@return boolean
+function windows.same_strides(shape, a, b)
+  for d, size in ipairs(shape) do
+    if size > 1 and a[d] ~= b[d] then return false end
+  end
+  return true
+end
+
+---@param a integer[]
+---@param b integer[]
+---@return boolean
+function windows.same_shape(a, b)
+  for d = 1, math.max(#a, #b) do
+    if a[d] ~= b[d] then return false end
+  end
+  return true
+end
+
+---@param a tenon.Window
+---@param b tenon.Window
+---@return boolean
+function windows.same(a, b)
+  return a.offset == b.offset
+    and a.dtype == b.dtype
+    and windows.same_shape(a.shape, b.shape)
+    and windows.same_strides(a.shape, a.strides, b.strides)
+end
+
+--- The window that is the whole of a tensor.
+---@param tensor tenon.Tensor
+---@return tenon.Window
+function windows.whole(tensor)
+  return { shape = tensor.shape, strides = tensor:stride(), offset = 0, dtype = core.stored_dtype(tensor) }
+end
+
+---@param window tenon.Window
+---@return tenon.Tensor
+function windows.meta(window) return core.meta(window.dtype, window.shape, window.strides, window.offset) end
+
+--- The bytes of a window's elements.
+---@param window tenon.Window
+---@return integer
+function windows.bytes(window)
+  local bytes = core.dtypes[window.dtype].size
+  for _, size in ipairs(window.shape) do
+    bytes = bytes * size
+  end
+  return bytes
+end
+
+--- Where a window shows each element of its base once, gives the base as a window of it.
+---@param base tenon.Window
+---@param window tenon.Window
+---@return tenon.Window?
+function windows.inverse(base, window)
+  if windows.bytes(base) ~= windows.bytes(window) then return nil end
+  local view = windows.meta(window)
+  local _, low, high = core.locate(view)
+  local _, base_low, base_high = core.locate(windows.meta(base))
+  if low + window.offset ~= base_low or high + window.offset ~= base_high or core.overlaps_itself(view) then
+    return nil
+  end
+  return { shape = base.shape, strides = base.strides, offset = -window.offset, dtype = base.dtype }
+end
+
+--- The base's dims from the outermost in, with positive strides, merged where both layouts allow.
+---@param base tenon.Window
+---@param actual integer[]
+---@return { size: integer, stride: integer, actual: integer }[] dims
+---@return integer origin Where their index 0 lies under the base's layout.
+---@return integer actual_origin
+local function ordered_dims(base, actual)
+  local dims, origin, actual_origin = {}, 0, 0
+  for d, size in ipairs(base.shape) do
+    local sign = base.strides[d] < 0 and -1 or 1
+    if size > 1 then dims[#dims + 1] = { size = size, stride = sign * base.strides[d], actual = sign * actual[d] } end
+    if sign < 0 then
+      origin, actual_origin = origin + (size - 1) * base.strides[d], actual_origin + (size - 1) * actual[d]
+    end
+  end
+  table.sort(dims, function(a, b) return a.stride > b.stride end)
+  for d = #dims - 1, 1, -1 do
+    local outer, inner = dims[d], dims[d + 1]
+    if outer.stride == inner.stride * inner.size and outer.actual == inner.actual * inner.size then
+      inner.size = inner.size * outer.size
+      table.remove(dims, d)
+    end
+  end
+  return dims, origin, actual_origin
+end
+
+--- The index of the element at `position`, or nil if there is none.
+---@param dims table[]
+---@param position integer
+---@return integer[]?
+local function index_at(dims, position)
+  local index = {}
+  for d, dim in ipairs(dims) do
+    index[d], position = position // dim.stride, position % dim.stride
+    if index[d] < 0 or index[d] >= dim.size then return nil end
+  end
+  return position == 0 and index or nil
+end
+
+--- Gives the window as it is when the base's elements really lie at the strides `actual`, or nil if no strides can.
+---@param base tenon.Window
+---@param window tenon.Window
+---@param actual integer[]
+---@return tenon.Window?
+function windows.compose(base, window, actual)
+  if windows.same_strides(base.shape, base.strides, actual) or windows.bytes(window) == 0 then return window end
+  local size = core.dtypes[base.dtype].size
+  if core.dtypes[window.dtype].size ~= size then return nil end
+  local dims, origin, offset = ordered_dims(base, actual)
+  local start = window.offset // size - origin
+  local first = index_at(dims, start)
+  if not first then return nil end
+  local lowest, highest, strides = table.move(first, 1, #first, 1, {}), table.move(first, 1, #first, 1, {}), {}
+  for w, length in ipairs(window.shape) do
+    local second = index_at(dims, length > 1 and start + window.strides[w] or start)
+    if not second then return nil end
+    strides[w] = 0
+    for d, dim in ipairs(dims) do
+      local reach = (second[d] - first[d]) * (length - 1)
+      lowest[d], highest[d] = lowest[d] + math.min(reach, 0), highest[d] + math.max(reach, 0)
+      strides[w] = strides[w] + (second[d] - first[d]) * dim.actual
+    end
+  end
+  for d, dim in ipairs(dims) do
+    if lowest[d] < 0 or highest[d] >= dim.size then return nil end
+    offset = offset + first[d] * dim.actual
+  end
+  return { shape = window.shape, strides = strides, offset = offset * size, dtype = window.dtype }
+end
+
+--- Strides for a fresh copy of the base in which the window is a view: dense ones if those do, or else its layout.
+---@param base tenon.Window
+---@param window tenon.Window
+---@return integer[]
+function windows.home_strides(base, window)
+  local dense = core.dense_like(windows.meta(base)):stride()
+  return windows.compose(base, window, dense) and dense or base.strides
+end
+
+--- From the last five arguments of `prims::window` and `prims::put`.
+---@param base { shape: integer[], dtype: string }
+---@return tenon.Window base
+---@return tenon.Window window
+function windows.from_arguments(base, layout, shape, strides, offset, dtype)
+  return { shape = base.shape, strides = layout, offset = 0, dtype = base.dtype }, {
+    shape = shape,
+    strides = strides,
+    offset = offset,
+    dtype = dtype,
+  }
+end
+
+--- The reverse.
+---@param base tenon.Window
+---@param window tenon.Window
+---@return any ...
+function windows.arguments(base, window)
+  local layout = base.strides
+  return layout, window.shape, window.strides, window.offset, window.dtype
+end
+
+return windows

@@ -1,0 +1,70 @@
+-- Forward mode: each value carries its tangent along.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+local Level = require("tenon.transforms.tracer")
+local reverse = require("tenon.transforms.autodiff.reverse")
+local rules = require("tenon.transforms.autodiff.rules")
+local stack = require("tenon.dispatch.stack")
+local tree = require("tenon.util.tree")
+
+local forward = {}
+
+---@class tenon.Forward: tenon.Level Its boxes have the parent's `value`, and a `tangent` unless that is zero.
+local Forward = Level.subclass()
+Forward.differentiates = true
+
+local Box = {}
+
+local function new_box(value, tangent) return setmetatable({ value = value, tangent = tangent }, Box) end
+local function value_of(box) return box.value end
+local function tangent_of(box) return box.tangent end
+
+function Forward.lift(_, tensor) return new_box(tensor) end
+function Forward.model(_, box) return box.value end
+function Forward.lower(_, box) return box.value end
+function Forward.sees_through(_, op) return not (op.rules.vjp or op.rules.jvp) end
+
+function Forward:apply(op, boxes)
+  local schema = op.schema
+  local _ <close> = stack.descend(self)
+  local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
+  local tangents = tree.select_tensors(schema.arguments, boxes, tangent_of)
+  local results = { stack.call(op, arguments) }
+  local moves = next(tangents) and next(tree.select_tensors(schema.results, results, rules.is_differentiable))
+  local outputs =
+    tree.map_tensors(schema.results, results, new_box, moves and rules.jvp(op, tangents, results, arguments))
+  return table.unpack(outputs, 1, outputs.n)
+end
+
+--- Gives the results of `f(primals...)`, then how each changes along `tangents`.
+---@param f function
+---@param primals table A list, which may be packed.
+---@param tangents any[]
+---@return any ...
+function forward.jvp(f, primals, tangents)
+  errors.check_callable(f, "tn.jvp")
+  if type(primals) ~= "table" or type(tangents) ~= "table" then
+    errors.raise("tn.jvp needs a list of arguments and a list of their tangents, as in tn.jvp(f, {x}, {v})")
+  end
+  local arguments = table.pack(table.unpack(primals, 1, primals.n or #primals))
+  for i = 1, arguments.n do
+    local moves = tangents[i] and tangents[i] ~= 0 and tangents[i] ~= core.none
+    if moves and type(arguments[i]) == "number" then arguments[i] = require("tenon").tensor(arguments[i] + 0.0) end
+  end
+  local inputs, structure = tree.flatten(arguments)
+  local given = tree.align(structure, tangents, "the tangents")
+  local level = Forward:new({ name = "tn.jvp" })
+  local tracers = tree.map(
+    inputs,
+    function(input, i) return level:argument(input, new_box(input, rules.check_change(given[i], input, "tangent"))) end
+  )
+  local outcome = level:run(f, tree.unflatten(structure, tracers))
+  local changes = tree.map(outcome.boxes, function(box) return box.tangent or box.value:zeros_like() end)
+  local others = tree.flatten(tangents)
+  reverse.separate(changes, others)
+  local results = table.pack(level:conclude(outcome, tree.map(outcome.boxes, value_of), value_of))
+  table.move(tree.unflatten(outcome.structure, changes, true), 1, results.n, results.n + 1, results)
+  return table.unpack(results, 1, 2 * results.n)
+end
+
+return forward

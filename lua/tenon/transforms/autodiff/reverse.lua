@@ -1,0 +1,265 @@
+-- Reverse mode: `grad`, `value_and_grad` and `vjp`. Ops run under the parent at once and go on a tape, which is then
+-- walked backwards, under the parent too, so that the gradient is an ordinary computation to any transform around it.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+local Level = require("tenon.transforms.tracer")
+local metadata = require("tenon.dispatch.metadata")
+local rules = require("tenon.transforms.autodiff.rules")
+local stack = require("tenon.dispatch.stack")
+local tree = require("tenon.util.tree")
+
+local reverse = {}
+
+---@class tenon.Tape: tenon.Level Its boxes have the parent's `value`, and `is_tracked` if that depends on an input.
+---@field entries table[]
+---@field inputs table[]
+---@field outcome tenon.Outcome
+---@field takes_snapshots? boolean The tape is used later, by when tensors from outside may have changed.
+local Tape = Level.subclass()
+Tape.differentiates = true
+
+local Box = {}
+
+local function value_of(box) return box.value end
+local function is_tracked(box) return box.is_tracked end
+
+function Tape:lift(tensor)
+  if self.takes_snapshots and not (tensor:is_read_only() or Level.is_literal(tensor)) then
+    local original = tensor
+    tensor = stack.run(self.parent, function() return original:clone() end)
+  end
+  return setmetatable({ value = tensor }, Box)
+end
+
+function Tape.model(_, box) return box.value end
+function Tape.lower(_, box) return box.value end
+function Tape.sees_through(_, op) return not (op.rules.vjp or op.rules.jvp) end
+
+function Tape:apply(op, boxes)
+  local schema = op.schema
+  local _ <close> = stack.descend(self)
+  local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
+  local wanted = tree.select_tensors(schema.arguments, boxes, is_tracked)
+  local results, is_taped = { stack.call(op, arguments) }, false
+  local outputs = tree.map_tensors(schema.results, results, function(result)
+    local tracked = next(wanted) ~= nil and rules.is_differentiable(result)
+    is_taped = is_taped or tracked
+    return setmetatable({ value = result, is_tracked = tracked }, Box)
+  end)
+  if is_taped then
+    local entry =
+      { op = op, boxes = boxes, arguments = arguments, wanted = wanted, results = results, outputs = outputs }
+    entry.labels, self.entries[#self.entries + 1] = metadata.current(), entry
+  end
+  return table.unpack(outputs, 1, outputs.n)
+end
+
+--- Copies those that are not plain tensors of their own, so that the caller may write to each.
+---@param tensors table<integer, tenon.Tensor>
+---@param others table<integer, tenon.Tensor> What they must not share memory with.
+function reverse.separate(tensors, others)
+  local is_traced, seen = stack.any(stack.current(), "traces"), {}
+  for _, other in pairs(others) do
+    seen[core.storage_of(other)] = true
+  end
+  for i, tensor in pairs(tensors) do
+    local is_shared = is_traced
+      or seen[core.storage_of(tensor)]
+      or tensor:is_read_only()
+      or core.overlaps_itself(tensor)
+    tensors[i] = is_shared and tensor:clone() or tensor
+    seen[core.storage_of(tensors[i])] = true
+  end
+end
+
+--- Gives the inputs' gradients, with holes where there are none.
+---@param cotangents table<integer, tenon.Tensor> By tensor among the results, with holes.
+---@param is_last_use boolean? Lets go of the tape on the way.
+---@return table<integer, tenon.Tensor>
+function Tape:pull_back(cotangents, is_last_use)
+  local totals = {}
+  local function add(box, gradient)
+    if gradient and box.is_tracked then totals[box] = totals[box] and totals[box] + gradient or gradient end
+  end
+  local function take(box)
+    local total = totals[box]
+    totals[box] = nil
+    return total
+  end
+  for i, box in ipairs(self.outcome.boxes) do
+    add(box, cotangents[i])
+  end
+  for position = #self.entries, 1, -1 do
+    local entry = self.entries[position]
+    local schema = entry.op.schema
+    local arriving = tree.select_tensors(schema.results, entry.outputs, take)
+    if next(arriving) then
+      local _ <close> = metadata.use(entry.labels)
+      local gradients = rules.vjp(entry.op, arriving, entry.results, entry.arguments, entry.wanted)
+      tree.select_tensors(schema.arguments, entry.boxes, add, gradients)
+    end
+    if is_last_use then self.entries[position] = nil end
+  end
+  local gradients = {}
+  for i, box in ipairs(self.inputs) do
+    gradients[i] = totals[box]
+  end
+  return gradients
+end
+
+--- Gives a gradient of its own for every input that can have one.
+---@param cotangents table<integer, tenon.Tensor>
+---@param is_last_use boolean?
+---@return table<integer, tenon.Tensor>
+function Tape:gradients(cotangents, is_last_use)
+  local gradients = self:pull_back(cotangents, is_last_use)
+  reverse.separate(gradients, cotangents)
+  for i, box in ipairs(self.inputs) do
+    gradients[i] = gradients[i] or box.is_tracked and box.value:zeros_like() or nil
+  end
+  return gradients
+end
+
+--- Carries out the function's effects, and gives its results.
+---@return any ...
+function Tape:finish()
+  local results = tree.map(
+    self.outcome.boxes,
+    function(box) return self.takes_snapshots and box.value:clone() or box.value end
+  )
+  return self:conclude(self.outcome, results, value_of)
+end
+
+--- Runs `f` on the given tensors, and tracks those that can have a gradient.
+---@param name string
+---@param inputs tenon.Tensor[]
+---@param f function
+---@param takes_snapshots boolean?
+---@return tenon.Tape
+function reverse.record(name, inputs, f, takes_snapshots)
+  local tape = Tape:new({ name = name, entries = {}, inputs = {}, takes_snapshots = takes_snapshots })
+  local tracers = { n = #inputs }
+  for i, input in ipairs(inputs) do
+    tape.inputs[i] = tape:lift(input)
+    tape.inputs[i].is_tracked = rules.is_differentiable(input)
+    tracers[i] = tape:argument(input, tape.inputs[i])
+  end
+  tape.outcome = tape:run(f, tracers)
+  return tape
+end
+
+---@param name string
+---@param f function
+---@param positions integer[]
+---@param ... any
+---@return tenon.Tape tape
+---@return any[] gradients By position in `positions`.
+function reverse.differentiate(name, f, positions, ...)
+  local arguments = table.pack(...)
+  local chosen = tree.map(positions, function(position)
+    local argument = arguments[position]
+    if type(argument) == "number" then return require("tenon").tensor(argument + 0.0) end
+    if type(argument) ~= "table" and not core.is_tensor(argument) then
+      errors.raise("%s needs tensors in argument %d, not %s", name, position, core.describe(argument))
+    end
+    return argument
+  end)
+  local inputs, structure = tree.flatten(chosen)
+  for _, input in ipairs(inputs) do
+    if not rules.is_differentiable(input) then
+      errors.raise("%s needs float or complex tensors to differentiate by, not %s", name, core.describe(input))
+    end
+  end
+  local tape = reverse.record(name, inputs, function(...)
+    for k, argument in ipairs(tree.unflatten(structure, { ... })) do
+      arguments[positions[k]] = argument
+    end
+    local results = table.pack(f(table.unpack(arguments, 1, arguments.n)))
+    local value = results[1]
+    if not (core.is_tensor(value) and value:numel() == 1 and value:is_floating_point()) then
+      errors.raise(
+        "%s needs a function that gives one real float, not %s; sum it, or use tn.vjp",
+        name,
+        core.describe(value)
+      )
+    end
+    return table.unpack(results, 1, results.n)
+  end)
+  local seed = tape.outcome.boxes[1].value:ones_like()
+  return tape, tree.unflatten(structure, tape:gradients({ seed }, true), true)
+end
+
+---@param name string
+---@param f any
+---@param options table?
+---@return integer[]
+local function positions_for(name, f, options)
+  errors.check_callable(f, name)
+  local wrt, seen = errors.options(options, { wrt = "number|table" }, name).wrt or 1, {}
+  return tree.map(type(wrt) == "table" and wrt or { wrt }, function(position)
+    if math.type(position) ~= "integer" or position < 1 or seen[position] then
+      errors.raise(
+        "%s: wrt takes distinct positions of arguments, which count from 1, not %s",
+        name,
+        core.describe(position)
+      )
+    end
+    seen[position] = true
+    return position
+  end)
+end
+
+--- The gradients, then the further results of the function; with `with_value`, its first result before them.
+---@param name string
+---@param f function
+---@param positions integer[]
+---@param with_value boolean
+---@param ... any
+---@return any ...
+function reverse.evaluate(name, f, positions, with_value, ...)
+  local tape, gradients = reverse.differentiate(name, f, positions, ...)
+  local results = table.pack(tape:finish())
+  local all = table.move(gradients, 1, #positions, 2, { results[1] })
+  table.move(results, 2, results.n, #positions + 2, all)
+  return table.unpack(all, with_value and 1 or 2, #positions + results.n)
+end
+
+--- Gives a function for the gradient of `f`, with one result for each position in `wrt`.
+---@param f function
+---@param options { wrt: integer|integer[] }?
+---@return function
+function reverse.grad(f, options)
+  local positions = positions_for("tn.grad", f, options)
+  return function(...) return reverse.evaluate("tn.grad", f, positions, false, ...) end
+end
+
+--- Like `grad`, but the value of `f` comes first.
+---@param f function
+---@param options { wrt: integer|integer[] }?
+---@return function
+function reverse.value_and_grad(f, options)
+  local positions = positions_for("tn.value_and_grad", f, options)
+  return function(...) return reverse.evaluate("tn.value_and_grad", f, positions, true, ...) end
+end
+
+--- Gives the results of `f(...)`, then a function from their cotangents to a gradient for each argument.
+---@param f function
+---@param ... any
+---@return any ...
+function reverse.vjp(f, ...)
+  errors.check_callable(f, "tn.vjp")
+  local count = select("#", ...)
+  local inputs, structure = tree.flatten(table.pack(...))
+  local tape = reverse.record("tn.vjp", inputs, function(...) return f(tree.unpack(structure, { ... })) end, true)
+  local results = table.pack(tape:finish())
+  results[results.n + 1] = function(...)
+    local cotangents = tree.align(tape.outcome.structure, { ... }, "the cotangents")
+    for i, box in ipairs(tape.outcome.boxes) do
+      cotangents[i] = rules.check_change(cotangents[i], box.value, "cotangent")
+    end
+    return table.unpack(tree.unflatten(structure, tape:gradients(cotangents), true), 1, count)
+  end
+  return table.unpack(results, 1, results.n + 1)
+end
+
+return reverse

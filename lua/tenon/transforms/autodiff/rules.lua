@@ -1,0 +1,184 @@
+-- Calls an op's derivative rules. It fits what they give to the tensors that it belongs to, and derives a missing rule
+-- from the other: each is linear, and the other's transpose.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+local stack = require("tenon.dispatch.stack")
+local tree = require("tenon.util.tree")
+
+local rules = {}
+
+---@param tensor tenon.Tensor
+---@return boolean
+function rules.is_differentiable(tensor)
+  local kind = core.dtypes[tensor.dtype].kind
+  return kind == "float" or kind == "complex"
+end
+
+--- Sums `change` over the dims along which `model` was broadcast, and repeats it along those that it lacks.
+---@param change tenon.Tensor
+---@param model tenon.Tensor
+---@param may_sum boolean
+---@return tenon.Tensor?
+local function fit_shape(change, model, may_sum)
+  local shape, given = model.shape, change.shape
+  local added, summed, is_same = #given - #shape, {}, #given == #shape
+  for d, size in ipairs(given) do
+    local wanted = shape[d - added] or 1
+    is_same = is_same and size == wanted
+    if size ~= wanted and size ~= 1 then
+      if wanted ~= 1 or not may_sum then return nil end
+      summed[#summed + 1] = d - 1
+    end
+  end
+  if is_same then return change end
+  if #summed > 0 then change = change:sum(summed, true) end
+  if added > 0 then change = change:reshape(table.move(change.shape, added + 1, #given, 1, {})) end
+  return change:expand(shape)
+end
+
+---@param op tenon.Overload
+---@param rule "vjp"|"jvp"
+---@param change any
+---@param model tenon.Tensor
+---@return tenon.Tensor?
+local function fit(op, rule, change, model)
+  if type(change) == "function" then change = change() end
+  if change == nil or change == core.none or not rules.is_differentiable(model) then return nil end
+  local fitted = core.is_tensor(change) and fit_shape(change, model, rule == "vjp")
+  if not fitted then
+    errors.raise("the %s rule of %s gave %s for %s", rule, op.name, core.describe(change), core.describe(model))
+  end
+  ---@cast fitted tenon.Tensor
+  if fitted:is_complex() and not model:is_complex() then fitted = fitted:real() end
+  return fitted:to(model.dtype)
+end
+
+--- Checks a tangent or a cotangent that a user gave for `model`. Nil stands for zeros.
+---@param change any
+---@param model tenon.Tensor
+---@param what string
+---@return tenon.Tensor?
+function rules.check_change(change, model, what)
+  if change == nil or change == core.none or not rules.is_differentiable(model) then return nil end
+  if type(change) == "number" and model:numel() == 1 then return model:full_like(change) end
+  if not core.is_tensor(change) or errors.list(change.shape) ~= errors.list(model.shape) then
+    errors.raise("the %s for %s must have its shape, but is %s", what, core.describe(model), core.describe(change))
+  end
+  return change:to(model.dtype)
+end
+
+--- Applies the transpose of `linear`, which maps things like `domain` to things like `changes`.
+---@param linear fun(zeros: table): table
+---@param domain table Tensors, and lists of them, with holes.
+---@param changes table
+---@return table
+local function transpose(linear, domain, changes)
+  local models, structure = tree.flatten(domain)
+  local zeros = tree.map(models, function(model) return model:zeros_like() end)
+  local reverse = require("tenon.transforms.autodiff.reverse")
+  local tape = reverse.record(
+    "a derived rule",
+    zeros,
+    function(...) return linear(tree.unflatten(structure, { ... })) end
+  )
+  return tree.unflatten(structure, tape:pull_back(tree.align(tape.outcome.structure, { changes })))
+end
+
+---@param op tenon.Overload
+---@param rule string
+local function raise_missing(op, rule)
+  errors.raise("%s has no `%s` rule; give it one, or stop the gradient with detach", op.name, rule)
+end
+
+---@param tensor tenon.Tensor
+---@return tenon.Tensor?
+local function if_differentiable(tensor) return rules.is_differentiable(tensor) and tensor or nil end
+
+--- Gives a gradient for each argument in `wanted`, which has true, or a list with trues, where one is wanted.
+---@param op tenon.Overload
+---@param cotangents table<integer, any> By result, with holes.
+---@param results any[]
+---@param arguments any[]
+---@param wanted table<integer, any>
+---@return table<integer, any>
+function rules.vjp(op, cotangents, results, arguments, wanted)
+  local schema = op.schema
+  local function where_wanted(tensor, is_wanted) return is_wanted and tensor end
+  if not op.rules.vjp then
+    if not op.rules.jvp then raise_missing(op, "vjp") end
+    local domain = tree.select_tensors(schema.arguments, arguments, where_wanted, wanted)
+    return transpose(function(tangents) return rules.jvp(op, tangents, results, arguments) end, domain, cotangents)
+  end
+  stack.depend_on_rule(op, op.rules.vjp)
+  local filled = tree.select_tensors(
+    schema.results,
+    results,
+    function(result, cotangent) return cotangent or (rules.is_differentiable(result) and result:zeros_like()) end,
+    cotangents
+  )
+  local is_single = #schema.results == 1
+  local given = {
+    op.rules.vjp(
+      is_single and filled[1] or filled,
+      is_single and results[1] or results,
+      table.unpack(arguments, 1, #schema.arguments)
+    ),
+  }
+  for i in pairs(wanted) do
+    if schema.arguments[i].list and type(given[i]) == "function" then given[i] = given[i]() end
+  end
+  local models = tree.select_tensors(schema.arguments, arguments, where_wanted, wanted)
+  local gradients = {}
+  for i, model in pairs(models) do
+    if not schema.arguments[i].list then
+      gradients[i] = fit(op, "vjp", given[i], model)
+    elseif given[i] then
+      gradients[i] = {}
+      for k, item in pairs(model) do
+        gradients[i][k] = fit(op, "vjp", given[i][k], item)
+      end
+    end
+  end
+  return gradients
+end
+
+--- Gives the results' tangents, with holes.
+---@param op tenon.Overload
+---@param tangents table<integer, any> By argument, with holes.
+---@param results any[]
+---@param arguments any[]
+---@return table<integer, any>
+function rules.jvp(op, tangents, results, arguments)
+  local schema = op.schema
+  if not op.rules.jvp then
+    if not op.rules.vjp then raise_missing(op, "jvp") end
+    local wanted = tree.select_tensors(
+      schema.arguments,
+      arguments,
+      function(_, tangent) return tangent ~= nil end,
+      tangents
+    )
+    local domain = tree.select_tensors(schema.results, results, if_differentiable)
+    return transpose(
+      function(cotangents) return rules.vjp(op, cotangents, results, arguments, wanted) end,
+      domain,
+      tangents
+    )
+  end
+  stack.depend_on_rule(op, op.rules.jvp)
+  local is_single = #schema.results == 1
+  local given =
+    { op.rules.jvp(tangents, is_single and results[1] or results, table.unpack(arguments, 1, #schema.arguments)) }
+  -- Several tangents may come as one list.
+  if not is_single and #given == 1 and type(given[1]) == "table" and not schema.results[1].list then
+    given = given[1]
+  end
+  return tree.select_tensors(
+    schema.results,
+    results,
+    function(result, tangent) return fit(op, "jvp", tangent, result) end,
+    given
+  )
+end
+
+return rules

@@ -1,0 +1,80 @@
+-- `tn.jit`. The binding looks up each call's signature; this is what happens when it finds none.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+
+local jit = {}
+
+---@class tenon.Compilation The state of a compiled function.
+---@field f function
+---@field compiled userdata
+---@field roots any[] What the signature follows besides the arguments: `f`, and what else its traces have used.
+---@field is_local? boolean It was made inside a transform, so each trace makes another.
+---@field backend? any
+---@field counts table<string, integer>? Its compilations, in `all` and by its tensors' shapes, until it warns.
+---@field sightings? table<integer, integer> By signature, for one that waits to see whether compiling will pay.
+
+-- A bundled op runs plainly until its tensors are this large, or the same signature has come this often.
+local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
+
+---@param f function
+---@param fields table
+---@return function
+local function new_compiled(f, fields)
+  fields.f, fields.counts = f, not fields.sightings and { all = 0 } or nil
+  fields.roots = fields.sightings and {} or { f }
+  -- A captured table counts by its address alone, which would leave out the upvalues of one that is called.
+  if type(f) == "table" then fields.roots[2] = getmetatable(f).__call end
+  fields.compiled = core.new_compiled(fields, fields.roots)
+  return fields.compiled
+end
+
+--- Gives `f` compiled, once for each signature.
+---@param f function
+---@param options { backend: string|table }?
+---@return function
+function jit.jit(f, options)
+  errors.check_callable(f, "tn.jit")
+  local backend = errors.options(options, { backend = "string|table" }, "tn.jit").backend
+  return new_compiled(f, { backend = backend and require("tenon.backends").find(backend), is_local = core.is_traced() })
+end
+
+--- The body of an op with `fuse = true`.
+---@param body function
+---@param is_bundled boolean
+---@return function
+function jit.fuse(body, is_bundled) return new_compiled(body, { sightings = is_bundled and { count = 0 } or nil }) end
+
+---@param compilation tenon.Compilation
+---@param largest integer
+---@param hash integer
+---@return boolean
+local function is_worth_compiling(compilation, largest, hash)
+  local sightings = compilation.sightings
+  if not sightings or largest >= WORTH_ELEMENTS then return true end
+  if sightings.count == MAX_SIGHTINGS then
+    sightings = { count = 0 }
+    compilation.sightings = sightings
+  end
+  sightings.count, sightings[hash] = sightings.count + 1, (sightings[hash] or 0) + 1
+  return sightings[hash] >= WORTH_SIGHTINGS
+end
+
+---@param compilation tenon.Compilation
+---@param call [integer, integer] The most elements that one of its tensors has, and its signature's hash.
+---@param ... any
+---@return any ...
+function core.hooks.miss(compilation, call, ...)
+  if not is_worth_compiling(compilation, call[1], call[2]) then return compilation.f(...) end
+  return require("tenon.transforms.jit.compiling")(compilation, ...)
+end
+
+--- Under a transform, or on meta tensors, a compiled function is just its body.
+---@param compilation tenon.Compilation
+---@param ... any
+---@return any ...
+function core.hooks.call_plainly(compilation, _, ...)
+  if core.is_traced() then return require("tenon.dispatch.stack").current():call_compiled(compilation, ...) end
+  return compilation.f(...)
+end
+
+return jit

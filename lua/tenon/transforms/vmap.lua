@@ -1,0 +1,233 @@
+-- `vmap`: a function of one example, run on a whole batch at once.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+local Level = require("tenon.transforms.tracer")
+local rules = require("tenon.transforms.autodiff.rules")
+local stack = require("tenon.dispatch.stack")
+local tree = require("tenon.util.tree")
+
+local batching = {}
+
+---@class tenon.Batch: tenon.Level Its boxes have the parent's `value`, whose dim 0 is the batch if `is_batched`.
+---@field size integer
+local Batch = Level.subclass()
+Batch.batches = true
+
+local Box = {}
+
+local function new_box(value, is_batched) return setmetatable({ value = value, is_batched = is_batched }, Box) end
+local function value_of(box) return box.value end
+local function is_batched(box) return box.is_batched end
+
+function Batch.lift(_, tensor) return new_box(tensor) end
+function Batch.model(_, box) return box.is_batched and core.dense_like(box.value, 1) or box.value end
+
+function Batch.lower(_, box, reader)
+  if not box.is_batched then return box.value end
+  errors.raise(
+    "%s needs one value, but inside tn.vmap this tensor is a whole batch; branch with tn.cond or tn.where",
+    reader
+  )
+end
+
+--- An op with derivative rules must stay whole for a transform underneath that differentiates.
+function Batch:sees_through(op)
+  return not op.rules.batch and not ((op.rules.vjp or op.rules.jvp) and stack.any(self.parent, "differentiates"))
+end
+
+--- A box's value with the batch as its dim 0, repeated there if need be.
+---@param box table
+---@return tenon.Tensor
+function Batch:spread(box)
+  return box.is_batched and box.value or box.value:expand({ self.size, table.unpack(box.value.shape) })
+end
+
+--- Runs `f` on a batch. `flags` has the structure of `arguments`, with true where a tensor is batched. All the tensors
+--- among the results are.
+---@param size integer
+---@param f function
+---@param arguments table Packed.
+---@param flags table
+---@return any ...
+function batching.map(size, f, arguments, flags)
+  local level = Batch:new({ name = "tn.vmap", size = size })
+  local inputs, structure = tree.flatten(arguments)
+  flags = tree.align(structure, flags)
+  local tracers = tree.map(
+    inputs,
+    function(input, i) return flags[i] and level:argument(input, new_box(input, true)) or input end
+  )
+  local outcome = level:run(f, tree.unflatten(structure, tracers))
+  return tree.unpack(outcome.structure, tree.map(outcome.boxes, function(box) return level:spread(box) end))
+end
+
+--- The op on a batch, as an op with the batched forms of its derivative rules.
+---@param op tenon.Overload
+---@param batched table
+---@param size integer
+---@return tenon.Overload
+local function batched_op(op, batched, size)
+  local schema = op.schema
+  local function run(...) return batching.map(size, op.composite, table.pack(...), batched) end
+  local function all(results) return #schema.results == 1 and { results } or results end
+  local function vjp(cotangents, results, ...)
+    local wanted = tree.select_tensors(schema.arguments, { ... }, rules.is_differentiable)
+    local function pull(...) return rules.vjp(op, ...) end
+    -- The gradient of an argument without a batch has one more dim, which is summed like any broadcast one.
+    local gradients = batching.map(
+      size,
+      pull,
+      { all(cotangents), all(results), { ... }, wanted, n = 4 },
+      { true, true, batched }
+    )
+    return table.unpack(gradients, 1, #schema.arguments)
+  end
+  local function jvp(tangents, results, ...)
+    local function push(...) return rules.jvp(op, ...) end
+    local changes = batching.map(size, push, { tangents, all(results), { ... }, n = 3 }, { batched, true, batched })
+    return table.unpack(changes, 1, #schema.results)
+  end
+  return { name = op.name, schema = schema, traits = {}, run = run, composite = run, rules = { vjp = vjp, jvp = jvp } }
+end
+
+---@param op tenon.Overload
+---@param arguments any[]
+---@param batched table
+---@return any ...
+function Batch:loop(op, arguments, batched)
+  local schema, runs = op.schema, {}
+  for i = 1, math.max(self.size, 1) do
+    local example = tree.map_tensors(schema.arguments, arguments, function(value, flag)
+      if not flag then return value end
+      -- An empty batch has no example to take the results' shapes from.
+      return self.size > 0 and value:select(0, i - 1) or value:new_zeros({ table.unpack(value.shape, 2) })
+    end, batched)
+    runs[i] = { stack.call(op, example) }
+  end
+  local function stacked(pick) return require("tenon").stack(tree.map(runs, pick)):slice(0, 0, self.size) end
+  local results = {}
+  for r, result in ipairs(schema.results) do
+    if result.kind ~= "tensor" then
+      results[r] = runs[1][r]
+      for _, run in ipairs(runs) do
+        if run[r] ~= results[r] then errors.raise("tn.vmap cannot batch %s: a result is not a tensor", op.name) end
+      end
+    elseif result.list then
+      results[r] = tree.map(runs[1][r], function(_, k)
+        return stacked(function(run) return run[r][k] end)
+      end)
+    else
+      results[r] = runs[1][r] and stacked(function(run) return run[r] end)
+    end
+  end
+  return table.unpack(results, 1, #schema.results)
+end
+
+function Batch:apply(op, boxes)
+  local schema = op.schema
+  local _ <close> = stack.descend(self)
+  local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
+  local batched = tree.select_tensors(schema.arguments, boxes, is_batched) ---@type table
+  -- Each example draws random numbers of its own, as in a loop.
+  local draws = op.traits.draws or op.draws or (op.is_nondeterministic and not op.kernel)
+  local varies = next(batched) ~= nil or draws
+  local results ---@type any[]
+  if not varies then
+    results = { stack.call(op, arguments) }
+  elseif op.traits.value_dependent then
+    errors.raise("tn.vmap cannot batch %s, whose result's shape depends on values; use tn.where and a mask", op.name)
+  elseif op.rules.batch and (next(batched) or op.draws) then
+    stack.depend_on_rule(op, op.rules.batch)
+    batched.size = op.run and self.size or nil
+    results = { op.rules.batch(batched, table.unpack(arguments, 1, #schema.arguments)) }
+  elseif op.composite then
+    results = { stack.call(batched_op(op, batched, self.size), arguments) }
+  else
+    results = { self:loop(op, arguments, batched) }
+  end
+  local outputs = tree.map_tensors(schema.results, results, function(result)
+    if varies and not (core.is_tensor(result) and result.ndim > 0 and #result == self.size) then
+      errors.raise("the batch rule of %s gave %s for a batch of %d", op.name, core.describe(result), self.size)
+    end
+    return new_box(result, varies)
+  end)
+  return table.unpack(outputs, 1, outputs.n)
+end
+
+--- The dim that a spec gives for a tensor, or nil if it is not to be batched.
+---@param dim any
+---@param ndim integer
+---@param what string
+---@return integer?
+local function checked_dim(dim, ndim, what)
+  if not dim or dim == core.none then return nil end
+  if math.type(dim) ~= "integer" or dim < -ndim or dim >= ndim then
+    errors.raise("tn.vmap: %s has %s for a tensor of %d dims (counting starts at 0)", what, core.describe(dim), ndim)
+  end
+  return dim
+end
+
+---@param f function
+---@param in_dims any
+---@param out_dims any
+---@param ... any
+---@return any ...
+function batching.evaluate(f, in_dims, out_dims, ...)
+  local arguments, mapped = table.pack(...), {}
+  for i = 1, arguments.n do
+    local spec = in_dims
+    if type(in_dims) == "table" then spec = in_dims[i] end
+    if spec and spec ~= core.none then mapped[i] = arguments[i] end
+  end
+  local inputs, structure = tree.flatten(mapped)
+  local dims, level = tree.align(structure, in_dims), Batch:new({ name = "tn.vmap" })
+  local tracers = tree.map(inputs, function(input, i)
+    local dim = checked_dim(dims[i], input.ndim, "in_dims")
+    if not dim then return input end
+    if level.size and input:size(dim) ~= level.size then
+      errors.raise("tn.vmap: the batch has %d examples in one argument and %d in another", level.size, input:size(dim))
+    end
+    local batch = dim == 0 and input or input:movedim(dim, 0)
+    level.size = #batch
+    return level:argument(batch, new_box(batch, true))
+  end)
+  if not level.size then errors.raise("tn.vmap needs at least one tensor to map over") end
+  for i, argument in pairs(tree.unflatten(structure, tracers)) do
+    arguments[i] = argument
+  end
+
+  local outcome = level:run(f, arguments)
+  local is_single = #tree.unflatten(outcome.structure, outcome.boxes) == 1
+  local describes_first = is_single
+    and type(out_dims) == "table"
+    and (#out_dims ~= 1 or type(next(out_dims)) == "string")
+  local places = tree.align(outcome.structure, describes_first and { out_dims } or out_dims)
+  local results = tree.map(outcome.boxes, function(box, i)
+    local dim = checked_dim(places[i], box.value.ndim + (box.is_batched and 0 or 1), "out_dims")
+    if not dim and box.is_batched then
+      errors.raise("tn.vmap: out_dims has no dim for a result that varies over the batch")
+    end
+    if not dim then return box.value end
+    local batch = box.is_batched and box.value or level:spread(box):clone()
+    return dim == 0 and batch or batch:movedim(0, dim)
+  end)
+  return level:conclude(outcome, results, function(box, base)
+    if base.model.ndim < base.external.ndim then return level:spread(box) end
+    if not box.is_batched then return box.value end
+    errors.raise("tn.vmap cannot write a whole batch to one tensor from outside it; return the value instead")
+  end)
+end
+
+--- Gives a function that maps `f` over a dim of its arguments. `in_dims` and `out_dims` are a dim for all tensors, or a
+--- list with an entry for each argument or result: a dim, `tn.none` or false for no batch, or a table of those.
+---@param f function
+---@param options { in_dims: any, out_dims: any }?
+---@return function
+function batching.vmap(f, options)
+  errors.check_callable(f, "tn.vmap")
+  options = errors.options(options, { in_dims = "number|table", out_dims = "number|table" }, "tn.vmap")
+  local in_dims, out_dims = options.in_dims or 0, options.out_dims or 0
+  return function(...) return batching.evaluate(f, in_dims, out_dims, ...) end
+end
+
+return batching

@@ -1,0 +1,39 @@
+-- JSON, through the host's dkjson. It is loaded only when a file needs it, so an embedder need not have it.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+
+local json = {}
+
+json.OBJECT, json.ARRAY = { __jsontype = "object" }, { __jsontype = "array" }
+
+local MAX_DEPTH = 64
+
+---@return table
+local function library()
+  local is_found, module = pcall(core.host_require, "dkjson")
+  return is_found and module
+    or errors.check(nil, "this needs the Lua module dkjson (the package lua-dkjson), which is not installed")
+end
+
+---@param value any
+---@param key_order string[]? Keys to put first, in this order.
+---@return string
+function json.encode(value, key_order) return library().encode(value, { keyorder = key_order }) end
+
+--- Objects get the metatable OBJECT, arrays ARRAY, and null is `tn.none`. Gives nil and the reason for a bad text.
+---@param text string
+---@return any
+---@return string?
+function json.decode(text)
+  local depth = 0
+  for bracket in text:gsub("\\.", ""):gsub('"[^"]*"', ""):gmatch("[][{}]") do
+    depth = depth + ((bracket == "[" or bracket == "{") and 1 or -1)
+    if depth > MAX_DEPTH then return nil, ("it is nested more than %d deep"):format(MAX_DEPTH) end
+  end
+  local is_parsed, value, stop, problem = pcall(library().decode, text, 1, core.none, json.OBJECT, json.ARRAY)
+  if not is_parsed or value == nil then return nil, problem or "it is malformed" end
+  if text:find("%S", stop) then return nil, "there is text after its end" end
+  return value
+end
+
+return json

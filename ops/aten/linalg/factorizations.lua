@@ -1,0 +1,190 @@
+-- Cholesky, QR, eigenvalue and singular value decompositions.
+--
+-- As in PyTorch, an op that reads one triangle of a Hermitian matrix has the derivative for Hermitian changes, and
+-- derivatives leave out the arbitrary phases of complex vectors. Plain finite differences do neither, hence
+-- `check_grad = false`; spec/linalg_spec.lua checks these rules.
+local bundled = require("tenon.registry.bundled")
+local matrices = require("ops.lib.matrices")
+local support = require("ops.lib.support")
+
+local aten, prims = bundled.aten, bundled.prims
+local adjoint, checked, rounded_like, check = matrices.adjoint, matrices.checked, matrices.rounded_like, support.check
+
+--- Defines a primitive whose only tensor is a batch of matrices.
+local function factorization(schema, options)
+  local name = schema:match("^[%w_]+")
+  function options.batch(_, ...) return prims[name](...) end
+  options.inplace = false
+  prims:op(schema, name, options)
+end
+
+local function positive_definite_examples()
+  return support.map(matrices.examples(3, 3)(), function(call) return { call[1]:matmul(adjoint(call[1])) } end)
+end
+
+--- The Hermitian matrix that has the lower triangle of `a`.
+local function hermitian_from_lower(a)
+  local below = a:tril(-1)
+  return below + adjoint(below) + a:diagonal(0, -2, -1):real():diag_embed()
+end
+
+--- `b` times the inverse of the adjoint of an upper triangular matrix.
+local function divide_by_adjoint(b, upper) return adjoint(prims.solve_triangular(upper, adjoint(b), true, false)) end
+
+factorization("cholesky(Tensor A) -> Tensor", {
+  vjp = function(cotangent, lower)
+    local upper = adjoint(lower)
+    local middle = hermitian_from_lower(upper:matmul(cotangent)) / 2
+    return divide_by_adjoint(prims.solve_triangular(upper, middle, true, false), upper)
+  end,
+  examples = positive_definite_examples,
+  check_grad = false,
+})
+
+aten:op("linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor", function(a, upper)
+  local wide = checked(a, true)
+  return (upper and prims.cholesky(wide:transpose(-2, -1)):transpose(-2, -1) or prims.cholesky(wide)):to(a.dtype)
+end, {
+  doc = "The lower triangular L for which L L^H is a positive definite matrix, or L^H if `upper`.",
+  examples = positive_definite_examples,
+  inplace = false,
+  check_grad = false,
+})
+
+local function tall_qr_vjp(for_q, for_r, q, r)
+  local middle = hermitian_from_lower(r:matmul(adjoint(for_r)) - adjoint(for_q):matmul(q))
+  return divide_by_adjoint(for_q + q:matmul(middle), r)
+end
+
+factorization("qr(Tensor A, int columns) -> (Tensor, Tensor)", {
+  vjp = function(cotangents, results, a, q_columns)
+    local for_q, for_r, q, r = cotangents[1], cotangents[2], results[1], results[2]
+    local rows, columns = a:size(-2), a:size(-1)
+    check(q_columns == math.min(rows, columns), "QR has a derivative only in the mode 'reduced'")
+    if rows >= columns then return tall_qr_vjp(for_q, for_r, q, r) end
+    -- The first columns of a wide matrix decide Q.
+    local for_rest = for_r:slice(-1, rows)
+    for_q = for_q + a:slice(-1, rows):matmul(adjoint(for_rest))
+    return aten.cat({ tall_qr_vjp(for_q, for_r:slice(-1, 0, rows), q, r:slice(-1, 0, rows)), q:matmul(for_rest) }, -1)
+  end,
+  examples = matrices.examples(4, 3, 3),
+})
+
+aten:op('linalg_qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)', function(a, mode)
+  local wide = checked(a)
+  local columns = ({ reduced = math.min(a:size(-2), a:size(-1)), complete = a:size(-2), r = 0 })[mode]
+  check(columns, "mode must be 'reduced', 'complete' or 'r', not '%s'", mode)
+  local q, r = prims.qr(wide, columns)
+  return mode == "r" and a:new_empty({ 0 }) or q:to(a.dtype), r:to(a.dtype)
+end, {
+  doc = 'Orthonormal Q and upper triangular R, where A = Q R. The mode "complete" makes Q square, and "r" empty.',
+  examples = matrices.examples(4, 3),
+})
+
+local function reciprocal_or_zero(x)
+  local is_zero = x:eq(0)
+  return aten.where(is_zero, 0, 1 / aten.where(is_zero, 1, x))
+end
+
+--- 1 / (values[j] - values[i]) in row i and column j. The vectors of equal values count as not mixing.
+local function reciprocal_gaps(values) return reciprocal_or_zero(values:unsqueeze(-2) - values:unsqueeze(-1)) end
+
+local function skew(a) return a - adjoint(a) end
+
+factorization("eigenvectors(Tensor A) -> (Tensor, Tensor)", {
+  vjp = function(cotangents, results)
+    local values, vectors = results[1], results[2]
+    local mixing = skew(adjoint(vectors):matmul(cotangents[2])) * (reciprocal_gaps(values) / 2)
+    return vectors:matmul(mixing + cotangents[1]:diag_embed()):matmul(adjoint(vectors))
+  end,
+  examples = matrices.examples(3, 3),
+  check_grad = false,
+})
+
+factorization("eigenvalues(Tensor A) -> Tensor", {
+  vjp = function(cotangent, _, a)
+    local _, vectors = prims.eigenvectors(a)
+    return (vectors * cotangent:unsqueeze(-2)):matmul(adjoint(vectors))
+  end,
+  examples = matrices.examples(3, 3),
+  check_grad = false,
+})
+
+local function with_triangle_below(a, triangle)
+  check(triangle:find("^[LUlu]$"), "UPLO must be 'L' or 'U', not '%s'", triangle)
+  a = checked(a, true)
+  return triangle:upper() == "L" and a or adjoint(a)
+end
+
+aten:op('linalg_eigh(Tensor self, str UPLO="L") -> (Tensor eigenvalues, Tensor eigenvectors)', function(a, triangle)
+  local values, vectors = prims.eigenvectors(with_triangle_below(a, triangle))
+  return rounded_like(values, a), vectors:to(a.dtype)
+end, {
+  doc = "The rising eigenvalues of a Hermitian matrix, read from one triangle, and its eigenvectors as columns.",
+  examples = matrices.examples(3, 3),
+  out = "eigvals",
+  check_grad = false,
+})
+
+aten:op(
+  'linalg_eigvalsh(Tensor self, str UPLO="L") -> Tensor',
+  function(a, triangle) return rounded_like(prims.eigenvalues(with_triangle_below(a, triangle)), a) end,
+  {
+    doc = "The eigenvalues of `linalg_eigh`.",
+    examples = matrices.examples(3, 3, "U"),
+    inplace = false,
+    check_grad = false,
+  }
+)
+
+factorization("singular_vectors(Tensor A, bool full) -> (Tensor, Tensor, Tensor)", {
+  -- The vectors that only `full` adds are arbitrary, and have no derivative.
+  vjp = function(cotangents, results, a)
+    local values, count = results[1], results[1]:size(-1)
+    local u, for_u = results[2]:slice(-1, 0, count), cotangents[2]:slice(-1, 0, count)
+    local vh, for_vh = results[3]:slice(-2, 0, count), cotangents[3]:slice(-2, 0, count)
+    local along_u, along_v = adjoint(u):matmul(for_u), for_vh:matmul(adjoint(vh))
+    local in_row, in_column, reciprocals = values:unsqueeze(-2), values:unsqueeze(-1), reciprocal_or_zero(values)
+
+    local diagonal = cotangents[1]
+    if a:is_complex() then diagonal = aten.complex(diagonal, along_u:diagonal(0, -2, -1):imag() * reciprocals) end
+    local weights = reciprocal_gaps(values) * reciprocal_or_zero(in_row + in_column)
+    local middle = (skew(along_u) * in_row - in_column * skew(along_v)) * weights + diagonal:diag_embed()
+    if a:size(-2) >= a:size(-1) then
+      return (u:matmul(middle) + (for_u - u:matmul(along_u)) * reciprocals:unsqueeze(-2)):matmul(vh)
+    end
+    return u:matmul(middle:matmul(vh) + reciprocals:unsqueeze(-1) * (for_vh - along_v:matmul(vh)))
+  end,
+  examples = matrices.examples(4, 3, false),
+  check_grad = false,
+})
+
+factorization("singular_values(Tensor A) -> Tensor", {
+  vjp = function(cotangent, _, a)
+    local _, u, vh = prims.singular_vectors(a, false)
+    return (u * cotangent:unsqueeze(-2)):matmul(vh)
+  end,
+  examples = matrices.examples(4, 3),
+})
+
+local function check_no_driver(driver) check(driver == nil, "driver chooses among CUDA routines; leave it out") end
+
+aten:op(
+  "linalg_svd(Tensor A, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
+  function(a, full, driver)
+    check_no_driver(driver)
+    local values, u, vh = prims.singular_vectors(checked(a), full)
+    return u:to(a.dtype), rounded_like(values, a), vh:to(a.dtype)
+  end,
+  {
+    doc = "U, the falling singular values S, and V^H, where A = U diag(S) V^H. U and V are square if `full_matrices`.",
+    examples = matrices.examples(4, 3),
+    out = "U",
+    check_grad = false,
+  }
+)
+
+aten:op("linalg_svdvals(Tensor A, *, str? driver=None) -> Tensor", function(a, driver)
+  check_no_driver(driver)
+  return rounded_like(prims.singular_values(checked(a)), a)
+end, { doc = "The singular values of `linalg_svd`.", examples = matrices.examples(4, 3), inplace = false })

@@ -1,0 +1,218 @@
+-- Normalisation of each sample by its own statistics: over its last dims, or over groups of its channels. Both see
+-- their input as [samples, groups, channels in a group, positions], where a layer is one group with one position.
+local bundled = require("tenon.registry.bundled")
+local floats = require("ops.lib.floats")
+local samples = require("ops.lib.samples")
+local support = require("ops.lib.support")
+
+local aten, prims = bundled.aten, bundled.prims
+local check, shaped = support.check, floats.shaped
+
+local WITHIN_GROUP = { 2, 3 }
+
+prims:op("standardize(Tensor x, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)", "standardize", {
+  composite = function(x, weight, bias, eps)
+    local deviations, mean = floats.centre(x, WITHIN_GROUP)
+    local rstd = ((deviations * deviations):mean(WITHIN_GROUP, true) + eps):rsqrt()
+    return floats.affine(deviations * rstd, weight, bias):to(x.dtype), mean, rstd
+  end,
+  vjp = function(cotangents, results, x, weight)
+    local cotangent, mean, rstd = cotangents[1], results[2], results[3]
+    return function() return prims.standardize_backward(x, mean, rstd, weight, table.unpack(cotangents)) end,
+      function() return prims.standardize_weight_backward(x, mean, rstd, cotangent) end,
+      cotangent
+  end,
+  examples = function() return { { samples.real(2, 2, 3, 2), samples.real(2, 3, 1), samples.real(2, 3, 1), 0.5 } } end,
+})
+
+local function backward_example(...)
+  return { { samples.real(2, 2, 3, 2), samples.real(2, 2, 1, 1), samples.positive(2, 2, 1, 1), ... } }
+end
+
+prims:op(
+  "standardize_backward(Tensor x, Tensor mean, Tensor rstd, Tensor? weight, Tensor cotangent, Tensor of_mean, "
+    .. "Tensor of_rstd) -> Tensor",
+  function(x, mean, rstd, weight, cotangent, of_mean, of_rstd)
+    local standard, change, count = (x - mean) * rstd, floats.affine(cotangent, weight), floats.count(x, WITHIN_GROUP)
+    local shift = (change:sum(WITHIN_GROUP, true) * rstd - of_mean) / count
+    local stretch = ((change * standard):sum(WITHIN_GROUP, true) + of_rstd * rstd) * rstd / count
+    return change * rstd - standard * stretch - shift
+  end,
+  {
+    fuse = true,
+    examples = function() return backward_example(samples.real(2, 3, 1), samples.real(2, 2, 3, 2), 0.5, 2) end,
+  }
+)
+
+local function sum_by_channel(terms) return (terms:size(3) == 1 and terms or terms:sum(3, true)):sum(0) end
+
+prims:op(
+  "standardize_weight_backward(Tensor x, Tensor mean, Tensor rstd, Tensor cotangent) -> Tensor",
+  function(x, mean, rstd, cotangent) return sum_by_channel((x - mean) * rstd * cotangent) end,
+  { fuse = true, examples = function() return backward_example(samples.real(2, 2, 3, 2)) end, inplace = false }
+)
+
+---@class tenon.Grouping How a normalisation's arguments map to those of `standardize`.
+---@field shape integer[] The input's four sizes.
+---@field parameter_shape integer[] The shape in which the weight and the bias are given.
+---@field statistics_shape integer[] The shape in which the mean and the rstd are given.
+
+local function last_dims(x, shape)
+  local first = x.ndim - #shape
+  check(#shape > 0, "normalized_shape needs at least one dim")
+  local fits = first >= 0 and support.same_sizes(support.sub(x.shape, first + 1), shape)
+  check(fits, "the input's shape must end in normalized_shape, %s, but is %s", shape, x.shape)
+  return support.range(first, x.ndim)
+end
+
+---@return tenon.Grouping
+local function by_layer(x, shape)
+  local outer = last_dims(x, shape)[1]
+  local per_row = support.map(x.shape, function(size, i) return i <= outer and size or 1 end)
+  return {
+    shape = { support.product(per_row), 1, support.product(shape), 1 },
+    parameter_shape = shape,
+    statistics_shape = per_row,
+  }
+end
+
+---@return tenon.Grouping
+local function by_group(x, batch, channels, positions, groups)
+  check(groups > 0 and channels % groups == 0, "%d channels cannot be split into %d groups", channels, groups)
+  local fits = math.min(batch, channels, positions) >= 0 and x:numel() == batch * 1.0 * channels * positions
+  check(fits, "N, C and HxW are %s, which does not fit the shape %s", { batch, channels, positions }, x.shape)
+  return {
+    shape = { batch, groups, channels // groups, positions },
+    parameter_shape = { channels },
+    statistics_shape = { batch, groups },
+  }
+end
+
+local function per_channel(grouping, name, parameter)
+  if parameter then floats.check(parameter.dtype) end
+  return shaped(name, parameter, grouping.parameter_shape, { grouping.shape[2], grouping.shape[3], 1 })
+end
+
+--- The statistics have the dtype of the parameters, which may be float32 beside a 16-bit input.
+local function forward(grouping, x, weight, bias, eps)
+  weight, bias = per_channel(grouping, "weight", weight), per_channel(grouping, "bias", bias)
+  local result, mean, rstd = prims.standardize(floats.widen(x):reshape(grouping.shape), weight, bias, eps)
+  local function saved(statistic) return statistic:to((weight or bias or x).dtype):reshape(grouping.statistics_shape) end
+  return result:to(x.dtype):reshape(x.shape), saved(mean), saved(rstd)
+end
+
+local function backward(grouping, cotangent, x, mean, rstd, weight, mask)
+  check(#mask == 3, "output_mask needs 3 flags, not %d", #mask)
+  local dtype, per_group = (weight or mean).dtype, { grouping.shape[1], grouping.shape[2], 1, 1 }
+  local input = floats.widen(x):reshape(grouping.shape)
+  cotangent = floats.widen(shaped("grad_out", cotangent, x.shape, grouping.shape))
+  mean, rstd = floats.widen(mean):reshape(per_group), floats.widen(rstd):reshape(per_group)
+  weight = per_channel(grouping, "weight", weight)
+  local function for_input(gradient) return gradient:to(x.dtype):reshape(x.shape) end
+  local function for_parameter(gradient) return gradient:to(dtype):reshape(grouping.parameter_shape) end
+  return mask[1] and for_input(prims.standardize_backward(input, mean, rstd, weight, cotangent, 0, 0)) or nil,
+    mask[2] and for_parameter(prims.standardize_weight_backward(input, mean, rstd, cotangent)) or nil,
+    mask[3] and for_parameter(sum_by_channel(cotangent)) or nil
+end
+
+local function layer_norm(x, shape, weight, bias, eps) return forward(by_layer(x, shape), x, weight, bias, eps) end
+
+local function layer_examples()
+  return {
+    { samples.real(2, 4), { 4 }, samples.real(4), samples.real(4), 1e-5 },
+    { samples.real(2, 2, 3), { 2, 3 }, samples.real(2, 3), samples.real(2, 3), 0.5 },
+  }
+end
+
+aten:op(
+  "layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+    .. "bool cudnn_enable=True) -> Tensor",
+  function(...) return (layer_norm(...)) end,
+  {
+    fuse = true,
+    doc = "Gives the last dims mean 0 and variance 1, then applies `weight` and `bias`.",
+    examples = layer_examples,
+  }
+)
+
+aten:op(
+  "native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) "
+    .. "-> (Tensor, Tensor, Tensor)",
+  layer_norm,
+  { fuse = true, doc = "`layer_norm`, the mean, and 1 over the standard deviation.", examples = layer_examples }
+)
+
+aten:op(
+  "native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, "
+    .. "Tensor? weight, Tensor? bias, bool[3] output_mask) -> (Tensor?, Tensor?, Tensor?)",
+  function(cotangent, x, shape, mean, rstd, weight, _, mask)
+    return backward(by_layer(x, shape), cotangent, x, mean, rstd, weight, mask)
+  end,
+  {
+    fuse = true,
+    doc = "The gradients of `native_layer_norm` for the input, the weight and the bias, where `output_mask` asks.",
+    examples = function()
+      local x, weight, mask = samples.real(2, 4), samples.real(4), { true, true, true }
+      return { { samples.real(2, 4), x, { 4 }, samples.real(2, 1), samples.positive(2, 1), weight, -weight, mask } }
+    end,
+  }
+)
+
+aten:op(
+  "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor",
+  function(x, shape, weight, eps)
+    local dims, wide = last_dims(x, shape), x:is_complex() and x or floats.widen(x)
+    eps = eps or floats.real_dtype(wide.dtype) == "float64" and 2 ^ -52 or 2 ^ -23
+    local result = wide * ((wide * wide):mean(dims, true) + eps):rsqrt()
+    return (weight and result * shaped("weight", weight, shape) or result):to(x.dtype)
+  end,
+  {
+    fuse = true,
+    doc = "Divides the last dims by their root mean square, then applies `weight`.",
+    examples = function() return { { samples.real(2, 4), { 4 }, samples.real(4) } } end,
+  }
+)
+
+aten:op(
+  "group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+    .. "bool cudnn_enabled=True) -> Tensor",
+  function(x, groups, weight, bias, eps)
+    check(x.ndim >= 2, "the input must be [batch, channels, ...], not %s", x.shape)
+    local grouping = by_group(x, x:size(0), x:size(1), support.product(support.sub(x.shape, 3)), groups)
+    return (forward(grouping, x, weight, bias, eps))
+  end,
+  {
+    fuse = true,
+    doc = "Gives each group of a sample's channels mean 0 and variance 1, then applies `weight` and `bias` by channel.",
+    examples = function() return { { samples.real(2, 4, 2), 2, samples.real(4), samples.real(4) } } end,
+  }
+)
+
+aten:op(
+  "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int group, "
+    .. "float eps) -> (Tensor, Tensor, Tensor)",
+  function(x, weight, bias, batch, channels, positions, groups, eps)
+    return forward(by_group(x, batch, channels, positions, groups), x, weight, bias, eps)
+  end,
+  {
+    fuse = true,
+    doc = "`group_norm`, and each group's mean and 1 over its standard deviation.",
+    examples = function() return { { samples.real(2, 4, 2), samples.real(4), samples.real(4), 2, 4, 2, 2, 1e-5 } } end,
+  }
+)
+
+aten:op(
+  "native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, SymInt N, "
+    .. "SymInt C, SymInt HxW, int group, bool[3] output_mask) -> (Tensor?, Tensor?, Tensor?)",
+  function(cotangent, x, mean, rstd, weight, batch, channels, positions, groups, mask)
+    return backward(by_group(x, batch, channels, positions, groups), cotangent, x, mean, rstd, weight, mask)
+  end,
+  {
+    fuse = true,
+    doc = "The gradients of `native_group_norm` for the input, the weight and the bias, where `output_mask` asks.",
+    examples = function()
+      local x, mean, rstd = samples.real(2, 4, 2), samples.real(2, 2), samples.positive(2, 2)
+      return { { samples.real(2, 4, 2), x, mean, rstd, samples.real(4), 2, 4, 2, 2, { true, true, true } } }
+    end,
+  }
+)

@@ -1,0 +1,95 @@
+-- Softmax and its logarithm. The largest element is taken out first, so that no exponential overflows.
+local bundled = require("tenon.registry.bundled")
+local floats = require("ops.lib.floats")
+local samples = require("ops.lib.samples")
+local support = require("ops.lib.support")
+
+local aten = bundled.aten
+
+local function below_largest(x, dim)
+  support.wrap_dim(dim, x.ndim)
+  x = floats.widen(x)
+  return x:numel() == 0 and x or x - x:amax(dim, true)
+end
+
+local function along_each_dim(...)
+  local rest = { ... }
+  return function()
+    return { { samples.real(2, 3), -1, table.unpack(rest) }, { samples.real(2, 3, 2), 1, table.unpack(rest) } }
+  end
+end
+
+local function backward_examples() return { { samples.real(2, 3), samples.real(2, 3), -1, "float64" } } end
+
+aten:op("_softmax(Tensor self, int dim, bool half_to_float) -> Tensor", function(x, dim, half_to_float)
+  local weights = below_largest(x, dim):exp()
+  return (weights * weights:sum(dim, true):reciprocal()):to(half_to_float and weights.dtype or x.dtype)
+end, {
+  vjp = function(cotangent, result, x, dim) return aten._softmax_backward_data(cotangent, result, dim, x.dtype) end,
+  jvp = function(tangents, result, _, dim) return aten._softmax_backward_data(tangents[1], result, dim, result.dtype) end,
+  fuse = true,
+  doc = "`softmax`, whose result for 16-bit floats stays in float32 if `half_to_float`.",
+  examples = along_each_dim(false),
+})
+
+aten:op("_log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor", function(x, dim, half_to_float)
+  local scores = below_largest(x, dim)
+  return (scores - scores:exp():sum(dim, true):log()):to(half_to_float and scores.dtype or x.dtype)
+end, {
+  vjp = function(cotangent, result, x, dim) return aten._log_softmax_backward_data(cotangent, result, dim, x.dtype) end,
+  jvp = function(tangents, result, _, dim) return tangents[1] - (tangents[1] * result:exp()):sum(dim, true) end,
+  fuse = true,
+  doc = "`log_softmax`, whose result for 16-bit floats stays in float32 if `half_to_float`.",
+  examples = along_each_dim(false),
+})
+
+local BACKWARD = "_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor"
+
+aten:op("_softmax" .. BACKWARD, function(cotangent, result, dim, dtype)
+  cotangent, result = floats.widen(cotangent), floats.widen(result)
+  return (result * (cotangent - (cotangent * result):sum(dim, true))):to(dtype)
+end, { fuse = true, doc = "The gradient of `softmax`, from its result.", examples = backward_examples })
+
+aten:op("_log_softmax" .. BACKWARD, function(cotangent, result, dim, dtype)
+  cotangent, result = floats.widen(cotangent), floats.widen(result)
+  return (cotangent - result:exp() * cotangent:sum(dim, true)):to(dtype)
+end, { fuse = true, doc = "The gradient of `log_softmax`, from its result.", examples = backward_examples })
+
+aten:op(
+  "softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+  function(x, dim, dtype) return aten._softmax(dtype and x:to(dtype) or x, dim, false) end,
+  { doc = "`exp(self)`, scaled to sum to 1 along a dim.", examples = along_each_dim() }
+)
+
+aten:op("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", function(x, dim, dtype)
+  local is_masked = x:eq(-math.huge):all(dim, true)
+  return aten.where(is_masked, 0, aten.where(is_masked, 0, x):softmax(dim, dtype))
+end, {
+  fuse = true,
+  doc = "`softmax`, but 0 where every score is minus infinity.",
+  examples = along_each_dim(),
+  inplace = false,
+})
+
+aten:op(
+  "log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+  function(x, dim, dtype) return aten._log_softmax(dtype and x:to(dtype) or x, dim, false) end,
+  { doc = "The logarithm of `softmax`, accurate where that would underflow.", examples = along_each_dim() }
+)
+
+aten:op("logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", function(x, dims, keepdim)
+  dims = support.reduced_dims(x, dims)
+  local wide, shift = support.widen(x), 0
+  if x:numel() > 0 then
+    local largest = (wide:is_complex() and wide:real() or wide):detach():amax(dims, true)
+    shift = aten.where(largest:abs():eq(math.huge), 0, largest)
+  end
+  local result = ((wide - shift):exp():sum(dims, true):log() + shift):to(x.dtype)
+  return keepdim and result or aten.squeeze.dims(result, dims)
+end, {
+  fuse = true,
+  promote_int = true,
+  doc = "`log(sum(exp(self)))` over some dims, without overflow on the way.",
+  examples = along_each_dim(),
+  inplace = false,
+})

@@ -1,0 +1,92 @@
+-- What the composites that work in floating point share.
+local core = require("tenon.core")
+local support = require("ops.lib.support")
+
+local floats = {}
+
+--- The largest finite value of each real float dtype.
+floats.LARGEST = {
+  float64 = 0x1.fffffffffffffp1023,
+  float32 = 0x1.fffffep127,
+  bfloat16 = 0x1.fep127,
+  float16 = 65504,
+  float8_e5m2 = 57344,
+  float8_e5m2fnuz = 57344,
+  float8_e4m3fn = 448,
+  float8_e4m3fnuz = 240,
+}
+
+--- Raises unless the dtype is a real float.
+---@param dtype string
+function floats.check(dtype)
+  support.check(support.kind(dtype) == "float", "this needs real floats, not %s; convert with :float()", dtype)
+end
+
+--- `x` in its working dtype. Raises unless it is a real float.
+---@param x tenon.Tensor
+---@return tenon.Tensor
+function floats.widen(x)
+  floats.check(x.dtype)
+  return support.widen(x)
+end
+
+--- The dtype that the operands are promoted to, and then each of them in its working dtype.
+---@param ... tenon.Tensor
+---@return string dtype
+---@return tenon.Tensor ...
+function floats.promote(...)
+  local dtype = core.result_type(...)
+  local working = support.working_dtype(dtype)
+  return dtype, table.unpack(support.map({ ... }, function(x) return x:to(working) end))
+end
+
+--- The dtype of the parts of a complex dtype. Any other is itself.
+---@param dtype string
+---@return string
+function floats.real_dtype(dtype) return ({ complex64 = "float32", complex128 = "float64" })[dtype] or dtype end
+
+--- How many elements of `x` a reduction over `dims` combines. The dims count from 0.
+---@param x tenon.Tensor
+---@param dims integer[]
+---@return integer
+function floats.count(x, dims)
+  return support.product(support.map(dims, function(dim) return x:size(dim) end))
+end
+
+--- `x` less its mean over `dims`, and that mean. Far from 0 a mean is rounded by more than the elements differ, so what
+--- is left of it after a first pass is taken away in a second.
+---@param x tenon.Tensor
+---@param dims integer[]
+---@return tenon.Tensor deviations
+---@return tenon.Tensor mean
+function floats.centre(x, dims)
+  local estimate = x:detach():mean(dims, true)
+  local near_zero = x - estimate
+  local rest = near_zero:mean(dims, true)
+  return near_zero - rest, estimate + rest:nan_to_num()
+end
+
+--- `x * weight + bias`, where either may be absent.
+---@param x tenon.Tensor
+---@param weight tenon.Tensor?
+---@param bias tenon.Tensor?
+---@return tenon.Tensor
+function floats.affine(x, weight, bias)
+  if weight then x = x * floats.widen(weight) end
+  return bias and x + floats.widen(bias) or x
+end
+
+--- An argument that must have the shape `wanted` unless it is absent, reshaped to `shape` if that is given.
+---@generic T: tenon.Tensor?
+---@param name string
+---@param x T
+---@param wanted integer[]
+---@param shape integer[]?
+---@return T
+function floats.shaped(name, x, wanted, shape)
+  if not x then return x end
+  support.check(support.same_sizes(x.shape, wanted), "%s must have the shape %s, not %s", name, wanted, x.shape)
+  return shape and x:reshape(shape) or x
+end
+
+return floats
