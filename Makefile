@@ -147,7 +147,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include tools/install.mk tools/test.mk tools/fuzz.mk tools/bench.mk tools/lint.mk tools/python.mk tools/resnet.mk tools/llama.mk tools/answers.mk
+include $(patsubst %,tools/make/%.mk,install test fuzz bench lint python resnet llama answers)
 
 clean:
 	rm -rf $(BUILD)

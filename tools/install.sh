@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs or removes the files that tools/install.mk lists, which also sets the variables.
+# Installs or removes the files that tools/make/install.mk lists, which also sets the variables.
 # usage: tools/install.sh install|uninstall KIND:SOURCE:DESTINATION...
 #
 #   binary, archive   a copy without debug information

@@ -1,4 +1,4 @@
-"""Records PyTorch's answers for every deterministic aten op of Tenon's, for spec/answers_spec.lua to replay.
+"""Records PyTorch's answers for every deterministic aten op of Tenon's, for spec/ops/answers_spec.lua to replay.
 
 The same seed, PYTHONHASHSEED and PyTorch give the same file. To replay another, such as the far larger one that
 --everything gives, name it in TENON_ANSWERS.

@@ -22,7 +22,7 @@ typedef union {
 TN_INLINE uint32_t tn_bits_of(float value) { return (tn_float_bits){.value = value}.bits; }
 TN_INLINE float tn_float_of(uint32_t bits) { return (tn_float_bits){.bits = bits}.value; }
 
-/* The polynomials are minimax fits, lowest power first. spec/accuracy_spec.lua bounds each function's error. */
+/* The polynomials are minimax fits, lowest power first. spec/ops/accuracy_spec.lua bounds each function's error. */
 TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
   float sum = coefficients[count - 1];
 #pragma GCC unroll 16

@@ -99,7 +99,7 @@ class Answer:
 
 
 def weighted_sum(result: Tensor, position: int) -> Tensor:
-    """A result's share of the scalar whose gradient is recorded. spec/answers_spec.lua has the same formula."""
+    """A result's share of the scalar whose gradient is recorded. spec/ops/answers_spec.lua has the same formula."""
     values = (torch.view_as_real(result.resolve_conj()) if result.is_complex() else result).flatten()
     return (values * ((7 * torch.arange(len(values)) + 3 * position) % 11 - 4.5)).sum()
 

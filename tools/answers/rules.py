@@ -7,7 +7,7 @@ from torch import Tensor
 
 from answers.calls import Answer, Call, answer_to, is_inexact, tensors_in
 
-# A quarter of what spec/answers_spec.lua allows. A float64 answer need only survive being computed in float32.
+# A quarter of what spec/ops/answers_spec.lua allows. A float64 answer need only survive being computed in float32.
 AGREEMENT = {torch.bfloat16: 5e-3, torch.float16: 1e-3, torch.float32: 5e-6, torch.float64: 1e-3}
 OTHER_PRECISION = {torch.float64: torch.float32, torch.complex128: torch.complex64, torch.complex64: torch.complex128}
 

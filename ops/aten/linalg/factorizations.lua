@@ -2,7 +2,7 @@
 --
 -- As in PyTorch, an op that reads one triangle of a Hermitian matrix has the derivative for Hermitian changes, and
 -- derivatives leave out the arbitrary phases of complex vectors. Plain finite differences do neither, hence
--- `check_grad = false`; spec/linalg_spec.lua checks these rules.
+-- `check_grad = false`; spec/ops/linalg_spec.lua checks these rules.
 local bundled = require("tenon.registry.bundled")
 local matrices = require("ops.lib.matrices")
 local support = require("ops.lib.support")
