@@ -99,7 +99,7 @@ function tn.manual_seed(seed) return core.default_generator:manual_seed(seed) en
 function tn.to_dlpack(x, options)
   options = errors.options(options, { take_ownership = "boolean", legacy = "boolean" }, "to_dlpack")
   if not core.is_tensor(x) then errors.raise("to_dlpack needs a tensor, not %s", core.describe(x)) end
-  local capsule = core.to_dlpack(core.is_weak(x) and core.hooks.settle(x) or x, not options.legacy)
+  local capsule = core.to_dlpack(core.is_weak(x) and core.hooks.materialize(x) or x, not options.legacy)
   if options.take_ownership then x:free() end
   return capsule
 end

@@ -46,10 +46,10 @@ static void push_chunk(lua_State *L, const char *name, const char *source) {
   need(L, source, "source");
   lua_pushfstring(L, "=%s", name);
   tn_vm *state = tn_find_vm(L);
-  int shields = state->context.stop.shields;
-  tn_set_shields(state, shields - 1);
+  int depth = state->context.stop.uninterruptible;
+  tn_set_uninterruptible(state, depth - 1);
   int status = tn_load_stoppably(L, source, strlen(source), lua_tostring(L, -1));
-  tn_set_shields(state, shields);
+  tn_set_uninterruptible(state, depth);
   if (status != LUA_OK) lua_error(L);
   lua_remove(L, -2);
 }

@@ -100,7 +100,7 @@ static void start_clock(tenon_vm *vm) {
   vm->state->context.stop.deadline = vm->options.time_limit > 0 ? tn_seconds() + vm->options.time_limit : 0;
   vm->state->overdue = 0;
   vm->state->ran_out = false;
-  atomic_store_explicit(&vm->state->context.stop.shields_end, 0, memory_order_relaxed);
+  atomic_store_explicit(&vm->state->context.stop.deferral_end, 0, memory_order_relaxed);
   vm->is_cancellable = true;
 }
 
@@ -113,10 +113,10 @@ static void stop_clock(tenon_vm *vm) {
 }
 
 void tn_call_script(lua_State *L, const tenon_vm *vm, int argument_count) {
-  int shields = vm->state->context.stop.shields;
-  tn_set_shields(vm->state, shields - 1);
+  int depth = vm->state->context.stop.uninterruptible;
+  tn_set_uninterruptible(vm->state, depth - 1);
   lua_call(L, argument_count, LUA_MULTRET);
-  tn_set_shields(vm->state, shields);
+  tn_set_uninterruptible(vm->state, depth);
 }
 
 void tn_push_engine_function(lua_State *L, const tenon_vm *vm, const char *module, const char *name) {
@@ -157,9 +157,9 @@ static tenon_status run_protected(tenon_vm *vm, entry *call) {
   if (!lua_checkstack(L, 5)) return tn_failure(TENON_NO_MEMORY, "out of memory");
   int top = lua_gettop(L);
   tn_push_scope(L, state);
-  int shields = state->context.stop.shields;
+  int depth = state->context.stop.uninterruptible;
   lua_State *traced_thread = state->traced_thread;
-  tn_set_shields(state, shields + 1);
+  tn_set_uninterruptible(state, depth + 1);
   tenon_status status = tn_protect(L, run_request, call);
   state->traced_thread = traced_thread;
   if (status != TENON_OK) leave_open_scopes(L, state);
@@ -170,7 +170,7 @@ static tenon_status run_protected(tenon_vm *vm, entry *call) {
   if (status == TENON_NO_MEMORY && stop != TN_OK) tn_failure((tenon_status)stop, tn_stop_text(stop));
   if (status != TENON_OK && stop != TN_OK) status = (tenon_status)stop;
   if (status == TENON_NO_MEMORY) lua_gc(L, LUA_GCCOLLECT);
-  tn_set_shields(state, shields);
+  tn_set_uninterruptible(state, depth);
   return status;
 }
 

@@ -54,13 +54,13 @@ tenon_vm *tn_handle_of(lua_State *L);
 /* For the state to call as it closes. */
 void tn_orphan_handle(tenon_vm *vm);
 
-/* Starts with an empty stack and under a shield, and may raise. */
+/* Starts with an empty stack in an uninterruptible section, and may raise. */
 typedef void (*tn_request)(lua_State *L, tenon_vm *vm, void *data);
 
 /* Runs a request under the VM's limits, and turns its error into a status and this thread's message. */
 tenon_status tn_enter(tenon_vm *vm, tn_request request, void *data);
 
-/* lua_call with all results, for a request: the script runs without the request's shield. */
+/* lua_call with all results, for a request: the script runs outside the request's uninterruptible section. */
 void tn_call_script(lua_State *L, const tenon_vm *vm, int argument_count);
 
 /* Pushes a function of one of the engine's Lua modules. */

@@ -124,11 +124,11 @@ tenon_status tenon_kernel_poll(const tenon_kernel_call *call) {
 }
 
 /* Finds the one layout that all the tensors among the values have. */
-static tenon_status find_model(const tenon_value *values, size_t count, const tn_tensor **model) {
+static tenon_status find_example(const tenon_value *values, size_t count, const tn_tensor **example) {
   for (const tenon_value *value = values; value < values + count; value++) {
-    if (value->type == TENON_TYPE_LIST) TENON_TRY(find_model(value->as.items, value->count, model));
+    if (value->type == TENON_TYPE_LIST) TENON_TRY(find_example(value->as.items, value->count, example));
     if (value->type != TENON_TYPE_TENSOR) continue;
-    const tn_tensor *tensor = tn_inner(value->as.tensor), *first = *model = *model ? *model : tensor;
+    const tn_tensor *tensor = tn_inner(value->as.tensor), *first = *example = *example ? *example : tensor;
     if (tensor->dtype != first->dtype || !tn_same_shape(tensor, first)) {
       return tenon_fail("its kernel takes tensors of one dtype and shape, not %s %s and %s %s",
                         tn_dtype_name(first->dtype), tn_shape_text(first), tn_dtype_name(tensor->dtype),
@@ -140,14 +140,14 @@ static tenon_status find_model(const tenon_value *values, size_t count, const tn
 
 static tenon_status shape_like_arguments(const tenon_kernel_call *call) {
   const host_kernel *kernel = ((const frame *)call)->kernel;
-  const tn_tensor *model = NULL;
-  TENON_TRY(find_model(call->args, call->count, &model));
-  if (!model)
+  const tn_tensor *example = NULL;
+  TENON_TRY(find_example(call->args, call->count, &example));
+  if (!example)
     return tenon_fail("it has no tensor argument to take its results' shape from, so its kernel needs a `shape`");
   uint64_t dtypes = kernel->kernel.dtypes ? kernel->kernel.dtypes : 1 << TENON_FLOAT32;
-  if (!(dtypes >> model->dtype & 1)) return tenon_fail("its kernel does not take %s", tn_dtype_name(model->dtype));
+  if (!(dtypes >> example->dtype & 1)) return tenon_fail("its kernel does not take %s", tn_dtype_name(example->dtype));
   for (size_t result = 0; result < (size_t)kernel->result_count; result++) {
-    TENON_TRY(tenon_kernel_shape(call, result, (tenon_dtype)model->dtype, model->ndim, model->shape));
+    TENON_TRY(tenon_kernel_shape(call, result, (tenon_dtype)example->dtype, example->ndim, example->shape));
   }
   return TENON_OK;
 }
@@ -193,7 +193,7 @@ static int complete_kernel(lua_State *L) {
   kernel->argument_count = (int)luaL_checkinteger(L, 3);
   kernel->result_count = (int)luaL_checkinteger(L, 4);
   if (kernel->result_count > TN_MAX_RESULTS) tn_raise(L, "a C kernel may have at most %d results", TN_MAX_RESULTS);
-  unsigned traits = strchr(kernel->signature, 'g') ? TN_DRAWS : 0;
+  unsigned traits = strchr(kernel->signature, 'g') ? TN_USES_GENERATOR : 0;
   kernel->primitive = (tn_primitive){"the host's", kernel->signature, infer, run, traits, 0};
   /* It is named for all that it is, so that registering it again takes no more memory. */
   const tenon_kernel *given = &kernel->kernel;

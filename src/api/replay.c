@@ -56,7 +56,7 @@ static tn_generator *stream_for(lua_State *L, const tn_generator *original) {
 /* Another thread may run it, so it draws from streams of its own. */
 static void take_over_generators(lua_State *L, tn_replay *replay, tn_generator *usual) {
   tn_generator *own = &replay->context.generator;
-  bool draws = false;
+  bool uses_generator = false;
   for (tn_step *step = replay->plan->first; step; step = step->next) {
     bool has_stream = false;
     for (tn_value *argument = step->args; argument < step->args + TN_MAX_ARGUMENTS; argument++) {
@@ -64,9 +64,9 @@ static void take_over_generators(lua_State *L, tn_replay *replay, tn_generator *
       argument->generator = argument->generator == usual ? own : stream_for(L, argument->generator);
       has_stream = argument->generator != own;
     }
-    draws |= !has_stream && step->primitive && step->primitive->traits & TN_DRAWS;
+    uses_generator |= !has_stream && step->primitive && step->primitive->traits & TN_USES_GENERATOR;
   }
-  if (draws) *own = (tn_generator){usual->seed + ++usual->draws * 0x9E3779B97F4A7C15u, 0};
+  if (uses_generator) *own = (tn_generator){usual->seed + ++usual->draws * 0x9E3779B97F4A7C15u, 0};
 }
 
 /* Frozen inputs are read for real, so that kernels pack them now. Another thread may be writing to the others. */
@@ -88,7 +88,7 @@ static tn_status bind_stand_in(tn_context *context, tn_buffer *buffer, tn_tensor
   return tn_fill(context, &whole, &value);
 }
 
-/* A rehearsal runs in the VM's context, so that the host can stop it, but with the replay's memory. */
+/* A warm-up run runs in the VM's context, so that the host can stop it, but with the replay's memory. */
 static void copy_resources(tn_context *to, const tn_context *from) {
   to->heap = from->heap;
   to->workspace = from->workspace;
@@ -99,7 +99,7 @@ static void copy_resources(tn_context *to, const tn_context *from) {
 
 /* Runs it once on inputs that all hold `number`, so that its heap comes to hold every buffer that a run needs. Gives
    TN_INVALID if a kernel refuses those values. */
-static tn_status rehearse(tn_context *shared, tn_replay *replay, tn_tensor *stand_ins, int number) {
+static tn_status run_with_stand_ins(tn_context *shared, tn_replay *replay, tn_tensor *stand_ins, int number) {
   tn_buffer *buffers = &replay->plan->buffers[1];
   tn_status status = TN_OK;
   for (int i = 0; i < replay->count; i++) {
@@ -109,7 +109,7 @@ static tn_status rehearse(tn_context *shared, tn_replay *replay, tn_tensor *stan
   tn_context usual;
   copy_resources(&usual, shared);
   copy_resources(shared, &replay->context);
-  if (status == TN_OK) status = tn_plan_rehearse(shared, replay->plan);
+  if (status == TN_OK) status = tn_plan_warm_up(shared, replay->plan);
   copy_resources(&replay->context, shared);
   copy_resources(shared, &usual);
   for (int i = 0; i < replay->count; i++) {
@@ -126,8 +126,8 @@ static void warm_up(lua_State *L, tn_vm *vm, tn_replay *replay) {
   /* Zero is a good index and one a good divisor. The second run of each finds what the first has packed or grown. */
   tn_status status = TN_INVALID;
   for (int number = 0; number <= 1 && status == TN_INVALID; number++) {
-    status = rehearse(&vm->context, replay, stand_ins, number);
-    if (status == TN_OK || status == TN_INVALID) status = rehearse(&vm->context, replay, stand_ins, number);
+    status = run_with_stand_ins(&vm->context, replay, stand_ins, number);
+    if (status == TN_OK || status == TN_INVALID) status = run_with_stand_ins(&vm->context, replay, stand_ins, number);
   }
   if (status != TN_INVALID) tn_check(L, vm, status);
   tn_memory memory = tn_heap_memory(heap);

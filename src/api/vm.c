@@ -129,7 +129,7 @@ void tenon_close(tenon_vm *vm) {
   if (vm->attachments > 0) {
     vm->attachments--;
   } else {
-    if (vm->state) tn_set_shields(vm->state, 1); /* finalizers may need memory */
+    if (vm->state) tn_set_uninterruptible(vm->state, 1); /* finalizers may need memory */
     if (vm->own_state) lua_close(vm->own_state);
     tn_allocator_close(&vm->allocator);
   }

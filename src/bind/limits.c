@@ -1,22 +1,22 @@
 /* A limit strikes as a Lua error, and must not leave the engine's own state half changed. So the engine's code is
    stopped only where it calls an op, which may always fail, or once it has run for long; and what changes the registry
-   or loads a module runs under a shield. */
+   or loads a module is uninterruptible. */
 #include "bind/limits.h"
 
 #include "bind/allocator.h"
 
 enum { WATCH_PERIOD = 100, ENGINE_GRACE = 100000 }; /* in instructions */
-enum { SHIELD_HEADROOM = 4 << 20, LARGE_GROWTH = 64 << 10 };
+enum { UNINTERRUPTIBLE_HEADROOM = 4 << 20, LARGE_GROWTH = 64 << 10 };
 
 static int64_t lua_bytes(lua_State *L) { return (int64_t)lua_gc(L, LUA_GCCOUNT) * 1024 + lua_gc(L, LUA_GCCOUNTB); }
 
 static bool charge_lua(tn_vm *vm, int64_t bytes) {
   if (tn_heap_charge(vm->context.heap, bytes)) return true;
   if (!tn_is_finalizing(vm->main_thread)) return false;
-  int shields = vm->context.stop.shields;
-  tn_set_shields(vm, shields + 1);
+  int depth = vm->context.stop.uninterruptible;
+  tn_set_uninterruptible(vm, depth + 1);
   bool is_charged = tn_heap_charge(vm->context.heap, bytes);
-  tn_set_shields(vm, shields);
+  tn_set_uninterruptible(vm, depth);
   return is_charged;
 }
 
@@ -40,9 +40,9 @@ static void *allocate_metered(void *state, void *block, size_t old_size, size_t 
   return NULL;
 }
 
-void tn_set_shields(tn_vm *vm, int count) {
-  vm->context.stop.shields = count;
-  int64_t headroom = vm->memory_limit > 0 && count > 0 ? SHIELD_HEADROOM : 0;
+void tn_set_uninterruptible(tn_vm *vm, int count) {
+  vm->context.stop.uninterruptible = count;
+  int64_t headroom = vm->memory_limit > 0 && count > 0 ? UNINTERRUPTIBLE_HEADROOM : 0;
   if (vm->context.heap) tn_heap_set_limit(vm->context.heap, vm->memory_limit + headroom);
 }
 
@@ -60,7 +60,7 @@ void tn_set_memory_limit(lua_State *L, tn_vm *vm, int64_t bytes) {
     tn_heap_charge(vm->context.heap, -vm->metered);
   }
   vm->memory_limit = bytes;
-  tn_set_shields(vm, vm->context.stop.shields);
+  tn_set_uninterruptible(vm, vm->context.stop.uninterruptible);
 }
 
 int64_t tn_memory_used(lua_State *L, const tn_vm *vm) {
@@ -90,7 +90,7 @@ static void watch(lua_State *L, lua_Debug *frame) {
   }
   set_period(L, 1);
   lua_getinfo(L, "S", frame);
-  if (tn_is_engine_frame(frame) && (tn_is_shielded(stop) || ++vm->overdue < ENGINE_GRACE)) return;
+  if (tn_is_engine_frame(frame) && (tn_is_uninterruptible(stop) || ++vm->overdue < ENGINE_GRACE)) return;
   if (tn_is_engine_frame(frame)) vm->overdue = 0;
   const char *text = tn_stop_text(stop->reason);
   tn_note_stop(L, vm);
@@ -108,27 +108,27 @@ void tn_note_stop(lua_State *L, tn_vm *vm) {
 }
 
 /* Its second upvalue is the function. */
-static int call_shielded(lua_State *L) {
+static int call_uninterruptible(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
-  int shields = vm->context.stop.shields;
+  int depth = vm->context.stop.uninterruptible;
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_insert(L, 1);
-  tn_set_shields(vm, shields + 1);
+  tn_set_uninterruptible(vm, depth + 1);
   int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
-  tn_set_shields(vm, shields);
+  tn_set_uninterruptible(vm, depth);
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-void tn_shield_function(lua_State *L, tn_vm *vm) {
+void tn_make_uninterruptible(lua_State *L, tn_vm *vm) {
   lua_pushlightuserdata(L, vm);
   lua_insert(L, -2);
-  lua_pushcclosure(L, call_shielded, 2);
+  lua_pushcclosure(L, call_uninterruptible, 2);
 }
 
-/* shielded(f) */
-static int shielded(lua_State *L) {
+/* uninterruptible(f) */
+static int uninterruptible(lua_State *L) {
   lua_settop(L, 1);
-  tn_shield_function(L, tn_vm_of(L));
+  tn_make_uninterruptible(L, tn_vm_of(L));
   return 1;
 }
 
@@ -141,5 +141,5 @@ void tn_open_limits(lua_State *L, tn_vm *vm) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
   vm->main_thread = lua_tothread(L, -1);
   lua_pop(L, 1);
-  tn_set_functions(L, vm, (luaL_Reg[]){{"shielded", shielded}, {"check_stop", check_stop}, {0}});
+  tn_set_functions(L, vm, (luaL_Reg[]){{"uninterruptible", uninterruptible}, {"check_stop", check_stop}, {0}});
 }

@@ -18,10 +18,10 @@ void tn_watch_closely(lua_State *L);
 /* Call before raising the error for a stop. */
 void tn_note_stop(lua_State *L, tn_vm *vm);
 
-/* While the count of shields is above 0, the engine's code is not stopped, and may pass the memory limit a little. */
-void tn_set_shields(tn_vm *vm, int count);
+/* While this depth is above 0, the engine's code is not stopped, and may pass the memory limit a little. */
+void tn_set_uninterruptible(tn_vm *vm, int depth);
 
-/* Replaces the function on top of the stack by one that runs it under a shield. */
-void tn_shield_function(lua_State *L, tn_vm *vm);
+/* Replaces the function on top of the stack by one that runs it in an uninterruptible section. */
+void tn_make_uninterruptible(lua_State *L, tn_vm *vm);
 
 #endif

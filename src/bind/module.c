@@ -88,9 +88,9 @@ static int close_vm(lua_State *L) {
   vm->host = NULL;
   tn_set_memory_limit(L, vm, 0);
   tn_context_close(&vm->context);
-  free(vm->signature);
-  vm->signature = NULL;
-  vm->signature_capacity = 0;
+  free(vm->key_bytes);
+  vm->key_bytes = NULL;
+  vm->key_capacity = 0;
   return 0;
 }
 
@@ -153,7 +153,7 @@ int tn_open_module(lua_State *L, bool is_sandboxed) {
   lua_newtable(L);
   push_environment(L);
   tn_vm *vm = new_vm(L);
-  vm->is_sandboxed = vm->context.stop.shields_expire = is_sandboxed;
+  vm->is_sandboxed = vm->context.stop.deferral_expires = is_sandboxed;
   push_core(L, vm);
   lua_getfield(L, ENVIRONMENT, "require");
   lua_setfield(L, -2, "host_require");
@@ -163,7 +163,7 @@ int tn_open_module(lua_State *L, bool is_sandboxed) {
   lua_pushvalue(L, LOADED);
   lua_pushvalue(L, ENVIRONMENT);
   lua_pushcclosure(L, load_embedded, 2);
-  tn_shield_function(L, vm);
+  tn_make_uninterruptible(L, vm);
   lua_pushcclosure(L, require_embedded, 2);
   lua_setfield(L, ENVIRONMENT, "require");
   tn_push_reference(L, vm->hooks);

@@ -13,12 +13,12 @@ typedef struct {
 
   bool is_profiling;
 
-  /* For the signatures of compiled functions. */
+  /* For the cache keys of compiled functions. */
   int64_t registry_version; /* changes when any op's impl does */
   int innermost_scopes;     /* reference to each coroutine's scope of tn.metadata */
   uint64_t walks;
-  char *signature;
-  size_t signature_capacity;
+  char *key_bytes;
+  size_t key_capacity;
 
   /* References into the registry. */
   int hooks; /* the Lua functions that the binding calls, by name */

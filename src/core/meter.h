@@ -13,7 +13,7 @@ __attribute__((cold, noinline, unused)) static bool tn_seldom_must_stop(tn_stop 
 
 /* Whether a loop may have stopped early. It reads no clock unless one is due. */
 static inline bool tn_has_stopped(tn_stop *stop) {
-  return atomic_load_explicit(&stop->reason, memory_order_relaxed) != TN_OK && !tn_is_shielded(stop);
+  return atomic_load_explicit(&stop->reason, memory_order_relaxed) != TN_OK && !tn_is_uninterruptible(stop);
 }
 
 /* Counts `i` from `first` up to `end`, for rounds of one step. The body must not `break`. */

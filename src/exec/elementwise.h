@@ -10,11 +10,11 @@ typedef struct {
   const char *name;
   int inputs;
   tn_promotion promotion;
-} tn_row_traits;
+} tn_elementwise_traits;
 
-extern const tn_row_traits tn_rows[TN_ROW_COUNT];
+extern const tn_elementwise_traits tn_elementwise_ops[TN_ELEMENTWISE_OP_COUNT];
 
-/* One for each row, in the same order. `add` and `sub` take a last argument that scales their second. */
+/* One for each op, in the same order. `add` and `sub` take a last argument that scales their second. */
 extern const tn_primitive tn_elementwise_primitives[];
 
 /* Within a kind, an operand's dtype yields to any of a higher rank. */
@@ -45,15 +45,17 @@ typedef struct {
   tn_dtype written; /* what the loop writes */
   tn_dtype result;
   bool mixed_signs; /* a comparison of uint64 with a signed integer */
-} tn_row_typing;
+} tn_elementwise_typing;
 
-/* `terms` has one for each argument of the row's primitive. */
-tn_status tn_type_row(tn_context *context, tn_row row, const tn_term *terms, tn_row_typing *typing);
+/* `terms` has one for each argument of the op's primitive. */
+tn_status tn_type_elementwise(tn_context *context, tn_elementwise_op op, const tn_term *terms,
+                              tn_elementwise_typing *typing);
 
 /* Gives the register that holds the result, in `typing->result`. */
-int tn_emit_row(tn_program *program, tn_row row, const tn_term *terms, const tn_row_typing *typing);
+int tn_emit_elementwise(tn_program *program, tn_elementwise_op op, const tn_term *terms,
+                        const tn_elementwise_typing *typing);
 
-static inline bool tn_row_is_scaled(tn_row row) { return row == TN_ROW_add || row == TN_ROW_sub; }
+static inline bool tn_takes_scale(tn_elementwise_op op) { return op == TN_ELEMENTWISE_add || op == TN_ELEMENTWISE_sub; }
 
 static inline bool tn_is_unit_scale(const tn_value *scale) {
   return scale->kind == TN_VALUE_FLOAT ? scale->real == 1 : scale->kind != TN_VALUE_COMPLEX && scale->integer == 1;

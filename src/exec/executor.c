@@ -24,7 +24,7 @@ static inline void execute(const tn_instruction *instruction, char *const *regis
   const int16_t *in = instruction->inputs;
   if (instruction->opcode == TN_REDUCE) {
     instruction->reduce(out, registers[in[0]], rows, columns, columns);
-  } else if (instruction->opcode == TN_SPREAD) {
+  } else if (instruction->opcode == TN_BROADCAST) {
     int64_t size = tn_dtype_size(instruction->dtype);
     tn_move_block((tn_block){out, columns * size, size}, (tn_block){registers[in[0]], size, 0}, rows, columns, size);
   } else {

@@ -34,20 +34,20 @@ void tn_plan_close(tn_plan *plan) {
   *plan = (tn_plan){0};
 }
 
-static bool lies_within(const tn_plan *plan, const tn_place *place) {
-  if (place->buffer < 0 || place->buffer > plan->input_count + plan->output_count) return false;
-  tn_span span = tn_span_of(&place->tensor), room = tn_span_of(&plan->buffers[place->buffer].declared);
-  return span.high == 0 || (place->offset + span.low >= room.low && place->offset + span.high <= room.high);
+static bool lies_within(const tn_plan *plan, const tn_buffer_view *view) {
+  if (view->buffer < 0 || view->buffer > plan->input_count + plan->output_count) return false;
+  tn_span span = tn_span_of(&view->tensor), room = tn_span_of(&plan->buffers[view->buffer].declared);
+  return span.high == 0 || (view->offset + span.low >= room.low && view->offset + span.high <= room.high);
 }
 
 static bool program_fits(tn_context *context, const tn_step *step) {
   const tn_program *program = step->program;
-  bool fits = step->place_count == program->output_count + program->input_count;
+  bool fits = step->view_count == program->output_count + program->input_count;
   fits &= !program->by_rows || step->extent.ndim > 0;
-  for (int i = 0; fits && i < step->place_count; i++) {
+  for (int i = 0; fits && i < step->view_count; i++) {
     tn_tensor view;
-    fits = tn_broadcast_to(&step->places[i].tensor, step->extent.shape, step->extent.ndim, &view, &context->error) ==
-           TN_OK;
+    fits =
+        tn_broadcast_to(&step->views[i].tensor, step->extent.shape, step->extent.ndim, &view, &context->error) == TN_OK;
   }
   return fits;
 }
@@ -58,7 +58,7 @@ static bool primitive_fits(tn_context *context, const tn_step *step) {
   if (primitive->traits & (TN_VIEW | TN_VALUE_DEPENDENT)) return false;
   if (primitive->infer(&(tn_call){context, primitive, step->args, NULL}, results) != TN_OK) return false;
   for (int i = 0; i < step->written_count; i++) {
-    const tn_tensor *target = &step->places[i].tensor;
+    const tn_tensor *target = &step->views[i].tensor;
     if (target->dtype != results[i].dtype || !tn_same_shape(target, &results[i])) return false;
     if (!(primitive->traits & TN_ANY_TARGET) && !tn_same_strides(target, &results[i])) return false;
   }
@@ -67,10 +67,10 @@ static bool primitive_fits(tn_context *context, const tn_step *step) {
 
 tn_status tn_plan_append(tn_context *context, tn_plan *plan, tn_step *step) {
   bool fits = step->program ? program_fits(context, step) : primitive_fits(context, step);
-  for (int i = 0; i < step->place_count; i++) fits &= lies_within(plan, &step->places[i]);
+  for (int i = 0; i < step->view_count; i++) fits &= lies_within(plan, &step->views[i]);
   if (!fits) return tn_fail(&context->error, "the graph is inconsistent: a node does not fit its operands");
-  for (int i = 0; i < step->place_count; i++) {
-    tn_buffer *buffer = &plan->buffers[step->places[i].buffer];
+  for (int i = 0; i < step->view_count; i++) {
+    tn_buffer *buffer = &plan->buffers[step->views[i].buffer];
     buffer->uses++;
     if (i < step->written_count && !buffer->first_writer) buffer->first_writer = step;
   }
@@ -80,31 +80,30 @@ tn_status tn_plan_append(tn_context *context, tn_plan *plan, tn_step *step) {
   return TN_OK;
 }
 
-static void bind_place(const tn_plan *plan, tn_place *place) {
-  const tn_tensor *base = plan->buffers[place->buffer].bound;
-  place->tensor.data = base->data + place->offset;
-  place->tensor.storage = base->storage;
-  place->tensor.offset = base->offset + place->offset;
+static void bind_view(const tn_plan *plan, tn_buffer_view *view) {
+  const tn_tensor *base = plan->buffers[view->buffer].bound;
+  view->tensor.data = base->data + view->offset;
+  view->tensor.storage = base->storage;
+  view->tensor.offset = base->offset + view->offset;
 }
 
-/* The place through which the last step, a program, writes the whole of a buffer that nothing else touches. */
-static const tn_place *sole_final_write(const tn_plan *plan, const tn_buffer *buffer) {
+/* The view through which the last step, a program, writes the whole of a buffer that nothing else touches. */
+static const tn_buffer_view *sole_final_write(const tn_plan *plan, const tn_buffer *buffer) {
   if (buffer->uses != 1 || buffer->first_writer != plan->last || !plan->last->program) return NULL;
-  const tn_place *place = plan->last->places;
-  while (&plan->buffers[place->buffer] != buffer) place++;
-  bool is_whole =
-      tn_same_shape(&place->tensor, &buffer->declared) && tn_same_strides(&place->tensor, &buffer->declared);
-  return is_whole && place->tensor.dtype == buffer->declared.dtype ? place : NULL;
+  const tn_buffer_view *view = plan->last->views;
+  while (&plan->buffers[view->buffer] != buffer) view++;
+  bool is_whole = tn_same_shape(&view->tensor, &buffer->declared) && tn_same_strides(&view->tensor, &buffer->declared);
+  return is_whole && view->tensor.dtype == buffer->declared.dtype ? view : NULL;
 }
 
 bool tn_plan_can_fill(tn_plan *plan, int output, const tn_tensor *target) {
   const tn_buffer *buffer = tn_plan_output(plan, output);
   if (sole_final_write(plan, buffer)) {
     /* Any strides will do, and the earlier steps have finished reading. */
-    for (int i = plan->last->written_count; i < plan->last->place_count; i++) {
-      tn_place *read = &plan->last->places[i];
+    for (int i = plan->last->written_count; i < plan->last->view_count; i++) {
+      tn_buffer_view *read = &plan->last->views[i];
       if (read->buffer == TN_ARENA_BUFFER || read->buffer > plan->input_count) continue;
-      bind_place(plan, read);
+      bind_view(plan, read);
       if (!tn_same_elements(target, &read->tensor) && tn_may_overlap(target, &read->tensor)) return false;
     }
     return true;
@@ -121,18 +120,18 @@ bool tn_plan_can_fill(tn_plan *plan, int output, const tn_tensor *target) {
 }
 
 static tn_status run_step(tn_context *context, const tn_plan *plan, tn_step *step) {
-  for (int i = 0; i < step->place_count; i++) bind_place(plan, &step->places[i]);
+  for (int i = 0; i < step->view_count; i++) bind_view(plan, &step->views[i]);
   if (step->primitive) {
     tn_tensor results[TN_MAX_RESULTS];
-    for (int i = 0; i < step->written_count; i++) tn_assign(&results[i], &step->places[i].tensor);
+    for (int i = 0; i < step->written_count; i++) tn_assign(&results[i], &step->views[i].tensor);
     return step->primitive->run(&(tn_call){context, step->primitive, step->args, NULL}, results);
   }
   const tn_tensor *operands[TN_MAX_OPERANDS];
-  for (int i = 0; i < step->place_count; i++) {
-    const tn_place *place = &step->places[i];
-    const tn_buffer *buffer = &plan->buffers[place->buffer];
-    bool may_be_target = step == plan->last && place->buffer > plan->input_count && sole_final_write(plan, buffer);
-    operands[i] = may_be_target ? buffer->bound : &place->tensor;
+  for (int i = 0; i < step->view_count; i++) {
+    const tn_buffer_view *view = &step->views[i];
+    const tn_buffer *buffer = &plan->buffers[view->buffer];
+    bool may_be_target = step == plan->last && view->buffer > plan->input_count && sole_final_write(plan, buffer);
+    operands[i] = may_be_target ? buffer->bound : &view->tensor;
   }
   return tn_program_run(context, step->program, step->extent.shape, step->extent.ndim, operands);
 }
@@ -154,7 +153,7 @@ tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed) {
   return TN_OK;
 }
 
-tn_status tn_plan_rehearse(tn_context *context, tn_plan *plan) {
+tn_status tn_plan_warm_up(tn_context *context, tn_plan *plan) {
   TN_TRY(bind_arena(context, plan));
   tn_generator usual = context->generator, spare = {0};
   tn_status outcome = TN_OK;

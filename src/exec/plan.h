@@ -1,4 +1,4 @@
-/* A plan is a compiled graph: primitive calls and tile programs whose operands are places in numbered buffers.
+/* A plan is a compiled graph: primitive calls and tile programs whose operands are views in numbered buffers.
    Replaying it infers nothing and allocates nothing. Every step is checked as it is added, so no plan reaches outside
    its buffers. */
 #ifndef TN_EXEC_PLAN_H
@@ -14,12 +14,12 @@ typedef struct {
   tn_tensor tensor; /* its data and storage are set at each replay */
   int buffer;
   int64_t offset; /* in bytes from the buffer's first element */
-} tn_place;
+} tn_buffer_view;
 
 typedef struct tn_step {
   struct tn_step *next;
-  int place_count, written_count; /* the written places come first */
-  tn_place *places;
+  int view_count, written_count; /* the written views come first */
+  tn_buffer_view *views;
   double seconds; /* of its last timed replay */
 
   const tn_primitive *primitive;
@@ -66,6 +66,6 @@ tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed);
 
 /* Runs a plan that has no outputs only so that its kernels ask for their memory. It advances no generator. If a step
    refuses its values, it goes on with the next, and gives TN_INVALID at the end. */
-tn_status tn_plan_rehearse(tn_context *context, tn_plan *plan);
+tn_status tn_plan_warm_up(tn_context *context, tn_plan *plan);
 
 #endif

@@ -1,4 +1,4 @@
-/* A primitive is a native implementation that an op declared in Lua can name as its kernel. */
+/* A primitive is a native implementation that an op declared in Lua can name in place of a body. */
 #ifndef TN_EXEC_PRIMITIVE_H
 #define TN_EXEC_PRIMITIVE_H
 
@@ -12,7 +12,7 @@ enum {
   TN_ELEMENTWISE = 1 << 2,     /* the result may be the very elements of any argument */
   TN_UPDATES_FIRST = 1 << 3,   /* the result may be the very elements of the first argument, which `run` copies to it */
   TN_VALUE_DEPENDENT = 1 << 4, /* `infer` reads elements. `run` must stay in bounds even if they have changed. */
-  TN_DRAWS = 1 << 5,           /* `run` advances a generator, so every call counts */
+  TN_USES_GENERATOR = 1 << 5,  /* `run` advances a generator, so every call counts */
 };
 
 typedef struct tn_primitive tn_primitive;

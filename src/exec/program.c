@@ -67,12 +67,14 @@ int tn_program_cast(tn_program *program, int input, tn_dtype dtype) {
 static int per_element(tn_program *program, int input) {
   const tn_instruction *source = &program->code[input];
   if (source->width != TN_PER_ROW) return input;
-  tn_instruction spread = {.opcode = TN_SPREAD, .dtype = source->dtype, .width = TN_PER_ELEMENT};
-  return emit_from(program, input, spread);
+  tn_instruction broadcast = {.opcode = TN_BROADCAST, .dtype = source->dtype, .width = TN_PER_ELEMENT};
+  return emit_from(program, input, broadcast);
 }
 
-int tn_program_map(tn_program *program, tn_row row, tn_dtype compute, tn_dtype result, const int *inputs, int count) {
-  tn_instruction map = {.opcode = TN_MAP, .loop = tn_row_loop(row, compute), .detail = (int16_t)row, .dtype = result};
+int tn_program_map(tn_program *program, tn_elementwise_op op, tn_dtype compute, tn_dtype result, const int *inputs,
+                   int count) {
+  tn_instruction map = {
+      .opcode = TN_MAP, .loop = tn_elementwise_loop(op, compute), .detail = (int16_t)op, .dtype = result};
   map.input_count = (uint8_t)count;
   for (int i = 0; i < count; i++) map.width = (uint8_t)tn_max(map.width, program->code[inputs[i]].width);
   for (int i = 0; i < count; i++) {
@@ -116,32 +118,32 @@ static void trace_uses(tn_program *program, int *readers) {
 static const tn_instruction *private_product(const tn_program *program, const int *readers, const tn_instruction *user,
                                              int which) {
   const tn_instruction *source = &program->code[user->inputs[which]];
-  bool is_product = source->opcode == TN_MAP && source->detail == TN_ROW_mul;
+  bool is_product = source->opcode == TN_MAP && source->detail == TN_ELEMENTWISE_mul;
   return is_product && source->width == user->width && readers[user->inputs[which]] == 1 ? source : NULL;
 }
 
 /* A tile's loops are bound by their stores, so folding a product into the instruction that uses it halves their cost.
  */
 static void absorb_products(const tn_program *program, const int *readers, tn_instruction *user) {
-  tn_row row = user->detail;
-  if (row != TN_ROW_add && row != TN_ROW_sub && row != TN_ROW_mul) return;
+  tn_elementwise_op op = user->detail;
+  if (op != TN_ELEMENTWISE_add && op != TN_ELEMENTWISE_sub && op != TN_ELEMENTWISE_mul) return;
   if (tn_dtype_kind(user->dtype) != TN_KIND_FLOAT) return;
   const tn_instruction *left = private_product(program, readers, user, 0);
   const tn_instruction *right = private_product(program, readers, user, 1);
   if (!left && !right) return;
-  if (left && right && row != TN_ROW_mul) {
-    row = row == TN_ROW_add ? TN_ROW_mul_add_mul : TN_ROW_mul_sub_mul;
+  if (left && right && op != TN_ELEMENTWISE_mul) {
+    op = op == TN_ELEMENTWISE_add ? TN_ELEMENTWISE_mul_add_mul : TN_ELEMENTWISE_mul_sub_mul;
     memcpy(&user->inputs[2], right->inputs, 2 * sizeof right->inputs[0]);
     user->input_count = 4;
   } else {
-    if (row == TN_ROW_sub) row = left ? TN_ROW_mul_sub : TN_ROW_sub_mul;
-    else row = row == TN_ROW_add ? TN_ROW_mul_add : TN_ROW_mul_mul;
+    if (op == TN_ELEMENTWISE_sub) op = left ? TN_ELEMENTWISE_mul_sub : TN_ELEMENTWISE_sub_mul;
+    else op = op == TN_ELEMENTWISE_add ? TN_ELEMENTWISE_mul_add : TN_ELEMENTWISE_mul_mul;
     user->inputs[2] = user->inputs[left ? 1 : 0];
     user->input_count = 3;
   }
   memcpy(user->inputs, (left ? left : right)->inputs, 2 * sizeof user->inputs[0]);
-  user->detail = (int16_t)row;
-  user->loop = tn_row_loop(row, user->dtype);
+  user->detail = (int16_t)op;
+  user->loop = tn_elementwise_loop(op, user->dtype);
 }
 
 /* Temporaries share as few tiles as possible, so that they stay in the first-level cache. */

@@ -17,12 +17,12 @@ typedef enum {
 } tn_width;
 
 typedef enum {
-  TN_LOAD,     /* an input */
-  TN_CONSTANT, /* a number known when the program was built */
-  TN_MAP,      /* a row of elementwise.def */
-  TN_CAST,     /* a step of a conversion */
-  TN_REDUCE,   /* from elements to one value a row */
-  TN_SPREAD,   /* the reverse, by repeating */
+  TN_LOAD,      /* an input */
+  TN_CONSTANT,  /* a number known when the program was built */
+  TN_MAP,       /* an op of elementwise.def */
+  TN_CAST,      /* a step of a conversion */
+  TN_REDUCE,    /* from elements to one value a row */
+  TN_BROADCAST, /* the reverse, by repeating */
   TN_UNUSED,
 } tn_opcode;
 
@@ -33,7 +33,7 @@ typedef struct {
     tn_reduce_loop reduce;
   };
   int16_t inputs[TN_MAX_LOOP_INPUTS];
-  int16_t detail;   /* which input, constant, row or reduction */
+  int16_t detail;   /* which input, constant, elementwise op or reduction */
   int16_t last_use; /* the last instruction that reads it; TN_MAX_REGISTERS if it is an output */
   int16_t slot;     /* the temporary tile that holds it, or TN_OWN_TILE, or TN_NO_TILE in generated code */
   uint8_t opcode, width, dtype, input_count;
@@ -63,8 +63,9 @@ int tn_program_load(tn_program *program, tn_dtype dtype, tn_width width);
 int tn_program_constant(tn_program *program, const tn_value *number, tn_dtype dtype);
 int tn_program_cast(tn_program *program, int input, tn_dtype dtype);
 
-/* The inputs have the dtypes that the row's loop for `compute` reads, and that loop exists. */
-int tn_program_map(tn_program *program, tn_row row, tn_dtype compute, tn_dtype result, const int *inputs, int count);
+/* The inputs have the dtypes that the op's loop for `compute` reads, and that loop exists. */
+int tn_program_map(tn_program *program, tn_elementwise_op op, tn_dtype compute, tn_dtype result, const int *inputs,
+                   int count);
 int tn_program_reduce(tn_program *program, tn_reduction reduction, int input);
 
 /* Adds an output, which has one value a row if `per_row`. */

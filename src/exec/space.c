@@ -1,6 +1,6 @@
 #include "exec/space.h"
 
-static void swap_dims(tn_space *space, int a, int b) {
+static void swap_dims(tn_iteration_space *space, int a, int b) {
   int64_t size = space->shape[a];
   space->shape[a] = space->shape[b];
   space->shape[b] = size;
@@ -12,7 +12,7 @@ static void swap_dims(tn_space *space, int a, int b) {
 }
 
 /* The first operand that moves along both dims decides. */
-static bool lies_inside(const tn_space *space, int a, int b) {
+static bool lies_inside(const tn_iteration_space *space, int a, int b) {
   for (int i = 0; i < space->operand_count; i++) {
     int64_t first = tn_abs(space->strides[a][i]), second = tn_abs(space->strides[b][i]);
     if (first != 0 && second != 0 && first != second) return first < second;
@@ -20,7 +20,7 @@ static bool lies_inside(const tn_space *space, int a, int b) {
   return false;
 }
 
-static bool continues(const tn_space *space, int inner, int outer) {
+static bool continues(const tn_iteration_space *space, int inner, int outer) {
   for (int i = 0; i < space->operand_count; i++) {
     if (space->strides[outer][i] != space->strides[inner][i] * space->shape[inner]) return false;
   }
@@ -28,7 +28,7 @@ static bool continues(const tn_space *space, int inner, int outer) {
 }
 
 /* `back` counts dims from the last, which is 1. */
-static void append_dim(tn_space *space, int64_t size, int back, const tn_tensor *const *operands) {
+static void append_dim(tn_iteration_space *space, int64_t size, int back, const tn_tensor *const *operands) {
   int place = space->ndim++;
   space->shape[place] = size;
   for (int i = 0; i < space->operand_count; i++) {
@@ -39,7 +39,7 @@ static void append_dim(tn_space *space, int64_t size, int back, const tn_tensor 
   }
 }
 
-void tn_space_over(tn_space *space, const int64_t *shape, int ndim, unsigned dims, int row_dim,
+void tn_space_over(tn_iteration_space *space, const int64_t *shape, int ndim, unsigned dims, int row_dim,
                    const tn_tensor *const *operands, int operand_count) {
   space->ndim = 0;
   space->operand_count = operand_count;
@@ -62,32 +62,32 @@ void tn_space_over(tn_space *space, const int64_t *shape, int ndim, unsigned dim
   while (space->ndim < 2) append_dim(space, 1, 1, operands);
 }
 
-void tn_space_use_as_rows(tn_space *space, int dim) {
+void tn_space_use_as_rows(tn_iteration_space *space, int dim) {
   for (; dim > 1; dim--) swap_dims(space, dim, dim - 1);
 }
 
-void tn_space_cut(tn_space *space, int64_t elements, int64_t columns) {
+void tn_space_cut(tn_iteration_space *space, int64_t elements, int64_t columns) {
   space->tile_columns = tn_clamp(space->shape[0], 1, tn_min(columns, elements));
   space->tile_rows = tn_clamp(space->shape[1], 1, elements / space->tile_columns);
 }
 
-int64_t tn_space_size(const tn_space *space) {
+int64_t tn_space_size(const tn_iteration_space *space) {
   int64_t size = 1;
   for (int d = 0; d < space->ndim; d++) size *= space->shape[d];
   return size;
 }
 
-static int64_t tile_extent(const tn_space *space, int dim) {
+static int64_t tile_extent(const tn_iteration_space *space, int dim) {
   return dim == 0 ? space->tile_columns : dim == 1 ? space->tile_rows : 1;
 }
 
-int64_t tn_tile_count(const tn_space *space) {
+int64_t tn_tile_count(const tn_iteration_space *space) {
   int64_t count = 1;
   for (int d = 0; d < space->ndim; d++) count *= tn_divide_up(space->shape[d], tile_extent(space, d));
   return count;
 }
 
-void tn_tile_seek(const tn_space *space, int64_t number, tn_tile *tile) {
+void tn_tile_seek(const tn_iteration_space *space, int64_t number, tn_tile *tile) {
   tile->index[0] = tile->index[1] = 0;
   for (int d = 0; d < space->ndim; d++) {
     int64_t extent = tile_extent(space, d);

@@ -15,22 +15,22 @@ typedef struct {
   int64_t shape[TN_SPACE_DIMS];
   int64_t strides[TN_SPACE_DIMS][TN_MAX_OPERANDS]; /* in bytes */
   int64_t tile_rows, tile_columns;
-} tn_space;
+} tn_iteration_space;
 
 /* Spans those dims of `shape` that are in the mask `dims`, in the first operand's memory order, with tiles of one
    element. Operands broadcast to `shape`. If `row_dim` is not negative, that dim stays whole and becomes the columns.
  */
-void tn_space_over(tn_space *space, const int64_t *shape, int ndim, unsigned dims, int row_dim,
+void tn_space_over(tn_iteration_space *space, const int64_t *shape, int ndim, unsigned dims, int row_dim,
                    const tn_tensor *const *operands, int operand_count);
 
 /* Makes `dim` the rows. */
-void tn_space_use_as_rows(tn_space *space, int dim);
+void tn_space_use_as_rows(tn_iteration_space *space, int dim);
 
 /* Chooses tiles of at most `elements`, with as many columns as possible up to `columns`. */
-void tn_space_cut(tn_space *space, int64_t elements, int64_t columns);
+void tn_space_cut(tn_iteration_space *space, int64_t elements, int64_t columns);
 
-int64_t tn_space_size(const tn_space *space);
-int64_t tn_tile_count(const tn_space *space);
+int64_t tn_space_size(const tn_iteration_space *space);
+int64_t tn_tile_count(const tn_iteration_space *space);
 
 typedef struct {
   int64_t index[TN_SPACE_DIMS]; /* of the tile's first element */
@@ -38,14 +38,14 @@ typedef struct {
 } tn_tile;
 
 /* Tiles are numbered with the columns running fastest. */
-void tn_tile_seek(const tn_space *space, int64_t number, tn_tile *tile);
+void tn_tile_seek(const tn_iteration_space *space, int64_t number, tn_tile *tile);
 
-static inline void tn_tile_measure(const tn_space *space, tn_tile *tile) {
+static inline void tn_tile_measure(const tn_iteration_space *space, tn_tile *tile) {
   tile->columns = tn_min(space->tile_columns, space->shape[0] - tile->index[0]);
   tile->rows = tn_min(space->tile_rows, space->shape[1] - tile->index[1]);
 }
 
-static inline void tn_tile_next(const tn_space *space, tn_tile *tile) {
+static inline void tn_tile_next(const tn_iteration_space *space, tn_tile *tile) {
   for (int d = 0; d < space->ndim; d++) {
     tile->index[d] += d == 0 ? space->tile_columns : d == 1 ? space->tile_rows : 1;
     if (tile->index[d] < space->shape[d]) break;
@@ -55,13 +55,13 @@ static inline void tn_tile_next(const tn_space *space, tn_tile *tile) {
 }
 
 /* The bytes from an operand's `data` to its part of the tile. */
-static inline int64_t tn_tile_offset(const tn_space *space, const tn_tile *tile, int operand) {
+static inline int64_t tn_tile_offset(const tn_iteration_space *space, const tn_tile *tile, int operand) {
   int64_t offset = 0;
   for (int d = 0; d < space->ndim; d++) offset += tile->index[d] * space->strides[d][operand];
   return offset;
 }
 
-static inline tn_block tn_tile_block(const tn_space *space, const tn_tile *tile, int operand, char *data) {
+static inline tn_block tn_tile_block(const tn_iteration_space *space, const tn_tile *tile, int operand, char *data) {
   return (tn_block){data + tn_tile_offset(space, tile, operand), space->strides[1][operand],
                     space->strides[0][operand]};
 }

@@ -46,13 +46,13 @@ static void list_ports(tn_tiling *tiling) {
 /* Roughly the work for one element, where a simple loop over four bytes counts 1. */
 static int64_t cost_of(const tn_instruction *instruction) {
   if (instruction->opcode == TN_LOAD || instruction->width != TN_PER_ELEMENT) return 0;
-  if (instruction->opcode != TN_MAP || tn_rows[instruction->detail].promotion != TN_PROMOTE_FLOAT) return 1;
-  return instruction->detail == TN_ROW_div || instruction->detail == TN_ROW_sqrt ? 2 : FUNCTION_COST;
+  if (instruction->opcode != TN_MAP || tn_elementwise_ops[instruction->detail].promotion != TN_PROMOTE_FLOAT) return 1;
+  return instruction->detail == TN_ELEMENTWISE_div || instruction->detail == TN_ELEMENTWISE_sqrt ? 2 : FUNCTION_COST;
 }
 
 /* Makes a transposed operand's dense dim the rows, if there is one, so that each line fetched is used whole. */
 static bool arrange_for_transposes(tn_tiling *tiling) {
-  tn_space *space = &tiling->space;
+  tn_iteration_space *space = &tiling->space;
   for (int operand = 0; operand < space->operand_count; operand++) {
     int64_t size = tn_dtype_size(tiling->operands[operand]->dtype);
     if (tn_abs(space->strides[0][operand]) <= 2 * size) continue;
@@ -65,14 +65,14 @@ static bool arrange_for_transposes(tn_tiling *tiling) {
   return false;
 }
 
-static void avoid_tiny_tiles(tn_space *space) {
+static void avoid_tiny_tiles(tn_iteration_space *space) {
   int longest = 1;
   for (int d = 2; d < space->ndim; d++) longest = space->shape[d] > space->shape[longest] ? d : longest;
   if (space->shape[0] * space->shape[1] < SMALLEST_TILE / 4) tn_space_use_as_rows(space, longest);
 }
 
 static bool is_dense_in_tile(const tn_tiling *tiling, const tn_port *port) {
-  const tn_space *space = &tiling->space;
+  const tn_iteration_space *space = &tiling->space;
   if (port->partner != TN_NO_PARTNER) return false;
   int64_t size = port->element_size, columns = port->per_row ? 1 : space->tile_columns;
   return instruction_for(tiling, port)->width != TN_UNIFORM && tn_is_aligned(tiling->operands[port->operand]) &&
@@ -96,7 +96,7 @@ static bool may_write_directly(const tn_tiling *tiling, const tn_port *output) {
 
 /* Whether two inputs or two outputs fill the even and the odd places of one run, as the parts of pairs do. */
 static bool alternate(const tn_tiling *tiling, const tn_port *even, const tn_port *odd) {
-  const tn_space *space = &tiling->space;
+  const tn_iteration_space *space = &tiling->space;
   int64_t size = even->element_size;
   bool alternates = odd->data == even->data + size && odd->element_size == size && !even->per_row && !odd->per_row &&
                     is_output(tiling, even) == is_output(tiling, odd);
@@ -122,7 +122,7 @@ static void find_partners(tn_tiling *tiling) {
 
 /* Whether the operands together are too large to stay in the last-level cache. */
 static bool is_beyond_cache(const tn_tiling *tiling) {
-  const tn_space *space = &tiling->space;
+  const tn_iteration_space *space = &tiling->space;
   if (tn_space_size(space) < LAST_LEVEL_CACHE / (TN_MAX_OPERANDS * TN_LARGEST_ELEMENT)) return false;
   int64_t left = LAST_LEVEL_CACHE;
   for (const tn_port *port = tiling->ports; port < tiling->ports + tiling->port_count && left > 0; port++) {
@@ -142,7 +142,7 @@ static bool is_also_read(const tn_tiling *tiling, const tn_port *output) {
 
 /* The bytes that an output, with its partner if it has one, fills without a gap. */
 static int64_t run_length(const tn_tiling *tiling, const tn_port *output) {
-  const tn_space *space = &tiling->space;
+  const tn_iteration_space *space = &tiling->space;
   int64_t step = space->strides[0][output->operand], row = step * space->shape[0];
   if (output->per_row || (step != output->element_size && output->partner == TN_NO_PARTNER)) return 0;
   return space->strides[1][output->operand] == row ? row * space->shape[1] : row;
@@ -152,7 +152,7 @@ static int64_t run_length(const tn_tiling *tiling, const tn_port *output) {
 static int slowest_step(const tn_program *program) {
   int slowest = 0;
   for (int i = 0; i < program->count; i++) {
-    if (program->code[i].opcode != TN_SPREAD && cost_of(&program->code[i]) >= cost_of(&program->code[slowest]))
+    if (program->code[i].opcode != TN_BROADCAST && cost_of(&program->code[i]) >= cost_of(&program->code[slowest]))
       slowest = i;
   }
   return slowest;
@@ -172,7 +172,7 @@ static bool choose_streams(tn_tiling *tiling) {
 
 /* Whether a tile's elements are followed in memory by the next tile's. */
 static bool runs_on(const tn_tiling *tiling, const tn_port *port) {
-  const tn_space *space = &tiling->space;
+  const tn_iteration_space *space = &tiling->space;
   int64_t row = space->strides[0][port->operand] * space->shape[0];
   return port->direct && !port->per_row && (space->shape[1] == 1 || space->strides[1][port->operand] == row);
 }
@@ -184,7 +184,7 @@ static void choose_prefetches(tn_tiling *tiling) {
   int step = slowest_step(program);
   int64_t cost = cost_of(&program->code[step]);
   bool idles = cost >= FUNCTION_COST ? tiling->cost > cost : program->by_rows && cost > 0;
-  if (!idles || program->generated || program->code[step].opcode == TN_SPREAD) return;
+  if (!idles || program->generated || program->code[step].opcode == TN_BROADCAST) return;
   for (tn_port *port = tiling->ports; port < tiling->ports + tiling->port_count; port++) {
     port->prefetched = runs_on(tiling, port);
     if (port->prefetched) tiling->prefetching_step = step;
@@ -237,7 +237,7 @@ static int64_t largest_element(const tn_program *program) {
 }
 
 static void cut_tiles(tn_tiling *tiling, int64_t elements, bool transposing) {
-  tn_space *space = &tiling->space;
+  tn_iteration_space *space = &tiling->space;
   if (tiling->program->by_rows) {
     tn_space_cut(space, tn_max(elements, space->shape[0] * (transposing ? 16 : 1)), space->shape[0]);
   } else {
@@ -258,7 +258,7 @@ static void choose_routes(tn_tiling *tiling, bool transposing) {
 }
 
 void tn_plan_tiling(tn_tiling *tiling) {
-  tn_space *space = &tiling->space;
+  tn_iteration_space *space = &tiling->space;
   list_ports(tiling);
   tiling->cost = 0;
   for (int i = 0; i < tiling->program->count; i++) tiling->cost += cost_of(&tiling->program->code[i]);

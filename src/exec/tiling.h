@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
   const tn_program *program;
   const tn_tensor *const *operands;
-  tn_space space;
+  tn_iteration_space space;
   tn_port ports[TN_MAX_OPERANDS]; /* outputs first */
   int port_count;
   int16_t home[TN_MAX_REGISTERS]; /* a register's scratch tile or uniform tile, or TN_NOT_STAGED */

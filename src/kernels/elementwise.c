@@ -8,12 +8,12 @@
 /* After the library's declarations, whose names this turns into macros. */
 #include "kernels/scalar.h"
 
-#define ROW(name, inputs, promotion) enum { INPUTS_##name = (inputs), PROMOTION_##name = TN_PROMOTE_##promotion };
+#define OP(name, inputs, promotion) enum { INPUTS_##name = (inputs), PROMOTION_##name = TN_PROMOTE_##promotion };
 #define LOOP(...)
 #define LIBRARY(...)
 #define SCALAR(...)
 #include "kernels/elementwise.def"
-#undef ROW
+#undef OP
 #undef LOOP
 #undef LIBRARY
 #undef SCALAR
@@ -71,7 +71,7 @@ static void run_in_whole_vectors(tn_loop loop, int64_t size, char *out, const ch
     run_in_whole_vectors(name##_##dtype##_vectors, sizeof(Type), out, a, INPUTS_##name > 1 ? b : NULL, count); \
   }
 
-#define ROW(...)
+#define OP(...)
 #define LOOP(name, TYPES, expression) TN_ON_##TYPES(DEFINE_LOOP, name, expression)
 #define LIBRARY(name, TYPES, expression) TN_ON_##TYPES(DEFINE_LIBRARY_LOOP, name, expression)
 #define SCALAR(name, TYPES, expression) TN_ON_##TYPES(DEFINE_LOOP, name, UNVECTORISED(expression))
@@ -80,7 +80,7 @@ static void run_in_whole_vectors(tn_loop loop, int64_t size, char *out, const ch
 #undef LIBRARY
 #undef SCALAR
 
-#define ENTRY(dtype, Type, name) [TN_ROW_##name][dtype] = name##_##dtype,
+#define ENTRY(dtype, Type, name) [TN_ELEMENTWISE_##name][dtype] = name##_##dtype,
 #define LOOP(name, TYPES, expression) TN_ON_##TYPES(ENTRY, name)
 #define LIBRARY LOOP
 #define SCALAR LOOP

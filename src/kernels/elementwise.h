@@ -4,7 +4,7 @@
 
 #include "kernels/loop.h"
 
-/* How a row's dtypes follow from the common dtype of its inputs. */
+/* How an op's dtypes follow from the common dtype of its inputs. */
 typedef enum {
   TN_PROMOTE_COMMON,    /* it computes in that dtype and gives it */
   TN_PROMOTE_FLOAT,     /* likewise, but integers and bools become the default dtype */
@@ -16,26 +16,26 @@ typedef enum {
 } tn_promotion;
 
 typedef enum {
-#define ROW(name, inputs, promotion) TN_ROW_##name,
+#define OP(name, inputs, promotion) TN_ELEMENTWISE_##name,
 #define LOOP(...)
 #define LIBRARY(...)
 #define SCALAR(...)
 #include "kernels/elementwise.def"
-#undef ROW
+#undef OP
 #undef LOOP
 #undef LIBRARY
 #undef SCALAR
-  TN_ROW_COUNT
-} tn_row;
+  TN_ELEMENTWISE_OP_COUNT
+} tn_elementwise_op;
 
 typedef struct {
-  tn_loop loops[TN_ROW_COUNT][TN_DTYPE_COUNT]; /* by compute type; NULL where the row is not defined */
+  tn_loop loops[TN_ELEMENTWISE_OP_COUNT][TN_DTYPE_COUNT]; /* by compute type; NULL where the op is not defined */
 } tn_elementwise_kernels;
 
 TN_DECLARE_BUILDS(tn_elementwise_kernels, tn_elementwise);
 
-static inline tn_loop tn_row_loop(tn_row row, tn_dtype dtype) {
-  return TN_ACTIVE_BUILD(tn_elementwise)->loops[row][dtype];
+static inline tn_loop tn_elementwise_loop(tn_elementwise_op op, tn_dtype dtype) {
+  return TN_ACTIVE_BUILD(tn_elementwise)->loops[op][dtype];
 }
 
 #endif

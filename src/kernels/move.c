@@ -30,9 +30,9 @@ TN_INLINE void copy_run(char *to, const char *from, int64_t bytes) {
   }
   int64_t last = bytes - TN_REGISTER_BYTES;
   for (int64_t at = 0; at < last; at += TN_REGISTER_BYTES) {
-    tn_lanes_store(to + at, tn_lanes_retyped(tn_lanes_load(TN_FLOAT32, from + at)));
+    tn_vector_store(to + at, tn_vector_retyped(tn_vector_load(TN_FLOAT32, from + at)));
   }
-  tn_lanes_store(to + last, tn_lanes_load(TN_FLOAT32, from + last));
+  tn_vector_store(to + last, tn_vector_load(TN_FLOAT32, from + last));
 }
 
 /* Constant steps let the compiler vectorise the common cases: repeating, reversing and taking every other element. */

@@ -8,18 +8,18 @@
 /* Up to these sizes, dense operands go straight to the loop: there is nothing to stage, and too little to share out. */
 enum { DIRECT_ELEMENTS = 4096, DIRECT_NUMBER_BYTES = 256 };
 
-static int argument_count(tn_row row) { return tn_rows[row].inputs + tn_row_is_scaled(row); }
+static int argument_count(tn_elementwise_op op) { return tn_elementwise_ops[op].inputs + tn_takes_scale(op); }
 
 /* The commonest call: dense tensors of one shape and one float compute type, which these promotions leave alone. */
 static inline bool is_simple(const tn_call *call) {
-  tn_row row = call->primitive->variant;
+  tn_elementwise_op op = call->primitive->variant;
   const tn_value *args = call->args;
-  if (tn_rows[row].promotion > TN_PROMOTE_DIVIDE || args[0].kind != TN_VALUE_TENSOR) return false;
+  if (tn_elementwise_ops[op].promotion > TN_PROMOTE_DIVIDE || args[0].kind != TN_VALUE_TENSOR) return false;
   const tn_tensor *first = args[0].tensor;
   if (first->dtype != TN_FLOAT32 && first->dtype != TN_FLOAT64) return false;
-  if (first->flags & TN_WEAK || !tn_is_contiguous(first) || !tn_row_loop(row, first->dtype)) return false;
+  if (first->flags & TN_WEAK || !tn_is_contiguous(first) || !tn_elementwise_loop(op, first->dtype)) return false;
   uintptr_t addresses = (uintptr_t)first->data;
-  for (int i = 1; i < tn_rows[row].inputs; i++) {
+  for (int i = 1; i < tn_elementwise_ops[op].inputs; i++) {
     if (args[i].kind == TN_VALUE_COMPLEX) return false;
     if (args[i].kind != TN_VALUE_TENSOR) continue;
     const tn_tensor *other = args[i].tensor;
@@ -27,21 +27,21 @@ static inline bool is_simple(const tn_call *call) {
     addresses |= (uintptr_t)other->data;
   }
   bool is_aligned = (addresses & (uintptr_t)(tn_dtype_size(first->dtype) - 1)) == 0;
-  return is_aligned && (!tn_row_is_scaled(row) || tn_is_unit_scale(&args[2]));
+  return is_aligned && (!tn_takes_scale(op) || tn_is_unit_scale(&args[2]));
 }
 
-static tn_status type_call(const tn_call *call, tn_term *terms, tn_row_typing *typing) {
-  tn_row row = call->primitive->variant;
-  for (int i = 0; i < argument_count(row); i++) terms[i] = tn_term_of(&call->args[i]);
-  return tn_type_row(call->context, row, terms, typing);
+static tn_status type_call(const tn_call *call, tn_term *terms, tn_elementwise_typing *typing) {
+  tn_elementwise_op op = call->primitive->variant;
+  for (int i = 0; i < argument_count(op); i++) terms[i] = tn_term_of(&call->args[i]);
+  return tn_type_elementwise(call->context, op, terms, typing);
 }
 
 __attribute__((noinline)) static tn_status infer_by_promotion(const tn_call *call, tn_tensor *result) {
   tn_error *error = &call->context->error;
   tn_term terms[TN_MAX_LOOP_INPUTS] = {0};
-  tn_row_typing typing;
+  tn_elementwise_typing typing;
   TN_TRY(type_call(call, terms, &typing));
-  int count = tn_rows[call->primitive->variant].inputs;
+  int count = tn_elementwise_ops[call->primitive->variant].inputs;
   result->ndim = 0;
   for (int i = 0; i < count; i++) {
     if (!terms[i].number) TN_TRY(tn_broadcast_shape(result, call->args[i].tensor, error));
@@ -76,10 +76,10 @@ static tn_status check_divisor(const tn_call *call, const tn_value *divisor) {
 static inline bool run_directly(const tn_call *call, const tn_tensor *result) {
   int64_t count = tn_numel(result), size = tn_dtype_size(result->dtype);
   if (count > DIRECT_ELEMENTS || !tn_is_contiguous(result) || !tn_is_aligned(result)) return false;
-  tn_row row = call->primitive->variant;
+  tn_elementwise_op op = call->primitive->variant;
   _Alignas(8) char numbers[TN_MAX_LOOP_INPUTS][DIRECT_NUMBER_BYTES];
   const void *inputs[TN_MAX_LOOP_INPUTS] = {0};
-  for (int i = 0; i < tn_rows[row].inputs; i++) {
+  for (int i = 0; i < tn_elementwise_ops[op].inputs; i++) {
     const tn_value *argument = &call->args[i];
     if (argument->kind == TN_VALUE_TENSOR) {
       inputs[i] = argument->tensor->data;
@@ -91,28 +91,28 @@ static inline bool run_directly(const tn_call *call, const tn_tensor *result) {
       inputs[i] = numbers[i];
     }
   }
-  tn_row_loop(row, result->dtype)(result->data, inputs[0], inputs[1], inputs[2], inputs[3], count);
+  tn_elementwise_loop(op, result->dtype)(result->data, inputs[0], inputs[1], inputs[2], inputs[3], count);
   return true;
 }
 
 __attribute__((noinline)) static tn_status run_as_program(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
-  tn_row row = call->primitive->variant;
+  tn_elementwise_op op = call->primitive->variant;
   tn_term terms[TN_MAX_LOOP_INPUTS] = {0};
-  tn_row_typing typing;
+  tn_elementwise_typing typing;
   TN_TRY(type_call(call, terms, &typing));
-  if (tn_rows[row].promotion == TN_PROMOTE_DIVIDE && tn_dtype_kind(typing.common) == TN_KIND_INTEGER) {
+  if (tn_elementwise_ops[op].promotion == TN_PROMOTE_DIVIDE && tn_dtype_kind(typing.common) == TN_KIND_INTEGER) {
     TN_TRY(check_divisor(call, &call->args[1]));
   }
   tn_program program;
   tn_program_begin(&program, false);
   const tn_tensor *operands[1 + TN_MAX_LOOP_INPUTS] = {result};
-  for (int i = 0; i < tn_rows[row].inputs; i++) {
+  for (int i = 0; i < tn_elementwise_ops[op].inputs; i++) {
     if (terms[i].number) continue;
     const tn_tensor *input = operands[1 + program.input_count] = call->args[i].tensor;
     terms[i].in_register = tn_program_load(&program, input->dtype, tn_numel(input) == 1 ? TN_UNIFORM : TN_PER_ELEMENT);
   }
-  tn_program_store(&program, tn_emit_row(&program, row, terms, &typing), false);
+  tn_program_store(&program, tn_emit_elementwise(&program, op, terms, &typing), false);
   TN_TRY(tn_program_finish(&program, &call->context->error));
   return tn_program_run(call->context, &program, result->shape, result->ndim, operands);
 }
@@ -125,17 +125,18 @@ static tn_status run(const tn_call *call, const tn_tensor *result) {
 #define LIBRARY(...)
 #define SCALAR(...)
 
-const tn_row_traits tn_rows[TN_ROW_COUNT] = {
-#define ROW(name, inputs, promotion) {#name, inputs, TN_PROMOTE_##promotion},
+const tn_elementwise_traits tn_elementwise_ops[TN_ELEMENTWISE_OP_COUNT] = {
+#define OP(name, inputs, promotion) {#name, inputs, TN_PROMOTE_##promotion},
 #include "kernels/elementwise.def"
-#undef ROW
+#undef OP
 };
 
-#define SIGNATURE(row, inputs) ((row) == TN_ROW_add || (row) == TN_ROW_sub ? "NNs>T" : &"NNNN>T"[4 - (inputs)])
+#define SIGNATURE(op, inputs) \
+  ((op) == TN_ELEMENTWISE_add || (op) == TN_ELEMENTWISE_sub ? "NNs>T" : &"NNNN>T"[4 - (inputs)])
 
 const tn_primitive tn_elementwise_primitives[] = {
-#define ROW(name, inputs, promotion) \
-  {#name, SIGNATURE(TN_ROW_##name, inputs), infer, run, TN_ANY_TARGET | TN_ELEMENTWISE, TN_ROW_##name},
+#define OP(name, inputs, promotion) \
+  {#name, SIGNATURE(TN_ELEMENTWISE_##name, inputs), infer, run, TN_ANY_TARGET | TN_ELEMENTWISE, TN_ELEMENTWISE_##name},
 #include "kernels/elementwise.def"
     {0},
 };

@@ -32,9 +32,9 @@ typedef struct {
 
 typedef struct {
   const tn_tensor *input;
-  const centre *about; /* or NULL */
-  tn_space kept;       /* over the input and the partial results; a tile is one row, a group of results */
-  tn_space reduced;    /* over the input; a tile is one row, a block's length */
+  const centre *about;        /* or NULL */
+  tn_iteration_space kept;    /* over the input and the partial results; a tile is one row, a group of results */
+  tn_iteration_space reduced; /* over the input; a tile is one row, a block's length */
   bool down, direct;
   tn_cast_route route;
   tn_reduce_loop loop;
@@ -117,7 +117,7 @@ static void reduce_task(void *argument, int64_t task, int worker) {
 }
 
 static void plan(reduction *job) {
-  tn_space *kept = &job->kept, *reduced = &job->reduced;
+  tn_iteration_space *kept = &job->kept, *reduced = &job->reduced;
   int64_t between_results = kept->strides[0][0], along = reduced->strides[0][0];
   bool short_runs = reduced->shape[0] < WIDE_GROUP / 2;
   job->down = kept->shape[0] >= WIDE_GROUP && (short_runs || tn_abs(between_results) < tn_abs(along));
@@ -154,7 +154,8 @@ static tn_status run_tasks(tn_context *context, reduction *job) {
 /* Reduces `dims` of a tensor that is not empty. The result has size 1 there, and is dense. */
 static tn_status reduce(tn_context *context, tn_reduction kind, const tn_tensor *input, unsigned dims,
                         const centre *about, const tn_tensor *result) {
-  static const tn_row combiners[] = {TN_ROW_add, TN_ROW_mul, TN_ROW_maximum, TN_ROW_minimum};
+  static const tn_elementwise_op combiners[] = {TN_ELEMENTWISE_add, TN_ELEMENTWISE_mul, TN_ELEMENTWISE_maximum,
+                                                TN_ELEMENTWISE_minimum};
   tn_dtype compute = tn_compute_dtype(result->dtype);
   const tn_reduce_loops *loops = tn_reduce_loops_for(kind, compute);
   reduction job;
@@ -162,7 +163,7 @@ static tn_status reduce(tn_context *context, tn_reduction kind, const tn_tensor 
   job.about = about;
   job.size = tn_dtype_size(compute);
   job.route = tn_route_cast(input->dtype, compute);
-  job.combine = tn_row_loop(combiners[kind], compute);
+  job.combine = tn_elementwise_loop(combiners[kind], compute);
   tn_tensor wide = *result;
   wide.dtype = compute;
   tn_space_over(&job.kept, input->shape, input->ndim, ~dims, -1, (const tn_tensor *[]){input, &wide}, 2);

@@ -6,7 +6,7 @@
 #include "prims/axis_slices.h"
 
 typedef struct {
-  tn_lanes lanes;
+  tn_axis_slices slices;
   tn_scan_loop loop;
   tn_stop *stop;
   tn_tensor totals, terms, factors; /* row-major, of the compute type */
@@ -28,11 +28,11 @@ static tn_status infer(const tn_call *call, tn_tensor *result) {
   return tn_shape(result, dtype, self->shape, self->ndim, &call->context->error);
 }
 
-static void scan_lanes(void *argument, int64_t outer, int64_t inner, int64_t width, int worker) {
+static void scan_slices(void *argument, int64_t outer, int64_t inner, int64_t width, int worker) {
   const scan *job = argument;
-  int64_t start = (outer * job->lanes.length * job->lanes.inner + inner) * tn_dtype_size(job->totals.dtype);
+  int64_t start = (outer * job->slices.length * job->slices.inner + inner) * tn_dtype_size(job->totals.dtype);
   const char *factors = job->factors.data ? job->factors.data + start : NULL;
-  job->loop(job->totals.data + start, job->terms.data + start, factors, job->lanes.length, width, job->lanes.inner,
+  job->loop(job->totals.data + start, job->terms.data + start, factors, job->slices.length, width, job->slices.inner,
             job->stop);
 }
 
@@ -40,7 +40,7 @@ static tn_status run_scan(const tn_call *call, scan *job, const tn_tensor *resul
   tn_context *context = call->context;
   const tn_tensor *self = call->args[0].tensor;
   tn_dtype compute = tn_compute_dtype(result->dtype);
-  TN_TRY(tn_lanes_along(self, call->args[1].integer, &job->lanes, &context->error));
+  TN_TRY(tn_slices_along(self, call->args[1].integer, &job->slices, &context->error));
   if (call->primitive->variant == TN_SCAN_RECURRENCE) {
     TN_TRY(tn_contiguous(context, call->args[3].tensor, compute, &job->factors));
   }
@@ -50,7 +50,7 @@ static tn_status run_scan(const tn_call *call, scan *job, const tn_tensor *resul
   bool is_ready = self->dtype == compute && tn_is_contiguous(self) && tn_is_aligned(self);
   if (!is_ready) TN_TRY(tn_copy(context, &job->totals, self));
   job->terms = is_ready ? *self : job->totals;
-  TN_TRY(tn_visit_lanes(context, &job->lanes, context->threads, TN_SCAN_COLUMNS, scan_lanes, job));
+  TN_TRY(tn_visit_slices(context, &job->slices, context->threads, TN_SCAN_COLUMNS, scan_slices, job));
   return tn_copy(context, result, &job->totals);
 }
 

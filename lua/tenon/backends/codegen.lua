@@ -56,8 +56,8 @@ end
 ---@return string?
 local function expression_of(program, instruction)
   if not C_TYPES[instruction.dtype] then return nil end
-  if instruction.opcode == "spread" then return "a" end
-  return instruction.opcode == "map" and EXPRESSIONS[instruction.row .. " " .. program[instruction[#instruction]].dtype]
+  if instruction.opcode == "broadcast" then return "a" end
+  return instruction.opcode == "map" and EXPRESSIONS[instruction.op .. " " .. program[instruction[#instruction]].dtype]
     or nil
 end
 
@@ -75,7 +75,7 @@ local function stages_of(program)
       local is_in_loop, is_function = not not expression, expression and expression:find(FUNCTION_CALL)
       lead_of[i] = 0
       for _, input in ipairs(instruction) do
-        local is_chained = stage_of[input] == #stages and program[input].opcode ~= "spread"
+        local is_chained = stage_of[input] == #stages and program[input].opcode ~= "broadcast"
         if is_chained then lead_of[i] = math.max(lead_of[i], lead_of[input] + 1) end
       end
       local stands_alone = is_function and lead_of[i] > LONGEST_LEAD
@@ -86,8 +86,8 @@ local function stages_of(program)
       table.insert(stages[#stages], i)
       stage_of[i], private[i] = #stages, is_in_loop and not instruction.is_stored or nil
       for _, input in ipairs(instruction) do
-        local is_spread = program[input].opcode == "spread" and is_in_loop
-        if stage_of[input] ~= #stages and not is_spread then private[input] = nil end
+        local is_broadcast = program[input].opcode == "broadcast" and is_in_loop
+        if stage_of[input] ~= #stages and not is_broadcast then private[input] = nil end
       end
     end
   end
@@ -151,7 +151,7 @@ local function loop_text(program, stage, private, prefetches)
   end
   local function value_of(register)
     local instruction = program[register]
-    if instruction.opcode == "spread" then return value_of(instruction[1]) end
+    if instruction.opcode == "broadcast" then return value_of(instruction[1]) end
     if not is_known[register] then
       pointer(register)
       local varies = instruction.width == "element"
@@ -221,7 +221,7 @@ local function statement_text(program, register)
       address(program, instruction[1])
     )
   end
-  if instruction.opcode == "spread" then
+  if instruction.opcode == "broadcast" then
     local size = SIZES[instruction.dtype]
     local copy = ("__builtin_memcpy(%s + i * %d, %s, %d);"):format(target, size, address(program, instruction[1]), size)
     return "for (int64_t i = 0; i < columns; i++) " .. copy

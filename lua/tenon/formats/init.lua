@@ -69,7 +69,7 @@ function files.replace(path, write)
   local function check(result, problem) return result or fail("%s", problem) end
   local target = target_of(path, fail)
   local temporary = files.temporary_name(target)
-  local _ <close> = setmetatable({}, { __close = core.shielded(function() os.remove(temporary) end) })
+  local _ <close> = setmetatable({}, { __close = core.uninterruptible(function() os.remove(temporary) end) })
   local file <close>, refusal = io.open(temporary, "wb")
   if not file then return fail("%s", refusal and refusal:sub(#temporary + 3)) end
   core.copy_permissions(file, target) -- before any of a private file's data is in it

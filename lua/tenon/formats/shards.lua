@@ -163,7 +163,7 @@ function shards.save(path, tensors, options, fail)
   end
   sync_folder(folder)
   -- A stop between these two steps would remove the shards of the index that is then in place.
-  core.shielded(function()
+  core.uninterruptible(function()
     files.replace(path, function(file) return file:write(index) end)
     unwanted = {}
   end)()

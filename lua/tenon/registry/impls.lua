@@ -128,7 +128,7 @@ function impls.resolve(definition, stack)
   local is_host_kernel = kernel and chosen and not chosen.library.is_bundled
   return {
     kernel = kernel,
-    traits = kernel and core.kernel_traits(kernel) or {},
+    traits = kernel and core.primitive_traits(kernel) or {},
     body = adapt(chosen and chosen.body, 0, true),
     composite = adapt(composite and composite.body or rules.composite, 0, true),
     structural = options.structural,

@@ -208,7 +208,7 @@ local function fill(packet)
   core.set_overloads(packet.op, ops)
 end
 
-local new_packet = core.shielded(function(name)
+local new_packet = core.uninterruptible(function(name)
   local packet = { name = name, overloads = {}, by_overload = {} }
   packet.op = core.new_op(name, packet, true)
   fill(packet)

@@ -149,7 +149,7 @@ end
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl?
 ---@return function op
-local register = core.shielded(function(library, definition, impl)
+local register = core.uninterruptible(function(library, definition, impl)
   remember(library, function()
     registry.undefine(definition)
     if impl then registry.remove_impl(definition, impl) end
@@ -162,7 +162,7 @@ end)
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl
 ---@return function? shadowed
-local add_impl = core.shielded(function(library, definition, impl)
+local add_impl = core.uninterruptible(function(library, definition, impl)
   remember(library, function() registry.remove_impl(definition, impl) end)
   return registry.add_impl(definition, impl)
 end)
@@ -243,7 +243,7 @@ end
 
 --- A load that fails opens it again as it was.
 ---@param library tenon.Library
-libraries.close = core.shielded(function(library)
+libraries.close = core.uninterruptible(function(library)
   local namespace, undo = library.namespace, library.undo
   if not undo then return end
   local is_owner = owners[namespace] == library

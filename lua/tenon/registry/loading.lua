@@ -52,7 +52,7 @@ local function setting_restorer(get, set)
 end
 
 ---@param load tenon.Load
-local begin = core.shielded(function(load)
+local begin = core.uninterruptible(function(load)
   local name, old = load.name, opened_by[load.name]
   running[#running + 1] = load
   load.mark = #undo
@@ -71,12 +71,12 @@ end)
 
 ---@param load tenon.Load
 ---@param publish fun()?
-local keep = core.shielded(function(load, publish)
+local keep = core.uninterruptible(function(load, publish)
   load.is_kept = true
   if publish then publish() end
 end)
 
-Load.__close = core.shielded(function(load)
+Load.__close = core.uninterruptible(function(load)
   if not load.mark then return end
   running[#running], journal.undo = nil, nil
   while not load.is_kept and #undo > load.mark do

@@ -36,7 +36,7 @@ local function run_module(module)
 end
 
 --- A family that ran out of memory or of stack is tried again when it is next needed. et_vk cannot be defined twice.
-local load_once = core.shielded(function(module)
+local load_once = core.uninterruptible(function(module)
   local succeeded, problem = pcall(run_module, module)
   if succeeded then return end
   if module ~= "ops.et_vk" then started[module] = nil end

@@ -180,6 +180,6 @@ function scope.compile(text, is_bare)
 end
 
 --- Memory may be full, and the entry that would free some must still compile.
-scope.compile, scope.is_unfinished = core.shielded(scope.compile), core.shielded(scope.is_unfinished)
+scope.compile, scope.is_unfinished = core.uninterruptible(scope.compile), core.uninterruptible(scope.is_unfinished)
 
 return scope

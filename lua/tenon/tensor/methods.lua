@@ -118,6 +118,6 @@ function hooks.format(x) return require("tenon.tensor.printing").format(x) end
 --- A fresh, ordinary copy of a tensor that may be weak.
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
-function hooks.settle(x) return namespaces.table(namespaces.INTERNAL).convert(x, x.dtype, true) end
+function hooks.materialize(x) return namespaces.table(namespaces.INTERNAL).convert(x, x.dtype, true) end
 
 return { register = register }

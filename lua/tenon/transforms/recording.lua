@@ -76,7 +76,9 @@ end
 function Recorder:apply(op, arguments)
   local schema = op.schema
   local is_opaque = not (op.kernel or op.structural or op.composite)
-  local has_effect = op.traits.draws or op.draws or (is_opaque and (op.is_nondeterministic or #schema.results == 0))
+  local has_effect = op.traits.uses_generator
+    or op.draws
+    or (is_opaque and (op.is_nondeterministic or #schema.results == 0))
   local labels = metadata.current()
   local parts = { tostring(op) }
   for i = 1, #schema.arguments do

@@ -350,7 +350,7 @@ function Level:run(f, arguments)
     local leaves, structure = tree.flatten(table.pack(f(table.unpack(arguments, 1, arguments.n))))
     local tracers = tree.map(
       leaves,
-      function(leaf) return (self:own(core.is_weak(leaf) and core.hooks.settle(leaf) or leaf)) end
+      function(leaf) return (self:own(core.is_weak(leaf) and core.hooks.materialize(leaf) or leaf)) end
     )
     local boxes = tree.map(tracers, function(tracer) return self:unwrap(tracer) end)
     return { boxes = boxes, tracers = tracers, structure = structure, effects = self:effects() }

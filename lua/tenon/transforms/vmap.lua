@@ -129,7 +129,7 @@ function Batch:apply(op, boxes)
   local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
   local batched = tree.select_tensors(schema.arguments, boxes, is_batched) ---@type table
   -- Each example draws random numbers of its own, as in a loop.
-  local draws = op.traits.draws or op.draws or (op.is_nondeterministic and not op.kernel)
+  local draws = op.traits.uses_generator or op.draws or (op.is_nondeterministic and not op.kernel)
   local varies = next(batched) ~= nil or draws
   local results ---@type any[]
   if not varies then

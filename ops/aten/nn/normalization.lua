@@ -10,7 +10,7 @@ local check, shaped = support.check, floats.shaped
 
 local WITHIN_GROUP = { 2, 3 }
 
-prims:op("standardize(Tensor x, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)", "standardize", {
+prims:op("layer_norm(Tensor x, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)", "layer_norm", {
   composite = function(x, weight, bias, eps)
     local deviations, mean = floats.centre(x, WITHIN_GROUP)
     local rstd = ((deviations * deviations):mean(WITHIN_GROUP, true) + eps):rsqrt()
@@ -18,8 +18,8 @@ prims:op("standardize(Tensor x, Tensor? weight, Tensor? bias, float eps) -> (Ten
   end,
   vjp = function(cotangents, results, x, weight)
     local cotangent, mean, rstd = cotangents[1], results[2], results[3]
-    return function() return prims.standardize_backward(x, mean, rstd, weight, table.unpack(cotangents)) end,
-      function() return prims.standardize_weight_backward(x, mean, rstd, cotangent) end,
+    return function() return prims.layer_norm_backward(x, mean, rstd, weight, table.unpack(cotangents)) end,
+      function() return prims.layer_norm_weight_backward(x, mean, rstd, cotangent) end,
       cotangent
   end,
   examples = function() return { { samples.real(2, 2, 3, 2), samples.real(2, 3, 1), samples.real(2, 3, 1), 0.5 } } end,
@@ -30,7 +30,7 @@ local function backward_example(...)
 end
 
 prims:op(
-  "standardize_backward(Tensor x, Tensor mean, Tensor rstd, Tensor? weight, Tensor cotangent, Tensor of_mean, "
+  "layer_norm_backward(Tensor x, Tensor mean, Tensor rstd, Tensor? weight, Tensor cotangent, Tensor of_mean, "
     .. "Tensor of_rstd) -> Tensor",
   function(x, mean, rstd, weight, cotangent, of_mean, of_rstd)
     local standard, change, count = (x - mean) * rstd, floats.affine(cotangent, weight), floats.count(x, WITHIN_GROUP)
@@ -47,12 +47,12 @@ prims:op(
 local function sum_by_channel(terms) return (terms:size(3) == 1 and terms or terms:sum(3, true)):sum(0) end
 
 prims:op(
-  "standardize_weight_backward(Tensor x, Tensor mean, Tensor rstd, Tensor cotangent) -> Tensor",
+  "layer_norm_weight_backward(Tensor x, Tensor mean, Tensor rstd, Tensor cotangent) -> Tensor",
   function(x, mean, rstd, cotangent) return sum_by_channel((x - mean) * rstd * cotangent) end,
   { fuse = true, examples = function() return backward_example(samples.real(2, 2, 3, 2)) end, inplace = false }
 )
 
----@class tenon.Grouping How a normalisation's arguments map to those of `standardize`.
+---@class tenon.Grouping How a normalisation's arguments map to those of `layer_norm`.
 ---@field shape integer[] The input's four sizes.
 ---@field parameter_shape integer[] The shape in which the weight and the bias are given.
 ---@field statistics_shape integer[] The shape in which the mean and the rstd are given.
@@ -96,7 +96,7 @@ end
 --- The statistics have the dtype of the parameters, which may be float32 beside a 16-bit input.
 local function forward(grouping, x, weight, bias, eps)
   weight, bias = per_channel(grouping, "weight", weight), per_channel(grouping, "bias", bias)
-  local result, mean, rstd = prims.standardize(floats.widen(x):reshape(grouping.shape), weight, bias, eps)
+  local result, mean, rstd = prims.layer_norm(floats.widen(x):reshape(grouping.shape), weight, bias, eps)
   local function saved(statistic) return statistic:to((weight or bias or x).dtype):reshape(grouping.statistics_shape) end
   return result:to(x.dtype):reshape(x.shape), saved(mean), saved(rstd)
 end
@@ -110,8 +110,8 @@ local function backward(grouping, cotangent, x, mean, rstd, weight, mask)
   weight = per_channel(grouping, "weight", weight)
   local function for_input(gradient) return gradient:to(x.dtype):reshape(x.shape) end
   local function for_parameter(gradient) return gradient:to(dtype):reshape(grouping.parameter_shape) end
-  return mask[1] and for_input(prims.standardize_backward(input, mean, rstd, weight, cotangent, 0, 0)) or nil,
-    mask[2] and for_parameter(prims.standardize_weight_backward(input, mean, rstd, cotangent)) or nil,
+  return mask[1] and for_input(prims.layer_norm_backward(input, mean, rstd, weight, cotangent, 0, 0)) or nil,
+    mask[2] and for_parameter(prims.layer_norm_weight_backward(input, mean, rstd, cotangent)) or nil,
     mask[3] and for_parameter(sum_by_channel(cotangent)) or nil
 end
 

@@ -56,7 +56,7 @@ void tn_push_arguments(lua_State *L, tn_vm *vm, const tn_match *match, int count
   }
 }
 
-void tn_settle_arguments(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match) {
+void tn_materialize_arguments(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match) {
   for (int i = 0; i < op->count; i++) {
     tn_value *value = &match->values[i];
     char letter = op->parameters[i].letter;
@@ -65,7 +65,7 @@ void tn_settle_arguments(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *mat
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     if (is_weak) lua_pushvalue(L, slot_of(match, i));
     else tn_push_weak(L, vm, value);
-    if (letter == 'T') tn_call_hook(L, vm, "settle", 1, 1);
+    if (letter == 'T') tn_call_hook(L, vm, "materialize", 1, 1);
     match->slots[i] = lua_gettop(L);
     *value = (tn_value){.kind = TN_VALUE_TENSOR, .tensor = tn_check_tensor(L, vm, -1)};
   }

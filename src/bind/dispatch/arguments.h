@@ -1,4 +1,4 @@
-/* Turns matched arguments into what a body or a kernel takes. */
+/* Turns matched arguments into what a body or a primitive takes. */
 #ifndef TN_BIND_DISPATCH_ARGUMENTS_H
 #define TN_BIND_DISPATCH_ARGUMENTS_H
 
@@ -14,8 +14,8 @@ typedef struct {
    tensors as weak tensors. */
 void tn_push_arguments(lua_State *L, tn_vm *vm, const tn_match *match, int count);
 
-/* Replaces weak tensors and numbers by ordinary tensors, wherever the kernel of `op` takes only those. */
-void tn_settle_arguments(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match);
+/* Replaces weak tensors and numbers by ordinary tensors, wherever the primitive of `op` takes only those. */
+void tn_materialize_arguments(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match);
 
 /* Gives the lists among the first `count` arguments their items. What they point to stays on the stack. */
 void tn_gather_lists(lua_State *L, tn_vm *vm, tn_match *match, int count, tn_list_space *space);

@@ -1,4 +1,4 @@
-/* The path of every op call: match the arguments, run the interpreter, kernel or body, then write to any targets. */
+/* The path of every op call: match the arguments, run the interpreter, primitive or body, then write to any targets. */
 #include "bind/dispatch/arguments.h"
 #include "bind/dispatch/primitive_call.h"
 #include "bind/dispatch/write.h"
@@ -42,7 +42,7 @@ static void make_fresh(lua_State *L, tn_vm *vm, const tn_match *match, int first
   if (!(result->flags & TN_WEAK || aliases_argument(L, match, result) || overlaps_earlier_result(L, first, slot)))
     return;
   lua_pushvalue(L, slot);
-  tn_call_hook(L, vm, "settle", 1, 1);
+  tn_call_hook(L, vm, "materialize", 1, 1);
   lua_replace(L, slot);
 }
 
@@ -127,10 +127,10 @@ static inline void compute(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *m
   if (match->tensor_flags | match->looseness) {
     if (match->tensor_flags & TN_DELETED) tn_raise_deleted(L);
     if (match->tensor_flags & TN_TRACED && !is_traced) tn_raise_escaped(L);
-    if (op->kernel) tn_settle_arguments(L, vm, op, match);
+    if (op->primitive) tn_materialize_arguments(L, vm, op, match);
   }
   if (is_traced) call_hook(L, vm, "dispatch", op, match);
-  else if (op->kernel) tn_call_kernel(L, vm, op, match, targets);
+  else if (op->primitive) tn_call_primitive(L, vm, op, match, targets);
   else if (match->tensor_flags & TN_META && op->reads_elements) call_hook(L, vm, "abstract", op, match);
   else call_body(L, vm, op, match, targets);
 }
@@ -189,16 +189,16 @@ static int invoke(lua_State *L) {
   return call_matched(L, vm, &match);
 }
 
-/* infer(overload, ...) is the same for an op with a kernel, but gives meta tensors, whatever its arguments are. */
+/* infer(overload, ...) is the same for an op with a primitive, but gives meta tensors, whatever its arguments are. */
 static int infer(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   const tn_op *op = tn_check_op(L, 1);
   tn_match match;
   tn_match_in_order(L, vm, op, lua_gettop(L), &match);
-  luaL_argexpected(L, op->kernel, 1, "op with a kernel");
-  tn_settle_arguments(L, vm, op, &match);
+  luaL_argexpected(L, op->primitive, 1, "op with a primitive");
+  tn_materialize_arguments(L, vm, op, &match);
   match.tensor_flags |= TN_META;
-  tn_call_kernel(L, vm, op, &match, NULL);
+  tn_call_primitive(L, vm, op, &match, NULL);
   return op->result_count;
 }
 

@@ -137,7 +137,7 @@ static int set_schema(lua_State *L) {
   op->base = op_field(L, "base");
   op->out = op_field(L, "out");
   op->written = integer_field(L, "written") - 1;
-  op->kernel = NULL;
+  op->primitive = NULL;
   lua_getiuservalue(L, 1, TN_OP_SCHEMA);
   op->version += !lua_rawequal(L, 2, -1);
   lua_settop(L, 2);
@@ -172,38 +172,40 @@ static bool fit_signature(tn_op *op, const char *signature) {
   return *signature == '>' && (int)strlen(signature + 1) == op->result_count;
 }
 
-static const tn_primitive *find_kernel(lua_State *L, const char *name) {
-  const tn_primitive *kernel = tn_find_primitive(name);
-  return kernel ? kernel : tn_find_host_kernel(L, name);
+static const tn_primitive *find_primitive(lua_State *L, const char *name) {
+  const tn_primitive *primitive = tn_find_primitive(name);
+  return primitive ? primitive : tn_find_host_kernel(L, name);
 }
 
-/* set_impl(overload, kernel_name or body or nil, reads_elements) */
+/* set_impl(overload, primitive_name or body or nil, reads_elements) */
 static int set_impl(lua_State *L) {
   tn_op *op = tn_check_op(L, 1);
-  op->kernel = NULL;
+  op->primitive = NULL;
   op->reads_elements = lua_toboolean(L, 3);
   lua_settop(L, 2);
   if (lua_type(L, 2) == LUA_TSTRING) {
-    const tn_primitive *kernel = find_kernel(L, lua_tostring(L, 2));
-    if (!kernel) tn_raise(L, "%s: there is no kernel '%s'", op->name, lua_tostring(L, 2));
-    if (!fit_signature(op, kernel->signature)) {
-      tn_raise(L, "%s: the schema does not fit the kernel '%s' (%s)", op->name, kernel->name, kernel->signature);
+    const tn_primitive *primitive = find_primitive(L, lua_tostring(L, 2));
+    if (!primitive) tn_raise(L, "%s: there is no primitive '%s'", op->name, lua_tostring(L, 2));
+    if (!fit_signature(op, primitive->signature)) {
+      tn_raise(L, "%s: the schema does not fit the primitive '%s' (%s)", op->name, primitive->name,
+               primitive->signature);
     }
-    op->kernel = kernel;
+    op->primitive = primitive;
     lua_pushnil(L);
   }
   lua_setiuservalue(L, 1, TN_OP_BODY);
   return 0;
 }
 
-/* kernel_traits(name) */
-static int kernel_traits(lua_State *L) {
-  static const char *const names[] = {"view", "any_target", "elementwise", "updates_first", "value_dependent", "draws"};
-  const tn_primitive *kernel = find_kernel(L, luaL_checkstring(L, 1));
-  if (!kernel) tn_raise(L, "there is no kernel '%s'", lua_tostring(L, 1));
+/* primitive_traits(name) */
+static int primitive_traits(lua_State *L) {
+  static const char *const names[] = {"view",          "any_target",      "elementwise",
+                                      "updates_first", "value_dependent", "uses_generator"};
+  const tn_primitive *primitive = find_primitive(L, luaL_checkstring(L, 1));
+  if (!primitive) tn_raise(L, "there is no primitive '%s'", lua_tostring(L, 1));
   lua_newtable(L);
   for (int bit = 0; bit < TN_COUNT_OF(names); bit++) {
-    lua_pushboolean(L, (int)(kernel->traits >> bit & 1));
+    lua_pushboolean(L, (int)(primitive->traits >> bit & 1));
     lua_setfield(L, -2, names[bit]);
   }
   return 1;
@@ -243,7 +245,7 @@ void tn_open_ops(lua_State *L, tn_vm *vm) {
       {"set_overloads", set_overloads},
       {"set_schema", set_schema},
       {"set_impl", set_impl},
-      {"kernel_traits", kernel_traits},
+      {"primitive_traits", primitive_traits},
       {"record_of", record_of},
       {0},
   };

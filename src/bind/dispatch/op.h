@@ -30,7 +30,7 @@ typedef struct {
   const char *name, *alias, *text;
   uint8_t type;
   uint8_t repeat; /* N in int[N] */
-  char letter;    /* in the kernel's signature */
+  char letter;    /* in the primitive's signature */
   bool optional, is_list, has_optional_items, is_aliased;
   bool has_default; /* any other default is in the schema */
   bool has_simple_default;
@@ -60,8 +60,8 @@ typedef struct tn_op {
   tn_variant variant;
   struct tn_op *base, *out;
 
-  const tn_primitive *kernel; /* or else the body, if it has one */
-  bool reads_elements;        /* the body cannot run on meta tensors */
+  const tn_primitive *primitive; /* or else the body, if it has one */
+  bool reads_elements;           /* the body cannot run on meta tensors */
 
   union {
     struct tn_op *overloads[TN_MAX_OVERLOADS];

@@ -68,26 +68,26 @@ static void push_shapes(lua_State *L, tn_vm *vm, const tn_call *call, int result
   }
 }
 
-void tn_call_kernel(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, const int *targets) {
-  const tn_primitive *kernel = op->kernel; /* before any allocation, at which a finalizer may override it */
-  if (!kernel) tn_raise(L, "the op was overridden while it ran");
+void tn_call_primitive(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, const int *targets) {
+  const tn_primitive *primitive = op->primitive; /* before any allocation, at which a finalizer may override it */
+  if (!primitive) tn_raise(L, "the op was overridden while it ran");
   tn_list_space space;
   if (match->has_lists) {
     tn_gather_lists(L, vm, match, op->count, &space);
     check_still_alive(L, match->values, op->count);
   }
   bool is_simple = false;
-  tn_call call = {&vm->context, kernel, match->values, &is_simple};
+  tn_call call = {&vm->context, primitive, match->values, &is_simple};
   if (match->tensor_flags & TN_META) {
     push_shapes(L, vm, &call, op->result_count);
     return;
   }
-  if (kernel->traits & TN_VIEW) {
+  if (primitive->traits & TN_VIEW) {
     push_view(L, vm, &call, match->slots[0]);
     return;
   }
   tn_tensor results[TN_MAX_RESULTS];
-  tn_check(L, vm, kernel->infer(&call, results));
+  tn_check(L, vm, primitive->infer(&call, results));
   if (!targets || !aim_at_targets(L, &call, op, targets, results)) {
     for (int i = 0; i < op->result_count; i++) {
       const tn_tensor *fresh = tn_push_fresh(L, vm, &results[i]);
@@ -98,5 +98,5 @@ void tn_call_kernel(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match, c
     if (results[0].flags & TN_META) return;
     check_still_alive(L, match->values, op->count);
   }
-  tn_check(L, vm, kernel->run(&call, results));
+  tn_check(L, vm, primitive->run(&call, results));
 }

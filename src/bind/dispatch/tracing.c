@@ -25,14 +25,14 @@ static int protect(lua_State *L) {
   return lua_gettop(L);
 }
 
-static tn_tensor *push_without_elements(lua_State *L, tn_vm *vm, const tn_tensor *model, unsigned flags) {
+static tn_tensor *push_without_elements(lua_State *L, tn_vm *vm, const tn_tensor *layout, unsigned flags) {
   tn_tensor shaped;
-  tn_assign(&shaped, model);
-  shaped.flags = (model->flags & (TN_READ_ONLY | TN_WEAK)) | flags;
+  tn_assign(&shaped, layout);
+  shaped.flags = (layout->flags & (TN_READ_ONLY | TN_WEAK)) | flags;
   return tn_push_fresh(L, vm, &shaped);
 }
 
-/* tracer(model, trace, read_only): a traced tensor that is laid out like `model`. */
+/* tracer(layout, trace, read_only): a traced tensor that is laid out like `layout`. */
 static int new_tracer(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   push_without_elements(L, vm, tn_check_tensor(L, vm, 1), TN_TRACED | (lua_toboolean(L, 3) ? TN_READ_ONLY : 0));
@@ -77,13 +77,13 @@ static int dense_like(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   const tn_tensor *tensor = tn_check_tensor(L, vm, 1);
   int first = (int)tn_clamp(luaL_optinteger(L, 2, 0), 0, tensor->ndim);
-  tn_tensor model = {.ndim = tensor->ndim - first}, shaped;
-  for (int d = 0; d < model.ndim; d++) {
-    model.shape[d] = tensor->shape[first + d];
-    model.strides[d] = tensor->strides[first + d];
+  tn_tensor layout = {.ndim = tensor->ndim - first}, shaped;
+  for (int d = 0; d < layout.ndim; d++) {
+    layout.shape[d] = tensor->shape[first + d];
+    layout.strides[d] = tensor->strides[first + d];
   }
-  tn_check(L, vm, tn_shape(&shaped, tensor->dtype, model.shape, model.ndim, &vm->context.error));
-  tn_order_like(&shaped, &model);
+  tn_check(L, vm, tn_shape(&shaped, tensor->dtype, layout.shape, layout.ndim, &vm->context.error));
+  tn_order_like(&shaped, &layout);
   push_without_elements(L, vm, &shaped, TN_META);
   return 1;
 }

@@ -13,7 +13,7 @@ enum { TAG_TENSOR = 16, TAG_SEEN_TENSOR, TAG_NUMBER, TAG_END };
 typedef struct {
   lua_State *L;
   tn_vm *vm;
-  tn_signature *signature;
+  tn_cache_key *key;
   int first_tensor; /* the tensors found so far lie on the stack from here, under whatever is being walked */
   int function_count;
   const void *functions[MAX_FUNCTIONS];
@@ -22,18 +22,18 @@ typedef struct {
 static void grow(walk *w, size_t needed) {
   if (needed > MAX_BYTES)
     tn_raise(w->L, "the arguments of a compiled function are too large; capture big tables instead");
-  char *bytes = realloc(w->vm->signature, 2 * needed);
+  char *bytes = realloc(w->vm->key_bytes, 2 * needed);
   if (!bytes) tn_raise(w->L, "out of memory");
-  w->vm->signature = bytes;
-  w->vm->signature_capacity = 2 * needed;
+  w->vm->key_bytes = bytes;
+  w->vm->key_capacity = 2 * needed;
 }
 
 static inline void put(walk *w, uint64_t word) {
-  tn_signature *signature = w->signature;
-  if (signature->length + sizeof word > w->vm->signature_capacity) grow(w, signature->length + 1024);
-  memcpy(w->vm->signature + signature->length, &word, sizeof word);
-  signature->length += sizeof word;
-  signature->hash = (signature->hash << 7 | signature->hash >> 57) * 31 + word;
+  tn_cache_key *key = w->key;
+  if (key->length + sizeof word > w->vm->key_capacity) grow(w, key->length + 1024);
+  memcpy(w->vm->key_bytes + key->length, &word, sizeof word);
+  key->length += sizeof word;
+  key->hash = (key->hash << 7 | key->hash >> 57) * 31 + word;
 }
 
 static void put_string(walk *w, int index) {
@@ -55,15 +55,15 @@ static const void *put_address(walk *w, int type) {
   const void *address = lua_topointer(w->L, -1);
   put(w, (uint64_t)type);
   put(w, (uintptr_t)address);
-  if (!w->signature->anchors) return address;
+  if (!w->key->anchors) return address;
   lua_pushvalue(w->L, -1);
-  lua_rawseti(w->L, w->signature->anchors, (lua_Integer)lua_rawlen(w->L, w->signature->anchors) + 1);
+  lua_rawseti(w->L, w->key->anchors, (lua_Integer)lua_rawlen(w->L, w->key->anchors) + 1);
   return address;
 }
 
 /* Moves the tensor on top of the stack down among those found. */
 static void take_tensor(walk *w, tn_tensor_box *box, bool is_captured) {
-  tn_signature *signature = w->signature;
+  tn_cache_key *key = w->key;
   const tn_tensor *tensor = &box->tensor;
   if (is_captured && box->walk == w->vm->walks) {
     put(w, TAG_SEEN_TENSOR | (uint64_t)box->place_in_walk << 8);
@@ -77,22 +77,22 @@ static void take_tensor(walk *w, tn_tensor_box *box, bool is_captured) {
   }
   if (is_captured) {
     box->walk = w->vm->walks;
-    box->place_in_walk = signature->tensors;
+    box->place_in_walk = key->tensors;
   }
-  if (signature->tensors == MAX_TENSORS) tn_raise(w->L, "a compiled function may use at most %d tensors", MAX_TENSORS);
+  if (key->tensors == MAX_TENSORS) tn_raise(w->L, "a compiled function may use at most %d tensors", MAX_TENSORS);
   put(w, TAG_TENSOR | tensor->dtype << 8 | tensor->flags << 16 | (unsigned)tensor->ndim << 24);
   for (int d = 0; d < tensor->ndim; d++) {
     put(w, (uint64_t)tensor->shape[d]);
     put(w, (uint64_t)(tensor->shape[d] > 1 ? tensor->strides[d] : 0));
   }
-  if (signature->with_offsets) put(w, (uint64_t)tensor->offset);
-  signature->tensor_flags |= tensor->flags;
-  signature->largest = tn_max(signature->largest, tn_numel(tensor));
-  if (signature->captured) {
+  if (key->with_offsets) put(w, (uint64_t)tensor->offset);
+  key->tensor_flags |= tensor->flags;
+  key->largest = tn_max(key->largest, tn_numel(tensor));
+  if (key->captured) {
     lua_pushboolean(w->L, is_captured);
-    lua_rawseti(w->L, signature->captured, signature->tensors + 1);
+    lua_rawseti(w->L, key->captured, key->tensors + 1);
   }
-  int place = w->first_tensor + signature->tensors++;
+  int place = w->first_tensor + key->tensors++;
   if (place != lua_gettop(w->L)) lua_insert(w->L, place);
   luaL_checkstack(w->L, LUA_MINSTACK, NULL);
 }
@@ -115,7 +115,7 @@ static void take_function(walk *w, int type) {
     tn_raise(L, "a compiled function may capture at most %d others", MAX_FUNCTIONS);
   w->functions[w->function_count++] = address;
   if (type == LUA_TUSERDATA) {
-    lua_getiuservalue(L, -1, TN_COMPILED_ROOTS);
+    lua_getiuservalue(L, -1, TN_COMPILED_GUARDS);
     take_list(w);
   } else {
     for (int i = 1; lua_getupvalue(L, -1, i); i++) take_value(w, 0, true);
@@ -187,7 +187,7 @@ static void take_value(walk *w, int depth, bool is_captured) {
 /* For each pair of tensors that may share memory, how far apart they start. */
 static void put_overlaps(walk *w) {
   enum { BLOCK = 256 };
-  int count = w->signature->tensors;
+  int count = w->key->tensors;
   for (int first = 0; first < count; first += BLOCK) {
     intptr_t lows[BLOCK], highs[BLOCK];
     for (int i = first; i < count; i++) {
@@ -207,30 +207,30 @@ static void put_overlaps(walk *w) {
   }
 }
 
-void tn_walk_signature(lua_State *L, tn_vm *vm, tn_signature *signature) {
+void tn_build_cache_key(lua_State *L, tn_vm *vm, tn_cache_key *key) {
   walk w;
   w.L = L;
   w.vm = vm;
-  w.signature = signature;
+  w.key = key;
   w.first_tensor = lua_gettop(L) + 1;
   w.function_count = 0;
   vm->walks++;
-  signature->length = signature->hash = 0;
-  signature->tensors = 0;
-  signature->tensor_flags = 0;
-  signature->largest = 0;
+  key->length = key->hash = 0;
+  key->tensors = 0;
+  key->tensor_flags = 0;
+  key->largest = 0;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
 
   put(&w, (uint64_t)vm->registry_version << 8 | vm->context.default_dtype);
   if (tn_push_scope(L, vm) == LUA_TTABLE && lua_rawgeti(L, -1, 1) == LUA_TSTRING) put_string(&w, -1);
   lua_settop(L, w.first_tensor - 1);
 
-  put(&w, (uint64_t)signature->argument_count);
-  for (int i = 0; i < signature->argument_count; i++) {
-    lua_pushvalue(L, signature->first_argument + i);
+  put(&w, (uint64_t)key->argument_count);
+  for (int i = 0; i < key->argument_count; i++) {
+    lua_pushvalue(L, key->first_argument + i);
     take_value(&w, 0, false);
   }
-  lua_pushvalue(L, signature->roots);
+  lua_pushvalue(L, key->guards);
   take_list(&w);
-  if (signature->with_overlaps) put_overlaps(&w);
+  if (key->with_overlaps) put_overlaps(&w);
 }

@@ -17,30 +17,30 @@ static tn_compiled *check_compiled(lua_State *L) {
 }
 
 /* The function is at `index`, with its arguments after it up to `last`. */
-static void walk(lua_State *L, tn_vm *vm, int index, int last, tn_signature *signature) {
+static void walk(lua_State *L, tn_vm *vm, int index, int last, tn_cache_key *key) {
   const tn_compiled *compiled = lua_touserdata(L, index);
-  signature->first_argument = index + 1;
-  signature->argument_count = last - index;
-  signature->with_overlaps = compiled->with_overlaps;
-  signature->with_offsets = compiled->with_offsets;
-  lua_getiuservalue(L, index, TN_COMPILED_ROOTS);
-  signature->roots = lua_gettop(L);
-  tn_walk_signature(L, vm, signature);
+  key->first_argument = index + 1;
+  key->argument_count = last - index;
+  key->with_overlaps = compiled->with_overlaps;
+  key->with_offsets = compiled->with_offsets;
+  lua_getiuservalue(L, index, TN_COMPILED_GUARDS);
+  key->guards = lua_gettop(L);
+  tn_build_cache_key(L, vm, key);
 }
 
-/* Puts what the entry runs in the roots' stack slot, just under the tensors. */
-static bool find_entry(lua_State *L, const tn_vm *vm, int index, const tn_signature *signature) {
+/* Puts what the entry runs in the guards' stack slot, just under the tensors. */
+static bool find_entry(lua_State *L, const tn_vm *vm, int index, const tn_cache_key *key) {
   const tn_compiled *compiled = lua_touserdata(L, index);
   for (int i = 0; i < compiled->count; i++) {
-    if (compiled->hashes[i] != signature->hash) continue;
+    if (compiled->hashes[i] != key->hash) continue;
     lua_getiuservalue(L, index, TN_COMPILED_ENTRIES);
     lua_rawgeti(L, -1, i * ENTRY_SIZE + ENTRY_BYTES);
     size_t length;
     const char *bytes = lua_tolstring(L, -1, &length);
-    bool matches = length == signature->length && memcmp(bytes, vm->signature, length) == 0;
+    bool matches = length == key->length && memcmp(bytes, vm->key_bytes, length) == 0;
     if (matches) {
       lua_rawgeti(L, -2, i * ENTRY_SIZE + ENTRY_RUN);
-      lua_replace(L, signature->roots);
+      lua_replace(L, key->guards);
     }
     lua_pop(L, 2);
     if (matches) return true;
@@ -64,24 +64,24 @@ static void hand_over(lua_State *L, const tn_vm *vm, const char *hook, int index
 void tn_call_compiled(lua_State *L, tn_vm *vm, int index, const int *targets, int target_count) {
   int last = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  tn_signature signature = {0};
-  if (vm->traced_thread != L) walk(L, vm, index, last, &signature);
-  if (signature.tensor_flags & TN_DELETED) tn_raise_deleted(L);
-  if (signature.tensor_flags & TN_TRACED) tn_raise_escaped(L);
-  bool runs_plainly = vm->traced_thread == L || signature.tensor_flags & TN_META;
-  if (runs_plainly || !find_entry(L, vm, index, &signature)) {
+  tn_cache_key key = {0};
+  if (vm->traced_thread != L) walk(L, vm, index, last, &key);
+  if (key.tensor_flags & TN_DELETED) tn_raise_deleted(L);
+  if (key.tensor_flags & TN_TRACED) tn_raise_escaped(L);
+  bool runs_plainly = vm->traced_thread == L || key.tensor_flags & TN_META;
+  if (runs_plainly || !find_entry(L, vm, index, &key)) {
     lua_settop(L, last);
-    tn_push_integers(L, (int64_t[]){signature.largest, (int64_t)signature.hash}, 2);
+    tn_push_integers(L, (int64_t[]){key.largest, (int64_t)key.hash}, 2);
     hand_over(L, vm, runs_plainly ? "call_plainly" : "miss", index);
     return;
   }
-  const tn_plan_box *box = tn_test_plan(L, signature.roots);
-  int first_result = signature.roots;
+  const tn_plan_box *box = tn_test_plan(L, key.guards);
+  int first_result = key.guards;
   if (box) {
     first_result = lua_gettop(L) + 1;
-    tn_call_plan(L, vm, signature.roots, signature.roots + 1, box->plan.output_count == target_count ? targets : NULL);
+    tn_call_plan(L, vm, key.guards, key.guards + 1, box->plan.output_count == target_count ? targets : NULL);
   } else {
-    tn_call_unyielding(L, signature.tensors);
+    tn_call_unyielding(L, key.tensors);
   }
   int count = lua_gettop(L) - first_result + 1;
   for (int i = 0; i < count; i++) lua_copy(L, first_result + i, index + i);
@@ -94,7 +94,7 @@ static int call(lua_State *L) {
   return lua_gettop(L);
 }
 
-/* new_compiled(state, roots) */
+/* new_compiled(state, guards) */
 static int new_compiled(lua_State *L) {
   luaL_checktype(L, 2, LUA_TTABLE);
   tn_compiled *compiled = lua_newuserdatauv(L, sizeof *compiled, TN_COMPILED_ENTRIES);
@@ -108,22 +108,22 @@ static int new_compiled(lua_State *L) {
   return 1;
 }
 
-/* signature(compiled, ...) gives {bytes, hash, anchors, tensors, captured}. */
+/* cache_key(compiled, ...) gives {bytes, hash, anchors, tensors, captured}. */
 static int describe_call(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   check_compiled(L);
   int last = lua_gettop(L), description = last + 1;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   for (int i = 0; i < 3; i++) lua_newtable(L);
-  tn_signature signature = {.anchors = description + 1, .captured = description + 2};
-  walk(L, vm, 1, last, &signature);
-  lua_pushlstring(L, vm->signature, signature.length);
+  tn_cache_key key = {.anchors = description + 1, .captured = description + 2};
+  walk(L, vm, 1, last, &key);
+  lua_pushlstring(L, vm->key_bytes, key.length);
   lua_setfield(L, description, "bytes");
-  lua_pushinteger(L, (lua_Integer)signature.hash);
+  lua_pushinteger(L, (lua_Integer)key.hash);
   lua_setfield(L, description, "hash");
-  lua_createtable(L, signature.tensors, 0);
-  lua_replace(L, signature.roots);
-  for (int i = signature.tensors; i > 0; i--) lua_rawseti(L, signature.roots, i);
+  lua_createtable(L, key.tensors, 0);
+  lua_replace(L, key.guards);
+  for (int i = key.tensors; i > 0; i--) lua_rawseti(L, key.guards, i);
   lua_setfield(L, description, "tensors");
   lua_setfield(L, description, "captured");
   lua_setfield(L, description, "anchors");
@@ -146,8 +146,8 @@ static int add_entry(lua_State *L) {
   return 0;
 }
 
-/* widen_signature(compiled, with_overlaps, with_offsets), for a function that turns out to depend on those. */
-static int widen_signature(lua_State *L) {
+/* widen_cache_key(compiled, with_overlaps, with_offsets), for a function that turns out to depend on those. */
+static int widen_cache_key(lua_State *L) {
   tn_compiled *compiled = check_compiled(L);
   bool overlaps = compiled->with_overlaps || lua_toboolean(L, 2),
        offsets = compiled->with_offsets || lua_toboolean(L, 3);
@@ -166,9 +166,9 @@ static int invalidate_compiled(lua_State *L) {
 void tn_open_compiled(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
       {"new_compiled", new_compiled},
-      {"signature", describe_call},
+      {"cache_key", describe_call},
       {"add_entry", add_entry},
-      {"widen_signature", widen_signature},
+      {"widen_cache_key", widen_cache_key},
       {"invalidate_compiled", invalidate_compiled},
       {0},
   };

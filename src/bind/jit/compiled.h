@@ -1,4 +1,4 @@
-/* A compiled function finds the entry for a call's signature and runs it. Making entries is for its `miss` hook. */
+/* A compiled function finds the entry for a call's cache key and runs it. Making entries is for its `miss` hook. */
 #ifndef TN_BIND_JIT_COMPILED_H
 #define TN_BIND_JIT_COMPILED_H
 
@@ -8,9 +8,9 @@
 
 enum { TN_MAX_ENTRIES = 64 };
 
-/* Its user values. The roots are the functions and tensors that its traces have depended on. The entries are a list
-   with, for each, the signature's bytes, what to call with its tensors, and what must stay alive. */
-enum { TN_COMPILED_STATE = 1, TN_COMPILED_ROOTS, TN_COMPILED_ENTRIES };
+/* Its user values. The guards are the functions and tensors that its traces have depended on. The entries are a list
+   with, for each, the key's bytes, what to call with its tensors, and what must stay alive. */
+enum { TN_COMPILED_STATE = 1, TN_COMPILED_GUARDS, TN_COMPILED_ENTRIES };
 
 typedef struct {
   tn_magic magic;

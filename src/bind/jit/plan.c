@@ -117,7 +117,7 @@ static void declare(lua_State *L, const tn_vm *vm, int list, tn_buffer *buffers,
 }
 
 /* new_plan{inputs, constants, outputs, arena_bytes, buffer_of}. The lists hold tensors, and `buffer_of` gives the
-   buffer of each meta tensor that stands for a place, whose offset is the place's. */
+   buffer of each meta tensor that stands for a view, whose offset is the view's. */
 static int new_plan(lua_State *L) {
   enum { DESCRIPTION = 1, INPUTS, CONSTANTS, OUTPUTS, ARENA_BYTES };
   tn_vm *vm = tn_vm_of(L);

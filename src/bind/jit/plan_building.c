@@ -16,14 +16,14 @@ static void *allocate(lua_State *L, tn_plan_box *box, size_t count, size_t size)
   return memory;
 }
 
-/* Reads the place that a meta tensor stands for. `buffer_of` is a stack slot. */
-static void read_place(lua_State *L, const tn_vm *vm, int buffer_of, int index, tn_place *place) {
-  tn_assign(&place->tensor, tn_check_tensor(L, vm, index));
-  place->tensor.flags &= TN_WEAK;
-  place->offset = place->tensor.offset;
+/* Reads the view that a meta tensor stands for. `buffer_of` is a stack slot. */
+static void read_view(lua_State *L, const tn_vm *vm, int buffer_of, int index, tn_buffer_view *view) {
+  tn_assign(&view->tensor, tn_check_tensor(L, vm, index));
+  view->tensor.flags &= TN_WEAK;
+  view->offset = view->tensor.offset;
   lua_pushvalue(L, index);
   lua_rawget(L, buffer_of);
-  place->buffer = (int)luaL_checkinteger(L, -1);
+  view->buffer = (int)luaL_checkinteger(L, -1);
   lua_pop(L, 1);
 }
 
@@ -34,22 +34,22 @@ static int push_buffer_of(lua_State *L, int plan) {
   return lua_gettop(L);
 }
 
-static void read_places(lua_State *L, const tn_vm *vm, int buffer_of, int list, tn_step *step) {
+static void read_views(lua_State *L, const tn_vm *vm, int buffer_of, int list, tn_step *step) {
   for (int i = 1; i <= (int)lua_rawlen(L, list); i++) {
     lua_rawgeti(L, list, i);
-    if (tn_test_tensor(L, -1)) read_place(L, vm, buffer_of, -1, &step->places[step->place_count++]);
+    if (tn_test_tensor(L, -1)) read_view(L, vm, buffer_of, -1, &step->views[step->view_count++]);
     lua_pop(L, 1);
   }
 }
 
-/* Copies an argument into the plan, with its tensors turned into the step's places. */
+/* Copies an argument into the plan, with its tensors turned into the step's views. */
 static void keep_argument(lua_State *L, tn_plan_box *box, int buffer_of, int slot, tn_step *step, tn_value *value) {
-  tn_place *next = &step->places[step->place_count];
+  tn_buffer_view *next = &step->views[step->view_count];
   if (value->kind == TN_VALUE_TENSOR) {
-    read_place(L, tn_vm_of(L), buffer_of, slot, &step->places[step->place_count++]);
+    read_view(L, tn_vm_of(L), buffer_of, slot, &step->views[step->view_count++]);
     value->tensor = &next->tensor;
   } else if (value->kind == TN_VALUE_TENSORS) {
-    read_places(L, tn_vm_of(L), buffer_of, slot, step);
+    read_views(L, tn_vm_of(L), buffer_of, slot, step);
     const tn_tensor **tensors = allocate(L, box, (size_t)value->count, sizeof(void *));
     for (int k = 0; k < value->count; k++) tensors[k] = value->tensors[k] ? &(next++)->tensor : NULL;
     value->tensors = tensors;
@@ -62,12 +62,12 @@ static void keep_argument(lua_State *L, tn_plan_box *box, int buffer_of, int slo
   }
 }
 
-/* add_kernel(overload, plan, results, ...), with every argument by position. The caller anchors any generator. */
-static int add_kernel(lua_State *L) {
+/* add_primitive(overload, plan, results, ...), with every argument by position. The caller anchors any generator. */
+static int add_primitive(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   const tn_op *op = tn_check_op(L, 1);
   tn_plan_box *box = tn_check_plan(L, 2);
-  luaL_argexpected(L, op->kernel && (int)luaL_len(L, 3) == op->result_count, 1, "op with a kernel");
+  luaL_argexpected(L, op->primitive && (int)luaL_len(L, 3) == op->result_count, 1, "op with a primitive");
   lua_settop(L, 3 + op->count);
   lua_rotate(L, 2, -2);
   int plan = lua_gettop(L) - 1, results = plan + 1;
@@ -75,16 +75,16 @@ static int add_kernel(lua_State *L) {
   tn_list_space space;
   tn_match_in_order(L, vm, op, plan - 1, &match);
   tn_gather_lists(L, vm, &match, op->count, &space);
-  int buffer_of = push_buffer_of(L, plan), place_count = op->result_count;
+  int buffer_of = push_buffer_of(L, plan), view_count = op->result_count;
   for (int i = 0; i < op->count; i++) {
     const tn_tensor *const *tensors;
-    place_count += tn_tensors_of(&match.values[i], &tensors);
+    view_count += tn_tensors_of(&match.values[i], &tensors);
     luaL_argexpected(L, !strchr("TW", op->parameters[i].letter) || !tn_is_number(&match.values[i]), 4 + i, "tensor");
   }
   tn_step *step = allocate(L, box, 1, sizeof *step);
-  step->primitive = op->kernel;
-  step->places = allocate(L, box, (size_t)place_count, sizeof *step->places);
-  read_places(L, vm, buffer_of, results, step);
+  step->primitive = op->primitive;
+  step->views = allocate(L, box, (size_t)view_count, sizeof *step->views);
+  read_views(L, vm, buffer_of, results, step);
   step->written_count = op->result_count;
   for (int i = 0; i < op->count; i++) {
     step->args[i] = match.values[i];
@@ -143,22 +143,22 @@ static int check_variant(lua_State *L, const tn_primitive *family, int count) {
   for (int i = 0; i < count; i++) {
     if (strcmp(family[i].name, name) == 0) return i;
   }
-  return luaL_argerror(L, 2, "no such kernel");
+  return luaL_argerror(L, 2, "no such primitive");
 }
 
-/* emit_map(plan, kernel, ...). An argument is a number, or a list of a register and its tn_rank. */
+/* emit_map(plan, primitive, ...). An argument is a number, or a list of a register and its tn_rank. */
 static int emit_map(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   tn_program *program = check_building(L);
-  tn_row row = (tn_row)check_variant(L, tn_elementwise_primitives, TN_ROW_COUNT);
+  tn_elementwise_op op = (tn_elementwise_op)check_variant(L, tn_elementwise_primitives, TN_ELEMENTWISE_OP_COUNT);
   tn_value numbers[TN_MAX_LOOP_INPUTS];
   tn_term terms[TN_MAX_LOOP_INPUTS] = {0};
-  for (int i = 0; i < tn_rows[row].inputs + tn_row_is_scaled(row); i++) {
+  for (int i = 0; i < tn_elementwise_ops[op].inputs + tn_takes_scale(op); i++) {
     if (tn_to_number(L, 3 + i, &numbers[i])) {
       terms[i] = tn_term_of(&numbers[i]);
       continue;
     }
-    luaL_argexpected(L, lua_istable(L, 3 + i) && i < tn_rows[row].inputs, 3 + i, "number");
+    luaL_argexpected(L, lua_istable(L, 3 + i) && i < tn_elementwise_ops[op].inputs, 3 + i, "number");
     lua_rawgeti(L, 3 + i, 1);
     lua_rawgeti(L, 3 + i, 2);
     int number = check_register(L, program, -2);
@@ -166,15 +166,15 @@ static int emit_map(lua_State *L) {
     terms[i] = (tn_term){program->code[number].dtype, rank, NULL, number};
     lua_pop(L, 2);
   }
-  tn_row_typing typing;
-  tn_check(L, vm, tn_type_row(&vm->context, row, terms, &typing));
-  if (tn_rows[row].promotion == TN_PROMOTE_DIVIDE && tn_dtype_kind(typing.common) == TN_KIND_INTEGER) {
+  tn_elementwise_typing typing;
+  tn_check(L, vm, tn_type_elementwise(&vm->context, op, terms, &typing));
+  if (tn_elementwise_ops[op].promotion == TN_PROMOTE_DIVIDE && tn_dtype_kind(typing.common) == TN_KIND_INTEGER) {
     luaL_argcheck(L, terms[1].number && terms[1].number->integer != 0, 4, "an integer divisor must be checked");
   }
-  return give_register(L, tn_emit_row(program, row, terms, &typing));
+  return give_register(L, tn_emit_elementwise(program, op, terms, &typing));
 }
 
-/* emit_reduce(plan, kernel, register, dtype) */
+/* emit_reduce(plan, primitive, register, dtype) */
 static int emit_reduce(lua_State *L) {
   tn_program *program = check_building(L);
   tn_reduction kind = (tn_reduction)check_variant(L, tn_reduce_primitives, TN_REDUCTION_COUNT);
@@ -191,7 +191,7 @@ static int emit_store(lua_State *L) {
   return 0;
 }
 
-/* end_program(plan, places): those of the stores, then those of the loads. */
+/* end_program(plan, views): those of the stores, then those of the loads. */
 static int end_program(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   tn_program *program = check_building(L);
@@ -199,16 +199,16 @@ static int end_program(lua_State *L) {
   tn_step *step = box->building;
   box->building = NULL;
   tn_check(L, vm, tn_program_finish(program, &vm->context.error));
-  luaL_argcheck(L, luaL_len(L, 2) == program->output_count + program->input_count, 2, "one place for each operand");
-  step->places = allocate(L, box, lua_rawlen(L, 2), sizeof *step->places);
-  read_places(L, vm, push_buffer_of(L, 1), 2, step);
+  luaL_argcheck(L, luaL_len(L, 2) == program->output_count + program->input_count, 2, "one view for each operand");
+  step->views = allocate(L, box, lua_rawlen(L, 2), sizeof *step->views);
+  read_views(L, vm, push_buffer_of(L, 1), 2, step);
   step->written_count = program->output_count;
   bool fits = true;
   for (int i = 0; i < program->output_count; i++) {
-    fits &= step->places[i].tensor.dtype == program->code[program->outputs[i]].dtype;
+    fits &= step->views[i].tensor.dtype == program->code[program->outputs[i]].dtype;
   }
   for (const tn_instruction *load = program->code; load < program->code + program->count; load++) {
-    fits &= load->opcode != TN_LOAD || step->places[program->output_count + load->detail].tensor.dtype == load->dtype;
+    fits &= load->opcode != TN_LOAD || step->views[program->output_count + load->detail].tensor.dtype == load->dtype;
   }
   if (!fits) tn_raise(L, "the graph is inconsistent: a node does not have the dtype that it declares");
   tn_check(L, vm, tn_plan_append(&vm->context, &box->plan, step));
@@ -217,9 +217,9 @@ static int end_program(lua_State *L) {
 
 void tn_open_plan_building(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
-      {"add_kernel", add_kernel}, {"begin_program", begin_program}, {"emit_load", emit_load},
-      {"emit_cast", emit_cast},   {"emit_map", emit_map},           {"emit_reduce", emit_reduce},
-      {"emit_store", emit_store}, {"end_program", end_program},     {0},
+      {"add_primitive", add_primitive}, {"begin_program", begin_program}, {"emit_load", emit_load},
+      {"emit_cast", emit_cast},         {"emit_map", emit_map},           {"emit_reduce", emit_reduce},
+      {"emit_store", emit_store},       {"end_program", end_program},     {0},
   };
   tn_set_functions(L, vm, functions);
 }

@@ -19,7 +19,7 @@ static void set_string(lua_State *L, const char *key, const char *value) {
 }
 
 static void push_instruction(lua_State *L, const tn_instruction *instruction) {
-  static const char *const opcodes[] = {"load", "constant", "map", "cast", "reduce", "spread", "unused"};
+  static const char *const opcodes[] = {"load", "constant", "map", "cast", "reduce", "broadcast", "unused"};
   static const char *const widths[] = {"uniform", "row", "element"};
   lua_createtable(L, instruction->input_count, 5);
   for (int k = 0; k < instruction->input_count; k++) {
@@ -29,7 +29,7 @@ static void push_instruction(lua_State *L, const tn_instruction *instruction) {
   set_string(L, "opcode", opcodes[instruction->opcode]);
   set_string(L, "width", widths[instruction->width]);
   set_string(L, "dtype", tn_dtype_name(instruction->dtype));
-  if (instruction->opcode == TN_MAP) set_string(L, "row", tn_rows[instruction->detail].name);
+  if (instruction->opcode == TN_MAP) set_string(L, "op", tn_elementwise_ops[instruction->detail].name);
   lua_pushboolean(L, instruction->last_use == TN_MAX_REGISTERS);
   lua_setfield(L, -2, "is_stored");
 }

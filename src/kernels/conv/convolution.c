@@ -8,11 +8,11 @@ enum { LANES = TN_REGISTER_BYTES / sizeof(float), PANEL_BYTES = TN_PANEL * sizeo
 /* Six rows of two vectors fill twelve of the sixteen registers, and leave the rest for the operands. */
 enum { BLOCK_ROWS = 6, BLOCK_VECTORS = 2 };
 
-typedef tn_lanes vector;
+typedef tn_vector vector;
 
-TN_INLINE vector load(const float *from) { return tn_lanes_load(TN_FLOAT32, from); }
+TN_INLINE vector load(const float *from) { return tn_vector_load(TN_FLOAT32, from); }
 TN_INLINE vector splat(float value) { return value - (vector){0}; }
-TN_INLINE vector multiply_add(vector a, vector b, vector sum) { return tn_lanes_multiply_add(TN_FLOAT32, a, b, sum); }
+TN_INLINE vector multiply_add(vector a, vector b, vector sum) { return tn_vector_multiply_add(TN_FLOAT32, a, b, sum); }
 
 TN_INLINE vector clamp(vector x, float low, float high) {
 #ifdef __AVX2__
@@ -64,7 +64,7 @@ TN_INLINE void multiply_block(const block *part, int rows, int vectors) {
     TN_UNROLLED
     for (int v = 0; v < vectors; v++) {
       float *sum = target + row * TN_PANEL + v * LANES;
-      tn_lanes_store(sum, accumulates ? load(sum) + sums[row][v] : sums[row][v]);
+      tn_vector_store(sum, accumulates ? load(sum) + sums[row][v] : sums[row][v]);
     }
   }
 }
@@ -133,7 +133,7 @@ TN_INLINE void multiply_depthwise_block(const tn_depthwise_product *product, int
   TN_UNROLLED
   for (int row = 0; row < rows; row++) {
     TN_UNROLLED
-    for (int v = 0; v < VECTORS; v++) tn_lanes_store(target + row * TN_PANEL + v * LANES, sums[row][v]);
+    for (int v = 0; v < VECTORS; v++) tn_vector_store(target + row * TN_PANEL + v * LANES, sums[row][v]);
   }
 }
 
@@ -175,7 +175,7 @@ TN_INLINE void convolve_depthwise_block(const tn_depthwise_line *line, int64_t p
   TN_UNROLLED
   for (int i = 0; i < pixels; i++, output += output_stride) {
     TN_UNROLLED
-    for (int v = 0; v < vectors; v++) tn_lanes_store(output + v * LANES, clamp(sums[i][v], low, high));
+    for (int v = 0; v < vectors; v++) tn_vector_store(output + v * LANES, clamp(sums[i][v], low, high));
   }
 }
 
@@ -276,7 +276,7 @@ TN_INLINE vector transform_square(transform along, int tile, square from, square
     along(tile, line, results);
     TN_UNROLLED
     for (int i = 0; i < to.side; i++) {
-      tn_lanes_store(to.data + row * to.row_stride + i * to.column_stride, results[i]);
+      tn_vector_store(to.data + row * to.row_stride + i * to.column_stride, results[i]);
       total += results[i];
     }
   }
@@ -315,7 +315,7 @@ TN_INLINE bool points_to_tile_of(int tile, tn_winograd_layout layout, const floa
     square to = {output + i, tile, layout.row_stride, layout.pixel_stride};
     total += transform_square(transform_points, tile, square_of_points(tile, points + i, layout.point_stride), to);
   }
-  return __builtin_isfinite(tn_lanes_total(TN_FLOAT32, total));
+  return __builtin_isfinite(tn_vector_total(TN_FLOAT32, total));
 }
 
 static bool points_to_tile(const tn_winograd_layout *layout, const float *points, float *tile) {
@@ -329,7 +329,7 @@ static void finish(const tn_panel_finish *given) {
     for (int i = 0; i < TN_PANEL; i += LANES) {
       vector value = load(line.sums + pixel * TN_PANEL + i) + load(line.bias + i);
       if (line.addend) value += load(line.addend + pixel * line.addend_stride + i);
-      tn_lanes_store(line.output + pixel * line.output_stride + i, clamp(value, line.low, line.high));
+      tn_vector_store(line.output + pixel * line.output_stride + i, clamp(value, line.low, line.high));
     }
   }
 }

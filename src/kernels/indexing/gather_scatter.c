@@ -45,65 +45,65 @@
 
 TN_ON_SIGNED(DEFINE_INDEX_LOOPS, )
 
-/* VISIT(picked, other) is a statement on two elements, and VISIT_DENSE(VISIT, picked, other, count) on two rows. */
-#define DEFINE_PICK_LOOP(name, T, VISIT, VISIT_DENSE) \
-  static void name(const tn_picked *picked_rows, const tn_block *other_rows, int64_t rows, int64_t columns) { \
+/* VISIT(indexed, other) is a statement on two elements, and VISIT_DENSE(VISIT, indexed, other, count) on two rows. */
+#define DEFINE_INDEXED_LOOP(name, T, VISIT, VISIT_DENSE) \
+  static void name(const tn_indexed_rows *indexed_rows, const tn_block *other_rows, int64_t rows, int64_t columns) { \
     enum { SHORT_ROW = 8 }; \
     typedef T element UNALIGNED; \
-    const tn_picked picked = *picked_rows; \
+    const tn_indexed_rows indexed = *indexed_rows; \
     const tn_block block = *other_rows; \
     if (columns == 1) { \
       for (int64_t r = 0; r < rows; r++) { \
-        VISIT(*(element *)(picked.data + picked.offsets[r]), *(element *)(block.data + r * block.row_stride)); \
+        VISIT(*(element *)(indexed.data + indexed.offsets[r]), *(element *)(block.data + r * block.row_stride)); \
       } \
       return; \
     } \
-    bool is_dense = columns >= SHORT_ROW && picked.column_stride == sizeof(T) && block.column_stride == sizeof(T); \
+    bool is_dense = columns >= SHORT_ROW && indexed.column_stride == sizeof(T) && block.column_stride == sizeof(T); \
     for (int64_t r = 0; r < rows; r++) { \
-      char *row = picked.data + picked.offsets[r], *other = block.data + r * block.row_stride; \
+      char *row = indexed.data + indexed.offsets[r], *other = block.data + r * block.row_stride; \
       if (is_dense) { \
         VISIT_DENSE(VISIT, (element *)row, (element *)other, columns); \
         continue; \
       } \
       for (int64_t c = 0; c < columns; c++) { \
-        VISIT(*(element *)(row + c * picked.column_stride), *(element *)(other + c * block.column_stride)); \
+        VISIT(*(element *)(row + c * indexed.column_stride), *(element *)(other + c * block.column_stride)); \
       } \
     } \
   }
 
 typedef uint64_t two_words __attribute__((vector_size(16)));
 
-#define READ(picked, other) (other) = (picked)
-#define WRITE(picked, other) (picked) = (other)
-#define READ_ROW(VISIT, picked, other, count) memcpy(other, picked, (size_t)(count) * sizeof *(picked))
-#define WRITE_ROW(VISIT, picked, other, count) memcpy(picked, other, (size_t)(count) * sizeof *(picked))
+#define READ(indexed, other) (other) = (indexed)
+#define WRITE(indexed, other) (indexed) = (other)
+#define READ_ROW(VISIT, indexed, other, count) memcpy(other, indexed, (size_t)(count) * sizeof *(indexed))
+#define WRITE_ROW(VISIT, indexed, other, count) memcpy(indexed, other, (size_t)(count) * sizeof *(indexed))
 
 #define SIZES(X) X(1, uint8_t) X(2, uint16_t) X(4, uint32_t) X(8, uint64_t) X(16, two_words)
 #define DEFINE_MOVES(size, T) \
-  DEFINE_PICK_LOOP(read##size, T, READ, READ_ROW) \
-  DEFINE_PICK_LOOP(write##size, T, WRITE, WRITE_ROW)
+  DEFINE_INDEXED_LOOP(read##size, T, READ, READ_ROW) \
+  DEFINE_INDEXED_LOOP(write##size, T, WRITE, WRITE_ROW)
 
 SIZES(DEFINE_MOVES)
 
 /* NaN is tested apart, so that the comparison that is hard to predict needs no branch. */
-#define KEEP_EXTREME(picked, other, PASSES) \
+#define KEEP_EXTREME(indexed, other, PASSES) \
   do { \
     __auto_type value = (other); \
-    __auto_type so_far = (picked); \
+    __auto_type so_far = (indexed); \
     __auto_type extreme = value PASSES so_far ? value : so_far; \
-    (picked) = value != value ? value : extreme; \
+    (indexed) = value != value ? value : extreme; \
   } while (0)
 
-#define ADD(picked, other) (picked) += (other)
-#define MULTIPLY(picked, other) (picked) *= (other)
-#define MULTIPLY_COMPLEX(picked, other) (picked) = TN_COMPLEX_PRODUCT(picked, other)
-#define RAISE(picked, other) KEEP_EXTREME(picked, other, >)
-#define LOWER(picked, other) KEEP_EXTREME(picked, other, <)
-#define EITHER(picked, other) (picked) = ((picked) | (other)) != 0
-#define BOTH(picked, other) (picked) = ((picked) != 0) & ((other) != 0)
-#define COMBINE_ROW(VISIT, picked, other, count) \
+#define ADD(indexed, other) (indexed) += (other)
+#define MULTIPLY(indexed, other) (indexed) *= (other)
+#define MULTIPLY_COMPLEX(indexed, other) (indexed) = TN_COMPLEX_PRODUCT(indexed, other)
+#define RAISE(indexed, other) KEEP_EXTREME(indexed, other, >)
+#define LOWER(indexed, other) KEEP_EXTREME(indexed, other, <)
+#define EITHER(indexed, other) (indexed) = ((indexed) | (other)) != 0
+#define BOTH(indexed, other) (indexed) = ((indexed) != 0) & ((other) != 0)
+#define COMBINE_ROW(VISIT, indexed, other, count) \
   TN_SIMD \
-  for (int64_t c = 0; c < (count); c++) VISIT((picked)[c], (other)[c])
+  for (int64_t c = 0; c < (count); c++) VISIT((indexed)[c], (other)[c])
 
 #define COMBINERS(X) \
   TN_ON_NUMBERS(X, TN_REDUCE_SUM, ADD) \
@@ -115,7 +115,7 @@ SIZES(DEFINE_MOVES)
   TN_ON_BOOL(X, TN_REDUCE_MAX, EITHER) \
   TN_ON_REALS(X, TN_REDUCE_MIN, LOWER) \
   TN_ON_BOOL(X, TN_REDUCE_MIN, BOTH)
-#define DEFINE_COMBINER(dtype, T, kind, VISIT) DEFINE_PICK_LOOP(kind##_##dtype, T, VISIT, COMBINE_ROW)
+#define DEFINE_COMBINER(dtype, T, kind, VISIT) DEFINE_INDEXED_LOOP(kind##_##dtype, T, VISIT, COMBINE_ROW)
 
 COMBINERS(DEFINE_COMBINER)
 
@@ -150,6 +150,7 @@ static int64_t list_true(int64_t *positions, const uint8_t *mask, int64_t start,
 #define MOVE_ENTRY(size, T) .read[size] = read##size, .write[size] = write##size,
 #define COMBINE_ENTRY(dtype, T, kind, VISIT) .combine[kind][dtype] = kind##_##dtype,
 
-const tn_pick_kernels TN_THIS_BUILD(tn_pick) = {.count_true = count_true,
-                                                .list_true = list_true,
-                                                TN_ON_SIGNED(INDEX_ENTRY, ) SIZES(MOVE_ENTRY) COMBINERS(COMBINE_ENTRY)};
+const tn_gather_scatter_kernels TN_THIS_BUILD(tn_gather_scatter) = {.count_true = count_true,
+                                                                    .list_true = list_true,
+                                                                    TN_ON_SIGNED(INDEX_ENTRY, ) SIZES(MOVE_ENTRY)
+                                                                        COMBINERS(COMBINE_ENTRY)};

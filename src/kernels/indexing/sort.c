@@ -25,43 +25,43 @@ TN_INLINE uint64_t key_of_double(double value) {
 #define BEATS(a, PASSES, b) ((((a)PASSES(b)) | ((a) != (a))) & ((b) == (b)))
 #define ABOVE(a, b) (!((a) <= (b)) & ((b) == (b)))
 
-/* A long dense lane is reduced a run at a time, with vectors, and only the best run is searched. */
+/* A long dense slice is reduced a run at a time, with vectors, and only the best run is searched. */
 #define DEFINE_EXTREME(dtype, T, name, reduction, PASSES) \
-  TN_INLINE int64_t name##_in_short_lane_##dtype(const T *lane, int64_t length) { \
-    T best = lane[0]; \
+  TN_INLINE int64_t name##_in_short_slice_##dtype(const T *slice, int64_t length) { \
+    T best = slice[0]; \
     int64_t at = 0; \
     for (int64_t i = 0; i < length; i++) { \
-      if (lane[i] != lane[i]) return i; \
-      at += (i - at) & -(int64_t)(lane[i] PASSES best); \
-      best = lane[i] PASSES best ? lane[i] : best; \
+      if (slice[i] != slice[i]) return i; \
+      at += (i - at) & -(int64_t)(slice[i] PASSES best); \
+      best = slice[i] PASSES best ? slice[i] : best; \
     } \
     return at; \
   } \
 \
-  static int64_t name##_in_lane_##dtype(const T *lane, int64_t length, tn_stop *stop) { \
-    enum { RUN = 512, SHORT_LANE = 24 }; \
-    if (length <= SHORT_LANE) return name##_in_short_lane_##dtype(lane, length); \
+  static int64_t name##_in_slice_##dtype(const T *slice, int64_t length, tn_stop *stop) { \
+    enum { RUN = 512, SHORT_SLICE = 24 }; \
+    if (length <= SHORT_SLICE) return name##_in_short_slice_##dtype(slice, length); \
     tn_reduce_loop reduce = tn_reduce_loops_for(reduction, dtype)->across; \
-    T best = lane[0], extreme; \
+    T best = slice[0], extreme; \
     int64_t at = 0; \
     tn_meter meter = {stop, 0}; \
     for (int64_t start = 0; start < length && !tn_stops_after(&meter, RUN); start += RUN) { \
-      reduce(&extreme, lane + start, 1, length - start < RUN ? length - start : RUN, 0); \
+      reduce(&extreme, slice + start, 1, length - start < RUN ? length - start : RUN, 0); \
       if (!BEATS(extreme, PASSES, best)) continue; \
       best = extreme; \
       at = start; \
     } \
-    while (at < length - 1 && lane[at] != best && lane[at] == lane[at]) at++; \
+    while (at < length - 1 && slice[at] != best && slice[at] == slice[at]) at++; \
     return at; \
   } \
 \
   static void name##_##dtype(int64_t *restrict out, const void *block, int64_t rows, int64_t columns, int64_t stride, \
                              tn_stop *stop) { \
     if (stride == 1) { \
-      *out = name##_in_lane_##dtype(block, rows, stop); \
+      *out = name##_in_slice_##dtype(block, rows, stop); \
       return; \
     } \
-    T best[TN_ORDER_COLUMNS]; \
+    T best[TN_EXTREME_COLUMNS]; \
     for (int64_t c = 0; c < columns; c++) best[c] = ((const T *)block)[c]; \
     for (int64_t c = 0; c < columns; c++) out[c] = 0; \
     tn_meter meter = {stop, 0}; \
@@ -116,4 +116,4 @@ TN_INLINE uint64_t key_of_double(double value) {
 TN_ON_REALS(DEFINE_LOOPS, )
 
 #define ENTRY(dtype, ...) [dtype] = {largest_##dtype, smallest_##dtype, make_keys_##dtype, search_##dtype},
-const tn_order_kernels TN_THIS_BUILD(tn_order) = {{TN_ON_REALS(ENTRY, )}};
+const tn_sort_kernels TN_THIS_BUILD(tn_sort) = {{TN_ON_REALS(ENTRY, )}};

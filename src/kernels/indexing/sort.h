@@ -6,10 +6,10 @@
 #include "core/meter.h"
 #include "kernels/loop.h"
 
-enum { TN_ORDER_COLUMNS = 512 };
+enum { TN_EXTREME_COLUMNS = 512 };
 
 /* Gives for each column the row of its first extreme, which is its first NaN if it has any. There is at least one row,
-   and at most TN_ORDER_COLUMNS columns. */
+   and at most TN_EXTREME_COLUMNS columns. */
 typedef void (*tn_extreme_loop)(int64_t *out, const void *block, int64_t rows, int64_t columns, int64_t stride,
                                 tn_stop *stop);
 
@@ -21,12 +21,12 @@ typedef struct {
 
   /* Counts for each value the sorted elements below it, or with `right` those not above it. */
   void (*search)(int64_t *out, const void *sorted, int64_t length, const void *values, int64_t count, bool right);
-} tn_order_loops;
+} tn_sort_loops;
 
 typedef struct {
-  tn_order_loops loops[TN_DTYPE_COUNT]; /* for the real compute types but bool */
-} tn_order_kernels;
+  tn_sort_loops loops[TN_DTYPE_COUNT]; /* for the real compute types but bool */
+} tn_sort_kernels;
 
-TN_DECLARE_BUILDS(tn_order_kernels, tn_order);
+TN_DECLARE_BUILDS(tn_sort_kernels, tn_sort);
 
 #endif

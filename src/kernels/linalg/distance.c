@@ -8,27 +8,30 @@ enum { REGISTERS = TN_STRIP_BYTES / TN_REGISTER_BYTES, BLOCK_ROWS = 8 / REGISTER
 
 typedef enum { COUNT, MANHATTAN, EUCLIDEAN, LARGEST, GENERAL } norm;
 
-TN_INLINE tn_lanes magnitude(tn_dtype dtype, tn_lanes x) {
-  return dtype == TN_FLOAT64 ? (tn_lanes)((tn_int64_lanes)x & INT64_MAX) : (tn_lanes)((tn_int32_lanes)x & INT32_MAX);
+TN_INLINE tn_vector magnitude(tn_dtype dtype, tn_vector x) {
+  return dtype == TN_FLOAT64 ? (tn_vector)((tn_int64_vector)x & INT64_MAX)
+                             : (tn_vector)((tn_int32_vector)x & INT32_MAX);
 }
 
-TN_INLINE tn_lanes one_unless_zero(tn_dtype dtype, tn_lanes x) {
-  if (dtype == TN_FLOAT64) return (tn_lanes)(((tn_double_lanes)x != 0) & (tn_int64_lanes)((tn_double_lanes){0} + 1));
-  return (tn_lanes)((x != 0) & (tn_int32_lanes)((tn_lanes){0} + 1));
+TN_INLINE tn_vector one_unless_zero(tn_dtype dtype, tn_vector x) {
+  if (dtype == TN_FLOAT64)
+    return (tn_vector)(((tn_double_vector)x != 0) & (tn_int64_vector)((tn_double_vector){0} + 1));
+  return (tn_vector)((x != 0) & (tn_int32_vector)((tn_vector){0} + 1));
 }
 
 /* Magnitudes are in the order of their bits, with NaN above all. */
-TN_INLINE tn_lanes larger_magnitude(tn_dtype dtype, tn_lanes a, tn_lanes b) {
-  tn_int32_lanes first = (tn_int32_lanes)a, second = (tn_int32_lanes)b;
-  tn_int32_lanes wins = dtype == TN_FLOAT64 ? (tn_int32_lanes)((tn_int64_lanes)a > (tn_int64_lanes)b) : first > second;
-  return (tn_lanes)((first & wins) | (second & ~wins));
+TN_INLINE tn_vector larger_magnitude(tn_dtype dtype, tn_vector a, tn_vector b) {
+  tn_int32_vector first = (tn_int32_vector)a, second = (tn_int32_vector)b;
+  tn_int32_vector wins =
+      dtype == TN_FLOAT64 ? (tn_int32_vector)((tn_int64_vector)a > (tn_int64_vector)b) : first > second;
+  return (tn_vector)((first & wins) | (second & ~wins));
 }
 
-TN_INLINE tn_lanes join(tn_dtype dtype, norm kind, tn_lanes sum, tn_lanes difference) {
+TN_INLINE tn_vector join(tn_dtype dtype, norm kind, tn_vector sum, tn_vector difference) {
   switch (kind) {
-  case COUNT: return tn_lanes_add(dtype, sum, one_unless_zero(dtype, difference));
-  case MANHATTAN: return tn_lanes_add(dtype, sum, magnitude(dtype, difference));
-  case EUCLIDEAN: return tn_lanes_multiply_add(dtype, difference, difference, sum);
+  case COUNT: return tn_vector_add(dtype, sum, one_unless_zero(dtype, difference));
+  case MANHATTAN: return tn_vector_add(dtype, sum, magnitude(dtype, difference));
+  case EUCLIDEAN: return tn_vector_multiply_add(dtype, difference, difference, sum);
   default: return larger_magnitude(dtype, sum, magnitude(dtype, difference));
   }
 }
@@ -37,15 +40,15 @@ TN_INLINE void accumulate_block(tn_dtype dtype, norm kind, double *totals, const
                                 int64_t row, int height, int64_t depth) {
   int64_t size = tn_lane_source_size(dtype), width = TN_STRIP_BYTES / size;
   const char *point = points->data + row * points->row_stride * size;
-  tn_lanes sums[BLOCK_ROWS][REGISTERS] = {0};
+  tn_vector sums[BLOCK_ROWS][REGISTERS] = {0};
   for (int64_t k = 0; k < depth; k++, strip += TN_STRIP_BYTES, point += points->column_stride * size) {
     TN_UNROLLED
     for (int i = 0; i < height; i++) {
-      tn_lanes coordinate = tn_lanes_repeat(dtype, point + i * points->row_stride * size);
+      tn_vector coordinate = tn_vector_repeat(dtype, point + i * points->row_stride * size);
       TN_UNROLLED
       for (int j = 0; j < REGISTERS; j++) {
-        tn_lanes others = tn_lanes_load(dtype, strip + j * TN_REGISTER_BYTES);
-        sums[i][j] = join(dtype, kind, sums[i][j], tn_lanes_subtract(dtype, coordinate, others));
+        tn_vector others = tn_vector_load(dtype, strip + j * TN_REGISTER_BYTES);
+        sums[i][j] = join(dtype, kind, sums[i][j], tn_vector_subtract(dtype, coordinate, others));
       }
     }
   }

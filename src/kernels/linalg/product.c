@@ -10,15 +10,15 @@ TN_INLINE char *element(const tn_matrix *matrix, tn_dtype dtype, int64_t row, in
   return matrix->data + (row * matrix->row_stride + column * matrix->column_stride) * tn_lane_source_size(dtype);
 }
 
-TN_INLINE tn_lanes load_up_to(tn_dtype dtype, const char *from, int64_t count) {
-  return count >= tn_lane_count(dtype) ? tn_lanes_load(dtype, from) : tn_lanes_load_first(dtype, from, count);
+TN_INLINE tn_vector load_up_to(tn_dtype dtype, const char *from, int64_t count) {
+  return count >= tn_lane_count(dtype) ? tn_vector_load(dtype, from) : tn_vector_load_first(dtype, from, count);
 }
 
 /* Writes or adds up to `count` lanes to a row of `c`. */
-TN_INLINE void deliver(tn_dtype dtype, char *to, tn_lanes sums, int64_t count, bool accumulate) {
-  if (accumulate) sums = tn_lanes_add(dtype, sums, load_up_to(dtype, to, count));
-  if (count >= tn_lane_count(dtype)) tn_lanes_store(to, sums);
-  else tn_lanes_store_first(dtype, to, sums, count);
+TN_INLINE void deliver(tn_dtype dtype, char *to, tn_vector sums, int64_t count, bool accumulate) {
+  if (accumulate) sums = tn_vector_add(dtype, sums, load_up_to(dtype, to, count));
+  if (count >= tn_lane_count(dtype)) tn_vector_store(to, sums);
+  else tn_vector_store_first(dtype, to, sums, count);
 }
 
 /* Where a block starts in each matrix, and the matrices' strides in bytes. */
@@ -32,21 +32,21 @@ typedef struct {
 /* Computes `height` rows of `width` registers, and moves down. The last register of a row has only `last` columns. */
 TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t last, bool is_ragged) {
   const char *a = at->a, *b = at->b;
-  tn_lanes sums[6][2] = {0};
+  tn_vector sums[6][2] = {0};
   if (at->depth < 1) __builtin_unreachable();
 #pragma GCC unroll 2
   for (int64_t left = at->depth; left > 0; left--) {
-    tn_lanes line[2];
+    tn_vector line[2];
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
       const char *from = b + j * TN_REGISTER_BYTES;
-      line[j] = is_ragged && j == width - 1 ? tn_lanes_load_first(dtype, from, last) : tn_lanes_load(dtype, from);
+      line[j] = is_ragged && j == width - 1 ? tn_vector_load_first(dtype, from, last) : tn_vector_load(dtype, from);
     }
     TN_UNROLLED
     for (int i = 0; i < height; i++) {
-      tn_lanes factor = tn_lanes_repeat(dtype, a + i * at->a_row);
+      tn_vector factor = tn_vector_repeat(dtype, a + i * at->a_row);
       TN_UNROLLED
-      for (int j = 0; j < width; j++) sums[i][j] = tn_lanes_multiply_add(dtype, factor, line[j], sums[i][j]);
+      for (int j = 0; j < width; j++) sums[i][j] = tn_vector_multiply_add(dtype, factor, line[j], sums[i][j]);
     }
     a += at->a_column;
     b += at->b_row;
@@ -126,7 +126,7 @@ TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t d
       char *to = strips + (n * depth + k) * TN_STRIP_BYTES;
       TN_UNROLLED
       for (int j = 0; j < REGISTERS; j++, from += step)
-        tn_lanes_store(to + j * TN_REGISTER_BYTES, tn_lanes_load(stored, from));
+        tn_vector_store(to + j * TN_REGISTER_BYTES, tn_vector_load(stored, from));
     }
     __builtin_prefetch(from - 1 + ahead);
   }
@@ -134,13 +134,13 @@ TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t d
 
 #ifdef __AVX2__
 /* Gives four 32-bit words from each of eight lines, as a register for each word. */
-TN_INLINE void load_transposed(tn_lanes *words, const char *first, int64_t stride) {
-  tn_lanes lines[4];
+TN_INLINE void load_transposed(tn_vector *words, const char *first, int64_t stride) {
+  tn_vector lines[4];
   TN_UNROLLED
   for (int i = 0; i < 4; i++)
     lines[i] = _mm256_loadu2_m128((const float *)(first + (i + 4) * stride), (const float *)(first + i * stride));
-  tn_lanes low01 = _mm256_unpacklo_ps(lines[0], lines[1]), high01 = _mm256_unpackhi_ps(lines[0], lines[1]);
-  tn_lanes low23 = _mm256_unpacklo_ps(lines[2], lines[3]), high23 = _mm256_unpackhi_ps(lines[2], lines[3]);
+  tn_vector low01 = _mm256_unpacklo_ps(lines[0], lines[1]), high01 = _mm256_unpackhi_ps(lines[0], lines[1]);
+  tn_vector low23 = _mm256_unpacklo_ps(lines[2], lines[3]), high23 = _mm256_unpackhi_ps(lines[2], lines[3]);
   words[0] = _mm256_shuffle_ps(low01, low23, 0x44);
   words[1] = _mm256_shuffle_ps(low01, low23, 0xEE);
   words[2] = _mm256_shuffle_ps(high01, high23, 0x44);
@@ -148,18 +148,18 @@ TN_INLINE void load_transposed(tn_lanes *words, const char *first, int64_t strid
 }
 
 /* Writes the one or two elements in each word to as many rows of a strip. */
-TN_INLINE void store_widened(tn_dtype stored, char *to, tn_lanes words) {
+TN_INLINE void store_widened(tn_dtype stored, char *to, tn_vector words) {
   __m256i bits = (__m256i)words;
   if (stored == TN_FLOAT32) {
-    tn_lanes_store(to, words);
+    tn_vector_store(to, words);
   } else if (stored == TN_BFLOAT16) {
-    tn_lanes_store(to, (tn_lanes)_mm256_slli_epi32(bits, 16));
-    tn_lanes_store(to + TN_STRIP_BYTES, (tn_lanes)((tn_int32_lanes)bits & ~0xFFFF));
+    tn_vector_store(to, (tn_vector)_mm256_slli_epi32(bits, 16));
+    tn_vector_store(to + TN_STRIP_BYTES, (tn_vector)((tn_int32_vector)bits & ~0xFFFF));
   } else {
     __m128i evens_first = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
     bits = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(bits, _mm256_set_m128i(evens_first, evens_first)), 0xD8);
-    tn_lanes_store(to, _mm256_cvtph_ps(_mm256_castsi256_si128(bits)));
-    tn_lanes_store(to + TN_STRIP_BYTES, _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1)));
+    tn_vector_store(to, _mm256_cvtph_ps(_mm256_castsi256_si128(bits)));
+    tn_vector_store(to + TN_STRIP_BYTES, _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1)));
   }
 }
 
@@ -173,7 +173,7 @@ TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b,
       /* Four steps use up a cache line of each column, and fetch those of the next strip. */
       TN_UNROLLED
       for (int i = 0; i < 2; i++) __builtin_prefetch(from + at + (2 * LINES + at / STEP % 4 * 2 + i) * stride, 0, 2);
-      tn_lanes words[4];
+      tn_vector words[4];
       load_transposed(words, from + at, stride);
       TN_UNROLLED
       for (int i = 0; i < 4; i++, to += in_word * TN_STRIP_BYTES) store_widened(stored, to, words[i]);
@@ -201,18 +201,19 @@ typedef struct {
   int64_t a_row, b_column;
 } dot_lines;
 
-TN_INLINE void add_dot_step(tn_dtype stored, tn_lanes *sums, dot_lines at, int64_t k, int height, int width) {
+TN_INLINE void add_dot_step(tn_dtype stored, tn_vector *sums, dot_lines at, int64_t k, int height, int width) {
   tn_dtype dtype = compute_dtype(stored);
-  tn_lanes factors[MOST_DOT_ROWS];
+  tn_vector factors[MOST_DOT_ROWS];
   TN_UNROLLED
   for (int i = 0; i < height; i++)
-    factors[i] = tn_lanes_load(dtype, at.a + i * at.a_row + k * tn_lane_source_size(dtype));
+    factors[i] = tn_vector_load(dtype, at.a + i * at.a_row + k * tn_lane_source_size(dtype));
   TN_UNROLLED
   for (int j = 0; j < width; j++) {
-    tn_lanes line = tn_lanes_retyped(tn_lanes_load(stored, at.b + j * at.b_column + k * tn_lane_source_size(stored)));
+    tn_vector line =
+        tn_vector_retyped(tn_vector_load(stored, at.b + j * at.b_column + k * tn_lane_source_size(stored)));
     TN_UNROLLED
     for (int i = 0; i < height; i++)
-      sums[i * width + j] = tn_lanes_multiply_add(dtype, factors[i], line, sums[i * width + j]);
+      sums[i * width + j] = tn_vector_multiply_add(dtype, factors[i], line, sums[i * width + j]);
   }
 }
 
@@ -224,9 +225,9 @@ TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int6
   int64_t whole = p->depth / lanes * lanes, line = TN_CACHE_LINE / b_size;
   dot_lines at = {element(&p->a, dtype, row, 0), element(&p->b, stored, 0, column), p->a.row_stride * size,
                   spread * p->b.column_stride * b_size};
-  tn_lanes totals[MOST_DOTS] = {0};
+  tn_vector totals[MOST_DOTS] = {0};
   for (int64_t k = 0; k < whole;) {
-    tn_lanes sums[MOST_DOTS] = {0};
+    tn_vector sums[MOST_DOTS] = {0};
     int64_t end = tn_min(whole, k + STEPS_IN_RUN * lanes);
     for (; k + line <= end; k += line) {
       TN_UNROLLED
@@ -236,17 +237,17 @@ TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int6
     }
     for (; k < end; k += lanes) add_dot_step(stored, sums, at, k, height, width);
     TN_UNROLLED
-    for (int n = 0; n < height * width; n++) totals[n] = tn_lanes_add(dtype, totals[n], sums[n]);
+    for (int n = 0; n < height * width; n++) totals[n] = tn_vector_add(dtype, totals[n], sums[n]);
   }
   for (int j = 0; j < width; j++) {
     for (int i = 0; i < height; i++) {
-      tn_lanes sums = totals[i * width + j];
+      tn_vector sums = totals[i * width + j];
       if (whole < p->depth) {
-        tn_lanes factor = tn_lanes_load_first(dtype, at.a + i * at.a_row + whole * size, p->depth - whole);
-        tn_lanes rest = tn_lanes_load_first(stored, at.b + j * at.b_column + whole * b_size, p->depth - whole);
-        sums = tn_lanes_multiply_add(dtype, factor, rest, sums);
+        tn_vector factor = tn_vector_load_first(dtype, at.a + i * at.a_row + whole * size, p->depth - whole);
+        tn_vector rest = tn_vector_load_first(stored, at.b + j * at.b_column + whole * b_size, p->depth - whole);
+        sums = tn_vector_multiply_add(dtype, factor, rest, sums);
       }
-      double total = tn_lanes_total(dtype, sums);
+      double total = tn_vector_total(dtype, sums);
       char *c = p->c.data + ((row + i) * p->c.row_stride + column + j * spread) * size;
       if (dtype == TN_FLOAT64) *(double *)c = p->accumulate ? *(double *)c + total : total;
       else *(float *)c = p->accumulate ? *(float *)c + (float)total : (float)total;
@@ -270,23 +271,23 @@ TN_INLINE void dots(tn_dtype stored, const tn_product *p) {
 }
 
 /* Adds `count` rows of `b` from row `k`, each times its element of `a`, to `sums`. */
-TN_INLINE void add_multiples(tn_dtype stored, const tn_product *p, tn_lanes *sums, int64_t row, int64_t column,
+TN_INLINE void add_multiples(tn_dtype stored, const tn_product *p, tn_vector *sums, int64_t row, int64_t column,
                              int64_t columns, int64_t k, int count) {
   tn_dtype dtype = compute_dtype(stored);
   int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(stored), b_row = p->b.row_stride * size;
   const char *b = p->b.data + k * b_row + column * size;
-  tn_lanes factors[8];
+  tn_vector factors[8];
   TN_UNROLLED
-  for (int i = 0; i < count; i++) factors[i] = tn_lanes_repeat(dtype, element(&p->a, dtype, row, k + i));
+  for (int i = 0; i < count; i++) factors[i] = tn_vector_repeat(dtype, element(&p->a, dtype, row, k + i));
   for (; columns >= lanes; columns -= lanes, b += lanes * size, sums++) {
-    tn_lanes sum = *sums;
+    tn_vector sum = *sums;
     TN_UNROLLED
     for (int i = 0; i < count; i++)
-      sum = tn_lanes_multiply_add(dtype, factors[i], tn_lanes_load(stored, b + i * b_row), sum);
+      sum = tn_vector_multiply_add(dtype, factors[i], tn_vector_load(stored, b + i * b_row), sum);
     *sums = sum;
   }
   for (int i = 0; columns > 0 && i < count; i++) {
-    *sums = tn_lanes_multiply_add(dtype, factors[i], tn_lanes_load_first(stored, b + i * b_row, columns), *sums);
+    *sums = tn_vector_multiply_add(dtype, factors[i], tn_vector_load_first(stored, b + i * b_row, columns), *sums);
   }
 }
 
@@ -294,7 +295,7 @@ TN_INLINE void combinations(tn_dtype stored, const tn_product *p) {
   enum { REGISTERS = 256, RUN = 2 * STEPS_IN_RUN };
   tn_dtype dtype = compute_dtype(stored);
   int64_t lanes = tn_lane_count(dtype);
-  tn_lanes sums[REGISTERS];
+  tn_vector sums[REGISTERS];
   for (int64_t column = 0; column < p->columns; column += REGISTERS * lanes) {
     int64_t columns = tn_min(REGISTERS * lanes, p->columns - column), registers = tn_divide_up(columns, lanes);
     for (int64_t start = 0; start < p->depth; start += RUN) {

@@ -60,12 +60,12 @@ static int64_t trim(const uint8_t *visible, int64_t count) {
 enum { LANES = TN_REGISTER_BYTES / sizeof(float), MOST_ROWS = 3, REGISTERS = 4, KEYS_AHEAD = 16 };
 
 /* Stores the sum of the lanes of each of four registers. */
-TN_INLINE void store_totals(float *to, const tn_lanes *sums) {
+TN_INLINE void store_totals(float *to, const tn_vector *sums) {
 #ifdef __AVX2__
   __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
   _mm_storeu_ps(to, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
 #else
-  for (int j = 0; j < REGISTERS; j++) to[j] = (float)tn_lanes_total(TN_FLOAT32, sums[j]);
+  for (int j = 0; j < REGISTERS; j++) to[j] = (float)tn_vector_total(TN_FLOAT32, sums[j]);
 #endif
 }
 
@@ -78,23 +78,23 @@ TN_INLINE void score_block(tn_dtype stored, const tn_product *p, int64_t row, in
     TN_UNROLLED
     for (int j = 0; j < count; j++) __builtin_prefetch(keys + (KEYS_AHEAD + j) * key_step + at);
   }
-  tn_lanes sums[MOST_ROWS][REGISTERS] = {0};
+  tn_vector sums[MOST_ROWS][REGISTERS] = {0};
   for (int64_t k = 0; k < p->depth; k += LANES) {
-    tn_lanes factors[MOST_ROWS];
+    tn_vector factors[MOST_ROWS];
     TN_UNROLLED
-    for (int i = 0; i < height; i++) factors[i] = tn_lanes_load(TN_FLOAT32, queries + i * p->a.row_stride + k);
+    for (int i = 0; i < height; i++) factors[i] = tn_vector_load(TN_FLOAT32, queries + i * p->a.row_stride + k);
     TN_UNROLLED
     for (int j = 0; j < count; j++) {
-      tn_lanes key = tn_lanes_load(stored, keys + j * key_step + k * size);
+      tn_vector key = tn_vector_load(stored, keys + j * key_step + k * size);
       TN_UNROLLED
-      for (int i = 0; i < height; i++) sums[i][j] = tn_lanes_multiply_add(TN_FLOAT32, factors[i], key, sums[i][j]);
+      for (int i = 0; i < height; i++) sums[i][j] = tn_vector_multiply_add(TN_FLOAT32, factors[i], key, sums[i][j]);
     }
   }
   TN_UNROLLED
   for (int i = 0; i < height; i++) {
     float *scores = (float *)p->c.data + (row + i) * p->c.row_stride + first;
     if (count == REGISTERS) store_totals(scores, sums[i]);
-    else *scores = (float)tn_lanes_total(TN_FLOAT32, sums[i][0]);
+    else *scores = (float)tn_vector_total(TN_FLOAT32, sums[i][0]);
   }
 }
 
@@ -109,24 +109,24 @@ TN_INLINE void mix_rows(tn_dtype stored, const tn_product *p, int64_t row, int h
   const float *weights = (const float *)p->a.data + row * p->a.row_stride;
   for (int64_t column = 0; column < p->columns; column += REGISTERS * LANES) {
     const char *value = p->b.data + column * size;
-    tn_lanes sums[MOST_ROWS][REGISTERS] = {0};
+    tn_vector sums[MOST_ROWS][REGISTERS] = {0};
     for (int64_t k = 0; k < p->depth; k++, value += value_step) {
       __builtin_prefetch(value + KEYS_AHEAD * value_step);
       __builtin_prefetch(value + KEYS_AHEAD * value_step + TN_CACHE_LINE);
-      tn_lanes factors[MOST_ROWS];
+      tn_vector factors[MOST_ROWS];
       TN_UNROLLED
-      for (int i = 0; i < height; i++) factors[i] = tn_lanes_repeat(TN_FLOAT32, weights + i * p->a.row_stride + k);
+      for (int i = 0; i < height; i++) factors[i] = tn_vector_repeat(TN_FLOAT32, weights + i * p->a.row_stride + k);
       TN_UNROLLED
       for (int j = 0; j < REGISTERS; j++) {
-        tn_lanes part = tn_lanes_load(stored, value + j * LANES * size);
+        tn_vector part = tn_vector_load(stored, value + j * LANES * size);
         TN_UNROLLED
-        for (int i = 0; i < height; i++) sums[i][j] = tn_lanes_multiply_add(TN_FLOAT32, factors[i], part, sums[i][j]);
+        for (int i = 0; i < height; i++) sums[i][j] = tn_vector_multiply_add(TN_FLOAT32, factors[i], part, sums[i][j]);
       }
     }
     TN_UNROLLED
     for (int n = 0; n < height * REGISTERS; n++) {
       float *to = (float *)p->c.data + (row + n / REGISTERS) * p->c.row_stride + column + n % REGISTERS * LANES;
-      tn_lanes_store(to, tn_lanes_load(TN_FLOAT32, to) + sums[n / REGISTERS][n % REGISTERS]);
+      tn_vector_store(to, tn_vector_load(TN_FLOAT32, to) + sums[n / REGISTERS][n % REGISTERS]);
     }
   }
 }

@@ -9,7 +9,7 @@ enum { VECTOR_BYTES = 16 };
 #endif
 enum { WIDEST_STRIP = 8 }; /* in vectors */
 
-TN_INLINE const char *row_of(const tn_bag_rows *rows, int64_t i) {
+TN_INLINE const char *row_of(const tn_embedding_bag_rows *rows, int64_t i) {
   return (rows->indices[i] < 0 ? rows->end : rows->table) + rows->indices[i] * rows->stride;
 }
 
@@ -17,7 +17,7 @@ TN_INLINE const char *row_of(const tn_bag_rows *rows, int64_t i) {
 #define DEFINE_LOOPS(dtype, T, ...) \
   typedef T vector_##dtype __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)))); \
 \
-  TN_INLINE int64_t add_strips_##dtype(T *totals, const tn_bag_rows *rows, int64_t column, int64_t width, \
+  TN_INLINE int64_t add_strips_##dtype(T *totals, const tn_embedding_bag_rows *rows, int64_t column, int64_t width, \
                                        int vectors) { \
     int64_t strip = vectors * (int64_t)(VECTOR_BYTES / sizeof(T)); \
     for (; column + strip <= width; column += strip) { \
@@ -33,7 +33,7 @@ TN_INLINE const char *row_of(const tn_bag_rows *rows, int64_t i) {
     return column; \
   } \
 \
-  static void add_##dtype(void *totals, const tn_bag_rows *rows, int64_t width) { \
+  static void add_##dtype(void *totals, const tn_embedding_bag_rows *rows, int64_t width) { \
     int64_t column = add_strips_##dtype(totals, rows, 0, width, WIDEST_STRIP); \
     column = add_strips_##dtype(totals, rows, column, width, WIDEST_STRIP / 2); \
     column = add_strips_##dtype(totals, rows, column, width, 1); \
@@ -56,4 +56,4 @@ TN_INLINE const char *row_of(const tn_bag_rows *rows, int64_t i) {
 TN_ON_FLOATS(DEFINE_LOOPS, )
 
 #define ENTRY(dtype, ...) [dtype] = {add_##dtype, compete_##dtype},
-const tn_bag_kernels TN_THIS_BUILD(tn_bag) = {{TN_ON_FLOATS(ENTRY, )}};
+const tn_embedding_bag_kernels TN_THIS_BUILD(tn_embedding_bag) = {{TN_ON_FLOATS(ENTRY, )}};

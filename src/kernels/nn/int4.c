@@ -10,8 +10,8 @@ enum { PANEL = TN_INT4_PANEL_ROWS, BAND = TN_INT4_BAND_ROWS, LANES = TN_REGISTER
 
 enum { GROUPS_AHEAD = 6 };
 
-typedef uint32_t word_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
-typedef int16_t short_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef uint32_t word_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef int16_t short_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
 
 /* Calls a loop with the dtype of a panel's pairs as a constant. */
 #define FOR_DTYPE(dtype, loop, ...) \
@@ -40,15 +40,15 @@ TN_INLINE int shift_of(int code) { return 4 * (code ^ 1); }
 
 /* Masking a code where it lies in the low half of a word saves a shift, and leaves it multiplied by a power of 16 that
    the other factor undoes. The high half is shifted down once, so that four masks serve all eight codes. */
-TN_INLINE tn_lanes magnified_code(word_lanes half, int code) {
-  return __builtin_convertvector((tn_int32_lanes)(half & (0xFu << shift_of(code) % 16)), tn_lanes);
+TN_INLINE tn_vector magnified_code(word_vector half, int code) {
+  return __builtin_convertvector((tn_int32_vector)(half & (0xFu << shift_of(code) % 16)), tn_vector);
 }
 
 TN_INLINE float shrinkage(int code) { return 1.0f / (float)(1 << shift_of(code) % 16); }
 
-TN_INLINE tn_lanes repeated(float value) { return tn_lanes_repeat(TN_FLOAT32, &value); }
-TN_INLINE tn_lanes multiply_add(tn_lanes a, tn_lanes b, tn_lanes sum) {
-  return tn_lanes_multiply_add(TN_FLOAT32, a, b, sum);
+TN_INLINE tn_vector repeated(float value) { return tn_vector_repeat(TN_FLOAT32, &value); }
+TN_INLINE tn_vector multiply_add(tn_vector a, tn_vector b, tn_vector sum) {
+  return tn_vector_multiply_add(TN_FLOAT32, a, b, sum);
 }
 
 static void prepare(float *factors, float *sums, const float *vector, int64_t group_size, int64_t groups) {
@@ -57,16 +57,16 @@ static void prepare(float *factors, float *sums, const float *vector, int64_t gr
   for (int64_t group = 0, k = 0; group < groups; group++) {
     double sum = 0;
     for (; k < (group + 1) * group_size; k += LANES) {
-      tn_lanes values = tn_lanes_load(TN_FLOAT32, vector + k);
-      tn_lanes_store(factors + k, values * tn_lanes_load(TN_FLOAT32, shrinkages + k % TN_CODES_IN_WORD));
-      sum += tn_lanes_total(TN_FLOAT32, values);
+      tn_vector values = tn_vector_load(TN_FLOAT32, vector + k);
+      tn_vector_store(factors + k, values * tn_vector_load(TN_FLOAT32, shrinkages + k % TN_CODES_IN_WORD));
+      sum += tn_vector_total(TN_FLOAT32, values);
     }
     sums[group] = (float)sum;
   }
 }
 
 typedef struct {
-  tn_lanes scales, offsets;
+  tn_vector scales, offsets;
 } group_lanes;
 
 TN_INLINE const char *pairs_at(tn_dtype dtype, const tn_int4_panel *panel, int64_t group, int64_t row) {
@@ -74,8 +74,8 @@ TN_INLINE const char *pairs_at(tn_dtype dtype, const tn_int4_panel *panel, int64
 }
 
 TN_INLINE group_lanes load_group(tn_dtype dtype, const tn_int4_panel *panel, int64_t group, int64_t row) {
-  return (group_lanes){tn_lanes_load(dtype, pairs_at(dtype, panel, group, row)),
-                       tn_lanes_load(dtype, pairs_at(dtype, panel, group, PANEL + row))};
+  return (group_lanes){tn_vector_load(dtype, pairs_at(dtype, panel, group, row)),
+                       tn_vector_load(dtype, pairs_at(dtype, panel, group, PANEL + row))};
 }
 
 TN_INLINE void fetch_pairs_ahead(tn_dtype dtype, const tn_int4_panel *panel, int64_t group) {
@@ -88,9 +88,9 @@ TN_INLINE int64_t row_offset(const tn_int4_panel *panel, int row) {
   return row / BAND * panel->band_stride + row % BAND;
 }
 
-TN_INLINE word_lanes load_words(const uint32_t *words, bool fetches) {
+TN_INLINE word_vector load_words(const uint32_t *words, bool fetches) {
   if (fetches) tn_fetch(words, TN_BYTES_AHEAD, 1);
-  return (word_lanes)tn_lanes_load(TN_INT32, words);
+  return (word_vector)tn_vector_load(TN_INT32, words);
 }
 
 /* GCC otherwise derives every address from one pointer, and runs out of registers for their differences. */
@@ -101,19 +101,19 @@ TN_INLINE const void *hidden(const void *address) {
 
 enum { CHAINS = 2, AT_ONCE = 2 }; /* sums for each register of rows, and registers whose codes are held */
 
-TN_INLINE void add_word_products(tn_lanes products[][REGISTERS], const uint32_t *const *words, const float *factors,
+TN_INLINE void add_word_products(tn_vector products[][REGISTERS], const uint32_t *const *words, const float *factors,
                                  int first) {
-  word_lanes codes[AT_ONCE];
+  word_vector codes[AT_ONCE];
   TN_UNROLLED
   for (int j = 0; j < AT_ONCE; j++)
-    codes[j] = (word_lanes)tn_lanes_retyped((tn_lanes)load_words(words[first + j], true));
+    codes[j] = (word_vector)tn_vector_retyped((tn_vector)load_words(words[first + j], true));
   TN_UNROLLED
   for (int code = 0; code < TN_CODES_IN_WORD; code++) {
-    tn_lanes factor = repeated(factors[code]), *product = products[code % CHAINS] + first;
+    tn_vector factor = repeated(factors[code]), *product = products[code % CHAINS] + first;
     TN_UNROLLED
     for (int j = 0; j < AT_ONCE; j++) {
       if (code == TN_CODES_IN_WORD / 2) codes[j] >>= 16;
-      product[j] = tn_lanes_retyped(multiply_add(magnified_code(codes[j], code), factor, product[j]));
+      product[j] = tn_vector_retyped(multiply_add(magnified_code(codes[j], code), factor, product[j]));
     }
   }
 }
@@ -124,21 +124,21 @@ TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *pa
   const uint32_t *words[REGISTERS];
   TN_UNROLLED
   for (int j = 0; j < REGISTERS; j++) words[j] = panel->words + row_offset(panel, row + j * LANES);
-  tn_lanes totals[REGISTERS] = {0};
+  tn_vector totals[REGISTERS] = {0};
   for (int64_t group = 0; group < panel->groups; group++) {
     fetch_pairs_ahead(dtype, panel, group);
-    tn_lanes products[CHAINS][REGISTERS] = {0};
+    tn_vector products[CHAINS][REGISTERS] = {0};
     for (const float *end = factors + panel->group_size; factors < end; factors += TN_CODES_IN_WORD) {
       TN_UNROLLED
       for (int j = 0; j < REGISTERS; j += AT_ONCE) add_word_products(products, words, hidden(factors), j);
       TN_UNROLLED
       for (int j = 0; j < REGISTERS; j++) words[j] = hidden(words[j] + BAND);
     }
-    tn_lanes sum = repeated(sums[group]);
+    tn_vector sum = repeated(sums[group]);
     TN_UNROLLED
     for (int j = 0; j < REGISTERS; j++) {
       group_lanes pairs = load_group(dtype, panel, group, row + j * LANES);
-      tn_lanes centred = products[0][j] + products[1][j] - 8 * sum;
+      tn_vector centred = products[0][j] + products[1][j] - 8 * sum;
       totals[j] = multiply_add(pairs.scales, centred, multiply_add(pairs.offsets, sum, totals[j]));
     }
   }
@@ -156,15 +156,15 @@ TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *p
     int64_t end = tn_min(start + depth, (group + 1) * panel->group_size);
     for (int row = 0; row < PANEL; row += LANES) {
       group_lanes pairs = load_group(dtype, panel, group, row);
-      tn_lanes base = pairs.offsets - 8 * pairs.scales;
+      tn_vector base = pairs.offsets - 8 * pairs.scales;
       float *out =
           strips + (row / TN_INT4_STRIP_ROWS * depth + k - start) * TN_INT4_STRIP_ROWS + row % TN_INT4_STRIP_ROWS;
       for (int64_t word = k / TN_CODES_IN_WORD; word < end / TN_CODES_IN_WORD; word++) {
-        word_lanes codes = load_words(panel->words + row_offset(panel, row) + word * BAND, true);
+        word_vector codes = load_words(panel->words + row_offset(panel, row) + word * BAND, true);
         TN_UNROLLED
         for (int code = 0; code < TN_CODES_IN_WORD; code++, out += TN_INT4_STRIP_ROWS) {
-          tn_lanes value = __builtin_convertvector((tn_int32_lanes)(codes >> shift_of(code) & 0xF), tn_lanes);
-          tn_lanes_store(out, multiply_add(value, pairs.scales, base));
+          tn_vector value = __builtin_convertvector((tn_int32_vector)(codes >> shift_of(code) & 0xF), tn_vector);
+          tn_vector_store(out, multiply_add(value, pairs.scales, base));
         }
       }
     }
@@ -213,46 +213,46 @@ static void round_blocks(tn_int8_block *restrict blocks, const float *restrict v
 }
 
 /* Adds to each of `sums` the products of two bytes of `codes` with two of the four `multiples`. */
-TN_INLINE short_lanes add_byte_products(short_lanes sums, word_lanes codes, tn_lanes multiples) {
+TN_INLINE short_vector add_byte_products(short_vector sums, word_vector codes, tn_vector multiples) {
 #ifdef __AVX2__
-  sums += (short_lanes)_mm256_maddubs_epi16((__m256i)codes, (__m256i)multiples);
+  sums += (short_vector)_mm256_maddubs_epi16((__m256i)codes, (__m256i)multiples);
 #else
-  short_lanes low = (short_lanes)((word_lanes)multiples << 8) >> 8, high = (short_lanes)multiples >> 8;
-  sums += ((short_lanes)codes & 0xFF) * low + ((short_lanes)codes >> 8) * high;
+  short_vector low = (short_vector)((word_vector)multiples << 8) >> 8, high = (short_vector)multiples >> 8;
+  sums += ((short_vector)codes & 0xFF) * low + ((short_vector)codes >> 8) * high;
 #endif
-  return (short_lanes)tn_lanes_retyped((tn_lanes)sums);
+  return (short_vector)tn_vector_retyped((tn_vector)sums);
 }
 
-TN_INLINE tn_lanes add_halves(short_lanes sums) {
+TN_INLINE tn_vector add_halves(short_vector sums) {
 #ifdef __AVX2__
   return _mm256_cvtepi32_ps(_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)));
 #else
-  tn_int32_lanes low = (tn_int32_lanes)((word_lanes)sums << 16) >> 16, high = (tn_int32_lanes)sums >> 16;
-  return __builtin_convertvector(low + high, tn_lanes);
+  tn_int32_vector low = (tn_int32_vector)((word_vector)sums << 16) >> 16, high = (tn_int32_vector)sums >> 16;
+  return __builtin_convertvector(low + high, tn_vector);
 #endif
 }
 
 enum { MOST_SUMS = 6, WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD };
 
 /* Sums code * multiple over a block. Each 16-bit lane takes 16 terms of at most 15 * 127, which just fit. */
-TN_INLINE void sum_block(short_lanes *sums, const uint32_t *const *words, const tn_int8_block *block,
+TN_INLINE void sum_block(short_vector *sums, const uint32_t *const *words, const tn_int8_block *block,
                          int64_t blocks_in_vector, int height, int width) {
   int at_once = height == 1 ? 1 : width; /* as many as there are registers for */
   TN_UNROLLED
   for (int word = 0; word < WORDS_IN_BLOCK; word++) {
     TN_UNROLLED
     for (int first = 0; first < width; first += at_once) {
-      word_lanes codes[2][REGISTERS];
+      word_vector codes[2][REGISTERS];
       TN_UNROLLED
       for (int j = first; j < first + at_once; j++) {
-        word_lanes both = (word_lanes)tn_lanes_retyped((tn_lanes)load_words(words[j] + word * BAND, word % 2 == 0));
+        word_vector both = (word_vector)tn_vector_retyped((tn_vector)load_words(words[j] + word * BAND, word % 2 == 0));
         codes[0][j] = both >> 4 & 0x0F0F0F0F;
         codes[1][j] = both & 0x0F0F0F0F;
       }
       TN_UNROLLED
       for (int n = 0; n < 2 * height; n++) {
         int i = n / 2, half = n % 2;
-        tn_lanes multiples = tn_lanes_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 8 * word + 4 * half);
+        tn_vector multiples = tn_vector_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 8 * word + 4 * half);
         TN_UNROLLED
         for (int j = first; j < first + at_once; j++)
           sums[i * width + j] = add_byte_products(sums[i * width + j], codes[half][j], multiples);
@@ -269,13 +269,13 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
   const uint32_t *words[REGISTERS];
   TN_UNROLLED
   for (int j = 0; j < width; j++) words[j] = panel.words + row_offset(&panel, row + j * LANES);
-  tn_lanes totals[MOST_SUMS];
+  tn_vector totals[MOST_SUMS];
   TN_UNROLLED
-  for (int n = 0; n < height * width; n++) totals[n] = tn_lanes_retyped((tn_lanes){0});
+  for (int n = 0; n < height * width; n++) totals[n] = tn_vector_retyped((tn_vector){0});
   int64_t left_in_group = blocks_in_group;
   for (const tn_int8_block *end = block + blocks_in_vector; block < end; block++) {
     fetch_pairs_ahead(dtype, &panel, 0);
-    short_lanes sums[MOST_SUMS] = {0};
+    short_vector sums[MOST_SUMS] = {0};
     sum_block(sums, words, block, blocks_in_vector, height, width);
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
@@ -284,8 +284,8 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
       TN_UNROLLED
       for (int i = 0; i < height; i++) {
         const tn_int8_block *own = block + i * blocks_in_vector;
-        tn_lanes centred = multiply_add(add_halves(sums[i * width + j]), repeated(own->step), repeated(own->centring));
-        tn_lanes total = multiply_add(pairs.offsets, repeated(own->sum), totals[i * width + j]);
+        tn_vector centred = multiply_add(add_halves(sums[i * width + j]), repeated(own->step), repeated(own->centring));
+        tn_vector total = multiply_add(pairs.offsets, repeated(own->sum), totals[i * width + j]);
         totals[i * width + j] = multiply_add(pairs.scales, centred, total);
       }
     }
@@ -295,7 +295,7 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
   }
   TN_UNROLLED
   for (int n = 0; n < height * width; n++)
-    tn_lanes_store((float *)out->data + n / width * out->row_stride + row + n % width * LANES, totals[n]);
+    tn_vector_store((float *)out->data + n / width * out->row_stride + row + n % width * LANES, totals[n]);
 }
 
 TN_INLINE void multiply_rounded_vectors(tn_dtype dtype, tn_matrix out, const tn_int4_panel *panel,

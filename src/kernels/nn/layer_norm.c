@@ -16,7 +16,7 @@ typedef struct {
   double sum, squares;
 } moments;
 
-#define DEFINE_STANDARDIZE(dtype, T, ...) \
+#define DEFINE_LAYER_NORM(dtype, T, ...) \
   static inline __attribute__((always_inline)) \
   moments moments_##dtype(const T *x, int64_t count, T about, tn_meter *meter) { \
     typedef T vector __attribute__((vector_size(TN_REGISTER_BYTES), aligned(sizeof(T)))); \
@@ -46,7 +46,7 @@ typedef struct {
     return total; \
   } \
 \
-  static void standardize_##dtype(const tn_standardization *group) { \
+  static void layer_norm_##dtype(const tn_layer_norm_group *group) { \
     const T *in = group->in, *weight = group->weight, *bias = group->bias; \
     T *out = group->out; \
     tn_meter meter = {group->stop, 0}; \
@@ -77,7 +77,7 @@ typedef struct {
     } \
   }
 
-TN_ON_FLOATS(DEFINE_STANDARDIZE, )
+TN_ON_FLOATS(DEFINE_LAYER_NORM, )
 
-const tn_standardize_kernels TN_THIS_BUILD(tn_standardize) = {
-    {[TN_FLOAT32] = standardize_TN_FLOAT32, [TN_FLOAT64] = standardize_TN_FLOAT64}};
+const tn_layer_norm_kernels TN_THIS_BUILD(tn_layer_norm) = {
+    {[TN_FLOAT32] = layer_norm_TN_FLOAT32, [TN_FLOAT64] = layer_norm_TN_FLOAT64}};

@@ -12,14 +12,14 @@ typedef struct {
   int64_t channels, positions;
   double eps;
   tn_stop *stop;
-} tn_standardization;
+} tn_layer_norm_group;
 
-typedef void (*tn_standardize_loop)(const tn_standardization *group);
+typedef void (*tn_layer_norm_loop)(const tn_layer_norm_group *group);
 
 typedef struct {
-  tn_standardize_loop loops[TN_DTYPE_COUNT]; /* for float32 and float64 */
-} tn_standardize_kernels;
+  tn_layer_norm_loop loops[TN_DTYPE_COUNT]; /* for float32 and float64 */
+} tn_layer_norm_kernels;
 
-TN_DECLARE_BUILDS(tn_standardize_kernels, tn_standardize);
+TN_DECLARE_BUILDS(tn_layer_norm_kernels, tn_layer_norm);
 
 #endif

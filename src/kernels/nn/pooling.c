@@ -26,12 +26,12 @@ typedef struct {
   int64_t image, depth, height;
 } row_cursor;
 
-TN_INLINE row_cursor seek_row(const tn_window_plan *plan, int64_t row) {
+TN_INLINE row_cursor seek_row(const tn_pooling_plan *plan, int64_t row) {
   int64_t slice = row / plan->height.result_size;
   return (row_cursor){slice / plan->depth.result_size, slice % plan->depth.result_size, row % plan->height.result_size};
 }
 
-TN_INLINE void next_row(const tn_window_plan *plan, row_cursor *at) {
+TN_INLINE void next_row(const tn_pooling_plan *plan, row_cursor *at) {
   if (++at->height < plan->height.result_size) return;
   at->height = 0;
   if (++at->depth < plan->depth.result_size) return;
@@ -40,28 +40,28 @@ TN_INLINE void next_row(const tn_window_plan *plan, row_cursor *at) {
 }
 
 /* The source rows that a result row combines, where each is `length` elements long. */
-TN_INLINE box rows_of(const tn_window_plan *plan, row_cursor at, int64_t length) {
+TN_INLINE box rows_of(const tn_pooling_plan *plan, row_cursor at, int64_t length) {
   return (box){tn_window_at(&plan->depth, at.depth), tn_window_at(&plan->height, at.height),
                plan->depth.dilation * plan->height.source_size * length, plan->height.dilation * length, 1};
 }
 
-TN_INLINE int64_t first_row_in_image(const tn_window_plan *plan, box rows) {
+TN_INLINE int64_t first_row_in_image(const tn_pooling_plan *plan, box rows) {
   return rows.outer.first * plan->height.source_size + rows.inner.first;
 }
 
-TN_INLINE int64_t rows_before_image(const tn_window_plan *plan, row_cursor at) {
+TN_INLINE int64_t rows_before_image(const tn_pooling_plan *plan, row_cursor at) {
   return at.image * plan->depth.source_size * plan->height.source_size;
 }
 
-TN_INLINE int64_t first_row_of(const tn_window_plan *plan, row_cursor at) {
+TN_INLINE int64_t first_row_of(const tn_pooling_plan *plan, row_cursor at) {
   return rows_before_image(plan, at) + first_row_in_image(plan, rows_of(plan, at, 0));
 }
 
 TN_INLINE int64_t area_of(box taps) { return taps.outer.count * taps.inner.count; }
 
-TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
+TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
   if (rows.outer.count != 1 || rows.inner.count != 1) return false;
-  return combiner != TN_WINDOW_WEIGHTED || rows.outer.weights[0] * rows.inner.weights[0] == 1;
+  return combiner != TN_POOLING_WEIGHTED || rows.outer.weights[0] * rows.inner.weights[0] == 1;
 }
 
 #define LOWEST(T) _Generic((T)0, int32_t : INT32_MIN, int64_t : INT64_MIN, uint64_t : 0, default : -INFINITY)
@@ -83,18 +83,18 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   /* Combines the boxes that start at `vectors * lanes` neighbouring elements, in registers. */ \
   TN_INLINE void combiner##_lanes_##dtype(T *restrict out, const T *restrict in, box taps, int vectors, int lanes) { \
     T totals[4][VECTOR_BYTES / sizeof(T)]; \
-    EACH_LANE totals[v][i] = combiner == TN_WINDOW_MAX ? LOWEST(T) : 0; \
+    EACH_LANE totals[v][i] = combiner == TN_POOLING_MAX ? LOWEST(T) : 0; \
     for (int64_t j = 0; j < taps.outer.count; j++) { \
       for (int64_t k = 0; k < taps.inner.count; k++) { \
         const T *values = in + j * taps.outer_step + k * taps.inner_step; \
-        T weight = combiner == TN_WINDOW_WEIGHTED ? (T)(taps.outer.weights[j] * taps.inner.weights[k]) : 1; \
+        T weight = combiner == TN_POOLING_WEIGHTED ? (T)(taps.outer.weights[j] * taps.inner.weights[k]) : 1; \
         EACH_LANE { \
           T total = totals[v][i], value = values[v * lanes + i]; \
-          totals[v][i] = combiner == TN_WINDOW_MAX ? TN_LARGER(total, value) : total + weight * value; \
+          totals[v][i] = combiner == TN_POOLING_MAX ? TN_LARGER(total, value) : total + weight * value; \
         } \
       } \
     } \
-    if (combiner == TN_WINDOW_MEAN && taps.divisor != 1) { \
+    if (combiner == TN_POOLING_MEAN && taps.divisor != 1) { \
       EACH_LANE totals[v][i] = QUOTIENT(T, totals[v][i], taps.divisor); \
     } \
     EACH_LANE out[v * lanes + i] = totals[v][i]; \
@@ -116,13 +116,13 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
     for (; done < count; done++) combiner##_lanes_##dtype(out + done, in + done, taps, 1, 1); \
   } \
 \
-  TN_INLINE void combiner##_pixels_##dtype(T *restrict out, const T *restrict line, const tn_window_axis *width, \
+  TN_INLINE void combiner##_pixels_##dtype(T *restrict out, const T *restrict line, const tn_pooling_axis *width, \
                                            int64_t first, int64_t stop, int64_t channels, int64_t divisor, \
                                            tn_meter *meter) { \
     for (int64_t w = first; w < stop; w++) { \
       tn_window window = tn_window_at(width, w); \
       const T *in = line + window.first * channels; \
-      while (combiner == TN_WINDOW_WEIGHTED && window.count == 2) { \
+      while (combiner == TN_POOLING_WEIGHTED && window.count == 2) { \
         T before = (T)window.weights[0], after = (T)window.weights[1]; \
         for (int64_t c = 0; c < channels; c++) out[w * channels + c] = before * in[c] + after * in[channels + c]; \
         if (++w == stop) return; \
@@ -135,9 +135,9 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
     } \
   } \
 \
-  TN_INLINE void combiner##_across_##dtype(T *restrict out, const T *restrict line, const tn_window_plan *plan, \
+  TN_INLINE void combiner##_across_##dtype(T *restrict out, const T *restrict line, const tn_pooling_plan *plan, \
                                            int64_t divisor, T *restrict dense, tn_meter *meter) { \
-    const tn_window_axis width = plan->width; \
+    const tn_pooling_axis width = plan->width; \
     int64_t channels = plan->channels, first = width.regular_first, stop = width.regular_stop; \
     if (stop - first > 2 && width.stride <= (channels == 1 ? LONGEST_DENSE_STRIDE : 1)) { \
       tn_window window = width.windows[first]; \
@@ -154,7 +154,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
       int64_t from = side ? stop : 0, to = side ? width.result_size : first; \
       if (channels == 1) { \
         combiner##_pixels_##dtype(out, line, &width, from, to, 1, divisor, meter); \
-      } else if (combiner == TN_WINDOW_WEIGHTED && channels == RGB_CHANNELS) { \
+      } else if (combiner == TN_POOLING_WEIGHTED && channels == RGB_CHANNELS) { \
         combiner##_pixels_##dtype(out, line, &width, from, to, RGB_CHANNELS, divisor, meter); \
       } else { \
         combiner##_pixels_##dtype(out, line, &width, from, to, channels, divisor, meter); \
@@ -162,7 +162,7 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
     } \
   } \
 \
-  static void combiner##_rows_##dtype(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, \
+  static void combiner##_rows_##dtype(const tn_pooling_plan *plan, int64_t first_row, int64_t stop_row, \
                                       void *scratch) { \
     int64_t length = plan->width.source_size * plan->channels, results = plan->width.result_size * plan->channels; \
     tn_meter meter = {plan->stop, 0}; \
@@ -182,8 +182,8 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   }
 
 /* A row that repeats the one before it is copied whole. */
-#define DEFINE_PICK(dtype, T, combiner) \
-  static void combiner##_rows_##dtype(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, \
+#define DEFINE_COPY(dtype, T, combiner) \
+  static void combiner##_rows_##dtype(const tn_pooling_plan *plan, int64_t first_row, int64_t stop_row, \
                                       void *scratch) { \
     const tn_window *windows = plan->width.windows; \
     const int64_t channels = plan->channels, count = plan->width.result_size; \
@@ -232,9 +232,9 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
     } \
   } \
 \
-  static void combiner##_rows_##dtype(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, \
+  static void combiner##_rows_##dtype(const tn_pooling_plan *plan, int64_t first_row, int64_t stop_row, \
                                       void *scratch) { \
-    const tn_window_axis width = plan->width; \
+    const tn_pooling_axis width = plan->width; \
     const int64_t channels = plan->channels; \
     tn_meter meter = {plan->stop, 0}; \
     row_cursor at = seek_row(plan, first_row); \
@@ -257,15 +257,15 @@ TN_INLINE bool is_one_row(tn_window_combiner combiner, box rows) {
   }
 
 #define COMBINERS(X) \
-  TN_ON_REALS(X, TN_WINDOW_MAX) \
-  TN_ON_FLOATS(X, TN_WINDOW_MEAN) \
-  X(TN_INT64, int64_t, TN_WINDOW_MEAN) \
-  TN_ON_FLOATS(X, TN_WINDOW_WEIGHTED)
+  TN_ON_REALS(X, TN_POOLING_MAX) \
+  TN_ON_FLOATS(X, TN_POOLING_MEAN) \
+  X(TN_INT64, int64_t, TN_POOLING_MEAN) \
+  TN_ON_FLOATS(X, TN_POOLING_WEIGHTED)
 
 COMBINERS(DEFINE_COMBINER)
-TN_ON_REALS(DEFINE_PICK, TN_WINDOW_PICK)
-TN_ON_REALS(DEFINE_ARGMAX, TN_WINDOW_ARGMAX)
+TN_ON_REALS(DEFINE_COPY, TN_POOLING_COPY)
+TN_ON_REALS(DEFINE_ARGMAX, TN_POOLING_ARGMAX)
 
 #define ENTRY(dtype, T, combiner) [combiner][dtype] = combiner##_rows_##dtype,
-const tn_window_kernels TN_THIS_BUILD(tn_window) = {
-    {COMBINERS(ENTRY) TN_ON_REALS(ENTRY, TN_WINDOW_PICK) TN_ON_REALS(ENTRY, TN_WINDOW_ARGMAX)}};
+const tn_pooling_kernels TN_THIS_BUILD(tn_pooling) = {
+    {COMBINERS(ENTRY) TN_ON_REALS(ENTRY, TN_POOLING_COPY) TN_ON_REALS(ENTRY, TN_POOLING_ARGMAX)}};

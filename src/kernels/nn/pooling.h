@@ -6,16 +6,16 @@
 #include "core/meter.h"
 #include "kernels/loop.h"
 
-enum { TN_WINDOW_AXES = 3 };
+enum { TN_POOLING_AXES = 3 };
 
 typedef enum {
-  TN_WINDOW_PICK, /* for boxes of one element */
-  TN_WINDOW_MAX,
-  TN_WINDOW_ARGMAX, /* also gives the place of the first largest element within its image, or -1 in an empty box */
-  TN_WINDOW_MEAN,
-  TN_WINDOW_WEIGHTED,
-  TN_WINDOW_COMBINER_COUNT,
-} tn_window_combiner;
+  TN_POOLING_COPY, /* for boxes of one element */
+  TN_POOLING_MAX,
+  TN_POOLING_ARGMAX, /* also gives the place of the first largest element within its image, or -1 in an empty box */
+  TN_POOLING_MEAN,
+  TN_POOLING_WEIGHTED,
+  TN_POOLING_COMBINER_COUNT,
+} tn_pooling_combiner;
 
 /* The elements that one result index takes from one axis. All lie within the source. */
 typedef struct {
@@ -31,9 +31,9 @@ typedef struct {
 
   /* The windows in this range, which may be empty, are alike and `stride` apart. The table holds only their first. */
   int64_t regular_first, regular_stop, stride;
-} tn_window_axis;
+} tn_pooling_axis;
 
-static inline tn_window tn_window_at(const tn_window_axis *axis, int64_t index) {
+static inline tn_window tn_window_at(const tn_pooling_axis *axis, int64_t index) {
   if (index < axis->regular_first || index >= axis->regular_stop) return axis->windows[index];
   tn_window window = axis->windows[axis->regular_first];
   window.first += (index - axis->regular_first) * axis->stride;
@@ -42,25 +42,25 @@ static inline tn_window tn_window_at(const tn_window_axis *axis, int64_t index) 
 
 /* The source and the results are dense and laid out as [image, depth, height, width, channel]. */
 typedef struct {
-  tn_window_axis depth, height, width;
+  tn_pooling_axis depth, height, width;
   int64_t channels;
   const void *source;
   void *result;
   int64_t *places;
   tn_stop *stop;
-} tn_window_plan;
+} tn_pooling_plan;
 
 /* Fills a range of the result's rows, counted over all images. `scratch` holds two rows of the source. */
-typedef void (*tn_window_loop)(const tn_window_plan *plan, int64_t first_row, int64_t stop_row, void *scratch);
+typedef void (*tn_pooling_loop)(const tn_pooling_plan *plan, int64_t first_row, int64_t stop_row, void *scratch);
 
 typedef struct {
-  tn_window_loop loops[TN_WINDOW_COMBINER_COUNT][TN_DTYPE_COUNT]; /* NULL where the combiner is not defined */
-} tn_window_kernels;
+  tn_pooling_loop loops[TN_POOLING_COMBINER_COUNT][TN_DTYPE_COUNT]; /* NULL where the combiner is not defined */
+} tn_pooling_kernels;
 
-TN_DECLARE_BUILDS(tn_window_kernels, tn_window);
+TN_DECLARE_BUILDS(tn_pooling_kernels, tn_pooling);
 
-static inline tn_window_loop tn_window_loop_for(tn_window_combiner combiner, tn_dtype dtype) {
-  return TN_ACTIVE_BUILD(tn_window)->loops[combiner][dtype];
+static inline tn_pooling_loop tn_pooling_loop_for(tn_pooling_combiner combiner, tn_dtype dtype) {
+  return TN_ACTIVE_BUILD(tn_pooling)->loops[combiner][dtype];
 }
 
 #endif

@@ -16,10 +16,10 @@ enum { TN_REGISTER_BYTES = 32 };
 enum { TN_REGISTER_BYTES = 16 };
 #endif
 
-typedef float tn_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
-typedef double tn_double_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
-typedef int32_t tn_int32_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
-typedef int64_t tn_int64_lanes __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef float tn_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef double tn_double_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef int32_t tn_int32_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef int64_t tn_int64_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
 
 /* Stands before a loop over registers, which stay out of memory only if it is unrolled whole. */
 #define TN_UNROLLED _Pragma("GCC unroll 16")
@@ -43,107 +43,108 @@ TN_INLINE int64_t tn_lane_source_size(tn_dtype dtype) {
 TN_INLINE int64_t tn_lane_count(tn_dtype dtype) { return TN_REGISTER_BYTES / (tn_lane_source_size(dtype) > 4 ? 8 : 4); }
 
 /* 16-bit floats widen to float32. */
-TN_INLINE tn_lanes tn_lanes_load(tn_dtype dtype, const void *from) {
-  tn_lanes lanes = {0};
+TN_INLINE tn_vector tn_vector_load(tn_dtype dtype, const void *from) {
+  tn_vector vector = {0};
   if (tn_lane_source_size(dtype) > 2) {
-    memcpy(&lanes, from, sizeof lanes);
-    return lanes;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
   }
 #ifdef __AVX2__
   __m128i halves = _mm_loadu_si128(from);
   if (dtype == TN_FLOAT16) return _mm256_cvtph_ps(halves);
-  return (tn_lanes)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
+  return (tn_vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
 #else
   uint16_t halves[TN_REGISTER_BYTES / 4];
   memcpy(halves, from, sizeof halves);
   for (int i = 0; i < TN_REGISTER_BYTES / 4; i++) {
-    lanes[i] = dtype == TN_FLOAT16 ? tn_widen(halves[i], TN_FORMAT_FLOAT16) : tn_from_bfloat16(halves[i]);
+    vector[i] = dtype == TN_FLOAT16 ? tn_widen(halves[i], TN_FORMAT_FLOAT16) : tn_from_bfloat16(halves[i]);
   }
-  return lanes;
+  return vector;
 #endif
 }
 
-TN_INLINE void tn_lanes_store(void *to, tn_lanes lanes) { memcpy(to, &lanes, sizeof lanes); }
+TN_INLINE void tn_vector_store(void *to, tn_vector vector) { memcpy(to, &vector, sizeof vector); }
 
 /* Reads only `count` elements, and makes the other lanes zero. */
-TN_INLINE tn_lanes tn_lanes_load_first(tn_dtype dtype, const void *from, int64_t count) {
+TN_INLINE tn_vector tn_vector_load_first(tn_dtype dtype, const void *from, int64_t count) {
   int64_t bytes = count * tn_lane_source_size(dtype);
 #ifdef __AVX2__
   if (tn_lane_source_size(dtype) > 2) {
-    return _mm256_maskload_ps(from, (__m256i)((tn_int32_lanes){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes));
+    return _mm256_maskload_ps(from, (__m256i)((tn_int32_vector){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes));
   }
 #endif
   char padded[TN_REGISTER_BYTES] = {0};
   memcpy(padded, from, (size_t)bytes);
-  return tn_lanes_load(dtype, padded);
+  return tn_vector_load(dtype, padded);
 }
 
 /* Goes by halves, because masked stores are slow on many processors. */
-TN_INLINE void tn_lanes_store_first(tn_dtype dtype, void *to, tn_lanes lanes, int64_t count) {
+TN_INLINE void tn_vector_store_first(tn_dtype dtype, void *to, tn_vector vector, int64_t count) {
   int64_t bytes = count * tn_lane_source_size(dtype), done = 0;
   TN_UNROLLED
   for (int piece = TN_REGISTER_BYTES; piece >= 4; piece /= 2) {
     if (!(bytes & piece)) continue;
-    memcpy((char *)to + done, (const char *)&lanes + done, (size_t)piece);
+    memcpy((char *)to + done, (const char *)&vector + done, (size_t)piece);
     done += piece;
   }
 }
 
 /* One element in every lane. */
-TN_INLINE tn_lanes tn_lanes_repeat(tn_dtype dtype, const void *element) {
+TN_INLINE tn_vector tn_vector_repeat(tn_dtype dtype, const void *element) {
 #ifdef __AVX2__
-  if (dtype == TN_FLOAT64) return (tn_lanes)_mm256_broadcast_sd(element);
+  if (dtype == TN_FLOAT64) return (tn_vector)_mm256_broadcast_sd(element);
 #endif
-  if (tn_lane_source_size(dtype) == 4) return (tn_lanes)((tn_int32_lanes){0} + *(const int32_t *)element);
-  return (tn_lanes)((tn_int64_lanes){0} + *(const int64_t *)element);
+  if (tn_lane_source_size(dtype) == 4) return (tn_vector)((tn_int32_vector){0} + *(const int32_t *)element);
+  return (tn_vector)((tn_int64_vector){0} + *(const int64_t *)element);
 }
 
 /* Hides where a value came from. GCC otherwise carries a sum through a loop in both its types, and runs out of
    registers. */
-TN_INLINE tn_lanes tn_lanes_retyped(tn_lanes lanes) {
+TN_INLINE tn_vector tn_vector_retyped(tn_vector vector) {
 #ifdef __x86_64__
-  __asm__("" : "+x"(lanes));
+  __asm__("" : "+x"(vector));
 #endif
-  return lanes;
+  return vector;
 }
 
-TN_INLINE tn_lanes tn_lanes_add(tn_dtype dtype, tn_lanes a, tn_lanes b) {
+TN_INLINE tn_vector tn_vector_add(tn_dtype dtype, tn_vector a, tn_vector b) {
   switch (dtype) {
-  case TN_INT32: return (tn_lanes)((tn_int32_lanes)a + (tn_int32_lanes)b);
-  case TN_INT64: return (tn_lanes)((tn_int64_lanes)a + (tn_int64_lanes)b);
-  case TN_FLOAT64: return tn_lanes_retyped((tn_lanes)((tn_double_lanes)a + (tn_double_lanes)b));
+  case TN_INT32: return (tn_vector)((tn_int32_vector)a + (tn_int32_vector)b);
+  case TN_INT64: return (tn_vector)((tn_int64_vector)a + (tn_int64_vector)b);
+  case TN_FLOAT64: return tn_vector_retyped((tn_vector)((tn_double_vector)a + (tn_double_vector)b));
   default: return a + b;
   }
 }
 
-TN_INLINE tn_lanes tn_lanes_subtract(tn_dtype dtype, tn_lanes a, tn_lanes b) {
-  return dtype == TN_FLOAT64 ? (tn_lanes)((tn_double_lanes)a - (tn_double_lanes)b) : a - b;
+TN_INLINE tn_vector tn_vector_subtract(tn_dtype dtype, tn_vector a, tn_vector b) {
+  return dtype == TN_FLOAT64 ? (tn_vector)((tn_double_vector)a - (tn_double_vector)b) : a - b;
 }
 
 /* a * b + sum */
-TN_INLINE tn_lanes tn_lanes_multiply_add(tn_dtype dtype, tn_lanes a, tn_lanes b, tn_lanes sum) {
+TN_INLINE tn_vector tn_vector_multiply_add(tn_dtype dtype, tn_vector a, tn_vector b, tn_vector sum) {
   switch (dtype) {
-  case TN_INT32: return tn_lanes_retyped((tn_lanes)((tn_int32_lanes)a * (tn_int32_lanes)b + (tn_int32_lanes)sum));
-  case TN_INT64: return tn_lanes_retyped((tn_lanes)((tn_int64_lanes)a * (tn_int64_lanes)b + (tn_int64_lanes)sum));
+  case TN_INT32: return tn_vector_retyped((tn_vector)((tn_int32_vector)a * (tn_int32_vector)b + (tn_int32_vector)sum));
+  case TN_INT64: return tn_vector_retyped((tn_vector)((tn_int64_vector)a * (tn_int64_vector)b + (tn_int64_vector)sum));
 #ifdef __AVX2__
-  case TN_FLOAT64: return tn_lanes_retyped((tn_lanes)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)sum));
+  case TN_FLOAT64: return tn_vector_retyped((tn_vector)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)sum));
   default: return _mm256_fmadd_ps(a, b, sum);
 #else
-  case TN_FLOAT64: return tn_lanes_retyped((tn_lanes)((tn_double_lanes)a * (tn_double_lanes)b + (tn_double_lanes)sum));
+  case TN_FLOAT64:
+    return tn_vector_retyped((tn_vector)((tn_double_vector)a * (tn_double_vector)b + (tn_double_vector)sum));
   default: return a * b + sum;
 #endif
   }
 }
 
 /* The sum of the lanes of floats or doubles. */
-TN_INLINE double tn_lanes_total(tn_dtype dtype, tn_lanes lanes) {
+TN_INLINE double tn_vector_total(tn_dtype dtype, tn_vector vector) {
   typedef float quad __attribute__((vector_size(16)));
   typedef double pair __attribute__((vector_size(16)));
 #ifdef __AVX2__
-  quad low = _mm256_castps256_ps128(lanes), high = _mm256_extractf128_ps(lanes, 1);
+  quad low = _mm256_castps256_ps128(vector), high = _mm256_extractf128_ps(vector, 1);
   quad half = dtype == TN_FLOAT64 ? (quad)((pair)low + (pair)high) : low + high;
 #else
-  quad half = lanes;
+  quad half = vector;
 #endif
   if (dtype == TN_FLOAT64) return ((pair)half)[0] + ((pair)half)[1];
   half += __builtin_shufflevector(half, half, 2, 3, 2, 3);

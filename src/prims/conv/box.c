@@ -15,7 +15,7 @@ int64_t tn_volume(tn_extent extent) {
   return tn_min(volume, TN_MAX_EXTENT);
 }
 
-static tn_extent patch_extent(const tn_correlation *problem, tn_extent box) {
+static tn_extent patch_extent(const tn_conv3d *problem, tn_extent box) {
   for (int d = 1; d < TN_BOX_DIMS; d++) {
     int dim = tn_dim_of_box(d);
     tn_sliding along = problem->along[dim];
@@ -37,7 +37,7 @@ static int dim_to_cut(tn_extent box, tn_extent unit) {
   return is_wide && box.at[LAST] > unit.at[LAST] ? LAST : longest;
 }
 
-static tn_extent choose_size(const tn_correlation *problem, const tn_box_limits *limits) {
+static tn_extent choose_size(const tn_conv3d *problem, const tn_box_limits *limits) {
   tn_extent whole, box;
   for (int d = 0; d < TN_BOX_DIMS; d++) {
     whole.at[d] = box.at[d] = tn_round_up(problem->output.shape[tn_dim_of_box(d)], limits->unit.at[d]);
@@ -56,7 +56,7 @@ static tn_extent choose_size(const tn_correlation *problem, const tn_box_limits 
   return box;
 }
 
-bool tn_cut_boxes(const tn_correlation *problem, const tn_box_limits *limits, tn_boxes *boxes) {
+bool tn_cut_boxes(const tn_conv3d *problem, const tn_box_limits *limits, tn_boxes *boxes) {
   boxes->size = choose_size(problem, limits);
   boxes->patch = patch_extent(problem, boxes->size);
   for (int d = 0; d < TN_BOX_DIMS; d++) {
@@ -65,7 +65,7 @@ bool tn_cut_boxes(const tn_correlation *problem, const tn_box_limits *limits, tn
   return tn_volume(boxes->patch) <= LARGEST_PATCH / limits->channels;
 }
 
-tn_box tn_box_at(const tn_correlation *problem, const tn_boxes *boxes, int64_t number) {
+tn_box tn_box_at(const tn_conv3d *problem, const tn_boxes *boxes, int64_t number) {
   tn_box box;
   for (int d = LAST; d >= 0; number /= boxes->counts.at[d--]) {
     box.corner.at[d] = number % boxes->counts.at[d] * boxes->size.at[d];
@@ -126,7 +126,7 @@ void tn_copy_pixels(tn_pixels to, tn_pixels from, tn_extent extent, int64_t chan
   }
 }
 
-void tn_fill_patch(const tn_correlation *problem, tn_box box, int64_t group, int64_t channel, int64_t channels,
+void tn_fill_patch(const tn_conv3d *problem, tn_box box, int64_t group, int64_t channel, int64_t channels,
                    tn_pixels patch) {
   tn_extent wanted = patch_extent(problem, box.extent), inside = wanted, first = box.corner;
   int64_t skipped = 0;
@@ -156,8 +156,7 @@ static void list_grid(tn_extent counts, tn_extent steps, int32_t *starts) {
   }
 }
 
-int64_t tn_list_windows(const tn_correlation *problem, tn_pixels patch, tn_extent box, tn_extent unit,
-                        int32_t *starts) {
+int64_t tn_list_windows(const tn_conv3d *problem, tn_pixels patch, tn_extent box, tn_extent unit, int32_t *starts) {
   tn_extent steps = {{patch.strides[0]}};
   for (int d = 1; d < TN_BOX_DIMS; d++) {
     box.at[d] /= unit.at[d];
@@ -167,7 +166,7 @@ int64_t tn_list_windows(const tn_correlation *problem, tn_pixels patch, tn_exten
   return tn_volume(box);
 }
 
-void tn_list_taps(const tn_correlation *problem, tn_pixels patch, int32_t *starts) {
+void tn_list_taps(const tn_conv3d *problem, tn_pixels patch, int32_t *starts) {
   tn_extent counts = {{1}}, steps = {{0}};
   for (int d = 1; d < TN_BOX_DIMS; d++) {
     counts.at[d] = problem->weight.shape[tn_dim_of_box(d)];

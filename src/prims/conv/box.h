@@ -43,9 +43,9 @@ static inline int tn_dim_of_box(int d) { return d == 0 ? TN_BATCH : TN_DEPTH - 1
 int64_t tn_volume(tn_extent extent);
 
 /* Gives false if the windows are so far-flung that a patch of so many channels would be too large. */
-bool tn_cut_boxes(const tn_correlation *problem, const tn_box_limits *limits, tn_boxes *boxes);
+bool tn_cut_boxes(const tn_conv3d *problem, const tn_box_limits *limits, tn_boxes *boxes);
 
-tn_box tn_box_at(const tn_correlation *problem, const tn_boxes *boxes, int64_t number);
+tn_box tn_box_at(const tn_conv3d *problem, const tn_boxes *boxes, int64_t number);
 
 tn_pixels tn_dense_pixels(float *data, tn_extent extent, int64_t channels);
 tn_pixels tn_pixels_of(const tn_tensor *image, tn_extent corner, int64_t group, int64_t channel);
@@ -56,13 +56,13 @@ tn_matrix tn_line_of(const tn_pixels *pixels, int64_t image, int64_t layer, int6
 void tn_copy_pixels(tn_pixels to, tn_pixels from, tn_extent extent, int64_t channels);
 
 /* Copies to `patch` what a box of outputs reads of some channels. */
-void tn_fill_patch(const tn_correlation *problem, tn_box box, int64_t group, int64_t channel, int64_t channels,
+void tn_fill_patch(const tn_conv3d *problem, tn_box box, int64_t group, int64_t channel, int64_t channels,
                    tn_pixels patch);
 
 /* Lists where in the patch the window of each `unit` of a box starts, and gives their number. */
-int64_t tn_list_windows(const tn_correlation *problem, tn_pixels patch, tn_extent box, tn_extent unit, int32_t *starts);
+int64_t tn_list_windows(const tn_conv3d *problem, tn_pixels patch, tn_extent box, tn_extent unit, int32_t *starts);
 
 /* Lists where in a window each tap lies. */
-void tn_list_taps(const tn_correlation *problem, tn_pixels patch, int32_t *starts);
+void tn_list_taps(const tn_conv3d *problem, tn_pixels patch, int32_t *starts);
 
 #endif

@@ -1,4 +1,4 @@
-/* A strided, dilated correlation in three dims, which is what every convolution is seen as. */
+/* A strided, dilated convolution in three dims, which is what every convolution is seen as. */
 #ifndef TN_PRIMS_CONV_CONV3D_H
 #define TN_PRIMS_CONV_CONV3D_H
 
@@ -6,10 +6,10 @@
 #include "prims/linalg/matrix.h"
 
 /* Images are [batch, group, channel, depth, height, width]. Weights are [group, output, channel] and then the same. */
-enum { TN_BATCH, TN_GROUP, TN_CHANNEL, TN_DEPTH, TN_HEIGHT, TN_WIDTH, TN_CORRELATION_DIMS };
+enum { TN_BATCH, TN_GROUP, TN_CHANNEL, TN_DEPTH, TN_HEIGHT, TN_WIDTH, TN_CONV3D_DIMS };
 enum { TN_WEIGHT_GROUP, TN_WEIGHT_OUTPUT };
 
-/* With fewer pixels of output, a correlation is over sooner than its weight could be rearranged. */
+/* With fewer pixels of output, a convolution is over sooner than its weight could be rearranged. */
 enum { TN_FEW_PIXELS = 8 };
 
 /* Along a dim, tap k of output i reads input origin + i * stride + k * dilation, or zero if that is outside. */
@@ -20,13 +20,13 @@ typedef struct {
 /* The tensors have any dtypes, strides and alignment. Sums are in the compute type of `output`, which is not empty. */
 typedef struct {
   tn_tensor input, weight, output;
-  tn_sliding along[TN_CORRELATION_DIMS]; /* from TN_DEPTH on */
+  tn_sliding along[TN_CONV3D_DIMS]; /* from TN_DEPTH on */
 
   /* The epilogue, in the order that it applies. Each part may be missing, as a NULL pointer. */
   tn_matrix bias;   /* a column, with a row for each output of each group */
   tn_tensor addend; /* shaped like `output` */
   const tn_value *low, *high;
-} tn_correlation;
+} tn_conv3d;
 
 static inline int64_t tn_spatial_size(const tn_tensor *tensor) {
   return tensor->shape[TN_DEPTH] * tensor->shape[TN_HEIGHT] * tensor->shape[TN_WIDTH];
@@ -43,13 +43,13 @@ static inline void tn_swap_dims(tn_tensor *tensor, int a, int b) {
 }
 
 /* Whether there are several groups, each of one channel and one output. */
-static inline bool tn_is_depthwise(const tn_correlation *problem) {
+static inline bool tn_is_depthwise(const tn_conv3d *problem) {
   const int64_t *shape = problem->weight.shape;
   return shape[TN_WEIGHT_GROUP] > 1 && shape[TN_WEIGHT_OUTPUT] == 1 && shape[TN_CHANNEL] == 1;
 }
 
-/* Puts the groups of a depthwise correlation in the place of its channels and outputs. */
-static inline void tn_groups_as_channels(tn_correlation *problem) {
+/* Puts the groups of a depthwise convolution in the place of its channels and outputs. */
+static inline void tn_groups_as_channels(tn_conv3d *problem) {
   tn_swap_dims(&problem->weight, TN_WEIGHT_GROUP, TN_WEIGHT_OUTPUT);
   tn_swap_dims(&problem->input, TN_GROUP, TN_CHANNEL);
   tn_swap_dims(&problem->output, TN_GROUP, TN_CHANNEL);
@@ -61,8 +61,8 @@ static inline float tn_bound_or(const tn_value *bound, float otherwise) {
   return otherwise;
 }
 
-/* The threads that are worth waking for `tasks` that share a correlation's work. */
-static inline int tn_correlation_threads(const tn_context *context, const tn_correlation *problem, int64_t tasks) {
+/* The threads that are worth waking for `tasks` that share a convolution's work. */
+static inline int tn_conv3d_threads(const tn_context *context, const tn_conv3d *problem, int64_t tasks) {
   enum { UNSHARED_PRODUCTS = 1 << 18, PRODUCTS_PER_STORE = 16 };
   double depth = (double)problem->weight.shape[TN_CHANNEL] * (double)tn_spatial_size(&problem->weight);
   bool is_small = (double)tn_numel(&problem->output) * (depth + PRODUCTS_PER_STORE) < UNSHARED_PRODUCTS;
@@ -70,31 +70,31 @@ static inline int tn_correlation_threads(const tn_context *context, const tn_cor
 }
 
 /* Fills `output`. */
-tn_status tn_correlate(tn_context *context, tn_correlation problem);
+tn_status tn_convolve(tn_context *context, tn_conv3d problem);
 
-/* Fills `output` with the transpose. `weight` and `along` describe the correlation from `output` to `input`. */
-tn_status tn_correlate_transposed(tn_context *context, tn_correlation problem);
+/* Fills `output` with the transpose. `weight` and `along` describe the convolution from `output` to `input`. */
+tn_status tn_convolve_transposed(tn_context *context, tn_conv3d problem);
 
 /* Fills `weight`, which is row-major and not empty, with the sum over all outputs of the output times its window. */
-tn_status tn_correlate_for_weight(tn_context *context, tn_correlation problem);
+tn_status tn_convolve_for_weight(tn_context *context, tn_conv3d problem);
 
 /* The rest are the methods that those three choose from. */
 
 /* Works for any dtype and geometry, by multiplying blocks of unfolded windows. */
-tn_status tn_correlate_unfolded(tn_context *context, const tn_correlation *problem);
+tn_status tn_convolve_im2col(tn_context *context, const tn_conv3d *problem);
 
 /* Only applies the epilogue, to `sums` that are shaped like the output, or to zeros if that is NULL. */
-tn_status tn_finish_correlation(tn_context *context, const tn_correlation *problem, const tn_tensor *sums);
+tn_status tn_finish_convolution(tn_context *context, const tn_conv3d *problem, const tn_tensor *sums);
 
 /* Adds each output times the weight to its window of `input`, which is aligned and of the compute type. */
-tn_status tn_correlate_into_input(tn_context *context, const tn_correlation *problem);
+tn_status tn_convolve_into_input(tn_context *context, const tn_conv3d *problem);
 
-/* The general form of tn_correlate_for_weight. */
-tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem);
+/* The general form of tn_convolve_for_weight. */
+tn_status tn_convolve_into_weight(tn_context *context, const tn_conv3d *problem);
 
 /* Tuned forms, for sums in float32. Where they do not suit, they leave *done false. */
-tn_status tn_correlate_depthwise(tn_context *context, const tn_correlation *problem, bool *done);
-tn_status tn_correlate_in_panels(tn_context *context, const tn_correlation *problem, bool *done);
-tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_correlation *problem, bool *done);
+tn_status tn_convolve_depthwise(tn_context *context, const tn_conv3d *problem, bool *done);
+tn_status tn_convolve_in_panels(tn_context *context, const tn_conv3d *problem, bool *done);
+tn_status tn_convolve_into_depthwise_weight(tn_context *context, const tn_conv3d *problem, bool *done);
 
 #endif

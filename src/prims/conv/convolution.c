@@ -1,10 +1,10 @@
-/* Convolution and the gradient of its weight: their shapes, and their translation into correlations. */
+/* Convolution and the gradient of its weight: their shapes, and their translation into convolutions. */
 #include "exec/copy.h"
 #include "exec/primitive.h"
 #include "prims/conv/conv3d.h"
 
 enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, TRANSPOSED, OUTPUT_PADDING, GROUPS, ADDEND, LOW, HIGH };
-enum { MOST_SPATIAL_DIMS = TN_CORRELATION_DIMS - TN_DEPTH };
+enum { MOST_SPATIAL_DIMS = TN_CONV3D_DIMS - TN_DEPTH };
 
 /* A list has a value for each spatial dim, or one for all. */
 static int64_t item(const tn_value *list, int i) { return list->integers[list->count == 1 ? 0 : i]; }
@@ -157,7 +157,7 @@ static tn_status infer_convolution(const tn_call *call, tn_tensor *result) {
 /* A view with `dim` split into groups, and with three spatial dims. It takes no reference. */
 static tn_tensor grouped(const tn_tensor *tensor, int dim, int64_t groups) {
   tn_tensor view = *tensor;
-  view.ndim = TN_CORRELATION_DIMS;
+  view.ndim = TN_CONV3D_DIMS;
   view.shape[dim] = groups;
   view.shape[dim + 1] = tensor->shape[dim] / groups;
   view.strides[dim] = tensor->strides[dim] * view.shape[dim + 1];
@@ -166,23 +166,22 @@ static tn_tensor grouped(const tn_tensor *tensor, int dim, int64_t groups) {
     view.shape[TN_CHANNEL] = tensor->shape[1];
     view.strides[TN_CHANNEL] = tensor->strides[1];
   }
-  for (int d = TN_DEPTH; d < TN_CORRELATION_DIMS; d++) {
-    int from = d - TN_CORRELATION_DIMS + tensor->ndim;
+  for (int d = TN_DEPTH; d < TN_CONV3D_DIMS; d++) {
+    int from = d - TN_CONV3D_DIMS + tensor->ndim;
     view.shape[d] = from >= 2 ? tensor->shape[from] : 1;
     view.strides[d] = from >= 2 ? tensor->strides[from] : 0;
   }
   return view;
 }
 
-static tn_correlation correlation_of(const tn_value *args, const tn_tensor *weight, const tn_tensor *output,
-                                     int64_t groups) {
-  tn_correlation problem = {
+static tn_conv3d conv3d_of(const tn_value *args, const tn_tensor *weight, const tn_tensor *output, int64_t groups) {
+  tn_conv3d problem = {
       .input = grouped(args[INPUT].tensor, 1, groups),
       .weight = grouped(weight, 0, groups),
       .output = grouped(output, 1, groups),
   };
-  for (int d = TN_DEPTH; d < TN_CORRELATION_DIMS; d++) {
-    int i = d - TN_CORRELATION_DIMS + output->ndim - 2;
+  for (int d = TN_DEPTH; d < TN_CONV3D_DIMS; d++) {
+    int i = d - TN_CONV3D_DIMS + output->ndim - 2;
     problem.along[d] = (tn_sliding){0, 1, 1};
     if (i < 0) continue;
     problem.along[d] = (tn_sliding){-item(&args[PADDING], i), item(&args[STRIDE], i), item(&args[DILATION], i)};
@@ -194,7 +193,7 @@ static tn_status run_convolution(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   const tn_value *args = call->args;
   const tn_tensor *bias = args[BIAS].tensor, *addend = args[ADDEND].tensor;
-  tn_correlation problem = correlation_of(args, args[WEIGHT].tensor, result, args[GROUPS].integer);
+  tn_conv3d problem = conv3d_of(args, args[WEIGHT].tensor, result, args[GROUPS].integer);
   if (bias) problem.bias = (tn_matrix){bias->data, bias->dtype, bias->strides[0], 0};
   if (addend) {
     tn_tensor broadcast;
@@ -203,7 +202,7 @@ static tn_status run_convolution(const tn_call *call, const tn_tensor *result) {
   }
   if (!tn_is_none(&args[LOW])) problem.low = &args[LOW];
   if (!tn_is_none(&args[HIGH])) problem.high = &args[HIGH];
-  return (args[TRANSPOSED].integer ? tn_correlate_transposed : tn_correlate)(call->context, problem);
+  return (args[TRANSPOSED].integer ? tn_convolve_transposed : tn_convolve)(call->context, problem);
 }
 
 /* convolution_weight(input, output, kernel, stride, padding, dilation, groups): for each weight of the convolution from
@@ -239,8 +238,8 @@ static tn_status run_weight(const tn_call *call, const tn_tensor *result) {
     return tn_fill(call->context, result, &(tn_value){.kind = TN_VALUE_INTEGER});
   }
   const tn_value *args = call->args;
-  tn_correlation problem = correlation_of(args, result, args[OUTPUT].tensor, args[WEIGHT_GROUPS].integer);
-  return tn_correlate_for_weight(call->context, problem);
+  tn_conv3d problem = conv3d_of(args, result, args[OUTPUT].tensor, args[WEIGHT_GROUPS].integer);
+  return tn_convolve_for_weight(call->context, problem);
 }
 
 const tn_primitive tn_convolution_primitives[] = {

@@ -1,4 +1,4 @@
-/* Depthwise correlation of channels-last float32 images. It does so little with each element that copying them to a
+/* Depthwise convolution of channels-last float32 images. It does so little with each element that copying them to a
    patch would double its time, so it reads and writes them where they lie. */
 #include <math.h>
 #include <string.h>
@@ -11,13 +11,13 @@
 enum { MOST_TAPS = 256, MOST_CHANNELS = 1 << 14, TASK_PRODUCTS = 1 << 17 };
 
 typedef struct {
-  tn_correlation problem;
+  tn_conv3d problem;
   tn_depthwise_line line; /* all but its pixels */
   const float *zeros;     /* a pixel of padding */
   int64_t pixels_in_task;
 } plan;
 
-static int64_t position(const tn_correlation *problem, int dim, int64_t output, int64_t tap) {
+static int64_t position(const tn_conv3d *problem, int dim, int64_t output, int64_t tap) {
   return problem->along[dim].origin + output * problem->along[dim].stride + tap * problem->along[dim].dilation;
 }
 
@@ -26,7 +26,7 @@ static bool is_inside(const tn_tensor *image, int dim, int64_t index) {
 }
 
 /* How many outputs along the width, from `first` and at most `count`, have the same taps in the padding. */
-static int64_t alike_outputs(const tn_correlation *problem, int64_t first, int64_t count) {
+static int64_t alike_outputs(const tn_conv3d *problem, int64_t first, int64_t count) {
   int64_t width = problem->input.shape[TN_WIDTH], stride = problem->along[TN_WIDTH].stride;
   for (int64_t tap = 0; tap < problem->weight.shape[TN_WIDTH] && count > 1; tap++) {
     int64_t index = position(problem, TN_WIDTH, first, tap), edge = index < 0 ? 0 : width;
@@ -36,7 +36,7 @@ static int64_t alike_outputs(const tn_correlation *problem, int64_t first, int64
 }
 
 static void list_taps(const plan *job, tn_extent first, int64_t count, tn_tap_line *taps) {
-  const tn_correlation *problem = &job->problem;
+  const tn_conv3d *problem = &job->problem;
   const tn_tensor *input = &problem->input;
   const int64_t *shape = problem->weight.shape, *strides = input->strides;
   const float *image = (const float *)input->data + first.at[0] * strides[TN_BATCH];
@@ -58,7 +58,7 @@ static void list_taps(const plan *job, tn_extent first, int64_t count, tn_tap_li
 /* Pixels are numbered in row-major order. */
 static void run_task(void *shared, int64_t task, int worker) {
   const plan *job = shared;
-  const tn_correlation *problem = &job->problem;
+  const tn_conv3d *problem = &job->problem;
   const int64_t *shape = problem->output.shape;
   tn_tap_line taps[MOST_TAPS];
   tn_depthwise_line line = job->line;
@@ -86,7 +86,7 @@ static bool has_dense_float_groups(const tn_tensor *image) {
   return image->dtype == TN_FLOAT32 && image->strides[TN_GROUP] == 1 && tn_is_aligned(image) && tn_numel(image) > 0;
 }
 
-static bool suits(const tn_correlation *problem) {
+static bool suits(const tn_conv3d *problem) {
   int64_t channels = problem->output.shape[TN_GROUP], taps = tn_spatial_size(&problem->weight);
   if (!tn_is_depthwise(problem) || channels % (TN_PANEL / 2) != 0 || channels > MOST_CHANNELS) return false;
   if (taps == 0 || taps > MOST_TAPS) return false;
@@ -113,7 +113,7 @@ static tn_status gather_constants(tn_context *context, plan *job) {
   return tn_pack_panels(context, weight, (float *)panels);
 }
 
-tn_status tn_correlate_depthwise(tn_context *context, const tn_correlation *problem, bool *done) {
+tn_status tn_convolve_depthwise(tn_context *context, const tn_conv3d *problem, bool *done) {
   *done = suits(problem);
   if (!*done) return TN_OK;
   plan job = {.problem = *problem};
@@ -133,5 +133,5 @@ tn_status tn_correlate_depthwise(tn_context *context, const tn_correlation *prob
   int64_t pixels = tn_divide_up(TASK_PRODUCTS, job.line.channels * job.line.tap_count);
   job.pixels_in_task = tn_round_up(pixels, width <= tn_max(2 * pixels, SHORT_ROW) ? width : 6);
   int64_t tasks = tn_divide_up(tn_pixel_count(&problem->output), job.pixels_in_task);
-  return tn_parallel(context, tn_correlation_threads(context, problem, tasks), tasks, run_task, &job);
+  return tn_parallel(context, tn_conv3d_threads(context, problem, tasks), tasks, run_task, &job);
 }

@@ -8,7 +8,7 @@
 enum { MOST_PIXELS = 512, MOST_TAPS = 4096, ENOUGH_TASKS = 64 };
 
 typedef struct {
-  tn_correlation problem;
+  tn_conv3d problem;
   tn_boxes boxes;
   int64_t tap_count, panels;
   int64_t shares; /* each takes some of the boxes, and they depend on the sizes alone */
@@ -26,7 +26,7 @@ typedef struct {
 
 static void sum_share(void *shared, int64_t task, int worker) {
   const plan *job = shared;
-  const tn_correlation *problem = &job->problem;
+  const tn_conv3d *problem = &job->problem;
   worker_space *space = (worker_space *)(job->scratch + worker * job->scratch_bytes);
   tn_pixels patch = tn_dense_pixels((float *)(space + 1), job->boxes.patch, TN_PANEL);
   int64_t channel = task % job->panels * TN_PANEL, count = job->tap_count * TN_PANEL;
@@ -68,7 +68,7 @@ static void write_weight(const plan *job) {
   }
 }
 
-tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_correlation *problem, bool *done) {
+tn_status tn_convolve_into_depthwise_weight(tn_context *context, const tn_conv3d *problem, bool *done) {
   plan job = {.problem = *problem, .tap_count = tn_spatial_size(&problem->weight), .stop = &context->stop};
   tn_box_limits limits = {TN_ONE_PIXEL, 48, MOST_PIXELS, TN_PANEL};
   *done = tn_is_depthwise(problem) && job.tap_count <= MOST_TAPS && tn_cut_boxes(problem, &limits, &job.boxes);
@@ -77,7 +77,7 @@ tn_status tn_correlate_into_depthwise_weight(tn_context *context, const tn_corre
   job.panels = tn_divide_up(problem->weight.shape[TN_WEIGHT_GROUP], TN_PANEL);
   job.shares = tn_min(tn_volume(job.boxes.counts), tn_divide_up(ENOUGH_TASKS, job.panels));
   int64_t tasks = job.shares * job.panels;
-  int threads = tn_correlation_threads(context, problem, tasks);
+  int threads = tn_conv3d_threads(context, problem, tasks);
 
   int64_t tap_bytes = MOST_TAPS * sizeof(int32_t), total_bytes = tasks * job.tap_count * TN_PANEL * sizeof(double);
   job.scratch_bytes = (int64_t)(sizeof(worker_space) + tn_volume(job.boxes.patch) * TN_PANEL * sizeof(float));

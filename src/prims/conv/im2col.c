@@ -1,4 +1,4 @@
-/* The general correlation. Windows are unfolded a block at a time into a matrix, with a row for each channel and tap
+/* The general convolution. Windows are unfolded a block at a time into a matrix, with a row for each channel and tap
    and a column for each pixel, and multiplied through the BLAS gateway. */
 #include <string.h>
 
@@ -32,7 +32,7 @@ static tn_range piece_of(cut whole, int64_t i) {
 }
 
 typedef struct {
-  const tn_correlation *problem;
+  const tn_conv3d *problem;
   tn_dtype dtype; /* the compute type */
   int64_t groups;
   cut pixels, outputs;
@@ -83,7 +83,7 @@ static const void *bound_for(const tn_value *bound, tn_dtype dtype, void *elemen
 }
 
 static void apply_epilogue(const plan *job, const tn_image_block *block, tn_matrix sums, tn_matrix spare) {
-  const tn_correlation *problem = job->problem;
+  const tn_conv3d *problem = job->problem;
   tn_range outputs = block->channels, pixels = block->pixels;
   if (problem->bias.data) {
     tn_matrix column = {spare.data, job->dtype, 1, 0};
@@ -139,7 +139,7 @@ static void compute_outputs(void *shared, int64_t task, int worker) {
     tn_gemm(job->context, &(tn_product){
                               .c = space.outputs,
                               .a = weights_at(job, 0, &output, &windows),
-                              .b = tn_unfold(job->problem, &windows.input, windows.taps, space.windows),
+                              .b = tn_im2col(job->problem, &windows.input, windows.taps, space.windows),
                               .rows = output.channels.count,
                               .columns = output.pixels.count,
                               .depth = windows.rows.count,
@@ -169,7 +169,7 @@ static void compute_weights(void *shared, int64_t task, int worker) {
             &(tn_product){
                 .c = weights_at(job, partial, &output, &windows),
                 .a = space.outputs,
-                .b = tn_matrix_transposed(tn_unfold(job->problem, &windows.input, windows.taps, space.windows)),
+                .b = tn_matrix_transposed(tn_im2col(job->problem, &windows.input, windows.taps, space.windows)),
                 .rows = output.channels.count,
                 .columns = windows.rows.count,
                 .depth = output.pixels.count,
@@ -213,7 +213,7 @@ static void compute_inputs(void *shared, int64_t task, int worker) {
   }
 }
 
-static plan make_plan(const tn_correlation *problem) {
+static plan make_plan(const tn_conv3d *problem) {
   const tn_tensor *weight = &problem->weight, *output = &problem->output;
   plan job = {.problem = problem, .dtype = tn_compute_dtype(output->dtype), .groups = output->shape[TN_GROUP]};
   int64_t size = tn_dtype_size(job.dtype);
@@ -230,7 +230,7 @@ static plan make_plan(const tn_correlation *problem) {
 
 /* Runs the tasks. The workspace starts with `weight_bytes` for `job->weights`, unless that is set already. */
 static tn_status run_plan(tn_context *context, plan *job, int64_t weight_bytes, int64_t tasks, tn_task task) {
-  int threads = tn_correlation_threads(context, job->problem, tn_min(tasks, TN_MAX_BLAS_THREADS));
+  int threads = tn_conv3d_threads(context, job->problem, tn_min(tasks, TN_MAX_BLAS_THREADS));
   int64_t start = tn_round_up(weight_bytes, 64);
   char *memory;
   TN_TRY(tn_workspace(context, start + threads * (job->window_bytes + 2 * job->output_bytes), &memory));
@@ -251,25 +251,25 @@ static tn_status run_with_weight(tn_context *context, plan *job, int64_t tasks, 
   return status;
 }
 
-tn_status tn_correlate_unfolded(tn_context *context, const tn_correlation *problem) {
+tn_status tn_convolve_im2col(tn_context *context, const tn_conv3d *problem) {
   plan job = make_plan(problem);
   return run_with_weight(context, &job, job.groups * job.pixels.count * job.outputs.count, compute_outputs);
 }
 
-tn_status tn_finish_correlation(tn_context *context, const tn_correlation *problem, const tn_tensor *sums) {
-  tn_correlation without_products = *problem;
+tn_status tn_finish_convolution(tn_context *context, const tn_conv3d *problem, const tn_tensor *sums) {
+  tn_conv3d without_products = *problem;
   without_products.weight.shape[TN_CHANNEL] = 0;
   plan job = make_plan(&without_products);
   job.sums = sums;
   return run_plan(context, &job, 0, job.groups * job.pixels.count * job.outputs.count, compute_outputs);
 }
 
-tn_status tn_correlate_into_input(tn_context *context, const tn_correlation *problem) {
+tn_status tn_convolve_into_input(tn_context *context, const tn_conv3d *problem) {
   plan job = make_plan(problem);
   return run_with_weight(context, &job, job.groups * job.channels.count, compute_inputs);
 }
 
-tn_status tn_correlate_into_weight(tn_context *context, const tn_correlation *problem) {
+tn_status tn_convolve_into_weight(tn_context *context, const tn_conv3d *problem) {
   plan job = make_plan(problem);
   tn_tensor sum = problem->weight;
   int64_t count = tn_numel(&sum), bytes = count * tn_dtype_size(job.dtype);

@@ -5,8 +5,8 @@
 /* Pixels that follow each other along one dim. */
 typedef struct {
   int dim;
-  int64_t index[TN_CORRELATION_DIMS]; /* of the first */
-  int64_t count, column;              /* `column` is its place in the block */
+  int64_t index[TN_CONV3D_DIMS]; /* of the first */
+  int64_t count, column;         /* `column` is its place in the block */
 } line;
 
 static const int pixel_dims[] = {TN_WIDTH, TN_HEIGHT, TN_DEPTH, TN_BATCH};
@@ -41,7 +41,7 @@ static bool next_line(const tn_tensor *output, tn_range pixels, line *at) {
 /* Channels by pixels along `dim`, from an element on. */
 static tn_matrix matrix_at(const tn_tensor *image, const int64_t *index, int dim) {
   int64_t offset = 0;
-  for (int d = 0; d < TN_CORRELATION_DIMS; d++) offset += index[d] * image->strides[d];
+  for (int d = 0; d < TN_CONV3D_DIMS; d++) offset += index[d] * image->strides[d];
   char *data = image->data + offset * tn_dtype_size(image->dtype);
   return (tn_matrix){data, image->dtype, image->strides[TN_CHANNEL], image->strides[dim]};
 }
@@ -66,9 +66,9 @@ typedef struct {
   tn_matrix input;
 } reach;
 
-static reach reach_of(const tn_correlation *problem, const line *at, const int64_t *tap) {
+static reach reach_of(const tn_conv3d *problem, const line *at, const int64_t *tap) {
   const tn_tensor *input = &problem->input;
-  int64_t index[TN_CORRELATION_DIMS];
+  int64_t index[TN_CONV3D_DIMS];
   memcpy(index, at->index, sizeof index);
   for (int d = TN_DEPTH; d <= TN_WIDTH; d++) {
     tn_sliding along = problem->along[d];
@@ -88,10 +88,10 @@ static reach reach_of(const tn_correlation *problem, const line *at, const int64
 
 typedef void (*transfer)(tn_matrix windows, tn_matrix input, int64_t rows, int64_t columns);
 
-static void transfer_windows(transfer move, const tn_correlation *problem, const tn_image_block *block, tn_range taps,
+static void transfer_windows(transfer move, const tn_conv3d *problem, const tn_image_block *block, tn_range taps,
                              tn_matrix windows) {
   const int64_t *kernel = problem->weight.shape;
-  int64_t first_tap[TN_CORRELATION_DIMS] = {0}, tap[TN_CORRELATION_DIMS];
+  int64_t first_tap[TN_CONV3D_DIMS] = {0}, tap[TN_CONV3D_DIMS];
   for (int64_t d = TN_WIDTH, rest = taps.first; d >= TN_DEPTH; rest /= kernel[d--]) first_tap[d] = rest % kernel[d];
   for (line at = before_first_line(&problem->output, block); next_line(&problem->output, block->pixels, &at);) {
     memcpy(tap, first_tap, sizeof tap);
@@ -105,10 +105,10 @@ static void transfer_windows(transfer move, const tn_correlation *problem, const
   }
 }
 
-tn_matrix tn_unfold(const tn_correlation *problem, const tn_image_block *block, tn_range taps, tn_matrix spare) {
+tn_matrix tn_im2col(const tn_conv3d *problem, const tn_image_block *block, tn_range taps, tn_matrix spare) {
   line at = before_first_line(&problem->output, block);
   if (tn_spatial_size(&problem->weight) == 1 && next_line(&problem->output, block->pixels, &at)) {
-    reach inside = reach_of(problem, &at, (const int64_t[TN_CORRELATION_DIMS]){0});
+    reach inside = reach_of(problem, &at, (const int64_t[TN_CONV3D_DIMS]){0});
     if (inside.count == block->pixels.count && tn_matrix_is_of(&inside.input, spare.dtype)) return inside.input;
   }
   memset(spare.data, 0, (size_t)(block->channels.count * taps.count * spare.row_stride * tn_dtype_size(spare.dtype)));
@@ -128,7 +128,7 @@ tn_matrix tn_unfold(const tn_correlation *problem, const tn_image_block *block, 
 
 TN_ON_NUMBERS(DEFINE_ADD, )
 
-void tn_fold(const tn_correlation *problem, const tn_image_block *block, tn_range taps, tn_matrix windows) {
+void tn_fold(const tn_conv3d *problem, const tn_image_block *block, tn_range taps, tn_matrix windows) {
   static const transfer adders[TN_DTYPE_COUNT] = {TN_ON_NUMBERS(ADD_ENTRY, )};
   transfer_windows(adders[windows.dtype], problem, block, taps, windows);
 }

@@ -1,4 +1,4 @@
-/* Moves blocks of a correlation between its tensors and matrices that have a column for each pixel of the output.
+/* Moves blocks of a convolution between its tensors and matrices that have a column for each pixel of the output.
    Pixels are numbered in an order of this file's choosing, and moved a line at a time. */
 #ifndef TN_PRIMS_CONV_LINES_H
 #define TN_PRIMS_CONV_LINES_H
@@ -22,9 +22,9 @@ void tn_write_block(const tn_tensor *image, const tn_image_block *block, tn_matr
 
 /* Gives the input that the pixels read, with a row for each channel and, within that, each tap. That is the input
    itself where it has this form, and else the dense matrix `spare`. */
-tn_matrix tn_unfold(const tn_correlation *problem, const tn_image_block *block, tn_range taps, tn_matrix spare);
+tn_matrix tn_im2col(const tn_conv3d *problem, const tn_image_block *block, tn_range taps, tn_matrix spare);
 
 /* The transpose of that: adds `windows` to the input. Both are aligned and of one compute type. */
-void tn_fold(const tn_correlation *problem, const tn_image_block *block, tn_range taps, tn_matrix windows);
+void tn_fold(const tn_conv3d *problem, const tn_image_block *block, tn_range taps, tn_matrix windows);
 
 #endif

@@ -1,4 +1,4 @@
-/* A correlation's weight as float32 panels: [group, panel, tap or point, channel, TN_PANEL], with zeros to fill the
+/* A convolution's weight as float32 panels: [group, panel, tap or point, channel, TN_PANEL], with zeros to fill the
    last panel of each group. `tile` is Winograd's, or 1 for plain taps. */
 #ifndef TN_PRIMS_CONV_PACKING_H
 #define TN_PRIMS_CONV_PACKING_H

@@ -1,4 +1,4 @@
-/* The tuned float32 correlation. A task makes one panel of output channels for one box of pixels. Its worker first
+/* The tuned float32 convolution. A task makes one panel of output channels for one box of pixels. Its worker first
    copies the input that the box reads to a patch, and keeps that for the following panels. */
 #include <math.h>
 
@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct {
-  tn_correlation problem;
+  tn_conv3d problem;
   const tn_convolution_kernels *kernels;
   bool is_depthwise;
   int tile; /* Winograd's, or 1 */
@@ -50,7 +50,7 @@ typedef struct {
 } part;
 
 static void stage(const plan *job, const part *own, worker_state *state) {
-  const tn_correlation *problem = &job->problem;
+  const tn_conv3d *problem = &job->problem;
   tn_pixels patch = tn_dense_pixels(state->patch, job->boxes.patch, job->patch_channels);
   int64_t channels = tn_min(job->patch_channels, problem->input.shape[TN_CHANNEL] - own->first_input);
   tn_fill_patch(problem, (tn_box){own->box.corner, own->padded}, own->group, own->first_input, channels, patch);
@@ -92,7 +92,7 @@ static bool has_whole_panels(const tn_pixels *pixels, int64_t width) {
 
 /* Applies the epilogue. Where the output or the addend does not have whole dense panels, it goes through scratch. */
 static void finish(const plan *job, const part *own, const worker_state *state) {
-  const tn_correlation *problem = &job->problem;
+  const tn_conv3d *problem = &job->problem;
   tn_pixels sums = tn_dense_pixels(state->sums, own->padded, TN_PANEL), addend = {0};
   tn_pixels output = tn_pixels_of(&problem->output, own->box.corner, own->group, own->channel);
   if (problem->addend.data) addend = tn_pixels_of(&problem->addend, own->box.corner, own->group, own->channel);
@@ -154,7 +154,7 @@ static void multiply(plan *job, const part *own, const worker_state *state, cons
 /* Tasks are numbered by box, then group, then panel. */
 static void run_task(void *shared, int64_t task, int worker) {
   plan *job = shared;
-  const tn_correlation *problem = &job->problem;
+  const tn_conv3d *problem = &job->problem;
   int64_t panel = task % (job->groups * job->panels);
   part own = {.group = panel / job->panels, .channel = panel % job->panels * TN_PANEL};
   own.width = tn_min(TN_PANEL, problem->output.shape[TN_CHANNEL] - own.channel);
@@ -224,7 +224,7 @@ static int64_t lay_out(plan *job, int threads, char *memory) {
 static tn_status run_plan(tn_context *context, plan *job) {
   const tn_tensor *weight = &job->problem.weight;
   int64_t tasks = tn_volume(job->boxes.counts) * job->groups * job->panels;
-  int threads = tn_correlation_threads(context, &job->problem, tasks);
+  int threads = tn_conv3d_threads(context, &job->problem, tasks);
   char *memory;
   TN_TRY(tn_workspace(context, lay_out(job, threads, NULL), &memory));
   lay_out(job, threads, memory);
@@ -252,7 +252,7 @@ static tn_box_limits limits_for(const plan *job) {
 }
 
 /* Whether packing the weights or the input would take longer than a plain product of the two where they lie. */
-static bool is_better_unpacked(const tn_correlation *problem) {
+static bool is_better_unpacked(const tn_conv3d *problem) {
   const tn_tensor *weight = &problem->weight;
   if (tn_is_depthwise(problem)) return false;
   if (tn_pixel_count(&problem->output) < TN_FEW_PIXELS) return !tn_can_keep_panels(weight);
@@ -260,7 +260,7 @@ static bool is_better_unpacked(const tn_correlation *problem) {
 }
 
 /* Gives false if the problem does not suit. */
-static bool make_plan(const tn_correlation *given, int tile, plan *job) {
+static bool make_plan(const tn_conv3d *given, int tile, plan *job) {
   *job = (plan){
       .problem = *given,
       .kernels = TN_ACTIVE_BUILD(tn_convolution),
@@ -287,7 +287,7 @@ static bool make_plan(const tn_correlation *given, int tile, plan *job) {
 }
 
 /* Gives 1 where Winograd's method does not apply or pay. Transforming weights pays only if they can be kept. */
-static int winograd_tile(const tn_correlation *problem) {
+static int winograd_tile(const tn_conv3d *problem) {
   const int64_t *weight = problem->weight.shape, *output = problem->output.shape;
   if (!tn_can_keep_panels(&problem->weight) || weight[TN_DEPTH] != 1) return 1;
   if (weight[TN_WEIGHT_OUTPUT] < WINOGRAD_CHANNELS || weight[TN_CHANNEL] < WINOGRAD_CHANNELS) return 1;
@@ -300,7 +300,7 @@ static int winograd_tile(const tn_correlation *problem) {
   return large_tiles >= WINOGRAD_TILES ? 4 : 2;
 }
 
-tn_status tn_correlate_in_panels(tn_context *context, const tn_correlation *problem, bool *done) {
+tn_status tn_convolve_in_panels(tn_context *context, const tn_conv3d *problem, bool *done) {
   if (is_better_unpacked(problem)) return TN_OK;
   plan job;
   int tile = winograd_tile(problem);

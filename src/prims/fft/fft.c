@@ -1,4 +1,5 @@
-/* Fourier transforms along one dim, for lengths with small prime factors. ops/prims/fourier.lua builds the rest on these. */
+/* Fourier transforms along one dim, for lengths with small prime factors. ops/prims/fourier.lua builds the rest on
+ * these. */
 #include "kernels/fft/fft.h"
 
 #include <string.h>
@@ -42,7 +43,7 @@ static bool choose_radices(tn_fft_plan *plan) {
 /* One pass over a tensor, which takes its lines through panels a tile at a time. */
 typedef struct {
   tn_fft_plan plan;
-  tn_space space;
+  tn_iteration_space space;
   const tn_tensor *source, *target;
   int64_t row_bytes, panel_bytes, tiles, tiles_per_task;
   char *scratch; /* three panels' worth for each worker */

@@ -10,7 +10,7 @@ static tn_status run_gather(const tn_call *call, const tn_tensor *result) {
   TN_TRY(tn_check_indices(call));
   tn_selection selection;
   tn_select(call, call->args[0].tensor, &selection);
-  tn_pick_loop read = TN_ACTIVE_BUILD(tn_pick)->read[tn_dtype_size(result->dtype)];
+  tn_gather_scatter_loop read = TN_ACTIVE_BUILD(tn_gather_scatter)->read[tn_dtype_size(result->dtype)];
   return tn_read_selection(call->context, &selection, result, read);
 }
 
@@ -97,7 +97,7 @@ static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
   int64_t count = 0, size = tn_numel(&mask);
   for (int64_t start = 0; start < size && !tn_must_stop(&call->context->stop); start += COUNTED_AT_ONCE) {
     const uint8_t *part = (const uint8_t *)mask.data + start;
-    count += TN_ACTIVE_BUILD(tn_pick)->count_true(part, tn_min(COUNTED_AT_ONCE, size - start));
+    count += TN_ACTIVE_BUILD(tn_gather_scatter)->count_true(part, tn_min(COUNTED_AT_ONCE, size - start));
   }
   tn_release(&mask);
   TN_TRY(tn_poll(call->context));
@@ -123,7 +123,7 @@ static tn_status list_coordinates(tn_context *context, const tn_tensor *mask, co
   for (int64_t start = 0, size = tn_numel(mask); start < size; start += CHUNK) {
     if (tn_stops_after(&meter, CHUNK)) return tn_poll(context);
     int64_t end = tn_min(start + CHUNK, size);
-    int64_t found = TN_ACTIVE_BUILD(tn_pick)->list_true(positions, (const uint8_t *)mask->data, start, end);
+    int64_t found = TN_ACTIVE_BUILD(tn_gather_scatter)->list_true(positions, (const uint8_t *)mask->data, start, end);
     found = tn_min(found, rows_left);
     rows_left -= found;
     if (ndim == 1) {

@@ -9,8 +9,9 @@
 enum { REPLACE = -1 };     /* a variant, beside each tn_reduction */
 enum { SPARSE_RATIO = 8 }; /* a selection this many times smaller than its tensor is widened by itself */
 
-static tn_pick_loop combiner(const tn_call *call) {
-  return TN_ACTIVE_BUILD(tn_pick)->combine[call->primitive->variant][tn_compute_dtype(call->args[0].tensor->dtype)];
+static tn_gather_scatter_loop combiner(const tn_call *call) {
+  return TN_ACTIVE_BUILD(tn_gather_scatter)
+      ->combine[call->primitive->variant][tn_compute_dtype(call->args[0].tensor->dtype)];
 }
 
 static tn_status infer(const tn_call *call, tn_tensor *result) {
@@ -32,7 +33,7 @@ static tn_status infer(const tn_call *call, tn_tensor *result) {
 }
 
 static tn_status replace(const tn_call *call, const tn_selection *selection, const tn_tensor *values) {
-  tn_pick_loop write = TN_ACTIVE_BUILD(tn_pick)->write[tn_dtype_size(values->dtype)];
+  tn_gather_scatter_loop write = TN_ACTIVE_BUILD(tn_gather_scatter)->write[tn_dtype_size(values->dtype)];
   return tn_write_selection(call->context, selection, values, write);
 }
 
@@ -60,11 +61,11 @@ static tn_status combine_in_wide_copy(const tn_call *call, const tn_tensor *resu
   return status;
 }
 
-static void read_addresses(const tn_picked *picked, const tn_block *block, int64_t rows, int64_t columns) {
+static void read_addresses(const tn_indexed_rows *indexed, const tn_block *block, int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; r++) {
     for (int64_t c = 0; c < columns; c++) {
       int64_t *address = (int64_t *)(block->data + r * block->row_stride + c * block->column_stride);
-      *address = (intptr_t)(picked->data + picked->offsets[r] + c * picked->column_stride);
+      *address = (intptr_t)(indexed->data + indexed->offsets[r] + c * indexed->column_stride);
     }
   }
 }
@@ -126,7 +127,7 @@ static tn_status combine_in_last_slices(const tn_call *call, const tn_selection 
     last_slices.origin.strides[d] = in_slice ? stride : 0;
     if (in_slice) stride *= origin->shape[d];
   }
-  tn_pick_loop read = TN_ACTIVE_BUILD(tn_pick)->read[tn_dtype_size(origin->dtype)];
+  tn_gather_scatter_loop read = TN_ACTIVE_BUILD(tn_gather_scatter)->read[tn_dtype_size(origin->dtype)];
   TN_TRY(tn_read_selection(call->context, selection, narrow, read));
   TN_TRY(tn_copy(call->context, wide, narrow));
   TN_TRY(combine(call, &last_slices, values));

@@ -51,13 +51,13 @@ tn_status tn_infer_selection(const tn_call *call, tn_tensor *selected) {
 
 typedef struct {
   const tn_tensor *tensor;
-  tn_space space;
+  tn_iteration_space space;
   int64_t low, high, tiles, tiles_per_task;
   atomic_llong finder; /* the first task that has found a value, so far */
 } range_search;
 
 static const char *find_in_tiles(const range_search *search, int64_t first, int64_t count) {
-  const tn_index_loops *loops = &TN_ACTIVE_BUILD(tn_pick)->index[search->tensor->dtype];
+  const tn_index_loops *loops = &TN_ACTIVE_BUILD(tn_gather_scatter)->index[search->tensor->dtype];
   int64_t step = search->space.strides[0][0];
   tn_tile tile;
   tn_tile_seek(&search->space, first, &tile);
@@ -144,14 +144,14 @@ enum { ORDER, ORIGIN, OTHER, FIRST_INDEX };
 typedef struct {
   const tn_selection *selection;
   char *other;
-  tn_pick_loop loop;
-  tn_space space;
+  tn_gather_scatter_loop loop;
+  tn_iteration_space space;
   int split_dim; /* each task takes a range of it */
   int64_t tasks;
   tn_stop *stop;
 } walk;
 
-static void visit_tile(const walk *job, const tn_space *space, const tn_tile *tile) {
+static void visit_tile(const walk *job, const tn_iteration_space *space, const tn_tile *tile) {
   const tn_selection *selection = job->selection;
   int64_t offsets[ROWS_PER_TILE], size = tn_dtype_size(selection->origin.dtype);
   tn_block origin = tn_tile_block(space, tile, ORIGIN, selection->origin.data);
@@ -159,16 +159,16 @@ static void visit_tile(const walk *job, const tn_space *space, const tn_tile *ti
   for (int i = 0; i < selection->index_count; i++) {
     const tn_index *index = &selection->indices[i];
     tn_block block = tn_tile_block(space, tile, FIRST_INDEX + i, index->tensor->data);
-    const tn_index_loops *loops = &TN_ACTIVE_BUILD(tn_pick)->index[index->tensor->dtype];
+    const tn_index_loops *loops = &TN_ACTIVE_BUILD(tn_gather_scatter)->index[index->tensor->dtype];
     loops->locate(offsets, block.data, block.row_stride, tile->rows, index->size, index->stride * size);
   }
   tn_block other = tn_tile_block(space, tile, OTHER, job->other);
-  job->loop(&(tn_picked){origin.data, offsets, origin.column_stride}, &other, tile->rows, tile->columns);
+  job->loop(&(tn_indexed_rows){origin.data, offsets, origin.column_stride}, &other, tile->rows, tile->columns);
 }
 
 static void walk_task(void *argument, int64_t task, int worker) {
   const walk *job = argument;
-  const tn_space *space = &job->space;
+  const tn_iteration_space *space = &job->space;
   int64_t first[TN_SPACE_DIMS] = {0}, end[TN_SPACE_DIMS] = {0}, length = space->shape[job->split_dim];
   for (int d = 0; d < space->ndim; d++) end[d] = space->shape[d];
   first[job->split_dim] = length / job->tasks * task + tn_min(task, length % job->tasks);
@@ -191,7 +191,7 @@ static void walk_task(void *argument, int64_t task, int worker) {
 }
 
 /* Where an index changes along the innermost dim, that dim becomes the rows, each of one column. */
-static void choose_rows(tn_space *space, int written) {
+static void choose_rows(tn_iteration_space *space, int written) {
   bool index_changes = false;
   for (int i = FIRST_INDEX; i < space->operand_count; i++) index_changes |= space->strides[0][i] != 0;
   if (index_changes) {
@@ -208,7 +208,7 @@ static void choose_rows(tn_space *space, int written) {
 
 /* Tasks may share out a dim only if the written operand moves along it, so that no element belongs to two of them. */
 static void choose_split(walk *job, int written, int threads) {
-  const tn_space *space = &job->space;
+  const tn_iteration_space *space = &job->space;
   int64_t wanted = tn_min(tn_space_size(space) / ELEMENTS_PER_TASK, threads > 1 ? threads * TASKS_PER_THREAD : 1);
   job->split_dim = 0;
   job->tasks = 1;
@@ -223,7 +223,7 @@ static void choose_split(walk *job, int written, int threads) {
 }
 
 static tn_status run_walk(tn_context *context, const tn_selection *selection, const tn_tensor *order,
-                          const tn_tensor *other, tn_pick_loop loop, int written) {
+                          const tn_tensor *other, tn_gather_scatter_loop loop, int written) {
   const tn_tensor *origin = &selection->origin, *operands[FIRST_INDEX + TN_MAX_DIMS] = {order, origin, other};
   if (tn_numel(origin) == 0) return TN_OK;
   for (int i = 0; i < selection->index_count; i++) operands[FIRST_INDEX + i] = selection->indices[i].tensor;
@@ -240,12 +240,12 @@ static tn_status run_walk(tn_context *context, const tn_selection *selection, co
 }
 
 tn_status tn_read_selection(tn_context *context, const tn_selection *selection, const tn_tensor *result,
-                            tn_pick_loop loop) {
+                            tn_gather_scatter_loop loop) {
   return run_walk(context, selection, result, result, loop, OTHER);
 }
 
 tn_status tn_write_selection(tn_context *context, const tn_selection *selection, const tn_tensor *values,
-                             tn_pick_loop loop) {
+                             tn_gather_scatter_loop loop) {
   tn_tensor row_major = selection->origin;
   int64_t stride = 1;
   for (int d = row_major.ndim - 1; d >= 0; d--) {

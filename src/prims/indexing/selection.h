@@ -37,11 +37,11 @@ void tn_select(const tn_call *call, const tn_tensor *tensor, tn_selection *selec
 
 /* Runs a loop that fills `result`, which has the selection's shape. */
 tn_status tn_read_selection(tn_context *context, const tn_selection *selection, const tn_tensor *result,
-                            tn_pick_loop loop);
+                            tn_gather_scatter_loop loop);
 
 /* Runs a loop that changes the selection by `values`, which broadcast to it. An element that is selected more than
    once meets its values in row-major order, whatever the thread count. */
 tn_status tn_write_selection(tn_context *context, const tn_selection *selection, const tn_tensor *values,
-                             tn_pick_loop loop);
+                             tn_gather_scatter_loop loop);
 
 #endif

@@ -9,8 +9,8 @@
 enum { SMALLEST, LARGEST };
 
 static tn_dtype compared_as(tn_dtype dtype) { return dtype == TN_BOOL ? TN_INT32 : tn_compute_dtype(dtype); }
-static const tn_order_loops *loops_for(const tn_tensor *tensor) {
-  return &TN_ACTIVE_BUILD(tn_order)->loops[tensor->dtype];
+static const tn_sort_loops *loops_for(const tn_tensor *tensor) {
+  return &TN_ACTIVE_BUILD(tn_sort)->loops[tensor->dtype];
 }
 
 static tn_status check_ordered(const tn_call *call, const tn_tensor *tensor) {
@@ -18,18 +18,18 @@ static tn_status check_ordered(const tn_call *call, const tn_tensor *tensor) {
   return tn_refuse(call, "complex numbers have no order; compare their abs or real parts");
 }
 
-/* Shapes a result like `self`, with `count` positions in each lane along the dim that is the second argument. */
-static tn_status infer_positions(const tn_call *call, int64_t count, tn_lanes *lanes, tn_tensor *result) {
+/* Shapes a result like `self`, with `count` positions in each slice along the dim that is the second argument. */
+static tn_status infer_positions(const tn_call *call, int64_t count, tn_axis_slices *slices, tn_tensor *result) {
   tn_tensor shaped = *call->args[0].tensor;
   TN_TRY(check_ordered(call, &shaped));
-  TN_TRY(tn_lanes_along(&shaped, call->args[1].integer, lanes, &call->context->error));
-  shaped.shape[lanes->dim] = count;
+  TN_TRY(tn_slices_along(&shaped, call->args[1].integer, slices, &call->context->error));
+  shaped.shape[slices->dim] = count;
   return tn_shape(result, TN_INT64, shaped.shape, shaped.ndim, &call->context->error);
 }
 
 typedef struct {
   const tn_call *call;
-  tn_lanes lanes;
+  tn_axis_slices slices;
   tn_tensor values; /* row-major, as they are compared */
   int64_t *positions;
   tn_stop *stop;
@@ -37,44 +37,45 @@ typedef struct {
   /* For sorting. */
   tn_sort_item *scratch;
   int64_t capacity, scratch_per_worker;
-  int threads_per_lane;
-} lane_job;
+  int threads_per_slice;
+} slice_job;
 
 /* The caller releases job->values. */
-static tn_status start_job(const tn_call *call, const tn_tensor *result, lane_job *job) {
+static tn_status start_job(const tn_call *call, const tn_tensor *result, slice_job *job) {
   const tn_tensor *self = call->args[0].tensor;
-  *job = (lane_job){.call = call, .positions = (int64_t *)result->data, .stop = &call->context->stop};
-  TN_TRY(tn_lanes_along(self, call->args[1].integer, &job->lanes, &call->context->error));
+  *job = (slice_job){.call = call, .positions = (int64_t *)result->data, .stop = &call->context->stop};
+  TN_TRY(tn_slices_along(self, call->args[1].integer, &job->slices, &call->context->error));
   return tn_contiguous(call->context, self, compared_as(self->dtype), &job->values);
 }
 
-static const char *element_of(const lane_job *job, int64_t outer, int64_t position, int64_t inner) {
-  int64_t offset = (outer * job->lanes.length + position) * job->lanes.inner + inner;
+static const char *element_of(const slice_job *job, int64_t outer, int64_t position, int64_t inner) {
+  int64_t offset = (outer * job->slices.length + position) * job->slices.inner + inner;
   return job->values.data + offset * tn_dtype_size(job->values.dtype);
 }
 
 /* argmax(self, dim) and argmin keep the dim, with size 1. */
 static tn_status infer_extreme(const tn_call *call, tn_tensor *result) {
-  tn_lanes lanes;
-  TN_TRY(infer_positions(call, 1, &lanes, result));
-  if (lanes.length > 0) return TN_OK;
-  return tn_refuse(call, "dim %d of %s is empty, so it has no extreme", lanes.dim, tn_shape_text(call->args[0].tensor));
+  tn_axis_slices slices;
+  TN_TRY(infer_positions(call, 1, &slices, result));
+  if (slices.length > 0) return TN_OK;
+  return tn_refuse(call, "dim %d of %s is empty, so it has no extreme", slices.dim,
+                   tn_shape_text(call->args[0].tensor));
 }
 
 static void find_extremes(void *argument, int64_t outer, int64_t inner, int64_t width, int worker) {
-  const lane_job *job = argument;
-  const tn_order_loops *loops = loops_for(&job->values);
+  const slice_job *job = argument;
+  const tn_sort_loops *loops = loops_for(&job->values);
   tn_extreme_loop find = job->call->primitive->variant == LARGEST ? loops->find_largest : loops->find_smallest;
-  int64_t stride = job->lanes.inner;
-  find(job->positions + outer * stride + inner, element_of(job, outer, 0, inner), job->lanes.length, width, stride,
+  int64_t stride = job->slices.inner;
+  find(job->positions + outer * stride + inner, element_of(job, outer, 0, inner), job->slices.length, width, stride,
        job->stop);
 }
 
 static tn_status run_extreme(const tn_call *call, const tn_tensor *result) {
-  lane_job job;
+  slice_job job;
   TN_TRY(start_job(call, result, &job));
   tn_context *context = call->context;
-  tn_status status = tn_visit_lanes(context, &job.lanes, context->threads, TN_ORDER_COLUMNS, find_extremes, &job);
+  tn_status status = tn_visit_slices(context, &job.slices, context->threads, TN_EXTREME_COLUMNS, find_extremes, &job);
   tn_release(&job.values);
   return status;
 }
@@ -83,23 +84,23 @@ static tn_status run_extreme(const tn_call *call, const tn_tensor *result) {
  */
 static tn_status infer_argsort(const tn_call *call, tn_tensor *result) {
   int64_t first = call->args[3].integer, count = call->args[4].integer;
-  tn_lanes lanes;
-  TN_TRY(infer_positions(call, count, &lanes, result));
-  if (first >= 0 && count >= 0 && first <= lanes.length - count && (result->ndim > 0 || count == 1)) return TN_OK;
-  return tn_refuse(call, "%ld places from %ld do not fit a dim of size %ld", count, first, lanes.length);
+  tn_axis_slices slices;
+  TN_TRY(infer_positions(call, count, &slices, result));
+  if (first >= 0 && count >= 0 && first <= slices.length - count && (result->ndim > 0 || count == 1)) return TN_OK;
+  return tn_refuse(call, "%ld places from %ld do not fit a dim of size %ld", count, first, slices.length);
 }
 
-/* Lists the items of a lane that can be among its `end` first, and gives their count. Whenever the list is full, it is
+/* Lists the items of a slice that can be among its `end` first, and gives their count. Whenever the list is full, it is
    cut back to those, and from then on takes only keys below theirs. */
-static int64_t list_candidates(const lane_job *job, int64_t outer, int64_t inner, int64_t end, tn_sort_item *items) {
+static int64_t list_candidates(const slice_job *job, int64_t outer, int64_t inner, int64_t end, tn_sort_item *items) {
   enum { CHUNK = 256 };
   uint64_t keys[CHUNK], limit = UINT64_MAX;
-  int64_t count = 0, capacity = job->capacity, length = job->lanes.length;
+  int64_t count = 0, capacity = job->capacity, length = job->slices.length;
   tn_meter meter = {job->stop, 0};
   for (int64_t start = 0; start < length && !tn_stops_after(&meter, CHUNK); start += CHUNK) {
     int64_t chunk = tn_min(CHUNK, length - start);
     const char *values = element_of(job, outer, start, inner);
-    loops_for(&job->values)->make_keys(keys, values, chunk, job->lanes.inner, job->call->args[2].integer);
+    loops_for(&job->values)->make_keys(keys, values, chunk, job->slices.inner, job->call->args[2].integer);
     for (int64_t i = 0; i < chunk; i++) {
       if (keys[i] > limit) continue;
       if (count == capacity) {
@@ -114,12 +115,12 @@ static int64_t list_candidates(const lane_job *job, int64_t outer, int64_t inner
   return count;
 }
 
-static void sort_lane(void *argument, int64_t outer, int64_t inner, int64_t width, int worker) {
-  const lane_job *job = argument;
-  int64_t first = job->call->args[3].integer, count = job->call->args[4].integer, stride = job->lanes.inner;
+static void sort_slice(void *argument, int64_t outer, int64_t inner, int64_t width, int worker) {
+  const slice_job *job = argument;
+  int64_t first = job->call->args[3].integer, count = job->call->args[4].integer, stride = job->slices.inner;
   tn_sort_item *items = job->scratch + job->scratch_per_worker * worker;
   int64_t listed = list_candidates(job, outer, inner, first + count, items);
-  tn_radix_sort(items, items + job->capacity, listed, first, first + count, job->threads_per_lane, job->stop);
+  tn_radix_sort(items, items + job->capacity, listed, first, first + count, job->threads_per_slice, job->stop);
   if (tn_has_stopped(job->stop)) return;
   int64_t *positions = job->positions + outer * count * stride + inner;
   TN_FOR_UNTIL_STOPPED(i, 0, count, job->stop) positions[i * stride] = items[first + i].position;
@@ -129,12 +130,12 @@ static tn_status run_argsort(const tn_call *call, const tn_tensor *result) {
   enum { SPARE_CANDIDATES = 16, PAGE_ITEMS = 4096 / sizeof(tn_sort_item), LARGEST_WORKSPACE = 1 << 20 };
   if (tn_numel(result) == 0) return TN_OK;
   tn_context *context = call->context;
-  lane_job job;
+  slice_job job;
   TN_TRY(start_job(call, result, &job));
-  bool has_few_lanes = job.lanes.outer * job.lanes.inner < context->threads;
-  int workers = has_few_lanes ? 1 : context->threads;
-  job.threads_per_lane = has_few_lanes ? context->threads : 1;
-  job.capacity = tn_min(job.lanes.length, 2 * (call->args[3].integer + call->args[4].integer) + SPARE_CANDIDATES);
+  bool has_few_slices = job.slices.outer * job.slices.inner < context->threads;
+  int workers = has_few_slices ? 1 : context->threads;
+  job.threads_per_slice = has_few_slices ? context->threads : 1;
+  job.capacity = tn_min(job.slices.length, 2 * (call->args[3].integer + call->args[4].integer) + SPARE_CANDIDATES);
   job.scratch_per_worker = tn_round_up(2 * job.capacity, PAGE_ITEMS); /* no worker prefetches another's lines */
   /* Much scratch memory is not worth keeping between calls. */
   int64_t bytes = job.scratch_per_worker * workers * (int64_t)sizeof *job.scratch;
@@ -142,7 +143,7 @@ static tn_status run_argsort(const tn_call *call, const tn_tensor *result) {
   tn_status status = bytes > LARGEST_WORKSPACE ? tn_empty(context, TN_UINT8, &bytes, 1, &large)
                                                : tn_workspace(context, bytes, &large.data);
   job.scratch = (tn_sort_item *)large.data;
-  if (status == TN_OK) status = tn_visit_lanes(context, &job.lanes, workers, 1, sort_lane, &job);
+  if (status == TN_OK) status = tn_visit_slices(context, &job.slices, workers, 1, sort_slice, &job);
   tn_release(&large);
   tn_release(&job.values);
   return status;
@@ -201,7 +202,7 @@ static tn_status run_search(const tn_call *call, const tn_tensor *result) {
   return status;
 }
 
-const tn_primitive tn_order_primitives[] = {
+const tn_primitive tn_sort_primitives[] = {
     {"argmax", "Ti>T", infer_extreme, run_extreme, 0, LARGEST},
     {"argmin", "Ti>T", infer_extreme, run_extreme, 0, SMALLEST},
     {"argsort", "Tibii>T", infer_argsort, run_argsort, 0, 0},

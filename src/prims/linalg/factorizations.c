@@ -216,7 +216,7 @@ static tn_status run_least_squares(const tn_call *call, const tn_tensor *results
   return tn_lapack_end(&batch);
 }
 
-const tn_primitive tn_orthogonal_primitives[] = {
+const tn_primitive tn_factorization_primitives[] = {
     {"qr", "Ti>TT", infer_qr, run_qr, TN_ANY_TARGET, 0},
     {"eigenvalues", "T>T", infer_eigen, run_eigen, TN_ANY_TARGET, VALUES_ONLY},
     {"eigenvectors", "T>TT", infer_eigen, run_eigen, TN_ANY_TARGET, WITH_VECTORS},

@@ -151,7 +151,7 @@ static tn_status report_first_flaw(const batch_job *job, int threads) {
 static tn_status check_time(const tn_lapack_batch *batch) {
   const double most_bytes_per_second = 800e9; /* of real results: 100 GFLOPS in float64 */
   tn_context *context = batch->call->context;
-  if (context->stop.deadline == 0 || context->stop.shields > 0) return TN_OK;
+  if (context->stop.deadline == 0 || context->stop.uninterruptible > 0) return TN_OK;
   tn_dtype dtype = batch->staged[0].dtype;
   double bytes = batch->operations * (double)tn_dtype_size(dtype) * (tn_dtype_kind(dtype) == TN_KIND_COMPLEX ? 2 : 1);
   if (tn_seconds() + bytes / most_bytes_per_second > context->stop.deadline) context->stop.reason = TN_TIMED_OUT;

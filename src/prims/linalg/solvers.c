@@ -85,7 +85,7 @@ static tn_flaw solve_triangular(const tn_lapack *lapack, const tn_lapack_matrix 
 
 static bool has_right_sides(const tn_call *call) { return call->primitive->variant >= SOLVE; }
 
-static tn_status infer_elimination(const tn_call *call, tn_tensor *result) {
+static tn_status infer_solver(const tn_call *call, tn_tensor *result) {
   TN_TRY(tn_check_matrices(call, true));
   if (has_right_sides(call)) TN_TRY(tn_check_right_sides(call));
   const tn_tensor *model = call->args[has_right_sides(call) ? 1 : 0].tensor;
@@ -101,7 +101,7 @@ static double count_operations(const tn_call *call, const tn_tensor *result) {
   return (variant == CHOLESKY ? 1 : 2) * order * order * order / 3 + 2 * substitution;
 }
 
-static tn_status run_elimination(const tn_call *call, const tn_tensor *result) {
+static tn_status run_solver(const tn_call *call, const tn_tensor *result) {
   static const tn_lapack_routine routines[] = {cholesky, pivots, adjugate, inverse, solve, solve_triangular};
   if (tn_numel(result) == 0) return TN_OK;
   tn_lapack_batch batch;
@@ -117,12 +117,12 @@ static tn_status run_elimination(const tn_call *call, const tn_tensor *result) {
   return tn_lapack_end(&batch);
 }
 
-const tn_primitive tn_elimination_primitives[] = {
-    {"cholesky", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, CHOLESKY},
-    {"adjugate", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, ADJUGATE},
-    {"pivots", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, PIVOTS},
-    {"inverse", "T>T", infer_elimination, run_elimination, TN_ANY_TARGET, INVERSE},
-    {"solve", "TT>T", infer_elimination, run_elimination, TN_ANY_TARGET, SOLVE},
-    {"solve_triangular", "TTbb>T", infer_elimination, run_elimination, TN_ANY_TARGET, SOLVE_TRIANGULAR},
+const tn_primitive tn_solver_primitives[] = {
+    {"cholesky", "T>T", infer_solver, run_solver, TN_ANY_TARGET, CHOLESKY},
+    {"adjugate", "T>T", infer_solver, run_solver, TN_ANY_TARGET, ADJUGATE},
+    {"pivots", "T>T", infer_solver, run_solver, TN_ANY_TARGET, PIVOTS},
+    {"inverse", "T>T", infer_solver, run_solver, TN_ANY_TARGET, INVERSE},
+    {"solve", "TT>T", infer_solver, run_solver, TN_ANY_TARGET, SOLVE},
+    {"solve_triangular", "TTbb>T", infer_solver, run_solver, TN_ANY_TARGET, SOLVE_TRIANGULAR},
     {0},
 };

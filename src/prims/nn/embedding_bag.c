@@ -37,21 +37,21 @@ typedef struct {
   int64_t *winners;                        /* NULL for a sum */
   int64_t tasks;
   tn_stop *stop;
-} bagging;
+} bag_job;
 
 static int64_t wrapped_item(const tn_tensor *list, int64_t i, int64_t size) {
   int64_t index = ((const int64_t *)list->data)[i];
   return index < 0 ? index + size : index;
 }
 
-static const char *scale_of(const bagging *job, int64_t i) {
+static const char *scale_of(const bag_job *job, int64_t i) {
   return job->scales.data ? job->scales.data + i * tn_dtype_size(job->scales.dtype) : NULL;
 }
 
 /* Takes a table of any layout and float dtype. */
-static void fold_row(const bagging *job, int64_t i, int64_t bag) {
+static void fold_row(const bag_job *job, int64_t i, int64_t bag) {
   const tn_tensor *table = job->table;
-  const tn_bag_loops *loops = &TN_ACTIVE_BUILD(tn_bag)->loops[job->totals.dtype];
+  const tn_embedding_bag_loops *loops = &TN_ACTIVE_BUILD(tn_embedding_bag)->loops[job->totals.dtype];
   int64_t stored = tn_dtype_size(table->dtype), size = tn_dtype_size(job->totals.dtype);
   int64_t index = wrapped_item(&job->indices, i, table->shape[0]), step = table->strides[1] * stored;
   _Alignas(64) char dense[STAGE_COLUMNS * sizeof(double)], wide[STAGE_COLUMNS * sizeof(float)];
@@ -68,12 +68,12 @@ static void fold_row(const bagging *job, int64_t i, int64_t bag) {
     }
     char *totals = job->totals.data + at * size;
     if (job->winners) loops->compete(totals, job->winners + at, row, index, count);
-    else loops->add(totals, &(tn_bag_rows){row, row, 0, &index, scale_of(job, i), 1}, count);
+    else loops->add(totals, &(tn_embedding_bag_rows){row, row, 0, &index, scale_of(job, i), 1}, count);
   }
 }
 
 /* Folds the rows from `first` up to `end`, which all go into one bag. */
-static void fold_run(const bagging *job, int64_t first, int64_t end, int64_t bag) {
+static void fold_run(const bag_job *job, int64_t first, int64_t end, int64_t bag) {
   const tn_tensor *table = job->table;
   if (job->winners || table->dtype != job->totals.dtype || table->strides[1] != 1 || !tn_is_aligned(table)) {
     for (int64_t i = first; i < end; i++) fold_row(job, i, bag);
@@ -81,14 +81,14 @@ static void fold_run(const bagging *job, int64_t first, int64_t end, int64_t bag
   }
   int64_t size = tn_dtype_size(table->dtype), stride = table->strides[0] * size, width = table->shape[1];
   const int64_t *indices = (const int64_t *)job->indices.data + first;
-  tn_bag_rows rows = {table->data, table->data + table->shape[0] * stride, stride, indices, scale_of(job, first),
-                      end - first};
-  TN_ACTIVE_BUILD(tn_bag)->loops[table->dtype].add(job->totals.data + bag * width * size, &rows, width);
+  tn_embedding_bag_rows rows = {
+      table->data, table->data + table->shape[0] * stride, stride, indices, scale_of(job, first), end - first};
+  TN_ACTIVE_BUILD(tn_embedding_bag)->loops[table->dtype].add(job->totals.data + bag * width * size, &rows, width);
 }
 
 /* Each task owns a range of the bags, so rows meet in their own order whatever the thread count. */
 static void fill_bags(void *argument, int64_t task, int worker) {
-  const bagging *job = argument;
+  const bag_job *job = argument;
   const int64_t *bags = (const int64_t *)job->bags.data;
   int64_t bag_count = job->totals.shape[0], share = tn_divide_up(bag_count, job->tasks), length = job->bags.shape[0];
   tn_meter meter = {job->stop, 0};
@@ -106,7 +106,7 @@ static tn_status check_indices(tn_context *context, const tn_tensor *indices, in
   return tn_check_index(context, checked, size, 0);
 }
 
-static tn_status run_job(const tn_call *call, bagging *job, const tn_tensor *result) {
+static tn_status run_job(const tn_call *call, bag_job *job, const tn_tensor *result) {
   tn_context *context = call->context;
   tn_dtype compute = tn_compute_dtype(job->table->dtype);
   TN_TRY(check_indices(context, call->args[1].tensor, job->table->shape[0], &job->indices));
@@ -127,7 +127,7 @@ static tn_status run_job(const tn_call *call, bagging *job, const tn_tensor *res
 }
 
 static tn_status run(const tn_call *call, const tn_tensor *result) {
-  bagging job = {.table = call->args[0].tensor, .stop = &call->context->stop};
+  bag_job job = {.table = call->args[0].tensor, .stop = &call->context->stop};
   tn_status status = run_job(call, &job, result);
   tn_release(&job.indices);
   tn_release(&job.bags);
@@ -136,7 +136,7 @@ static tn_status run(const tn_call *call, const tn_tensor *result) {
   return status;
 }
 
-const tn_primitive tn_bag_primitives[] = {
+const tn_primitive tn_embedding_bag_primitives[] = {
     {"bag_sum", "TTTiT?>T", infer, run, 0, SUM},
     {"bag_argmax", "TTTi>T", infer, run, 0, ARGMAX},
     {0},

@@ -1,4 +1,4 @@
-/* standardize(x, weight?, bias?, eps) -> result, mean, rstd. `x` is [samples, groups, channels, positions], and the
+/* layer_norm(x, weight?, bias?, eps) -> result, mean, rstd. `x` is [samples, groups, channels, positions], and the
    parameters are [groups, channels, 1]. */
 #include "kernels/nn/layer_norm.h"
 
@@ -35,18 +35,18 @@ typedef struct {
   double eps;
   int64_t groups, groups_per_task;
   tn_stop *stop;
-} standardizing;
+} layer_norm_job;
 
 static void run_groups(void *argument, int64_t task, int worker) {
-  const standardizing *job = argument;
+  const layer_norm_job *job = argument;
   const tn_tensor *x = &job->operands[INPUT];
   const char *weight = job->operands[WEIGHT].data, *bias = job->operands[BIAS].data;
-  tn_standardize_loop loop = TN_ACTIVE_BUILD(tn_standardize)->loops[x->dtype];
+  tn_layer_norm_loop loop = TN_ACTIVE_BUILD(tn_layer_norm)->loops[x->dtype];
   int64_t size = tn_dtype_size(x->dtype), channels = x->shape[2], positions = x->shape[3];
   int64_t first = task * job->groups_per_task, end = tn_min(first + job->groups_per_task, job->groups);
   for (int64_t group = first; group < end; group++) {
     int64_t elements = group * channels * positions * size, parameters = group % x->shape[1] * channels * size;
-    loop(&(tn_standardization){
+    loop(&(tn_layer_norm_group){
         .out = job->results[0].data + elements,
         .mean = job->results[1].data + group * size,
         .rstd = job->results[2].data + group * size,
@@ -62,7 +62,7 @@ static void run_groups(void *argument, int64_t task, int worker) {
 }
 
 static tn_status run(const tn_call *call, const tn_tensor *results) {
-  standardizing job = {.results = results, .eps = call->args[EPS].real, .groups = tn_numel(&results[1])};
+  layer_norm_job job = {.results = results, .eps = call->args[EPS].real, .groups = tn_numel(&results[1])};
   if (job.groups == 0) return TN_OK;
   job.stop = &call->context->stop;
   job.groups_per_task = tn_divide_up(ELEMENTS_PER_TASK, tn_max(tn_numel(&results[0]) / job.groups, 1));
@@ -77,7 +77,7 @@ static tn_status run(const tn_call *call, const tn_tensor *results) {
   return status;
 }
 
-const tn_primitive tn_standardize_primitives[] = {
-    {"standardize", "TT?T?f>TTT", infer, run, 0, 0},
+const tn_primitive tn_layer_norm_primitives[] = {
+    {"layer_norm", "TT?T?f>TTT", infer, run, 0, 0},
     {0},
 };

@@ -18,10 +18,10 @@ enum { LONGEST_FLOAT32_SUM = 256 }; /* windows are summed in order, so longer on
 #define LONGEST_AXIS ((int64_t)1 << 47)
 
 typedef struct {
-  tn_window_rule rules[TN_WINDOW_AXES];
+  tn_window_rule rules[TN_POOLING_AXES];
   int axes;
   bool adjoint;
-  tn_window_combiner combiner;
+  tn_pooling_combiner combiner;
   tn_dtype compute;
 } operation;
 
@@ -99,16 +99,16 @@ static tn_status read_resized(const tn_call *call, tn_window_kind kind, operatio
 }
 
 static tn_status choose_loop(const tn_call *call, operation *op) {
-  static const tn_window_combiner COMBINERS[] = {
-      [MAX_POOL] = TN_WINDOW_MAX,      [MAX_POOL_WITH_INDICES] = TN_WINDOW_ARGMAX,
-      [AVERAGE_POOL] = TN_WINDOW_MEAN, [ADAPTIVE_POOL] = TN_WINDOW_MEAN,
-      [NEAREST] = TN_WINDOW_PICK,      [LINEAR] = TN_WINDOW_WEIGHTED};
+  static const tn_pooling_combiner COMBINERS[] = {
+      [MAX_POOL] = TN_POOLING_MAX,      [MAX_POOL_WITH_INDICES] = TN_POOLING_ARGMAX,
+      [AVERAGE_POOL] = TN_POOLING_MEAN, [ADAPTIVE_POOL] = TN_POOLING_MEAN,
+      [NEAREST] = TN_POOLING_COPY,      [LINEAR] = TN_POOLING_WEIGHTED};
   tn_dtype dtype = call->args[0].tensor->dtype;
-  op->combiner = op->adjoint ? TN_WINDOW_WEIGHTED : COMBINERS[call->primitive->variant];
+  op->combiner = op->adjoint ? TN_POOLING_WEIGHTED : COMBINERS[call->primitive->variant];
   op->compute = tn_compute_dtype(dtype);
-  if (op->combiner == TN_WINDOW_MEAN && op->compute == TN_INT32) op->compute = TN_INT64;
-  if (op->combiner == TN_WINDOW_WEIGHTED && dtype == TN_UINT8 && !op->adjoint) op->compute = TN_FLOAT32;
-  if (tn_window_loop_for(op->combiner, op->compute)) return TN_OK;
+  if (op->combiner == TN_POOLING_MEAN && op->compute == TN_INT32) op->compute = TN_INT64;
+  if (op->combiner == TN_POOLING_WEIGHTED && dtype == TN_UINT8 && !op->adjoint) op->compute = TN_FLOAT32;
+  if (tn_pooling_loop_for(op->combiner, op->compute)) return TN_OK;
   return tn_refuse(call, "this is not defined for %s; convert it with :float() first", tn_dtype_name(dtype));
 }
 
@@ -118,7 +118,7 @@ static tn_status read_operation(const tn_call *call, operation *op) {
   int variant = call->primitive->variant;
   bool is_linear = variant != MAX_POOL && variant != MAX_POOL_WITH_INDICES;
   *op = (operation){.axes = args[is_linear ? 2 : 1].count, .adjoint = is_linear && !tn_is_none(&args[1])};
-  if (op->axes < 1 || op->axes > TN_WINDOW_AXES || op->axes > input->ndim) {
+  if (op->axes < 1 || op->axes > TN_POOLING_AXES || op->axes > input->ndim) {
     return tn_refuse(call, "cannot take windows over %d dims of %s", op->axes, tn_shape_text(input));
   }
   if (op->adjoint) TN_TRY(check_list(call, "the input size", &args[1], op->axes, 1, LONGEST_AXIS));
@@ -154,7 +154,7 @@ static void move_dim(tn_tensor *tensor, int from, int to) {
   tensor->strides[to] = stride;
 }
 
-static tn_status infer_windows(const tn_call *call, tn_tensor *results) {
+static tn_status infer_pooling(const tn_call *call, tn_tensor *results) {
   operation op;
   TN_TRY(read_operation(call, &op));
   const tn_tensor *input = call->args[0].tensor;
@@ -170,7 +170,7 @@ static tn_status infer_windows(const tn_call *call, tn_tensor *results) {
   }
   bool channels_last = is_channels_last(input, op.axes);
   if (channels_last) move_dim(&shaped, channel, ndim - 1);
-  for (int i = 0; i < (op.combiner == TN_WINDOW_ARGMAX ? 2 : 1); i++) {
+  for (int i = 0; i < (op.combiner == TN_POOLING_ARGMAX ? 2 : 1); i++) {
     TN_TRY(tn_shape(&results[i], i == 0 ? input->dtype : TN_INT64, shaped.shape, ndim, &call->context->error));
     if (channels_last) move_dim(&results[i], ndim - 1, channel);
   }
@@ -178,15 +178,15 @@ static tn_status infer_windows(const tn_call *call, tn_tensor *results) {
 }
 
 typedef struct {
-  tn_window_plan plan;
-  tn_window_loop loop;
+  tn_pooling_plan plan;
+  tn_pooling_loop loop;
   int64_t rows, rows_per_task;
   char *scratch;
   int64_t scratch_bytes; /* for each worker */
-} window_job;
+} pooling_job;
 
 static void run_task(void *data, int64_t task, int worker) {
-  const window_job *job = data;
+  const pooling_job *job = data;
   int64_t first = task * job->rows_per_task;
   job->loop(&job->plan, first, tn_min(first + job->rows_per_task, job->rows),
             job->scratch + worker * job->scratch_bytes);
@@ -194,12 +194,12 @@ static void run_task(void *data, int64_t task, int worker) {
 
 /* Fills in the job but for its loop and tensors. Axes that the operation lacks become ones of size 1. */
 static tn_status prepare(tn_context *context, const operation *op, const tn_tensor *source, const tn_tensor *target,
-                         int64_t channels, window_job *job, int *threads) {
+                         int64_t channels, pooling_job *job, int *threads) {
   static const tn_window_rule UNIT = {.kind = TN_LINEAR, .source_size = 1, .result_size = 1};
-  const tn_window_rule *last = &op->rules[op->axes - 1], *rules[TN_WINDOW_AXES];
+  const tn_window_rule *last = &op->rules[op->axes - 1], *rules[TN_POOLING_AXES];
   int64_t table_bytes = 0;
-  for (int i = 0; i < TN_WINDOW_AXES; i++) {
-    rules[i] = i < TN_WINDOW_AXES - op->axes ? &UNIT : &op->rules[i - (TN_WINDOW_AXES - op->axes)];
+  for (int i = 0; i < TN_POOLING_AXES; i++) {
+    rules[i] = i < TN_POOLING_AXES - op->axes ? &UNIT : &op->rules[i - (TN_POOLING_AXES - op->axes)];
     table_bytes += tn_window_table_bytes(rules[i], op->adjoint);
   }
   int64_t source_row = (op->adjoint ? last->result_size : last->source_size) * channels;
@@ -212,8 +212,8 @@ static tn_status prepare(tn_context *context, const operation *op, const tn_tens
   job->scratch_bytes = tn_round_up(2 * source_row * (int64_t)sizeof(double), 64);
   char *memory;
   TN_TRY(tn_workspace(context, table_bytes + *threads * job->scratch_bytes, &memory));
-  tn_window_axis *axes[] = {&job->plan.depth, &job->plan.height, &job->plan.width};
-  for (int i = 0; i < TN_WINDOW_AXES; i++) {
+  tn_pooling_axis *axes[] = {&job->plan.depth, &job->plan.height, &job->plan.width};
+  for (int i = 0; i < TN_POOLING_AXES; i++) {
     *axes[i] = tn_tabulate_windows(rules[i], op->adjoint, memory, &context->stop);
     memory += tn_window_table_bytes(rules[i], op->adjoint);
   }
@@ -223,14 +223,14 @@ static tn_status prepare(tn_context *context, const operation *op, const tn_tens
   return tn_poll(context);
 }
 
-static int64_t longest_window(const tn_window_axis *axis, tn_stop *stop) {
+static int64_t longest_window(const tn_pooling_axis *axis, tn_stop *stop) {
   int64_t longest = 0;
   TN_FOR_UNTIL_STOPPED(i, 0, axis->result_size, stop) longest = tn_max(longest, tn_window_at(axis, i).count);
   return longest;
 }
 
-static tn_dtype accurate_dtype(const operation *op, const tn_window_plan *plan) {
-  bool sums = op->combiner == TN_WINDOW_MEAN || op->combiner == TN_WINDOW_WEIGHTED;
+static tn_dtype accurate_dtype(const operation *op, const tn_pooling_plan *plan) {
+  bool sums = op->combiner == TN_POOLING_MEAN || op->combiner == TN_POOLING_WEIGHTED;
   if (op->compute != TN_FLOAT32 || !sums) return op->compute;
   int64_t rows = longest_window(&plan->depth, plan->stop) * longest_window(&plan->height, plan->stop);
   return tn_max(rows, longest_window(&plan->width, plan->stop)) > LONGEST_FLOAT32_SUM ? TN_FLOAT64 : TN_FLOAT32;
@@ -244,7 +244,7 @@ static void add_half(const tn_tensor *floats) {
   for (int64_t i = 0; i < count; i++) values[i] += 0.5f;
 }
 
-static tn_status run_windows(const tn_call *call, const tn_tensor *results) {
+static tn_status run_pooling(const tn_call *call, const tn_tensor *results) {
   if (tn_numel(results) == 0) return TN_OK;
   tn_context *context = call->context;
   operation op;
@@ -258,7 +258,7 @@ static tn_status run_windows(const tn_call *call, const tn_tensor *results) {
     move_dim(&source, channel, source.ndim - 1);
     move_dim(&target, channel, target.ndim - 1);
   }
-  window_job job;
+  pooling_job job;
   int threads;
   TN_TRY(prepare(context, &op, &source, &target, channels, &job, &threads));
   tn_dtype compute = accurate_dtype(&op, &job.plan);
@@ -267,12 +267,12 @@ static tn_status run_windows(const tn_call *call, const tn_tensor *results) {
   tn_status status = tn_contiguous(context, &source, compute, &dense);
   if (status == TN_OK && is_staged) status = tn_empty(context, compute, target.shape, target.ndim, &staged);
   if (status == TN_OK) {
-    job.loop = tn_window_loop_for(op.combiner, compute);
+    job.loop = tn_pooling_loop_for(op.combiner, compute);
     job.plan.source = dense.data;
     job.plan.result = is_staged ? staged.data : target.data;
-    job.plan.places = op.combiner == TN_WINDOW_ARGMAX ? (int64_t *)results[1].data : NULL;
+    job.plan.places = op.combiner == TN_POOLING_ARGMAX ? (int64_t *)results[1].data : NULL;
     status = tn_parallel(context, threads, tn_divide_up(job.rows, job.rows_per_task), run_task, &job);
-    if (status == TN_OK && op.combiner == TN_WINDOW_WEIGHTED && target.dtype == TN_UINT8) add_half(&staged);
+    if (status == TN_OK && op.combiner == TN_POOLING_WEIGHTED && target.dtype == TN_UINT8) add_half(&staged);
     if (status == TN_OK && is_staged) status = tn_copy(context, &target, &staged);
   }
   tn_release(&staged);
@@ -280,12 +280,12 @@ static tn_status run_windows(const tn_call *call, const tn_tensor *results) {
   return status;
 }
 
-const tn_primitive tn_window_primitives[] = {
-    {"max_pool", "TIIIIb>T", infer_windows, run_windows, 0, MAX_POOL},
-    {"max_pool_with_indices", "TIIIIb>TT", infer_windows, run_windows, 0, MAX_POOL_WITH_INDICES},
-    {"average_pool", "TI?IIIbbi?>T", infer_windows, run_windows, 0, AVERAGE_POOL},
-    {"adaptive_pool", "TI?I>T", infer_windows, run_windows, 0, ADAPTIVE_POOL},
-    {"resample_nearest", "TI?IF>T", infer_windows, run_windows, 0, NEAREST},
-    {"resample_linear", "TI?IFb>T", infer_windows, run_windows, 0, LINEAR},
+const tn_primitive tn_pooling_primitives[] = {
+    {"max_pool", "TIIIIb>T", infer_pooling, run_pooling, 0, MAX_POOL},
+    {"max_pool_with_indices", "TIIIIb>TT", infer_pooling, run_pooling, 0, MAX_POOL_WITH_INDICES},
+    {"average_pool", "TI?IIIbbi?>T", infer_pooling, run_pooling, 0, AVERAGE_POOL},
+    {"adaptive_pool", "TI?I>T", infer_pooling, run_pooling, 0, ADAPTIVE_POOL},
+    {"resample_nearest", "TI?IF>T", infer_pooling, run_pooling, 0, NEAREST},
+    {"resample_linear", "TI?IFb>T", infer_pooling, run_pooling, 0, LINEAR},
     {0},
 };

@@ -5,7 +5,7 @@
 
 #include "core/arithmetic.h"
 
-static void tabulate_sliding(const tn_window_rule *rule, tn_window *windows, tn_window_axis *axis, tn_stop *stop) {
+static void tabulate_sliding(const tn_window_rule *rule, tn_window *windows, tn_pooling_axis *axis, tn_stop *stop) {
   int64_t size = rule->source_size, dilation = rule->dilation, span = (rule->kernel - 1) * dilation + 1;
   axis->dilation = dilation;
   axis->stride = rule->stride;
@@ -56,7 +56,7 @@ static void shorten_weights(double *weights, int64_t count, tn_stop *stop) {
   TN_FOR_UNTIL_STOPPED(i, 0, count, stop) weights[i] = round(weights[i] / unit) * unit;
 }
 
-static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, double *weights, tn_window_axis *axis,
+static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, double *weights, tn_pooling_axis *axis,
                             tn_stop *stop) {
   double source = (double)rule->source_size, result = (double)rule->result_size;
   double step = rule->scale == 0 || source == result ? source / result : 1 / rule->scale;
@@ -75,7 +75,7 @@ static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, doub
 }
 
 /* Windows never move backwards, so those that hold one source index are neighbours. */
-static tn_window_axis adjoint_of(const tn_window_axis *axis, tn_window *adjoints, double *weights, tn_stop *stop) {
+static tn_pooling_axis adjoint_of(const tn_pooling_axis *axis, tn_window *adjoints, double *weights, tn_stop *stop) {
   int64_t count = axis->result_size, first = 0, end = 0;
   tn_meter meter = {stop, 0};
   bool is_weighted = count > 0 && tn_window_at(axis, 0).weights;
@@ -90,7 +90,7 @@ static tn_window_axis adjoint_of(const tn_window_axis *axis, tn_window *adjoints
       *weights++ = window.weights[index - window.first];
     }
   }
-  return (tn_window_axis){adjoints, axis->result_size, axis->source_size, .dilation = 1};
+  return (tn_pooling_axis){adjoints, axis->result_size, axis->source_size, .dilation = 1};
 }
 
 int64_t tn_window_table_bytes(const tn_window_rule *rule, bool adjoint) {
@@ -99,10 +99,10 @@ int64_t tn_window_table_bytes(const tn_window_rule *rule, bool adjoint) {
   return tn_round_up(windows * (int64_t)sizeof(tn_window) + weights * (int64_t)sizeof(double), 64);
 }
 
-tn_window_axis tn_tabulate_windows(const tn_window_rule *rule, bool adjoint, char *memory, tn_stop *stop) {
+tn_pooling_axis tn_tabulate_windows(const tn_window_rule *rule, bool adjoint, char *memory, tn_stop *stop) {
   tn_window *windows = (tn_window *)memory, *adjoints = windows + rule->result_size;
   double *weights = (double *)(adjoints + (adjoint ? rule->source_size : 0));
-  tn_window_axis axis = {windows, rule->source_size, rule->result_size, .dilation = 1};
+  tn_pooling_axis axis = {windows, rule->source_size, rule->result_size, .dilation = 1};
   switch (rule->kind) {
   case TN_SLIDING: tabulate_sliding(rule, windows, &axis, stop); break;
   case TN_ADAPTIVE: tabulate_adaptive(rule, windows, stop); break;

@@ -26,6 +26,6 @@ int64_t tn_window_table_bytes(const tn_window_rule *rule, bool adjoint);
 
 /* Builds the table in `memory`. The adjoint is a weighted sum that leads from the results back to the source, and needs
    a dilation of 1. Poll before using the table, which is unfinished if this had to stop. */
-tn_window_axis tn_tabulate_windows(const tn_window_rule *rule, bool adjoint, char *memory, tn_stop *stop);
+tn_pooling_axis tn_tabulate_windows(const tn_window_rule *rule, bool adjoint, char *memory, tn_stop *stop);
 
 #endif

@@ -257,7 +257,7 @@ static tn_status run_permutation(const tn_call *call, const tn_tensor *result) {
 }
 
 const tn_primitive tn_random_primitives[] = {
-    {"next_key", "g?>T", infer_next_key, run_next_key, TN_DRAWS, 0},
+    {"next_key", "g?>T", infer_next_key, run_next_key, TN_USES_GENERATOR, 0},
     {"guard_key", "TTffw>T", infer_guard_key, run_guard_key, 0, 0},
     {"random_uniform", "TIdff>T", infer_fill, run_fill, 0, UNIFORM},
     {"random_normal", "TIdff>T", infer_fill, run_fill, 0, NORMAL},

@@ -132,7 +132,7 @@ function assembly.plan(planned, inputs, outputs)
       for i = 1, arguments.n do
         if core.is_generator(arguments[i]) then description.generators[arguments[i]] = true end
       end
-      core.add_kernel(op.op, plan, tree.map(step.results, meta_of), table.unpack(arguments, 1, arguments.n))
+      core.add_primitive(op.op, plan, tree.map(step.results, meta_of), table.unpack(arguments, 1, arguments.n))
     else
       step:emit(plan, meta_of)
     end

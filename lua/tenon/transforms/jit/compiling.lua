@@ -153,7 +153,7 @@ end
 ---@return any ...
 return function(compilation, ...)
   local compiled, arguments = compilation.compiled, table.pack(...)
-  local before = core.signature(compiled, ...)
+  local before = core.cache_key(compiled, ...)
   local recorder = recording.record({ name = "tn.jit", has_exact_inputs = true }, compilation.f, arguments)
   count_compile(compilation, before.tensors)
   for _, source in ipairs(recorder.sources) do
@@ -162,13 +162,13 @@ return function(compilation, ...)
   local argument_count = #tree.flatten(arguments)
 
   -- A function that changes its own upvalues has no signature for what it has just done, so it is not kept.
-  local is_steady = core.signature(compiled, ...).bytes == before.bytes
+  local is_steady = core.cache_key(compiled, ...).bytes == before.bytes
   if not is_steady then return build(compilation, recorder, recorder.inputs)(table.unpack(recorder.sources)) end
 
   local roots = new_roots(compilation, recorder, before, argument_count)
   table.move(roots, 1, #roots, #compilation.roots + 1, compilation.roots)
-  core.widen_signature(compiled, #recorder.outcome.effects > 0, recorder.reads_offsets)
-  local signature = core.signature(compiled, ...)
+  core.widen_cache_key(compiled, #recorder.outcome.effects > 0, recorder.reads_offsets)
+  local signature = core.cache_key(compiled, ...)
   local run = build(compilation, recorder, inputs_for(recorder, signature, argument_count))
   recorder:release()
   core.add_entry(compiled, signature.bytes, run, signature.anchors, signature.hash)
