@@ -20,95 +20,95 @@ local function copy_with_strides(x, strides)
   return copy:copy_(x)
 end
 
-local function view_of(x, base, window)
-  local found = geometry().compose(base, window, x:stride())
+local function view_of(x, base, view)
+  local found = geometry().compose(base, view, x:stride())
   return found and prims.restride(x, found.shape, found.strides, found.offset, found.dtype)
 end
 
 --- A view of other bits than the numbers' own, or their parts, carries no gradient.
-local function keeps_numbers(base, window) return core.dtypes[base.dtype].real == core.dtypes[window.dtype].real end
+local function keeps_numbers(base, view) return core.dtypes[base.dtype].real == core.dtypes[view.dtype].real end
 
 --- Adds up a cotangent whose elements share places in the base, through a flat buffer.
-local function accumulate(cotangent, base, window)
-  local windows = geometry()
-  local _, low, high = core.locate(windows.meta(base))
-  local size = core.dtypes[window.dtype].size
-  local places = prims.full({}, "int64", false, (window.offset - low) // size)
-  for d, length in ipairs(window.shape) do
-    places = places:unsqueeze(-1) + prims.iota({ length }, "int64", false, 0, window.strides[d])
+local function accumulate(cotangent, base, view)
+  local strided = geometry()
+  local _, low, high = core.locate(strided.meta(base))
+  local size = core.dtypes[view.dtype].size
+  local places = prims.full({}, "int64", false, (view.offset - low) // size)
+  for d, length in ipairs(view.shape) do
+    places = places:unsqueeze(-1) + prims.iota({ length }, "int64", false, 0, view.strides[d])
   end
   local flat = cotangent:new_zeros({ (high - low) // size }):index_add(0, places:flatten(), cotangent:flatten())
-  return prims.window(flat, { 1 }, base.shape, base.strides, -low, base.dtype)
+  return prims.as_strided(flat, { 1 }, base.shape, base.strides, -low, base.dtype)
 end
 
-local function window_vjp(cotangent, _, x, ...)
-  local windows = geometry()
-  local base, window = windows.from_arguments(x, ...)
-  if not keeps_numbers(base, window) or cotangent:numel() == 0 then return nil end
+local function view_vjp(cotangent, _, x, ...)
+  local strided = geometry()
+  local base, view = strided.from_arguments(x, ...)
+  if not keeps_numbers(base, view) or cotangent:numel() == 0 then return nil end
   local repeated = {}
-  window.shape = support.map(window.shape, function(size, d)
-    if size == 1 or window.strides[d] ~= 0 then return size end
+  view.shape = support.map(view.shape, function(size, d)
+    if size == 1 or view.strides[d] ~= 0 then return size end
     repeated[#repeated + 1] = d - 1
     return 1
   end)
   if #repeated > 0 then cotangent = cotangent:sum(repeated, true) end
-  if core.overlaps_itself(windows.meta(window)) then return accumulate(cotangent, base, window) end
-  local inverse = windows.inverse(base, window)
-  if inverse then return prims.window(cotangent, windows.arguments(window, inverse)) end
-  return prims.put(x:zeros_like(), cotangent, windows.arguments(base, window))
+  if core.overlaps_itself(strided.meta(view)) then return accumulate(cotangent, base, view) end
+  local inverse = strided.inverse(base, view)
+  if inverse then return prims.as_strided(cotangent, strided.arguments(view, inverse)) end
+  return prims.as_strided_scatter(x:zeros_like(), cotangent, strided.arguments(base, view))
 end
 
 --- The geometry for a batch of bases, each laid out after the last.
 local function batched_geometry(batch, ...)
-  local base, window = geometry().from_arguments({ shape = support.sub(batch.shape, 2), dtype = batch.dtype }, ...)
+  local base, view = geometry().from_arguments({ shape = support.sub(batch.shape, 2), dtype = batch.dtype }, ...)
   local _, low, high = core.locate(geometry().meta(base))
-  local base_size, window_size = core.dtypes[base.dtype].size, core.dtypes[window.dtype].size
-  local widest = math.max(base_size, window_size)
+  local base_size, view_size = core.dtypes[base.dtype].size, core.dtypes[view.dtype].size
+  local widest = math.max(base_size, view_size)
   local span = (high - low + widest - 1) // widest * widest
-  local strides = concat(span // window_size, window.strides)
-  return concat(span // base_size, base.strides), concat(#batch, window.shape), strides, window.offset, window.dtype
+  local strides = concat(span // view_size, view.strides)
+  return concat(span // base_size, base.strides), concat(#batch, view.shape), strides, view.offset, view.dtype
 end
 
-prims:op("window(Tensor(a) base, " .. GEOMETRY .. ") -> Tensor(a)", function(x, ...)
-  local base, window = geometry().from_arguments(x, ...)
-  return view_of(x, base, window) or view_of(copy_with_strides(x, base.strides), base, window)
+prims:op("as_strided(Tensor(a) base, " .. GEOMETRY .. ") -> Tensor(a)", function(x, ...)
+  local base, view = geometry().from_arguments(x, ...)
+  return view_of(x, base, view) or view_of(copy_with_strides(x, base.strides), base, view)
 end, {
   key = "CPU",
-  structural = "window",
+  structural = "view",
   meta = function(_, _, size, stride, _, dtype) return core.dense_like(core.meta(dtype, size, stride)) end,
-  vjp = window_vjp,
+  vjp = view_vjp,
   jvp = function(tangents, _, x, ...)
-    return keeps_numbers(geometry().from_arguments(x, ...)) and prims.window(tangents[1], ...) or nil
+    return keeps_numbers(geometry().from_arguments(x, ...)) and prims.as_strided(tangents[1], ...) or nil
   end,
-  batch = function(_, x, ...) return prims.window(x, batched_geometry(x, ...)) end,
+  batch = function(_, x, ...) return prims.as_strided(x, batched_geometry(x, ...)) end,
   examples = samples.call(samples.real, { 2, 3 }, { 3, 1 }, { 2, 2 }, { 1, 1 }, 8, "float64"),
   inplace = false,
 })
 
-prims:op("put(Tensor base, Tensor source, " .. GEOMETRY .. ") -> Tensor", function(x, source, ...)
-  local base, window = geometry().from_arguments(x, ...)
-  local result = copy_with_strides(x, geometry().home_strides(base, window))
-  view_of(result, base, window):copy_(source)
+prims:op("as_strided_scatter(Tensor base, Tensor source, " .. GEOMETRY .. ") -> Tensor", function(x, source, ...)
+  local base, view = geometry().from_arguments(x, ...)
+  local result = copy_with_strides(x, geometry().home_strides(base, view))
+  view_of(result, base, view):copy_(source)
   return result
 end, {
   key = "CPU",
-  structural = "put",
+  structural = "scatter",
   meta = function(x, _, ...)
     return core.meta(x.dtype, x.shape, geometry().home_strides(geometry().from_arguments(x, ...)))
   end,
   vjp = function(cotangent, _, x, source, ...)
     local arguments = table.pack(...)
-    local function for_base() return prims.put(cotangent, source:zeros_like(), table.unpack(arguments)) end
-    return for_base, keeps_numbers(geometry().from_arguments(x, ...)) and prims.window(cotangent, ...) or nil
+    local function for_base() return prims.as_strided_scatter(cotangent, source:zeros_like(), table.unpack(arguments)) end
+    return for_base, keeps_numbers(geometry().from_arguments(x, ...)) and prims.as_strided(cotangent, ...) or nil
   end,
   jvp = function(tangents, _, x, source, ...)
     local written = keeps_numbers(geometry().from_arguments(x, ...)) and tangents[2] or source:zeros_like()
-    return prims.put(tangents[1] or x:zeros_like(), written, ...)
+    return prims.as_strided_scatter(tangents[1] or x:zeros_like(), written, ...)
   end,
   batch = function(batched, x, source, ...)
     local size = support.batch_size(batched, x, source)
     x = support.with_batch(x, batched[1], size)
-    return prims.put(x, support.with_batch(source, batched[2], size), batched_geometry(x, ...))
+    return prims.as_strided_scatter(x, support.with_batch(source, batched[2], size), batched_geometry(x, ...))
   end,
   examples = function() return { { samples.real(2, 3), samples.real(2), { 3, 1 }, { 2 }, { 3 }, 8, "float64" } } end,
 })

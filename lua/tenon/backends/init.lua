@@ -94,19 +94,19 @@ end
 
 ---@param node tenon.Node
 ---@return boolean
-local function is_straight(node) return node.overload.kernel ~= nil or node.overload.structural ~= nil end
+local function is_straight(node) return node.overload.primitive ~= nil or node.overload.structural ~= nil end
 
 --- Lets a plan take inputs of any strides.
 ---@param plan function
 ---@param inputs tenon.Value[]
 ---@return function
 local function with_any_strides(plan, inputs)
-  local windows = require("tenon.tensor.strided")
+  local strided = require("tenon.tensor.strided")
   local declared = tree.map(inputs, function(input) return input.meta:stride() end)
   return function(...)
     local tensors = { ... }
     for i, input in ipairs(inputs) do
-      if not windows.same_strides(input.shape, tensors[i]:stride(), declared[i]) then
+      if not strided.same_strides(input.shape, tensors[i]:stride(), declared[i]) then
         tensors[i] = require("tenon").empty_strided(input.shape, declared[i], { dtype = input.dtype }):copy_(tensors[i])
       end
     end
@@ -211,7 +211,10 @@ function backends.compile(backend, graph, is_exact)
   end
   return function(...)
     local tensors, results = { ... }, { run(...) }
-    require("tenon.transforms.autodiff.reverse").separate(results, table.move(constants, 1, #constants, #tensors + 1, { ... }))
+    require("tenon.transforms.autodiff.reverse").separate(
+      results,
+      table.move(constants, 1, #constants, #tensors + 1, { ... })
+    )
     for k, update in ipairs(graph.updates) do
       core.assign(tensors[position_of[update.input]], results[#graph.outputs + k])
     end

@@ -23,7 +23,7 @@ end
 ---@return any ...
 return function(op, arguments)
   local schema = op.schema
-  if op.kernel and not op.rules.meta then return core.infer(op.op, table.unpack(arguments, 1, #schema.arguments)) end
+  if op.primitive and not op.rules.meta then return core.infer(op.op, table.unpack(arguments, 1, #schema.arguments)) end
   local rule = op.rules.meta or op.rules.lower or op.composite
   local results = rule and { rule(table.unpack(arguments, 1, #schema.arguments)) } or written_results(op, arguments)
   if not results then

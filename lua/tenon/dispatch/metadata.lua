@@ -135,10 +135,10 @@ end
 ---@param given table<string, string|number|boolean>
 ---@return T
 function metadata.tag(value, given)
-  local labels, level = metadata.normalise(given), require("tenon.dispatch.stack").current()
-  if not level then return value end
+  local labels, interpreter = metadata.normalise(given), require("tenon.dispatch.stack").current()
+  if not interpreter then return value end
   for _, tensor in ipairs((require("tenon.util.tree").flatten(value))) do
-    level:tag(tensor, labels)
+    interpreter:tag(tensor, labels)
   end
   return value
 end

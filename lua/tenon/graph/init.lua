@@ -4,7 +4,7 @@ local errors = require("tenon.util.errors")
 local metadata = require("tenon.dispatch.metadata")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 ---@class tenon.Value
 ---@field shape integer[]
@@ -63,7 +63,7 @@ end
 ---@param giver string
 ---@return tenon.Tensor
 function graphs.check_result(tensor, value, giver)
-  if core.is_tensor(tensor) and tensor.dtype == value.dtype and windows.same_shape(tensor.shape, value.shape) then
+  if core.is_tensor(tensor) and tensor.dtype == value.dtype and strided.same_shape(tensor.shape, value.shape) then
     return tensor
   end
   return errors.check(nil, "%s gave %s where the graph has %s", giver, core.describe(tensor), core.describe(value.meta))

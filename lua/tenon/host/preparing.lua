@@ -9,7 +9,7 @@ local recording = require("tenon.transforms.recording")
 local stack = require("tenon.dispatch.stack")
 local tn = require("tenon")
 local tree = require("tenon.util.tree")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 local preparing = {}
 
@@ -69,7 +69,7 @@ local function store_results(call, results)
   end
   for i, kept in ipairs(call.results) do
     local result = results[i]
-    if result.dtype ~= kept.dtype or not windows.same_shape(result.shape, kept.shape) then
+    if result.dtype ~= kept.dtype or not strided.same_shape(result.shape, kept.shape) then
       refuse(call, "result %d was %s, and would now be %s", i, core.describe(kept), core.describe(result))
     end
     if call.is_target[i] and not rawequal(result, kept) then refuse(call, "result %d is no longer its argument", i) end

@@ -5,7 +5,7 @@ local gradients = require("tenon.opcheck.gradients")
 local namespaces = require("tenon.registry.namespaces")
 local tn = require("tenon")
 local tree = require("tenon.util.tree")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 local BATCH_SIZE = 5
 
@@ -14,7 +14,7 @@ local BATCH_SIZE = 5
 ---@return boolean
 local function is_static(subject)
   local op = subject.op
-  local has_shapes = op.kernel or op.composite or op.rules.meta or op.rules.lower
+  local has_shapes = op.primitive or op.composite or op.rules.meta or op.rules.lower
   return has_shapes ~= nil and not (subject.options.value_dependent or op.traits.value_dependent)
 end
 
@@ -125,7 +125,7 @@ local function check_in_place(subject)
     ---@cast variant tenon.Overload
     local arguments, written = subject:arguments_with(subject.tensors), variant.written or 1
     local target = lay_out(arguments[written])
-    if target.dtype ~= wanted.dtype or not windows.same_shape(target.shape, wanted.shape) then return end
+    if target.dtype ~= wanted.dtype or not strided.same_shape(target.shape, wanted.shape) then return end
     arguments[written] = target
     if not rawequal(core.invoke(variant.op, table.unpack(arguments, 1, arguments.n)), target) then
       errors.raise("it does not give its target back")

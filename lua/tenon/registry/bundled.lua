@@ -1,4 +1,4 @@
--- The libraries that ops/aten/ fills. They work like `tn.Library`, but can name native kernels, and they check nothing
+-- The libraries that ops/aten/ fills. They work like `tn.Library`, but can name primitives, and they check nothing
 -- until an op is first used, which keeps start-up short. Their ops are their fields: `prims.convert(x, ...)`.
 local core = require("tenon.core")
 local namespaces = require("tenon.registry.namespaces")
@@ -8,9 +8,9 @@ local registry = require("tenon.registry")
 ---@field [string] any
 local Bundled = {}
 
---- Defines an op whose impl is a body, or the name of a native kernel. Besides those of `tn.Library`, the options are:
+--- Defines an op whose impl is a body, or the name of a primitive. Besides those of `tn.Library`, the options are:
 ---
---- * `composite`: beside a kernel, the same op in terms of others. Transforms see through it where they have no rule.
+--- * `composite`: beside a primitive, the same op in terms of others, for transforms that have no rule.
 --- * `same_as`: another overload with arguments in the same order, which this one only calls. Give no impl then.
 --- * `structural`, `epilogue`, `bounds`: what the planner needs to know; see lua/tenon/backends.
 --- * `reads_offset`: the result depends on where in its storage the argument lies.
@@ -32,7 +32,7 @@ function Bundled:op(source, impl, options)
   }, {
     library = self,
     key = type(impl) == "string" and "CPU" or options.key or "CompositeImplicitAutograd",
-    kernel = type(impl) == "string" and impl or nil,
+    primitive = type(impl) == "string" and impl or nil,
     body = type(impl) ~= "string" and impl or nil,
   })
 end

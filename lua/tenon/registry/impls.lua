@@ -7,7 +7,7 @@ local schemas = require("tenon.registry.schema")
 ---@field library tenon.Library
 ---@field key string
 ---@field body? function
----@field kernel? string The name of a native primitive, or of a host's kernel.
+---@field primitive? string The name of a native primitive, or of a host's kernel.
 
 ---@class tenon.Rules
 ---@field meta? function
@@ -17,12 +17,12 @@ local schemas = require("tenon.registry.schema")
 ---@field lower? function
 
 ---@class tenon.Behaviour
----@field kernel? string
----@field traits table<string, boolean> The kernel's.
----@field body? function What an eager call runs, where there is no kernel.
+---@field primitive? string
+---@field traits table<string, boolean> The primitive's.
+---@field body? function What an eager call runs, where there is no primitive.
 ---@field composite? function The op in terms of other ops, for transforms to see through.
 ---@field rules tenon.Rules
----@field structural? "window"|"put"
+---@field structural? "view"|"scatter"
 ---@field is_nondeterministic? boolean
 ---@field fuse? boolean
 ---@field is_forwarding? boolean It only calls another overload.
@@ -124,11 +124,11 @@ function impls.resolve(definition, stack)
   local is_override = chosen ~= nil and chosen ~= stack[1] and chosen.library ~= definition.library
   -- An override written with ops speaks for itself. Any other is taken to compute what the op's rules describe.
   local rules = is_override and composite and {} or options
-  local kernel = chosen and chosen.kernel
-  local is_host_kernel = kernel and chosen and not chosen.library.is_bundled
+  local primitive = chosen and chosen.primitive
+  local is_host_kernel = primitive and chosen and not chosen.library.is_bundled
   return {
-    kernel = kernel,
-    traits = kernel and core.primitive_traits(kernel) or {},
+    primitive = primitive,
+    traits = primitive and core.primitive_traits(primitive) or {},
     body = adapt(chosen and chosen.body, 0, true),
     composite = adapt(composite and composite.body or rules.composite, 0, true),
     structural = options.structural,

@@ -99,7 +99,7 @@ local function behaviour_of(definition, stack)
   if twin then
     -- It borrows its twin's kernel, unless a user has overridden the twin.
     local twin_stack = stacks[id_of(definition.name, twin)]
-    behaviour.kernel = #twin_stack == 1 and twin_stack[1].kernel or nil
+    behaviour.primitive = #twin_stack == 1 and twin_stack[1].primitive or nil
     behaviour.is_forwarding = true
   end
   return behaviour
@@ -127,13 +127,13 @@ local function implement(record, definition, stack)
   for key, value in pairs(behaviour_of(definition, stack)) do
     record[key] = value
   end
-  local has_shapes = record.kernel or record.rules.meta or record.composite or record.rules.lower
+  local has_shapes = record.primitive or record.rules.meta or record.composite or record.rules.lower
   if stack[2] and stack[1].library.is_bundled and not record.is_bundled and not has_shapes then
     record.rules.meta = inherited_meta(definition, stack[1])
   end
   local needs_rule = record.reads_elements or record.rules.meta ~= nil
   local body = record.fuse and require("tenon.transforms.jit").fuse(record.body, record.is_bundled) or record.body
-  core.set_impl(record.op, record.kernel or body, needs_rule)
+  core.set_impl(record.op, record.primitive or body, needs_rule)
 end
 
 --- An overload that runs what the impls in `stack` would, whatever is registered later.
@@ -285,7 +285,7 @@ function registry.undefine(definition) withdraw(definitions, definition.name, de
 ---@return function?
 local function pin(definition, stack)
   local record = pinned_overload(definition, stack)
-  if not (record.kernel or record.body) then return nil end
+  if not (record.primitive or record.body) then return nil end
   -- An impl gets its keyword-only arguments by position, so it can hand them on in the same way.
   local count = #record.schema.arguments
   return function(...)

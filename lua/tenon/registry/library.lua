@@ -236,7 +236,7 @@ function libraries.add_kernel(library, text, doc, kernel_for)
   local is_new = text:find("(", 1, true)
   local definition = is_new and new_definition(library, text, { doc = doc }) or find_definition(library.namespace, text)
   local impl = { library = library, key = "CPU" }
-  impl.kernel = kernel_for(definition.schema or schemas.parse(definition.source))
+  impl.primitive = kernel_for(definition.schema or schemas.parse(definition.source))
   if is_new then register(library, definition, impl) end
   if not is_new then add_impl(library, definition, impl) end
 end

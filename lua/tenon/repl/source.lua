@@ -231,7 +231,7 @@ function source.of_op(definitions)
       local chunk_name, first, last = system.locate(impl.body)
       local is_own = chunk_name and (bodies_in[chunk_name] or not impl.library.is_bundled)
       if is_own then table.insert(bodies_of(chunk_name), { first, last }) end
-      if impl.kernel and impl.library.is_bundled then kernels[#kernels + 1] = impl.kernel end
+      if impl.primitive and impl.library.is_bundled then kernels[#kernels + 1] = impl.primitive end
     end
   end
   local parts = {}

@@ -1,21 +1,21 @@
--- Any chain of views is one window: a shape, strides and an offset into its base's elements, as they lie under the
--- base's layout. This is the geometry of windows; ops/prims/strided.lua reads and writes them.
+-- Any chain of views is one view: a shape, strides and an offset into its base's elements, as they lie under the
+-- base's layout. This is the geometry of strided views; ops/prims/strided.lua reads and writes them.
 local core = require("tenon.core")
 
----@class tenon.Window
+---@class tenon.StridedView
 ---@field shape integer[]
 ---@field strides integer[]
 ---@field offset integer In bytes, from the base's first element.
 ---@field dtype string
 
-local windows = {}
+local strided = {}
 
 --- Whether two lists of strides place the elements of `shape` alike.
 ---@param shape integer[]
 ---@param a integer[]
 ---@param b integer[]
 ---@return boolean
-function windows.same_strides(shape, a, b)
+function strided.same_strides(shape, a, b)
   for d, size in ipairs(shape) do
     if size > 1 and a[d] ~= b[d] then return false end
   end
@@ -25,62 +25,60 @@ end
 ---@param a integer[]
 ---@param b integer[]
 ---@return boolean
-function windows.same_shape(a, b)
+function strided.same_shape(a, b)
   for d = 1, math.max(#a, #b) do
     if a[d] ~= b[d] then return false end
   end
   return true
 end
 
----@param a tenon.Window
----@param b tenon.Window
+---@param a tenon.StridedView
+---@param b tenon.StridedView
 ---@return boolean
-function windows.same(a, b)
+function strided.same(a, b)
   return a.offset == b.offset
     and a.dtype == b.dtype
-    and windows.same_shape(a.shape, b.shape)
-    and windows.same_strides(a.shape, a.strides, b.strides)
+    and strided.same_shape(a.shape, b.shape)
+    and strided.same_strides(a.shape, a.strides, b.strides)
 end
 
---- The window that is the whole of a tensor.
+--- The view that is the whole of a tensor.
 ---@param tensor tenon.Tensor
----@return tenon.Window
-function windows.whole(tensor)
+---@return tenon.StridedView
+function strided.whole(tensor)
   return { shape = tensor.shape, strides = tensor:stride(), offset = 0, dtype = core.stored_dtype(tensor) }
 end
 
----@param window tenon.Window
+---@param view tenon.StridedView
 ---@return tenon.Tensor
-function windows.meta(window) return core.meta(window.dtype, window.shape, window.strides, window.offset) end
+function strided.meta(view) return core.meta(view.dtype, view.shape, view.strides, view.offset) end
 
---- The bytes of a window's elements.
----@param window tenon.Window
+--- The bytes of a view's elements.
+---@param view tenon.StridedView
 ---@return integer
-function windows.bytes(window)
-  local bytes = core.dtypes[window.dtype].size
-  for _, size in ipairs(window.shape) do
+function strided.bytes(view)
+  local bytes = core.dtypes[view.dtype].size
+  for _, size in ipairs(view.shape) do
     bytes = bytes * size
   end
   return bytes
 end
 
---- Where a window shows each element of its base once, gives the base as a window of it.
----@param base tenon.Window
----@param window tenon.Window
----@return tenon.Window?
-function windows.inverse(base, window)
-  if windows.bytes(base) ~= windows.bytes(window) then return nil end
-  local view = windows.meta(window)
-  local _, low, high = core.locate(view)
-  local _, base_low, base_high = core.locate(windows.meta(base))
-  if low + window.offset ~= base_low or high + window.offset ~= base_high or core.overlaps_itself(view) then
-    return nil
-  end
-  return { shape = base.shape, strides = base.strides, offset = -window.offset, dtype = base.dtype }
+--- Where a view shows each element of its base once, gives the base as a view of it.
+---@param base tenon.StridedView
+---@param view tenon.StridedView
+---@return tenon.StridedView?
+function strided.inverse(base, view)
+  if strided.bytes(base) ~= strided.bytes(view) then return nil end
+  local meta = strided.meta(view)
+  local _, low, high = core.locate(meta)
+  local _, base_low, base_high = core.locate(strided.meta(base))
+  if low + view.offset ~= base_low or high + view.offset ~= base_high or core.overlaps_itself(meta) then return nil end
+  return { shape = base.shape, strides = base.strides, offset = -view.offset, dtype = base.dtype }
 end
 
 --- The base's dims from the outermost in, with positive strides, merged where both layouts allow.
----@param base tenon.Window
+---@param base tenon.StridedView
 ---@param actual integer[]
 ---@return { size: integer, stride: integer, actual: integer }[] dims
 ---@return integer origin Where their index 0 lies under the base's layout.
@@ -118,22 +116,22 @@ local function index_at(dims, position)
   return position == 0 and index or nil
 end
 
---- Gives the window as it is when the base's elements really lie at the strides `actual`, or nil if no strides can.
----@param base tenon.Window
----@param window tenon.Window
+--- Gives the view as it is when the base's elements really lie at the strides `actual`, or nil if no strides can.
+---@param base tenon.StridedView
+---@param view tenon.StridedView
 ---@param actual integer[]
----@return tenon.Window?
-function windows.compose(base, window, actual)
-  if windows.same_strides(base.shape, base.strides, actual) or windows.bytes(window) == 0 then return window end
+---@return tenon.StridedView?
+function strided.compose(base, view, actual)
+  if strided.same_strides(base.shape, base.strides, actual) or strided.bytes(view) == 0 then return view end
   local size = core.dtypes[base.dtype].size
-  if core.dtypes[window.dtype].size ~= size then return nil end
+  if core.dtypes[view.dtype].size ~= size then return nil end
   local dims, origin, offset = ordered_dims(base, actual)
-  local start = window.offset // size - origin
+  local start = view.offset // size - origin
   local first = index_at(dims, start)
   if not first then return nil end
   local lowest, highest, strides = table.move(first, 1, #first, 1, {}), table.move(first, 1, #first, 1, {}), {}
-  for w, length in ipairs(window.shape) do
-    local second = index_at(dims, length > 1 and start + window.strides[w] or start)
+  for w, length in ipairs(view.shape) do
+    local second = index_at(dims, length > 1 and start + view.strides[w] or start)
     if not second then return nil end
     strides[w] = 0
     for d, dim in ipairs(dims) do
@@ -146,23 +144,23 @@ function windows.compose(base, window, actual)
     if lowest[d] < 0 or highest[d] >= dim.size then return nil end
     offset = offset + first[d] * dim.actual
   end
-  return { shape = window.shape, strides = strides, offset = offset * size, dtype = window.dtype }
+  return { shape = view.shape, strides = strides, offset = offset * size, dtype = view.dtype }
 end
 
---- Strides for a fresh copy of the base in which the window is a view: dense ones if those do, or else its layout.
----@param base tenon.Window
----@param window tenon.Window
+--- Strides for a fresh copy of the base in which the view is a view: dense ones if those do, or else its layout.
+---@param base tenon.StridedView
+---@param view tenon.StridedView
 ---@return integer[]
-function windows.home_strides(base, window)
-  local dense = core.dense_like(windows.meta(base)):stride()
-  return windows.compose(base, window, dense) and dense or base.strides
+function strided.home_strides(base, view)
+  local dense = core.dense_like(strided.meta(base)):stride()
+  return strided.compose(base, view, dense) and dense or base.strides
 end
 
---- From the last five arguments of `prims::window` and `prims::put`.
+--- From the last five arguments of `prims::as_strided` and `prims::as_strided_scatter`.
 ---@param base { shape: integer[], dtype: string }
----@return tenon.Window base
----@return tenon.Window window
-function windows.from_arguments(base, layout, shape, strides, offset, dtype)
+---@return tenon.StridedView base
+---@return tenon.StridedView view
+function strided.from_arguments(base, layout, shape, strides, offset, dtype)
   return { shape = base.shape, strides = layout, offset = 0, dtype = base.dtype }, {
     shape = shape,
     strides = strides,
@@ -172,12 +170,12 @@ function windows.from_arguments(base, layout, shape, strides, offset, dtype)
 end
 
 --- The reverse.
----@param base tenon.Window
----@param window tenon.Window
+---@param base tenon.StridedView
+---@param view tenon.StridedView
 ---@return any ...
-function windows.arguments(base, window)
+function strided.arguments(base, view)
   local layout = base.strides
-  return layout, window.shape, window.strides, window.offset, window.dtype
+  return layout, view.shape, view.strides, view.offset, view.dtype
 end
 
-return windows
+return strided

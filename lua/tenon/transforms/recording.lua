@@ -3,14 +3,14 @@ local abstract = require("tenon.dispatch.abstract")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local graphs = require("tenon.graph")
-local Level = require("tenon.transforms.tracer")
+local Tracing = require("tenon.transforms.tracer")
 local metadata = require("tenon.dispatch.metadata")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
 
 local recording = {}
 
----@class tenon.Recorder: tenon.Level Its boxes are the graph's values.
+---@class tenon.Recorder: tenon.TracingInterpreter Its traced values are the graph's values.
 ---@field nodes tenon.Node[]
 ---@field known table<string, any> Nodes and constants by what they compute, so that each is recorded once.
 ---@field inputs tenon.Value[] The arguments' and then the captured tensors'.
@@ -20,7 +20,7 @@ local recording = {}
 ---@field has_exact_inputs? boolean The graph will only be given tensors with the strides that it was recorded on.
 ---@field trusts_meta? boolean Only shapes are wanted.
 ---@field outcome tenon.Outcome
-local Recorder = Level.subclass()
+local Recorder = Tracing.subclass()
 Recorder.records = true
 
 local function meta_of(value) return value.meta end
@@ -47,7 +47,7 @@ function Recorder:input(tensor)
 end
 
 function Recorder:lift(tensor)
-  if not Level.is_literal(tensor) then return self:input(tensor) end
+  if not Tracing.is_literal(tensor) then return self:input(tensor) end
   local number = nil
   if core.is_weak(tensor) then number = stack.run(nil, tensor.item, tensor) end
   local key = number == nil and tensor or key_of(number)
@@ -58,7 +58,7 @@ function Recorder:lift(tensor)
   return self.known[key]
 end
 
-function Recorder.model(_, value) return value.meta end
+function Recorder.abstract(_, value) return value.meta end
 
 function Recorder:lower(value, reader)
   if value.constant then return value.constant end
@@ -68,16 +68,16 @@ end
 function Recorder:sees_through(op)
   local rules = op.rules
   if op.subgraphs then return op.keeps_rules and not self.keeps_rules end
-  if op.kernel or (self.trusts_meta and rules.meta) then return false end
+  if op.primitive or (self.trusts_meta and rules.meta) then return false end
   if self.keeps_rules then return not (rules.vjp or rules.jvp or rules.batch) end
   return true
 end
 
 function Recorder:apply(op, arguments)
   local schema = op.schema
-  local is_opaque = not (op.kernel or op.structural or op.composite)
+  local is_opaque = not (op.primitive or op.structural or op.composite)
   local has_effect = op.traits.uses_generator
-    or op.draws
+    or op.uses_generator
     or (is_opaque and (op.is_nondeterministic or #schema.results == 0))
   local labels = metadata.current()
   local parts = { tostring(op) }
@@ -89,7 +89,7 @@ function Recorder:apply(op, arguments)
   local node = not (has_effect or op.is_nondeterministic) and self.known[key] or nil
   if not node then
     local metas = tree.map_tensors(schema.arguments, arguments, meta_of)
-    local results = op.kernel and { abstract(op, metas) } or { stack.run(nil, abstract, op, metas) }
+    local results = op.primitive and { abstract(op, metas) } or { stack.run(nil, abstract, op, metas) }
     node = graphs.node(op, arguments, labels)
     node.results = tree.map_tensors(schema.results, results, function(meta) return graphs.value(meta, node) end)
     node.has_effect = has_effect
@@ -106,13 +106,13 @@ function Recorder:tag(tensor, labels)
   -- A view is made of its base's value, so the op that made that gets the labels too.
   while node do
     node.metadata = metadata.merge(labels, node.metadata)
-    node = node.overload.structural == "window" and node.arguments[1].node or nil
+    node = node.overload.structural == "view" and node.arguments[1].node or nil
   end
 end
 
 function Recorder:depend_on(f)
   self.dependencies[f] = true
-  Level.depend_on(self, f)
+  Tracing.depend_on(self, f)
 end
 
 --- The graph of what the function gave and wrote. Tensors that it rebound come after its results among the outputs.
@@ -120,13 +120,13 @@ end
 ---@param outputs tenon.Value[]? To use in place of the results.
 ---@return tenon.Graph
 function Recorder:graph(inputs, outputs)
-  outputs = outputs or table.move(self.outcome.boxes, 1, #self.outcome.boxes, 1, {})
+  outputs = outputs or table.move(self.outcome.traced_values, 1, #self.outcome.traced_values, 1, {})
   local updates = {}
   for _, effect in ipairs(self.outcome.effects) do
     if effect.replaces then
-      outputs[#outputs + 1] = effect.box
+      outputs[#outputs + 1] = effect.traced
     else
-      updates[#updates + 1] = { input = effect.base.initial, value = effect.box }
+      updates[#updates + 1] = { input = effect.base.initial, value = effect.traced }
     end
   end
   return graphs.new(inputs or self.inputs, self.nodes, outputs, updates)

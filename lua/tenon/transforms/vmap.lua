@@ -1,29 +1,32 @@
 -- `vmap`: a function of one example, run on a whole batch at once.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
-local Level = require("tenon.transforms.tracer")
+local Tracing = require("tenon.transforms.tracer")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
 
 local batching = {}
 
----@class tenon.Batch: tenon.Level Its boxes have the parent's `value`, whose dim 0 is the batch if `is_batched`.
+--- Its traced values have the parent's `value`, whose dim 0 is the batch if `is_batched`.
+---@class tenon.Batch: tenon.TracingInterpreter
 ---@field size integer
-local Batch = Level.subclass()
+local Batch = Tracing.subclass()
 Batch.batches = true
 
-local Box = {}
+local TracedValue = {}
 
-local function new_box(value, is_batched) return setmetatable({ value = value, is_batched = is_batched }, Box) end
-local function value_of(box) return box.value end
-local function is_batched(box) return box.is_batched end
+local function new_traced(value, is_batched)
+  return setmetatable({ value = value, is_batched = is_batched }, TracedValue)
+end
+local function value_of(traced) return traced.value end
+local function is_batched(traced) return traced.is_batched end
 
-function Batch.lift(_, tensor) return new_box(tensor) end
-function Batch.model(_, box) return box.is_batched and core.dense_like(box.value, 1) or box.value end
+function Batch.lift(_, tensor) return new_traced(tensor) end
+function Batch.abstract(_, traced) return traced.is_batched and core.dense_like(traced.value, 1) or traced.value end
 
-function Batch.lower(_, box, reader)
-  if not box.is_batched then return box.value end
+function Batch.lower(_, traced, reader)
+  if not traced.is_batched then return traced.value end
   errors.raise(
     "%s needs one value, but inside tn.vmap this tensor is a whole batch; branch with tn.cond or tn.where",
     reader
@@ -35,11 +38,11 @@ function Batch:sees_through(op)
   return not op.rules.batch and not ((op.rules.vjp or op.rules.jvp) and stack.any(self.parent, "differentiates"))
 end
 
---- A box's value with the batch as its dim 0, repeated there if need be.
----@param box table
+--- A traced value's value with the batch as its dim 0, repeated there if need be.
+---@param traced table
 ---@return tenon.Tensor
-function Batch:spread(box)
-  return box.is_batched and box.value or box.value:expand({ self.size, table.unpack(box.value.shape) })
+function Batch:broadcast(traced)
+  return traced.is_batched and traced.value or traced.value:expand({ self.size, table.unpack(traced.value.shape) })
 end
 
 --- Runs `f` on a batch. `flags` has the structure of `arguments`, with true where a tensor is batched. All the tensors
@@ -50,15 +53,18 @@ end
 ---@param flags table
 ---@return any ...
 function batching.map(size, f, arguments, flags)
-  local level = Batch:new({ name = "tn.vmap", size = size })
+  local interpreter = Batch:new({ name = "tn.vmap", size = size })
   local inputs, structure = tree.flatten(arguments)
   flags = tree.align(structure, flags)
   local tracers = tree.map(
     inputs,
-    function(input, i) return flags[i] and level:argument(input, new_box(input, true)) or input end
+    function(input, i) return flags[i] and interpreter:argument(input, new_traced(input, true)) or input end
   )
-  local outcome = level:run(f, tree.unflatten(structure, tracers))
-  return tree.unpack(outcome.structure, tree.map(outcome.boxes, function(box) return level:spread(box) end))
+  local outcome = interpreter:run(f, tree.unflatten(structure, tracers))
+  return tree.unpack(
+    outcome.structure,
+    tree.map(outcome.traced_values, function(traced) return interpreter:broadcast(traced) end)
+  )
 end
 
 --- The op on a batch, as an op with the batched forms of its derivative rules.
@@ -123,20 +129,20 @@ function Batch:loop(op, arguments, batched)
   return table.unpack(results, 1, #schema.results)
 end
 
-function Batch:apply(op, boxes)
+function Batch:apply(op, traced_values)
   local schema = op.schema
   local _ <close> = stack.descend(self)
-  local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
-  local batched = tree.select_tensors(schema.arguments, boxes, is_batched) ---@type table
+  local arguments = tree.map_tensors(schema.arguments, traced_values, value_of)
+  local batched = tree.select_tensors(schema.arguments, traced_values, is_batched) ---@type table
   -- Each example draws random numbers of its own, as in a loop.
-  local draws = op.traits.uses_generator or op.draws or (op.is_nondeterministic and not op.kernel)
-  local varies = next(batched) ~= nil or draws
+  local uses_generator = op.traits.uses_generator or op.uses_generator or (op.is_nondeterministic and not op.primitive)
+  local varies = next(batched) ~= nil or uses_generator
   local results ---@type any[]
   if not varies then
     results = { stack.call(op, arguments) }
   elseif op.traits.value_dependent then
     errors.raise("tn.vmap cannot batch %s, whose result's shape depends on values; use tn.where and a mask", op.name)
-  elseif op.rules.batch and (next(batched) or op.draws) then
+  elseif op.rules.batch and (next(batched) or op.uses_generator) then
     stack.depend_on_rule(op, op.rules.batch)
     batched.size = op.run and self.size or nil
     results = { op.rules.batch(batched, table.unpack(arguments, 1, #schema.arguments)) }
@@ -149,7 +155,7 @@ function Batch:apply(op, boxes)
     if varies and not (core.is_tensor(result) and result.ndim > 0 and #result == self.size) then
       errors.raise("the batch rule of %s gave %s for a batch of %d", op.name, core.describe(result), self.size)
     end
-    return new_box(result, varies)
+    return new_traced(result, varies)
   end)
   return table.unpack(outputs, 1, outputs.n)
 end
@@ -180,40 +186,44 @@ function batching.evaluate(f, in_dims, out_dims, ...)
     if spec and spec ~= core.none then mapped[i] = arguments[i] end
   end
   local inputs, structure = tree.flatten(mapped)
-  local dims, level = tree.align(structure, in_dims), Batch:new({ name = "tn.vmap" })
+  local dims, interpreter = tree.align(structure, in_dims), Batch:new({ name = "tn.vmap" })
   local tracers = tree.map(inputs, function(input, i)
     local dim = checked_dim(dims[i], input.ndim, "in_dims")
     if not dim then return input end
-    if level.size and input:size(dim) ~= level.size then
-      errors.raise("tn.vmap: the batch has %d examples in one argument and %d in another", level.size, input:size(dim))
+    if interpreter.size and input:size(dim) ~= interpreter.size then
+      errors.raise(
+        "tn.vmap: the batch has %d examples in one argument and %d in another",
+        interpreter.size,
+        input:size(dim)
+      )
     end
     local batch = dim == 0 and input or input:movedim(dim, 0)
-    level.size = #batch
-    return level:argument(batch, new_box(batch, true))
+    interpreter.size = #batch
+    return interpreter:argument(batch, new_traced(batch, true))
   end)
-  if not level.size then errors.raise("tn.vmap needs at least one tensor to map over") end
+  if not interpreter.size then errors.raise("tn.vmap needs at least one tensor to map over") end
   for i, argument in pairs(tree.unflatten(structure, tracers)) do
     arguments[i] = argument
   end
 
-  local outcome = level:run(f, arguments)
-  local is_single = #tree.unflatten(outcome.structure, outcome.boxes) == 1
+  local outcome = interpreter:run(f, arguments)
+  local is_single = #tree.unflatten(outcome.structure, outcome.traced_values) == 1
   local describes_first = is_single
     and type(out_dims) == "table"
     and (#out_dims ~= 1 or type(next(out_dims)) == "string")
   local places = tree.align(outcome.structure, describes_first and { out_dims } or out_dims)
-  local results = tree.map(outcome.boxes, function(box, i)
-    local dim = checked_dim(places[i], box.value.ndim + (box.is_batched and 0 or 1), "out_dims")
-    if not dim and box.is_batched then
+  local results = tree.map(outcome.traced_values, function(traced, i)
+    local dim = checked_dim(places[i], traced.value.ndim + (traced.is_batched and 0 or 1), "out_dims")
+    if not dim and traced.is_batched then
       errors.raise("tn.vmap: out_dims has no dim for a result that varies over the batch")
     end
-    if not dim then return box.value end
-    local batch = box.is_batched and box.value or level:spread(box):clone()
+    if not dim then return traced.value end
+    local batch = traced.is_batched and traced.value or interpreter:broadcast(traced):clone()
     return dim == 0 and batch or batch:movedim(0, dim)
   end)
-  return level:conclude(outcome, results, function(box, base)
-    if base.model.ndim < base.external.ndim then return level:spread(box) end
-    if not box.is_batched then return box.value end
+  return interpreter:conclude(outcome, results, function(traced, base)
+    if base.abstract.ndim < base.external.ndim then return interpreter:broadcast(traced) end
+    if not traced.is_batched then return traced.value end
     errors.raise("tn.vmap cannot write a whole batch to one tensor from outside it; return the value instead")
   end)
 end

@@ -119,18 +119,22 @@ function tree.align(structure, value, what)
   return items
 end
 
---- The tensors of `value` in the order of `models`, the structure's own leaves, whose shapes and dtypes they must have.
+--- Returns the tensors of `value` in the structure's order. They must have the shapes and dtypes of `templates`.
 ---@param structure tenon.Structure
----@param models tenon.Tensor[]
+---@param templates tenon.Tensor[]
 ---@param value any
 ---@param what string
 ---@return tenon.Tensor[]
-function tree.align_like(structure, models, value, what)
+function tree.align_like(structure, templates, value, what)
   local items = tree.align(structure, value, what)
-  for i, model in ipairs(models) do
+  for i, template in ipairs(templates) do
     local item = items[i]
-    if not core.is_tensor(item) or item.dtype ~= model.dtype or errors.list(item.shape) ~= errors.list(model.shape) then
-      errors.raise("%s has %s where %s belongs", what, core.describe(item), core.describe(model))
+    if
+      not core.is_tensor(item)
+      or item.dtype ~= template.dtype
+      or errors.list(item.shape) ~= errors.list(template.shape)
+    then
+      errors.raise("%s has %s where %s belongs", what, core.describe(item), core.describe(template))
     end
   end
   return items

@@ -93,22 +93,26 @@ end
 
 local function bag_example(...) return { samples.real(4, 3), samples.integers(4, 6), samples.integers(2, 6), 3, ... } end
 
-prims:op("bag_sum(Tensor table, Tensor indices, Tensor bags, int count, Tensor? scales) -> Tensor", "bag_sum", {
-  composite = function(weight, indices, bags, count, scales)
-    local rows = support.widen(weight:index_select(0, indices))
-    if scales then rows = rows * scales:to(rows.dtype):unsqueeze(1) end
-    return scatter_rows("scatter_sum", rows:new_zeros({ count, weight:size(1) }), bags, rows, true)
-  end,
-  vjp = function(cotangent, _, weight, indices, bags, _, scales)
-    local function table_gradient() return prims.bag_sum(cotangent, bags, indices, #weight, scales) end
-    local function scales_gradient() return (cotangent:index_select(0, bags) * weight:index_select(0, indices)):sum(1) end
-    return table_gradient, nil, nil, nil, scales and scales_gradient
-  end,
-  examples = function() return { bag_example(samples.real(6)), bag_example(core.none) } end,
-  inplace = false,
-})
+prims:op(
+  "embedding_bag_sum(Tensor table, Tensor indices, Tensor bags, int count, Tensor? scales) -> Tensor",
+  "bag_sum",
+  {
+    composite = function(weight, indices, bags, count, scales)
+      local rows = support.widen(weight:index_select(0, indices))
+      if scales then rows = rows * scales:to(rows.dtype):unsqueeze(1) end
+      return scatter_rows("scatter_sum", rows:new_zeros({ count, weight:size(1) }), bags, rows, true)
+    end,
+    vjp = function(cotangent, _, weight, indices, bags, _, scales)
+      local function table_gradient() return prims.embedding_bag_sum(cotangent, bags, indices, #weight, scales) end
+      local function scales_gradient() return (cotangent:index_select(0, bags) * weight:index_select(0, indices)):sum(1) end
+      return table_gradient, nil, nil, nil, scales and scales_gradient
+    end,
+    examples = function() return { bag_example(samples.real(6)), bag_example(core.none) } end,
+    inplace = false,
+  }
+)
 
-prims:op("bag_argmax(Tensor table, Tensor indices, Tensor bags, int count) -> Tensor", "bag_argmax", {
+prims:op("embedding_bag_argmax(Tensor table, Tensor indices, Tensor bags, int count) -> Tensor", "bag_argmax", {
   composite = function(weight, indices, bags, count)
     local rows, length, shape = weight:index_select(0, indices), #indices, { count, weight:size(1) }
     local largest = scatter_rows("scatter_amax", rows:new_zeros(shape), bags, rows, false)
@@ -166,10 +170,10 @@ local function embedding_bag(weight, indices, offsets, by_frequency, mode, _, sc
 
   local pooled, winners
   if mode == MAX then
-    winners = prims.bag_argmax(weight, indices, counted, count + 1):slice(0, 0, count):clamp_min(0)
+    winners = prims.embedding_bag_argmax(weight, indices, counted, count + 1):slice(0, 0, count):clamp_min(0)
     pooled = row_count > 0 and aten.where(sizes:gt(0):unsqueeze(1), weight:gather(0, winners), 0) or winners
   else
-    pooled = prims.bag_sum(weight, indices, counted, count + 1, scales):slice(0, 0, count)
+    pooled = prims.embedding_bag_sum(weight, indices, counted, count + 1, scales):slice(0, 0, count)
     if mode == MEAN then pooled:div_(sizes:clamp_min(1):to(pooled.dtype):unsqueeze(1)) end
   end
   local index_dtype = core.promote_types(indices.dtype, offsets.dtype)

@@ -1,6 +1,6 @@
 -- What the planner needs to know about a graph before it starts: which values are views of which, and when each dies.
 local core = require("tenon.core")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 ---@class tenon.Analysis
 ---@field maker table<tenon.Value, tenon.Node>
@@ -12,21 +12,21 @@ local windows = require("tenon.tensor.strided")
 
 local analysis = {}
 
---- Whether a node gives its first argument with some elements changed, so that it may change them in place.
+--- Whether a node gives its first argument with some elements changed, so that it may change them in buffer view.
 ---@param node tenon.Node?
 ---@return boolean
 function analysis.updates_first(node)
-  return node ~= nil and (node.overload.structural == "put" or node.overload.traits.updates_first)
+  return node ~= nil and (node.overload.structural == "scatter" or node.overload.traits.updates_first)
 end
 
 ---@param node tenon.Node
 ---@return boolean
 local function is_plain_copy(node)
   local source, result = node.arguments[1], node.results[1]
-  return node.overload.kernel == "convert"
+  return node.overload.primitive == "convert"
     and not core.is_weak(source.meta)
     and source.dtype == result.dtype
-    and windows.same_strides(source.shape, source.meta:stride(), result.meta:stride())
+    and strided.same_strides(source.shape, source.meta:stride(), result.meta:stride())
 end
 
 ---@param graph tenon.Graph
@@ -54,7 +54,7 @@ function analysis.of(graph, nodes)
     local source, result = node.arguments[1], node.results[1]
     -- The memory of an input that is updated does change.
     if is_plain_copy(node) and not becomes[root[source]] then same_as[result] = same_as[source] or source end
-    if same_as[result] or node.overload.structural == "window" then
+    if same_as[result] or node.overload.structural == "view" then
       root[result] = root[source]
     else
       for _, value in ipairs(node:inputs()) do

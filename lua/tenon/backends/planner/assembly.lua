@@ -2,7 +2,7 @@
 local core = require("tenon.core")
 local fusion = require("tenon.backends.planner.fusion")
 local tree = require("tenon.util.tree")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 local assembly = {}
 
@@ -12,30 +12,30 @@ assembly.on_plan = nil
 
 local ALIGNMENT = 64
 
----@param step table A group or a kernel step.
----@return tenon.Place[] reads
----@return tenon.Place[] writes
+---@param step table A group or a primitive step.
+---@return tenon.BufferView[] reads
+---@return tenon.BufferView[] writes
 function assembly.operands_of(step)
   local reads = {}
   if step.node then
     tree.select_tensors(
       step.node.overload.schema.arguments,
       step.arguments,
-      function(place) reads[#reads + 1] = place end
+      function(view) reads[#reads + 1] = view end
     )
     return reads, step.results
   end
-  for _, place in pairs(step.loads) do
-    reads[#reads + 1] = place
+  for _, view in pairs(step.loads) do
+    reads[#reads + 1] = view
   end
-  return reads, tree.map(step.stores, function(store) return store.place end)
+  return reads, tree.map(step.stores, function(store) return store.view end)
 end
 
 ---@param buffer tenon.Buffer
 ---@return boolean
 local function is_in_arena(buffer) return buffer.bytes ~= nil and not buffer.output and not buffer.is_in end
 
---- Gives each temporary the lowest place that is free from its first write to its last use. Gives the arena's size.
+--- Gives each temporary the lowest offset that is free from its first write to its last use. Gives the arena's size.
 ---@param steps table[]
 ---@return integer
 local function lay_out_arena(steps)
@@ -43,16 +43,16 @@ local function lay_out_arena(steps)
   for position, step in ipairs(steps) do
     local reads, writes = assembly.operands_of(step)
     written[position] = writes
-    for _, place in ipairs(table.move(writes, 1, #writes, #reads + 1, reads)) do
-      last_use[place.buffer] = position
+    for _, view in ipairs(table.move(writes, 1, #writes, #reads + 1, reads)) do
+      last_use[view.buffer] = position
     end
   end
   for position, writes in ipairs(written) do
     for i = #live, 1, -1 do
       if last_use[live[i]] < position then table.remove(live, i) end
     end
-    for _, place in ipairs(writes) do
-      local buffer = place.buffer
+    for _, view in ipairs(writes) do
+      local buffer = view.buffer
       if is_in_arena(buffer) and not buffer.start then
         local start, i = 0, 1
         while live[i] and start + buffer.bytes > live[i].start do
@@ -66,7 +66,7 @@ local function lay_out_arena(steps)
   return size
 end
 
---- A reduction with nothing fused to it runs best as its own kernel.
+--- A reduction with nothing fused to it runs best as its own primitive.
 ---@param step table
 ---@return table
 local function simplified(step)
@@ -74,11 +74,11 @@ local function simplified(step)
   if not (member and fusion.is_reduction(member.node)) then return step end
   local node, operand = member.node, member.node.arguments[1]
   local source = step.loads[member.sources[operand]]
-  if not windows.same_shape(source.shape, operand.shape) then return step end
+  if not strided.same_shape(source.shape, operand.shape) then return step end
   return {
     node = node,
     arguments = { source, node.arguments[2], node.arguments[3] },
-    results = { step.stores[1].place },
+    results = { step.stores[1].view },
   }
 end
 
@@ -89,8 +89,8 @@ local function describe(step)
   local nodes = step.node and { step.node } or tree.map(step.members, function(member) return member.node end)
   local reads, writes = assembly.operands_of(step)
   local bytes = 0
-  for _, place in ipairs(table.move(writes, 1, #writes, #reads + 1, reads)) do
-    bytes = bytes + windows.bytes(place)
+  for _, view in ipairs(table.move(writes, 1, #writes, #reads + 1, reads)) do
+    bytes = bytes + strided.bytes(view)
   end
   local names = tree.map(nodes, function(node) return #nodes > 1 and node.op:match("[^:]*$") or node.op end)
   local name = #nodes > 1 and ("fused(%s)"):format(table.concat(names, ", ")) or names[1] or "copy"
@@ -106,8 +106,8 @@ function assembly.plan(planned, inputs, outputs)
   local steps, constants, constant_of = {}, {}, {}
   for _, step in ipairs(planned) do
     if step.node or #step.stores > 0 then steps[#steps + 1] = simplified(step) end
-    for _, place in ipairs((assembly.operands_of(step))) do
-      local buffer = place.buffer
+    for _, view in ipairs((assembly.operands_of(step))) do
+      local buffer = view.buffer
       if buffer.constant and not constant_of[buffer] then
         constants[#constants + 1], constant_of[buffer] = buffer.constant, #constants + 1
       end
@@ -117,9 +117,9 @@ function assembly.plan(planned, inputs, outputs)
   description.buffer_of, description.steps, description.generators = {}, tree.map(steps, describe), {}
   local plan = core.new_plan(description)
 
-  local function meta_of(place)
-    local buffer = place.buffer.is_in or place.buffer
-    local meta = core.meta(place.dtype, place.shape, place.strides, place.offset + (buffer.start or 0), place.is_weak)
+  local function meta_of(view)
+    local buffer = view.buffer.is_in or view.buffer
+    local meta = core.meta(view.dtype, view.shape, view.strides, view.offset + (buffer.start or 0), view.is_weak)
     local number = buffer.output and #inputs + #constants + buffer.output
       or buffer.constant and #inputs + constant_of[buffer]
     description.buffer_of[meta] = number or buffer.input or 0

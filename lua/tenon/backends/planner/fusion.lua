@@ -2,7 +2,7 @@
 -- results in memory. Open groups depend only on finished steps, so any two may be merged and any may be closed.
 local core = require("tenon.core")
 local Group = require("tenon.backends.planner.group")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 local fusion = {}
 
@@ -14,7 +14,7 @@ local MAX_ROW_LENGTH = 1 << 16
 
 ---@param node tenon.Node
 ---@return boolean
-function fusion.is_reduction(node) return REDUCTIONS[node.overload.kernel] == true end
+function fusion.is_reduction(node) return REDUCTIONS[node.overload.primitive] == true end
 
 --- The dims that a reduction covers, if they make rows that lie in memory one after another.
 ---@param node tenon.Node
@@ -30,11 +30,13 @@ local function rows_of(node)
   return length > 1 and length <= MAX_ROW_LENGTH and input.meta:stride(innermost - 1) == 1 and reduced or nil
 end
 
---- An integer divisor in a tensor has to be checked for zeros first, which the op's own kernel does.
+--- An integer divisor in a tensor has to be checked for zeros first, which the op's own primitive does.
 ---@param node tenon.Node
 ---@return boolean
 local function needs_checking(node)
-  if not DIVISIONS[node.overload.kernel] or core.dtypes[node.results[1].dtype].kind ~= "integer" then return false end
+  if not DIVISIONS[node.overload.primitive] or core.dtypes[node.results[1].dtype].kind ~= "integer" then
+    return false
+  end
   local divisor = node.arguments[2].number
   return not divisor or divisor == 0
 end
@@ -45,24 +47,24 @@ end
 ---@return table<integer, boolean>?
 local function iteration_of(node)
   local op = node.overload
-  if op.kernel == "convert" or (op.traits.elementwise and not needs_checking(node)) then
+  if op.primitive == "convert" or (op.traits.elementwise and not needs_checking(node)) then
     return node.results[1].shape
   end
   local reduced = fusion.is_reduction(node) and rows_of(node)
   if reduced then return node.arguments[1].shape, reduced end
 end
 
---- Whether a window only repeats its base, as broadcasting would.
----@param base tenon.Window
----@param window tenon.Window
+--- Whether a strided view only repeats its base, as broadcasting would.
+---@param base tenon.StridedView
+---@param geometry tenon.StridedView
 ---@return boolean
-local function is_broadcast(base, window)
-  local added = #window.shape - #base.shape
-  if added < 0 or window.offset ~= 0 or window.dtype ~= base.dtype then return false end
-  for d, size in ipairs(window.shape) do
+local function is_broadcast(base, geometry)
+  local added = #geometry.shape - #base.shape
+  if added < 0 or geometry.offset ~= 0 or geometry.dtype ~= base.dtype then return false end
+  for d, size in ipairs(geometry.shape) do
     local own = base.shape[d - added] or 1
     local expected = own > 1 and base.strides[d - added] or 0
-    if (own ~= 1 and own ~= size) or (size > 1 and window.strides[d] ~= expected) then return false end
+    if (own ~= 1 and own ~= size) or (size > 1 and geometry.strides[d] ~= expected) then return false end
   end
   return true
 end
@@ -73,8 +75,8 @@ end
 local function source_of(planner, value)
   while true do
     value = planner.facts.same_as[value] or value
-    local base_value, base, window = planner:window_of(value)
-    if not (base_value and is_broadcast(base, window)) then return value end
+    local base_value, base, geometry = planner:geometry_of(value)
+    if not (base_value and is_broadcast(base, geometry)) then return value end
     value = base_value
   end
 end
@@ -84,8 +86,8 @@ end
 ---@param reduced table?
 ---@return boolean
 local function suits(group, shape, reduced)
-  return windows.same_shape(group.shape, shape)
-    or (not reduced and group.row_shape ~= nil and windows.same_shape(group.row_shape, shape))
+  return strided.same_shape(group.shape, shape)
+    or (not reduced and group.row_shape ~= nil and strided.same_shape(group.row_shape, shape))
 end
 
 --- The open group that has made some of `sources`, with any others that have merged into it.
@@ -97,7 +99,7 @@ end
 local function producing_group(planner, sources, shape, reduced)
   for _, source in ipairs(sources) do
     local group = planner:open_group_of(source)
-    if not (group and suits(group, shape, reduced)) then planner:place_of(source) end
+    if not (group and suits(group, shape, reduced)) then planner:view_of(source) end
   end
   local chosen
   for _, source in ipairs(sources) do
@@ -119,7 +121,7 @@ end
 local function sibling_group(planner, sources, shape)
   for _, group in ipairs(planner.open) do
     for _, source in ipairs(sources) do
-      if group.loads[source] and windows.same_shape(source.shape, shape) and windows.same_shape(group.shape, shape) then
+      if group.loads[source] and strided.same_shape(source.shape, shape) and strided.same_shape(group.shape, shape) then
         return group
       end
     end
@@ -134,10 +136,10 @@ end
 ---@param reduced table?
 ---@return boolean
 local function admit(planner, group, member, sources, reduced)
-  local result, loads, more = member.node.results[1], {}, { windows.whole(member.node.results[1].meta) }
+  local result, loads, more = member.node.results[1], {}, { strided.whole(member.node.results[1].meta) }
   for _, source in ipairs(sources) do
     if planner:open_group_of(source) ~= group and not group.loads[source] then
-      loads[source] = planner:place_of(source)
+      loads[source] = planner:view_of(source)
       more[#more + 1] = loads[source]
     end
   end

@@ -2,9 +2,9 @@
 -- ops on what those give.
 local core = require("tenon.core")
 local tree = require("tenon.util.tree")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
----@class tenon.Place: tenon.Window Where a value's elements are.
+---@class tenon.BufferView: tenon.StridedView Where a value's elements are.
 ---@field buffer tenon.Buffer
 ---@field is_weak? boolean
 
@@ -17,9 +17,9 @@ local windows = require("tenon.tensor.strided")
 ---@field reduced? table<integer, boolean> The dims of a row, counted from 1.
 ---@field row_shape? integer[]
 ---@field members tenon.Member[]
----@field loads table<tenon.Value, tenon.Place>
+---@field loads table<tenon.Value, tenon.BufferView>
 ---@field load_count integer
----@field stores { value: tenon.Value, place: tenon.Place }[]
+---@field stores { value: tenon.Value, view: tenon.BufferView }[]
 ---@field unread table<tenon.Value, number> For each member's result, how many reads are not the group's own.
 ---@field is_closed? boolean
 local Group = {}
@@ -35,18 +35,18 @@ function Group.new(shape)
   return setmetatable({ shape = shape, members = {}, loads = {}, load_count = 0, stores = {}, unread = {} }, Group)
 end
 
---- Gives a window with a row's dims moved to the end and merged, or nil if its strides do not allow that.
----@param window tenon.Window
+--- Gives a strided view with a row's dims moved to the end and merged, or nil if its strides do not allow that.
+---@param geometry tenon.StridedView
 ---@param shape integer[]
 ---@param reduced table<integer, boolean>
 ---@return integer[]? shape
 ---@return integer[] strides
-local function fold_rows(window, shape, reduced)
-  local sizes, strides, added = {}, {}, #shape - #window.shape
+local function fold_rows(geometry, shape, reduced)
+  local sizes, strides, added = {}, {}, #shape - #geometry.shape
   local length, row_stride, is_repeated = 1, 0, false
   for d = #shape, 1, -1 do
-    local size = window.shape[d - added] or 1
-    local stride = size > 1 and window.strides[d - added] or 0
+    local size = geometry.shape[d - added] or 1
+    local stride = size > 1 and geometry.strides[d - added] or 0
     if not reduced[d] then
       table.insert(sizes, 1, size)
       table.insert(strides, 1, stride)
@@ -63,15 +63,15 @@ local function fold_rows(window, shape, reduced)
   return sizes, strides
 end
 
---- Whether the group could run with these rows, if it also had the given windows.
+--- Whether the group could run with these rows, if it also had the given strided views.
 ---@param reduced table<integer, boolean>?
----@param more table<any, tenon.Window>
+---@param more table<any, tenon.StridedView>
 ---@return boolean
 function Group:can_fold(reduced, more)
   if not reduced then return true end
-  local function folds(window) return fold_rows(window, self.shape, reduced) ~= nil end
-  for _, window in pairs(more) do
-    if not folds(window) then return false end
+  local function folds(geometry) return fold_rows(geometry, self.shape, reduced) ~= nil end
+  for _, geometry in pairs(more) do
+    if not folds(geometry) then return false end
   end
   if self.reduced then
     for d = 1, #self.shape do
@@ -79,24 +79,24 @@ function Group:can_fold(reduced, more)
     end
     return true
   end
-  for _, window in pairs(self:windows()) do
-    if not folds(window) then return false end
+  for _, geometry in pairs(self:views()) do
+    if not folds(geometry) then return false end
   end
   return true
 end
 
 --- All that it reads, and all that it writes or may come to.
----@return tenon.Window[]
-function Group:windows()
+---@return tenon.StridedView[]
+function Group:views()
   local all = {}
-  for _, place in pairs(self.loads) do
-    all[#all + 1] = place
+  for _, view in pairs(self.loads) do
+    all[#all + 1] = view
   end
   for _, store in ipairs(self.stores) do
-    all[#all + 1] = store.place
+    all[#all + 1] = store.view
   end
   for value, count in pairs(self.unread) do
-    all[#all + 1] = count > 0 and windows.whole(value.meta) or nil
+    all[#all + 1] = count > 0 and strided.whole(value.meta) or nil
   end
   return all
 end
@@ -128,11 +128,11 @@ function Group:set_rows(reduced)
 end
 
 ---@param value tenon.Value
----@param place tenon.Place
-function Group:load(value, place)
+---@param view tenon.BufferView
+function Group:load(value, view)
   if self.loads[value] then return end
-  self.loads[value], self.load_count = place, self.load_count + 1
-  place.buffer.readers[self] = true
+  self.loads[value], self.load_count = view, self.load_count + 1
+  view.buffer.readers[self] = true
 end
 
 --- Takes over the work of another open group of the same shape, if it can.
@@ -141,7 +141,7 @@ end
 function Group:absorb(other)
   local reduced = self.reduced or other.reduced
   if
-    not (windows.same_shape(self.shape, other.shape) and self:has_room(#other.members + 1, other:operand_count() + 4))
+    not (strided.same_shape(self.shape, other.shape) and self:has_room(#other.members + 1, other:operand_count() + 4))
   then
     return false
   end
@@ -150,11 +150,11 @@ function Group:absorb(other)
   table.move(other.members, 1, #other.members, #self.members + 1, self.members)
   for _, store in ipairs(other.stores) do
     self.stores[#self.stores + 1] = store
-    store.place.buffer.writers[other], store.place.buffer.writers[self] = nil, true
+    store.view.buffer.writers[other], store.view.buffer.writers[self] = nil, true
   end
-  for value, place in pairs(other.loads) do
-    place.buffer.readers[other] = nil
-    self:load(value, place)
+  for value, view in pairs(other.loads) do
+    view.buffer.readers[other] = nil
+    self:load(value, view)
   end
   for value, count in pairs(other.unread) do
     self.unread[value] = count
@@ -162,21 +162,21 @@ function Group:absorb(other)
   return true
 end
 
----@param place tenon.Place
----@return tenon.Place
-function Group:as_operand(place)
-  if not self.reduced then return place end
-  local shape, strides = fold_rows(place, self.shape, self.reduced)
-  return { buffer = place.buffer, offset = place.offset, dtype = place.dtype, shape = shape, strides = strides }
+---@param view tenon.BufferView
+---@return tenon.BufferView
+function Group:as_operand(view)
+  if not self.reduced then return view end
+  local shape, strides = fold_rows(view, self.shape, self.reduced)
+  return { buffer = view.buffer, offset = view.offset, dtype = view.dtype, shape = shape, strides = strides }
 end
 
----@param place tenon.Place As an operand.
+---@param view tenon.BufferView As an operand.
 ---@param by_rows boolean
 ---@return string
-local function width_of(place, by_rows)
-  local last = #place.shape
+local function width_of(view, by_rows)
+  local last = #view.shape
   for d = last, 1, -1 do
-    if place.shape[d] > 1 and place.strides[d] ~= 0 then return by_rows and d < last and "row" or "element" end
+    if view.shape[d] > 1 and view.strides[d] ~= 0 then return by_rows and d < last and "row" or "element" end
   end
   return "uniform"
 end
@@ -190,15 +190,15 @@ end
 
 --- Adds the group's program to a plan.
 ---@param plan userdata
----@param meta_of fun(place: tenon.Place): tenon.Tensor
+---@param meta_of fun(view: tenon.BufferView): tenon.Tensor
 function Group:emit(plan, meta_of)
   local by_rows, registers, loaded = self.reduced ~= nil, {}, {}
   local everywhere = { shape = self.shape, strides = tree.map(self.shape, function() return 0 end) }
   core.begin_program(plan, by_rows and fold_rows(everywhere, self.shape, self.reduced) or self.shape, by_rows)
   local function register_of(value)
     if not registers[value] then
-      local place = self:as_operand(self.loads[value])
-      loaded[#loaded + 1], registers[value] = place, core.emit_load(plan, place.dtype, width_of(place, by_rows))
+      local view = self:as_operand(self.loads[value])
+      loaded[#loaded + 1], registers[value] = view, core.emit_load(plan, view.dtype, width_of(view, by_rows))
     end
     return registers[value]
   end
@@ -216,22 +216,22 @@ function Group:emit(plan, meta_of)
         end
         terms[i] = term
       end
-      registers[result] = core.emit_map(plan, op.kernel, table.unpack(terms))
-    elseif op.kernel == "convert" then
+      registers[result] = core.emit_map(plan, op.primitive, table.unpack(terms))
+    elseif op.primitive == "convert" then
       registers[result] = core.emit_cast(plan, register_of(member.sources[arguments[1]]), result.dtype)
     else
-      registers[result] = core.emit_reduce(plan, op.kernel, register_of(member.sources[arguments[1]]), result.dtype)
+      registers[result] = core.emit_reduce(plan, op.primitive, register_of(member.sources[arguments[1]]), result.dtype)
     end
   end
 
   local operands = {}
   for i, store in ipairs(self.stores) do
-    local is_per_row = by_rows and not windows.same_shape(store.place.shape, self.shape)
-    core.emit_store(plan, core.emit_cast(plan, register_of(store.value), store.place.dtype), is_per_row)
-    operands[i] = meta_of(self:as_operand(store.place))
+    local is_per_row = by_rows and not strided.same_shape(store.view.shape, self.shape)
+    core.emit_store(plan, core.emit_cast(plan, register_of(store.value), store.view.dtype), is_per_row)
+    operands[i] = meta_of(self:as_operand(store.view))
   end
-  for _, place in ipairs(loaded) do
-    operands[#operands + 1] = meta_of(place)
+  for _, view in ipairs(loaded) do
+    operands[#operands + 1] = meta_of(view)
   end
   core.end_program(plan, operands)
 end

@@ -1,5 +1,5 @@
--- The `cpu` backend: turns a straight graph into a plan. It gives every value a place in a buffer, and only when
--- something needs it there. A view is another place in the same buffer, and a write reuses a buffer that has died.
+-- The `cpu` backend: turns a straight graph into a plan. It gives every value a buffer view in a buffer, and only when
+-- something needs it there. Views share their base's buffer, and a write reuses a buffer that has died.
 local analysis = require("tenon.backends.planner.analysis")
 local assemble = require("tenon.backends.planner.assembly")
 local core = require("tenon.core")
@@ -7,7 +7,7 @@ local fold_epilogues = require("tenon.graph.passes.epilogues")
 local fusion = require("tenon.backends.planner.fusion")
 local Group = require("tenon.backends.planner.group")
 local tree = require("tenon.util.tree")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 ---@class tenon.Buffer
 ---@field readers table<tenon.Group, boolean>
@@ -19,32 +19,32 @@ local windows = require("tenon.tensor.strided")
 ---@field is_in? tenon.Buffer The input that a temporary turned out to fit in.
 ---@field start? integer In the arena.
 
----@class tenon.KernelStep
+---@class tenon.PrimitiveStep
 ---@field node tenon.Node
----@field arguments any[] With places for tensors.
----@field results tenon.Place[]
+---@field arguments any[] With buffer views for tensors.
+---@field results tenon.BufferView[]
 
 ---@class tenon.Planner
 ---@field nodes tenon.Node[]
 ---@field facts tenon.Analysis
----@field places table<tenon.Value, tenon.Place>
+---@field views table<tenon.Value, tenon.BufferView>
 ---@field group_of table<tenon.Value, tenon.Group>
 ---@field open tenon.Group[]
----@field steps (tenon.Group|tenon.KernelStep)[]
+---@field steps (tenon.Group|tenon.PrimitiveStep)[]
 ---@field position integer Of the node at hand.
 local Planner = {}
 Planner.__index = Planner
 
-local Place = {}
+local BufferView = {}
 
----@param window tenon.Window
+---@param geometry tenon.StridedView
 ---@param buffer tenon.Buffer
 ---@param offset integer?
----@return tenon.Place
-local function new_place(window, buffer, offset)
-  local place = { buffer = buffer, shape = window.shape, strides = window.strides, dtype = window.dtype }
-  place.offset = (offset or 0) + window.offset
-  return setmetatable(place, Place)
+---@return tenon.BufferView
+local function new_view(geometry, buffer, offset)
+  local view = { buffer = buffer, shape = geometry.shape, strides = geometry.strides, dtype = geometry.dtype }
+  view.offset = (offset or 0) + geometry.offset
+  return setmetatable(view, BufferView)
 end
 
 ---@param fields table
@@ -55,19 +55,19 @@ local function new_buffer(fields)
 end
 
 ---@param meta tenon.Tensor
----@return tenon.Place
+---@return tenon.BufferView
 local function temporary(meta)
   local _, low, high = core.locate(meta)
-  return new_place(windows.whole(meta), new_buffer({ bytes = high - low }), -low)
+  return new_view(strided.whole(meta), new_buffer({ bytes = high - low }), -low)
 end
 
 ---@param tensor tenon.Tensor
 ---@param fields table
----@return tenon.Place
-local function given_place(tensor, fields)
-  local place = new_place(windows.whole(tensor), new_buffer(fields))
-  place.is_weak = core.is_weak(tensor)
-  return place
+---@return tenon.BufferView
+local function given_view(tensor, fields)
+  local view = new_view(strided.whole(tensor), new_buffer(fields))
+  view.is_weak = core.is_weak(tensor)
+  return view
 end
 
 ---@param group tenon.Group
@@ -100,7 +100,7 @@ end
 ---@return tenon.Group
 function Planner:merge(group, other)
   if not group:absorb(other) then
-    local swaps = #group.members > #other.members and windows.same_shape(group.shape, other.shape) and not group.reduced
+    local swaps = #group.members > #other.members and strided.same_shape(group.shape, other.shape) and not group.reduced
     self:close(swaps and group or other)
     return swaps and other or group
   end
@@ -118,151 +118,158 @@ function Planner:open_group_of(value)
   return group and not group.is_closed and group or nil
 end
 
---- If a value is a window, gives its base's value and both geometries.
+--- If a value is a strided view, gives its base's value and both geometries.
 ---@param value tenon.Value
 ---@return tenon.Value?
----@return tenon.Window base
----@return tenon.Window window
-function Planner:window_of(value)
+---@return tenon.StridedView base
+---@return tenon.StridedView geometry
+function Planner:geometry_of(value)
   local node = self.facts.maker[value]
-  if node and node.overload.structural == "window" then
-    return node.arguments[1], windows.from_arguments(table.unpack(node.arguments, 1, 6))
+  if node and node.overload.structural == "view" then
+    return node.arguments[1], strided.from_arguments(table.unpack(node.arguments, 1, 6))
   end ---@diagnostic disable-line: missing-return
 end
 
---- Where a window of `base` is, when the base is at `place`. Nil if strides cannot say.
----@param place tenon.Place
----@param base tenon.Window
----@param window tenon.Window
----@return tenon.Place?
-local function within(place, base, window)
-  local found = windows.compose(base, window, place.strides)
-  return found and new_place(found, place.buffer, place.offset)
+--- Where a strided view of `base` is, when the base is at `view`. Nil if strides cannot say.
+---@param view tenon.BufferView
+---@param base tenon.StridedView
+---@param geometry tenon.StridedView
+---@return tenon.BufferView?
+local function within(view, base, geometry)
+  local found = strided.compose(base, geometry, view.strides)
+  return found and new_view(found, view.buffer, view.offset)
 end
 
---- Makes sure that the steps so far put a value in memory, and gives its place.
+--- Makes sure that the steps so far put a value in memory, and gives its buffer view.
 ---@param value tenon.Value
----@return tenon.Place
-function Planner:place_of(value)
+---@return tenon.BufferView
+function Planner:view_of(value)
   value = self.facts.same_as[value] or value
   local group = self.group_of[value]
-  local place = self.places[value] ---@type tenon.Place?
-  if place then
-    self:close_among(place.buffer.writers)
+  local view = self.views[value] ---@type tenon.BufferView?
+  if view then
+    self:close_among(view.buffer.writers)
   elseif group then
     self:close(group)
-    place = temporary(value.meta)
-    group.stores[#group.stores + 1] = { value = value, place = place }
+    view = temporary(value.meta)
+    group.stores[#group.stores + 1] = { value = value, view = view }
   elseif value.constant then
-    place = given_place(value.constant, { constant = value.constant })
+    view = given_view(value.constant, { constant = value.constant })
   else
-    local base_value, base, window = self:window_of(value)
+    local base_value, base, geometry = self:geometry_of(value)
     ---@cast base_value tenon.Value
-    place = within(self:place_of(base_value), base, window)
-      or within(self:copy_of(base_value, windows.meta(base)), base, window)
+    view = within(self:view_of(base_value), base, geometry)
+      or within(self:copy_of(base_value, strided.meta(base)), base, geometry)
   end
-  self.places[value] = place
-  return place --[[@as tenon.Place]]
+  self.views[value] = view
+  return view --[[@as tenon.BufferView]]
 end
 
---- The open group that can compute a value straight into `place`, if any, with the value and the place as it has them.
+--- Returns the unfinished fusion group that can write `value` directly to `view`, or nil. If `value` is an invertible
+--- view, the other two results are its base and the base's destination.
 ---@param value tenon.Value
----@param place tenon.Place
+---@param view tenon.BufferView
 ---@return tenon.Group?
 ---@return tenon.Value
----@return tenon.Place
-function Planner:writer_for(value, place)
+---@return tenon.BufferView
+function Planner:writer_for(value, view)
   value = self.facts.same_as[value] or value
-  local base_value, base, window = self:window_of(value)
-  local inverse = base_value and base.dtype == window.dtype and windows.inverse(base, window)
-  local base_place = inverse
-    and within(place, { shape = window.shape, strides = window.strides, offset = 0, dtype = window.dtype }, inverse)
-  if base_value and base_place then return self:writer_for(base_value, base_place) end
+  local base_value, base, geometry = self:geometry_of(value)
+  local inverse = base_value and base.dtype == geometry.dtype and strided.inverse(base, geometry)
+  local base_view = inverse
+    and within(
+      view,
+      { shape = geometry.shape, strides = geometry.strides, offset = 0, dtype = geometry.dtype },
+      inverse
+    )
+  if base_value and base_view then return self:writer_for(base_value, base_view) end
   local group = self:open_group_of(value)
   local fits = group
-    and windows.same_shape(value.shape, group.shape)
+    and strided.same_shape(value.shape, group.shape)
     and group:has_room(0, 1)
-    and group:can_fold(group.reduced, { place })
-  return fits and group or nil, value, place
+    and group:can_fold(group.reduced, { view })
+  return fits and group or nil, value, view
 end
 
---- Has a value written to `place`, perhaps by a group that is still open.
+--- Has a value written to `view`, perhaps by a group that is still open.
 ---@param value tenon.Value
----@param place tenon.Place
-function Planner:store(value, place)
-  local group, source, target = self:writer_for(value, place)
+---@param view tenon.BufferView
+function Planner:store(value, view)
+  local group, source, target = self:writer_for(value, view)
   if group then
-    group.stores[#group.stores + 1], place.buffer.writers[group] = { value = source, place = target }, true
+    group.stores[#group.stores + 1], view.buffer.writers[group] = { value = source, view = target }, true
     return
   end
-  local copy = Group.new(place.shape)
-  copy:load(value, self:place_of(value))
-  copy.stores[1] = { value = value, place = place }
+  local copy = Group.new(view.shape)
+  copy:load(value, self:view_of(value))
+  copy.stores[1] = { value = value, view = view }
   self:close(copy)
 end
 
 ---@param value tenon.Value
 ---@param meta tenon.Tensor How to lay it out.
----@return tenon.Place
+---@return tenon.BufferView
 function Planner:copy_of(value, meta)
-  local place = temporary(meta)
-  self:store(value, place)
-  self:close_among(place.buffer.writers)
-  return place
+  local view = temporary(meta)
+  self:store(value, view)
+  self:close_among(view.buffer.writers)
+  return view
 end
 
---- The place of a node's first argument, if the node may write there: nothing needs the old elements afterwards.
+--- The buffer view of a node's first argument, if the node may write there: nothing needs the old elements afterwards.
 ---@param node tenon.Node
 ---@param position integer
----@return tenon.Place?
-function Planner:reusable_place(node, position)
+---@return tenon.BufferView?
+function Planner:reusable_view(node, position)
   local facts, root = self.facts, self.facts.root[node.arguments[1]]
   for i, operand in ipairs(node:inputs()) do
     if i > 1 and facts.root[operand] == root then return nil end
   end
-  local place = self:place_of(node.arguments[1])
-  local is_ours = place.buffer.bytes ~= nil or (place.buffer.input ~= nil and facts.becomes[node.results[1]] ~= nil)
-  return is_ours and facts.last_use[root] == position and not core.overlaps_itself(windows.meta(place)) and place or nil
+  local view = self:view_of(node.arguments[1])
+  local is_ours = view.buffer.bytes ~= nil or (view.buffer.input ~= nil and facts.becomes[node.results[1]] ~= nil)
+  return is_ours and facts.last_use[root] == position and not core.overlaps_itself(strided.meta(view)) and view or nil
 end
 
---- Likewise for an update of a view, whose result the next node writes back to the same window.
+--- Likewise for an update of a view, whose result the next node writes back to the same strided view.
 ---@param node tenon.Node
----@return tenon.Place?
-function Planner:reusable_window(node)
-  local put, base_value, _, window = self.nodes[self.position + 1], self:window_of(node.arguments[1])
-  if not (put and put.overload.structural == "put" and put.arguments[1] == base_value) then return nil end
-  local base, written = windows.from_arguments(put.arguments[1], table.unpack(put.arguments, 3, 7))
-  if put.arguments[2] ~= node.results[1] or self.facts.readers[node.results[1]] > 1 then return nil end
+---@return tenon.BufferView?
+function Planner:reusable_slice(node)
+  local scatter, base_value, _, geometry = self.nodes[self.position + 1], self:geometry_of(node.arguments[1])
+  if not (scatter and scatter.overload.structural == "scatter" and scatter.arguments[1] == base_value) then
+    return nil
+  end
+  local base, written = strided.from_arguments(scatter.arguments[1], table.unpack(scatter.arguments, 3, 7))
+  if scatter.arguments[2] ~= node.results[1] or self.facts.readers[node.results[1]] > 1 then return nil end
   for i, operand in ipairs(node:inputs()) do
     if i > 1 and self.facts.root[operand] == self.facts.root[base_value] then return nil end
   end
-  local place = windows.same(window, written) and self:reusable_place(put, self.position + 1)
-  return place and within(place, base, written) or nil
+  local view = strided.same(geometry, written) and self:reusable_view(scatter, self.position + 1)
+  return view and within(view, base, written) or nil
 end
 
 ---@param node tenon.Node
-function Planner:put(node)
+function Planner:scatter(node)
   local source, result = node.arguments[2], node.results[1]
-  local base, window = windows.from_arguments(node.arguments[1], table.unpack(node.arguments, 3, 7))
-  local place = self:reusable_place(node, self.position)
-  local target = place and within(place, base, window)
-  if not (place and target) then
-    place = self:copy_of(node.arguments[1], result.meta)
-    target = within(place, base, window) --[[@as tenon.Place]]
+  local base, geometry = strided.from_arguments(node.arguments[1], table.unpack(node.arguments, 3, 7))
+  local view = self:reusable_view(node, self.position)
+  local target = view and within(view, base, geometry)
+  if not (view and target) then
+    view = self:copy_of(node.arguments[1], result.meta)
+    target = within(view, base, geometry) --[[@as tenon.BufferView]]
   end
-  self.places[result] = place
-  local made = self.places[source]
-  if made and made.buffer == target.buffer and windows.same(made, target) then return end
+  self.views[result] = view
+  local made = self.views[source]
+  if made and made.buffer == target.buffer and strided.same(made, target) then return end
   -- Whatever reads the old elements runs first. The writer itself may read those that it writes.
   local writer, _, written = self:writer_for(source, target)
-  self:close_among(place.buffer.readers, function(group)
+  self:close_among(view.buffer.readers, function(group)
     for _, load in pairs(group.loads) do
-      if load.buffer == place.buffer and not windows.same(load, written) then return false end
+      if load.buffer == view.buffer and not strided.same(load, written) then return false end
     end
     return group == writer
   end)
   self:store(source, target)
-  self:close_among(place.buffer.writers)
+  self:close_among(view.buffer.writers)
 end
 
 --- Has the parts computed straight into their slices. Gives false if none of them could be.
@@ -270,19 +277,19 @@ end
 ---@return boolean
 function Planner:concatenate(node)
   local parts, result = node.arguments[1], node.results[1]
-  local place, d = temporary(result.meta), node.arguments[2] % #result.shape + 1
+  local view, d = temporary(result.meta), node.arguments[2] % #result.shape + 1
   local offset, is_useful = 0, false
   local slices = tree.map(parts, function(part)
     local slice =
-      new_place({ shape = part.shape, strides = place.strides, dtype = place.dtype, offset = offset }, place.buffer)
-    offset = offset + part.shape[d] * place.strides[d] * core.dtypes[place.dtype].size
+      new_view({ shape = part.shape, strides = view.strides, dtype = view.dtype, offset = offset }, view.buffer)
+    offset = offset + part.shape[d] * view.strides[d] * core.dtypes[view.dtype].size
     is_useful = is_useful or self:writer_for(part, slice) ~= nil
     return slice
   end)
   for i, part in ipairs(is_useful and parts or {}) do
     self:store(part, slices[i])
   end
-  self.places[result] = is_useful and place or nil
+  self.views[result] = is_useful and view or nil
   return is_useful
 end
 
@@ -297,33 +304,33 @@ function Planner:fill(node)
     offset = 0,
     dtype = result.dtype,
   }
-  self.places[result] = new_place(everywhere, new_buffer({ constant = element }))
+  self.views[result] = new_view(everywhere, new_buffer({ constant = element }))
 end
 
 ---@param node tenon.Node
-function Planner:kernel(node)
+function Planner:primitive(node)
   local op = node.overload
   local reused = op.traits.updates_first
     and op.traits.any_target
-    and (self:reusable_place(node, self.position) or self:reusable_window(node))
+    and (self:reusable_view(node, self.position) or self:reusable_slice(node))
   local arguments = tree.map_tensors(
     op.schema.arguments,
     node.arguments,
-    function(value) return self:place_of(value) end
+    function(value) return self:view_of(value) end
   )
-  -- The operands' real strides may differ from the recorded ones, and a kernel chooses its results' by them.
+  -- The operands' real strides may differ from the recorded ones, and a primitive chooses its results' by them.
   local metas = tree.map_tensors(
     op.schema.arguments,
     arguments,
-    function(place) return core.meta(place.dtype, place.shape, place.strides, 0, place.is_weak) end
+    function(view) return core.meta(view.dtype, view.shape, view.strides, 0, view.is_weak) end
   )
   local results = tree.map({ core.infer(op.op, table.unpack(metas, 1, metas.n)) }, temporary)
-  if reused and reused.dtype == results[1].dtype and windows.same_shape(reused.shape, results[1].shape) then
+  if reused and reused.dtype == results[1].dtype and strided.same_shape(reused.shape, results[1].shape) then
     self:close_among(reused.buffer.readers)
     results[1] = reused
   end
-  for i, place in ipairs(results) do
-    self.places[node.results[i]] = place
+  for i, view in ipairs(results) do
+    self.views[node.results[i]] = view
   end
   self.steps[#self.steps + 1] = { node = node, arguments = arguments, results = results }
 end
@@ -331,49 +338,51 @@ end
 ---@param node tenon.Node
 function Planner:add(node)
   local op = node.overload
-  if op.structural == "window" or self.facts.same_as[node.results[1]] then return end
-  if op.structural == "put" then return self:put(node) end
-  if op.kernel == "full" then return self:fill(node) end
-  if not (op.kernel == "concatenate" and self:concatenate(node) or fusion.join(self, node)) then self:kernel(node) end
+  if op.structural == "view" or self.facts.same_as[node.results[1]] then return end
+  if op.structural == "scatter" then return self:scatter(node) end
+  if op.primitive == "full" then return self:fill(node) end
+  if not (op.primitive == "concatenate" and self:concatenate(node) or fusion.join(self, node)) then
+    self:primitive(node)
+  end
 end
 
---- Whether a place is the whole of a temporary that has no other purpose yet.
----@param place tenon.Place
+--- Whether a buffer view is the whole of a temporary that has no other purpose yet.
+---@param view tenon.BufferView
 ---@return boolean
-local function is_spare(place)
-  local buffer = place.buffer
-  local is_free = buffer.bytes == windows.bytes(place) and not buffer.output and not buffer.is_in and place.offset == 0
-  return is_free and not core.overlaps_itself(windows.meta(place))
+local function is_spare(view)
+  local buffer = view.buffer
+  local is_free = buffer.bytes == strided.bytes(view) and not buffer.output and not buffer.is_in and view.offset == 0
+  return is_free and not core.overlaps_itself(strided.meta(view))
 end
 
 ---@param value tenon.Value
 ---@param index integer
 ---@return tenon.Tensor meta
 function Planner:output(value, index)
-  local place = self:place_of(value)
-  if not is_spare(place) then place = self:copy_of(value, core.dense_like(windows.meta(place))) end
-  place.buffer.output = index
-  local meta = windows.meta(place)
-  return value.meta:is_read_only() and windows.same(windows.whole(value.meta), place) and value.meta or meta
+  local view = self:view_of(value)
+  if not is_spare(view) then view = self:copy_of(value, core.dense_like(strided.meta(view))) end
+  view.buffer.output = index
+  local meta = strided.meta(view)
+  return value.meta:is_read_only() and strided.same(strided.whole(value.meta), view) and value.meta or meta
 end
 
 --- Whether the one program that makes a temporary could write it over an input instead.
----@param made tenon.Place
----@param input tenon.Place
+---@param made tenon.BufferView
+---@param input tenon.BufferView
 ---@return boolean
 function Planner:can_overwrite(made, input)
   local writer
   for _, step in ipairs(self.steps) do
     local reads, writes = assemble.operands_of(step)
-    for _, place in ipairs(writes) do
-      if place.buffer == input.buffer then return false end
-      if place.buffer == made.buffer then
-        if writer or step.node or not windows.same(place, made) then return false end
+    for _, view in ipairs(writes) do
+      if view.buffer == input.buffer then return false end
+      if view.buffer == made.buffer then
+        if writer or step.node or not strided.same(view, made) then return false end
         writer = step
       end
     end
-    for _, place in ipairs(writer and reads or {}) do
-      if place.buffer == input.buffer and not (step == writer and windows.same(place, input)) then return false end
+    for _, view in ipairs(writer and reads or {}) do
+      if view.buffer == input.buffer and not (step == writer and strided.same(view, input)) then return false end
     end
   end
   return writer ~= nil and not (#writer.members == 1 and fusion.is_reduction(writer.members[1].node))
@@ -383,15 +392,15 @@ end
 function Planner:update_inputs(updates)
   local copies = {}
   for _, update in ipairs(updates) do
-    local made, input = self:place_of(update.value), self.places[update.input]
-    if is_spare(made) and windows.same(made, input) and self:can_overwrite(made, input) then
+    local made, input = self:view_of(update.value), self.views[update.input]
+    if is_spare(made) and strided.same(made, input) and self:can_overwrite(made, input) then
       made.buffer.is_in = input.buffer
     elseif made.buffer ~= input.buffer then
       copies[#copies + 1] = update
     end
   end
   for _, update in ipairs(copies) do
-    self:store(update.value, self.places[update.input])
+    self:store(update.value, self.views[update.input])
   end
 end
 
@@ -400,11 +409,11 @@ end
 return function(graph)
   local nodes = fold_epilogues(graph)
   local planner = setmetatable(
-    { nodes = nodes, facts = analysis.of(graph, nodes), places = {}, group_of = {}, open = {}, steps = {} },
+    { nodes = nodes, facts = analysis.of(graph, nodes), views = {}, group_of = {}, open = {}, steps = {} },
     Planner
   )
   for i, input in ipairs(graph.inputs) do
-    planner.places[input] = given_place(input.meta, { input = i })
+    planner.views[input] = given_view(input.meta, { input = i })
   end
   for position, node in ipairs(nodes) do
     planner.position = position
@@ -412,7 +421,7 @@ return function(graph)
   end
   local outputs = tree.map(graph.outputs, function(value, i) return planner:output(value, i) end)
   for _, update in ipairs(graph.updates) do
-    planner:place_of(update.value)
+    planner:view_of(update.value)
   end
   while planner.open[1] do
     planner:close(planner.open[1])

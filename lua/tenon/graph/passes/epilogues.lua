@@ -3,7 +3,7 @@
 local core = require("tenon.core")
 local graphs = require("tenon.graph")
 local schemas = require("tenon.registry.schema")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 ---@param node tenon.Node
 ---@return table
@@ -15,7 +15,7 @@ local function options_of(node) return node.overload.definition.options end
 ---@return table<string, any>?
 local function contribution(user, operand)
   local arguments = user.arguments
-  if user.overload.kernel == "add" then
+  if user.overload.primitive == "add" then
     local other = arguments[1] == operand and arguments[2] or arguments[1]
     return arguments[3] == 1 and not core.is_weak(other.meta) and other.dtype == operand.dtype and { addend = other }
       or nil
@@ -40,7 +40,7 @@ local function fold(producer, user, operand)
   -- A narrower float would be rounded between the two.
   if not names or (operand.dtype ~= "float32" and operand.dtype ~= "float64") then return nil end
   local parts = contribution(user, operand)
-  if not parts or result.dtype ~= operand.dtype or not windows.same_shape(result.shape, operand.shape) then
+  if not parts or result.dtype ~= operand.dtype or not strided.same_shape(result.shape, operand.shape) then
     return nil
   end
   local schema = producer.overload.schema

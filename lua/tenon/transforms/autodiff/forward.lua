@@ -1,7 +1,7 @@
 -- Forward mode: each value carries its tangent along.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
-local Level = require("tenon.transforms.tracer")
+local Tracing = require("tenon.transforms.tracer")
 local reverse = require("tenon.transforms.autodiff.reverse")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
@@ -9,30 +9,31 @@ local tree = require("tenon.util.tree")
 
 local forward = {}
 
----@class tenon.Forward: tenon.Level Its boxes have the parent's `value`, and a `tangent` unless that is zero.
-local Forward = Level.subclass()
+--- Its traced values have the parent's `value`, and a `tangent` unless that is zero.
+---@class tenon.Forward: tenon.TracingInterpreter
+local Forward = Tracing.subclass()
 Forward.differentiates = true
 
-local Box = {}
+local TracedValue = {}
 
-local function new_box(value, tangent) return setmetatable({ value = value, tangent = tangent }, Box) end
-local function value_of(box) return box.value end
-local function tangent_of(box) return box.tangent end
+local function new_traced(value, tangent) return setmetatable({ value = value, tangent = tangent }, TracedValue) end
+local function value_of(traced) return traced.value end
+local function tangent_of(traced) return traced.tangent end
 
-function Forward.lift(_, tensor) return new_box(tensor) end
-function Forward.model(_, box) return box.value end
-function Forward.lower(_, box) return box.value end
+function Forward.lift(_, tensor) return new_traced(tensor) end
+function Forward.abstract(_, traced) return traced.value end
+function Forward.lower(_, traced) return traced.value end
 function Forward.sees_through(_, op) return not (op.rules.vjp or op.rules.jvp) end
 
-function Forward:apply(op, boxes)
+function Forward:apply(op, traced_values)
   local schema = op.schema
   local _ <close> = stack.descend(self)
-  local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
-  local tangents = tree.select_tensors(schema.arguments, boxes, tangent_of)
+  local arguments = tree.map_tensors(schema.arguments, traced_values, value_of)
+  local tangents = tree.select_tensors(schema.arguments, traced_values, tangent_of)
   local results = { stack.call(op, arguments) }
   local moves = next(tangents) and next(tree.select_tensors(schema.results, results, rules.is_differentiable))
   local outputs =
-    tree.map_tensors(schema.results, results, new_box, moves and rules.jvp(op, tangents, results, arguments))
+    tree.map_tensors(schema.results, results, new_traced, moves and rules.jvp(op, tangents, results, arguments))
   return table.unpack(outputs, 1, outputs.n)
 end
 
@@ -53,16 +54,21 @@ function forward.jvp(f, primals, tangents)
   end
   local inputs, structure = tree.flatten(arguments)
   local given = tree.align(structure, tangents, "the tangents")
-  local level = Forward:new({ name = "tn.jvp" })
+  local interpreter = Forward:new({ name = "tn.jvp" })
   local tracers = tree.map(
     inputs,
-    function(input, i) return level:argument(input, new_box(input, rules.check_change(given[i], input, "tangent"))) end
+    function(input, i)
+      return interpreter:argument(input, new_traced(input, rules.check_change(given[i], input, "tangent")))
+    end
   )
-  local outcome = level:run(f, tree.unflatten(structure, tracers))
-  local changes = tree.map(outcome.boxes, function(box) return box.tangent or box.value:zeros_like() end)
+  local outcome = interpreter:run(f, tree.unflatten(structure, tracers))
+  local changes = tree.map(
+    outcome.traced_values,
+    function(traced) return traced.tangent or traced.value:zeros_like() end
+  )
   local others = tree.flatten(tangents)
   reverse.separate(changes, others)
-  local results = table.pack(level:conclude(outcome, tree.map(outcome.boxes, value_of), value_of))
+  local results = table.pack(interpreter:conclude(outcome, tree.map(outcome.traced_values, value_of), value_of))
   table.move(tree.unflatten(outcome.structure, changes, true), 1, results.n, results.n + 1, results)
   return table.unpack(results, 1, 2 * results.n)
 end

@@ -2,7 +2,7 @@
 -- walked backwards, under the parent too, so that the gradient is an ordinary computation to any transform around it.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
-local Level = require("tenon.transforms.tracer")
+local Tracing = require("tenon.transforms.tracer")
 local metadata = require("tenon.dispatch.metadata")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
@@ -10,45 +10,52 @@ local tree = require("tenon.util.tree")
 
 local reverse = {}
 
----@class tenon.Tape: tenon.Level Its boxes have the parent's `value`, and `is_tracked` if that depends on an input.
+--- Its traced values have the parent's `value`, and `is_tracked` if that depends on an input.
+---@class tenon.Tape: tenon.TracingInterpreter
 ---@field entries table[]
 ---@field inputs table[]
 ---@field outcome tenon.Outcome
 ---@field takes_snapshots? boolean The tape is used later, by when tensors from outside may have changed.
-local Tape = Level.subclass()
+local Tape = Tracing.subclass()
 Tape.differentiates = true
 
-local Box = {}
+local TracedValue = {}
 
-local function value_of(box) return box.value end
-local function is_tracked(box) return box.is_tracked end
+local function value_of(traced) return traced.value end
+local function is_tracked(traced) return traced.is_tracked end
 
 function Tape:lift(tensor)
-  if self.takes_snapshots and not (tensor:is_read_only() or Level.is_literal(tensor)) then
+  if self.takes_snapshots and not (tensor:is_read_only() or Tracing.is_literal(tensor)) then
     local original = tensor
     tensor = stack.run(self.parent, function() return original:clone() end)
   end
-  return setmetatable({ value = tensor }, Box)
+  return setmetatable({ value = tensor }, TracedValue)
 end
 
-function Tape.model(_, box) return box.value end
-function Tape.lower(_, box) return box.value end
+function Tape.abstract(_, traced) return traced.value end
+function Tape.lower(_, traced) return traced.value end
 function Tape.sees_through(_, op) return not (op.rules.vjp or op.rules.jvp) end
 
-function Tape:apply(op, boxes)
+function Tape:apply(op, traced_values)
   local schema = op.schema
   local _ <close> = stack.descend(self)
-  local arguments = tree.map_tensors(schema.arguments, boxes, value_of)
-  local wanted = tree.select_tensors(schema.arguments, boxes, is_tracked)
+  local arguments = tree.map_tensors(schema.arguments, traced_values, value_of)
+  local wanted = tree.select_tensors(schema.arguments, traced_values, is_tracked)
   local results, is_taped = { stack.call(op, arguments) }, false
   local outputs = tree.map_tensors(schema.results, results, function(result)
     local tracked = next(wanted) ~= nil and rules.is_differentiable(result)
     is_taped = is_taped or tracked
-    return setmetatable({ value = result, is_tracked = tracked }, Box)
+    return setmetatable({ value = result, is_tracked = tracked }, TracedValue)
   end)
   if is_taped then
-    local entry =
-      { op = op, boxes = boxes, arguments = arguments, wanted = wanted, results = results, outputs = outputs }
+    local entry = {
+      op = op,
+      traced_values = traced_values,
+      arguments = arguments,
+      wanted = wanted,
+      results = results,
+      outputs = outputs,
+    }
     entry.labels, self.entries[#self.entries + 1] = metadata.current(), entry
   end
   return table.unpack(outputs, 1, outputs.n)
@@ -78,16 +85,16 @@ end
 ---@return table<integer, tenon.Tensor>
 function Tape:pull_back(cotangents, is_last_use)
   local totals = {}
-  local function add(box, gradient)
-    if gradient and box.is_tracked then totals[box] = totals[box] and totals[box] + gradient or gradient end
+  local function add(traced, gradient)
+    if gradient and traced.is_tracked then totals[traced] = totals[traced] and totals[traced] + gradient or gradient end
   end
-  local function take(box)
-    local total = totals[box]
-    totals[box] = nil
+  local function take(traced)
+    local total = totals[traced]
+    totals[traced] = nil
     return total
   end
-  for i, box in ipairs(self.outcome.boxes) do
-    add(box, cotangents[i])
+  for i, traced in ipairs(self.outcome.traced_values) do
+    add(traced, cotangents[i])
   end
   for position = #self.entries, 1, -1 do
     local entry = self.entries[position]
@@ -96,13 +103,13 @@ function Tape:pull_back(cotangents, is_last_use)
     if next(arriving) then
       local _ <close> = metadata.use(entry.labels)
       local gradients = rules.vjp(entry.op, arriving, entry.results, entry.arguments, entry.wanted)
-      tree.select_tensors(schema.arguments, entry.boxes, add, gradients)
+      tree.select_tensors(schema.arguments, entry.traced_values, add, gradients)
     end
     if is_last_use then self.entries[position] = nil end
   end
   local gradients = {}
-  for i, box in ipairs(self.inputs) do
-    gradients[i] = totals[box]
+  for i, traced in ipairs(self.inputs) do
+    gradients[i] = totals[traced]
   end
   return gradients
 end
@@ -114,8 +121,8 @@ end
 function Tape:gradients(cotangents, is_last_use)
   local gradients = self:pull_back(cotangents, is_last_use)
   reverse.separate(gradients, cotangents)
-  for i, box in ipairs(self.inputs) do
-    gradients[i] = gradients[i] or box.is_tracked and box.value:zeros_like() or nil
+  for i, traced in ipairs(self.inputs) do
+    gradients[i] = gradients[i] or traced.is_tracked and traced.value:zeros_like() or nil
   end
   return gradients
 end
@@ -124,8 +131,8 @@ end
 ---@return any ...
 function Tape:finish()
   local results = tree.map(
-    self.outcome.boxes,
-    function(box) return self.takes_snapshots and box.value:clone() or box.value end
+    self.outcome.traced_values,
+    function(traced) return self.takes_snapshots and traced.value:clone() or traced.value end
   )
   return self:conclude(self.outcome, results, value_of)
 end
@@ -185,7 +192,7 @@ function reverse.differentiate(name, f, positions, ...)
     end
     return table.unpack(results, 1, results.n)
   end)
-  local seed = tape.outcome.boxes[1].value:ones_like()
+  local seed = tape.outcome.traced_values[1].value:ones_like()
   return tape, tree.unflatten(structure, tape:gradients({ seed }, true), true)
 end
 
@@ -254,8 +261,8 @@ function reverse.vjp(f, ...)
   local results = table.pack(tape:finish())
   results[results.n + 1] = function(...)
     local cotangents = tree.align(tape.outcome.structure, { ... }, "the cotangents")
-    for i, box in ipairs(tape.outcome.boxes) do
-      cotangents[i] = rules.check_change(cotangents[i], box.value, "cotangent")
+    for i, traced in ipairs(tape.outcome.traced_values) do
+      cotangents[i] = rules.check_change(cotangents[i], traced.value, "cotangent")
     end
     return table.unpack(tree.unflatten(structure, tape:gradients(cotangents), true), 1, count)
   end

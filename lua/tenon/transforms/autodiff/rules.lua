@@ -14,13 +14,13 @@ function rules.is_differentiable(tensor)
   return kind == "float" or kind == "complex"
 end
 
---- Sums `change` over the dims along which `model` was broadcast, and repeats it along those that it lacks.
+--- Sums `change` over the dims along which `template` was broadcast, and repeats it along those that it lacks.
 ---@param change tenon.Tensor
----@param model tenon.Tensor
+---@param template tenon.Tensor
 ---@param may_sum boolean
 ---@return tenon.Tensor?
-local function fit_shape(change, model, may_sum)
-  local shape, given = model.shape, change.shape
+local function fit_shape(change, template, may_sum)
+  local shape, given = template.shape, change.shape
   local added, summed, is_same = #given - #shape, {}, #given == #shape
   for d, size in ipairs(given) do
     local wanted = shape[d - added] or 1
@@ -39,32 +39,32 @@ end
 ---@param op tenon.Overload
 ---@param rule "vjp"|"jvp"
 ---@param change any
----@param model tenon.Tensor
+---@param template tenon.Tensor
 ---@return tenon.Tensor?
-local function fit(op, rule, change, model)
+local function fit(op, rule, change, template)
   if type(change) == "function" then change = change() end
-  if change == nil or change == core.none or not rules.is_differentiable(model) then return nil end
-  local fitted = core.is_tensor(change) and fit_shape(change, model, rule == "vjp")
+  if change == nil or change == core.none or not rules.is_differentiable(template) then return nil end
+  local fitted = core.is_tensor(change) and fit_shape(change, template, rule == "vjp")
   if not fitted then
-    errors.raise("the %s rule of %s gave %s for %s", rule, op.name, core.describe(change), core.describe(model))
+    errors.raise("the %s rule of %s gave %s for %s", rule, op.name, core.describe(change), core.describe(template))
   end
   ---@cast fitted tenon.Tensor
-  if fitted:is_complex() and not model:is_complex() then fitted = fitted:real() end
-  return fitted:to(model.dtype)
+  if fitted:is_complex() and not template:is_complex() then fitted = fitted:real() end
+  return fitted:to(template.dtype)
 end
 
---- Checks a tangent or a cotangent that a user gave for `model`. Nil stands for zeros.
+--- Checks a tangent or a cotangent that a user gave for `template`. Nil stands for zeros.
 ---@param change any
----@param model tenon.Tensor
+---@param template tenon.Tensor
 ---@param what string
 ---@return tenon.Tensor?
-function rules.check_change(change, model, what)
-  if change == nil or change == core.none or not rules.is_differentiable(model) then return nil end
-  if type(change) == "number" and model:numel() == 1 then return model:full_like(change) end
-  if not core.is_tensor(change) or errors.list(change.shape) ~= errors.list(model.shape) then
-    errors.raise("the %s for %s must have its shape, but is %s", what, core.describe(model), core.describe(change))
+function rules.check_change(change, template, what)
+  if change == nil or change == core.none or not rules.is_differentiable(template) then return nil end
+  if type(change) == "number" and template:numel() == 1 then return template:full_like(change) end
+  if not core.is_tensor(change) or errors.list(change.shape) ~= errors.list(template.shape) then
+    errors.raise("the %s for %s must have its shape, but is %s", what, core.describe(template), core.describe(change))
   end
-  return change:to(model.dtype)
+  return change:to(template.dtype)
 end
 
 --- Applies the transpose of `linear`, which maps things like `domain` to things like `changes`.
@@ -73,8 +73,8 @@ end
 ---@param changes table
 ---@return table
 local function transpose(linear, domain, changes)
-  local models, structure = tree.flatten(domain)
-  local zeros = tree.map(models, function(model) return model:zeros_like() end)
+  local templates, structure = tree.flatten(domain)
+  local zeros = tree.map(templates, function(template) return template:zeros_like() end)
   local reverse = require("tenon.transforms.autodiff.reverse")
   local tape = reverse.record(
     "a derived rule",
@@ -127,14 +127,14 @@ function rules.vjp(op, cotangents, results, arguments, wanted)
   for i in pairs(wanted) do
     if schema.arguments[i].list and type(given[i]) == "function" then given[i] = given[i]() end
   end
-  local models = tree.select_tensors(schema.arguments, arguments, where_wanted, wanted)
+  local templates = tree.select_tensors(schema.arguments, arguments, where_wanted, wanted)
   local gradients = {}
-  for i, model in pairs(models) do
+  for i, template in pairs(templates) do
     if not schema.arguments[i].list then
-      gradients[i] = fit(op, "vjp", given[i], model)
+      gradients[i] = fit(op, "vjp", given[i], template)
     elseif given[i] then
       gradients[i] = {}
-      for k, item in pairs(model) do
+      for k, item in pairs(template) do
         gradients[i][k] = fit(op, "vjp", given[i][k], item)
       end
     end

@@ -38,23 +38,23 @@ end
 
 --- Turns the numbers in a carry into tensors, which is what a recorded loop can change.
 ---@param value any
----@param convert fun(number: number|boolean, model: any): tenon.Tensor
----@param model any What stands in the same place elsewhere.
+---@param convert fun(number: number|boolean, template: any): tenon.Tensor
+---@param template any What stands in the same place elsewhere.
 ---@param depth integer?
 ---@return any
-local function with_tensors(value, convert, model, depth)
-  if type(value) == "number" or type(value) == "boolean" then return convert(value, model) end
+local function with_tensors(value, convert, template, depth)
+  if type(value) == "number" or type(value) == "boolean" then return convert(value, template) end
   if type(value) ~= "table" or getmetatable(value) then return value end
   if not depth then tree.flatten(value) end -- refuses tables that contain themselves
   local copy = {}
   for key, item in pairs(value) do
-    copy[key] = with_tensors(item, convert, type(model) == "table" and model[key] or nil, 1)
+    copy[key] = with_tensors(item, convert, type(template) == "table" and template[key] or nil, 1)
   end
   return copy
 end
 
-local function tensor_from(number, model)
-  if core.is_tensor(model) then return tn.full(model.shape, number, { dtype = model.dtype }) end
+local function tensor_from(number, template)
+  if core.is_tensor(template) then return tn.full(template.shape, number, { dtype = template.dtype }) end
   return tn.tensor(number)
 end
 
@@ -82,13 +82,13 @@ local function recorded_carry(init, step)
 end
 
 ---@param structure tenon.Structure
----@param models tenon.Tensor[]
+---@param templates tenon.Tensor[]
 ---@param carry any
 ---@param name string
 ---@return tenon.Tensor[]
-local function next_carry(structure, models, carry, name)
-  local converted = with_tensors(carry, tensor_from, tree.unflatten(structure, models))
-  return tree.align_like(structure, models, converted, ("the carry that the body of %s gave"):format(name))
+local function next_carry(structure, templates, carry, name)
+  local converted = with_tensors(carry, tensor_from, tree.unflatten(structure, templates))
+  return tree.align_like(structure, templates, converted, ("the carry that the body of %s gave"):format(name))
 end
 
 --- Calls `if_true(...)` or `if_false(...)`. Recorded, both must give tensors of the same shapes and dtypes.
@@ -103,15 +103,15 @@ function control.cond(predicate, if_true, if_false, ...)
   local decision = decide(predicate, "tn.cond")
   if decision ~= nil then return (decision and if_true or if_false)(...) end
   local operands = table.pack(...)
-  local models, structure ---@type tenon.Tensor[], tenon.Structure
+  local templates, structure ---@type tenon.Tensor[], tenon.Structure
   local function results_of(branch) return table.pack(branch(table.unpack(operands, 1, operands.n))) end
   local results = control_ops().cond(as_mask(predicate, "tn.cond"), function()
-    models, structure = tree.flatten(results_of(if_true))
-    return models
+    templates, structure = tree.flatten(results_of(if_true))
+    return templates
   end, function()
     local results = results_of(if_false)
     tree.check_constants(structure, results, "the branches of tn.cond")
-    return tree.align_like(structure, models, results, "what the second branch of tn.cond gave")
+    return tree.align_like(structure, templates, results, "what the second branch of tn.cond gave")
   end)
   return tree.unpack(structure, results)
 end
@@ -133,12 +133,12 @@ function control.while_loop(test, body, init)
     end
     if decision == false then return init end
   end
-  local models, structure = recorded_carry(init, body)
+  local templates, structure = recorded_carry(init, body)
   local function flat_test(...) return as_mask(test(tree.unflatten(structure, { ... })), "tn.while_loop") end
   local function flat_body(...)
-    return next_carry(structure, models, body(tree.unflatten(structure, { ... })), "tn.while_loop")
+    return next_carry(structure, templates, body(tree.unflatten(structure, { ... })), "tn.while_loop")
   end
-  return tree.unflatten(structure, control_ops().while_loop(flat_test, flat_body, models))
+  return tree.unflatten(structure, control_ops().while_loop(flat_test, flat_body, templates))
 end
 
 ---@param sequences tenon.Tensor[]
@@ -195,20 +195,20 @@ local function scan(name, f, init, xs, length)
   local sequences, item_structure = tree.flatten(xs)
   length = length or common_length(sequences, name)
   if length > 0 and not is_recording() then return plain_scan(f, init, xs, length) end
-  local models, structure = recorded_carry(init, function(carry)
+  local templates, structure = recorded_carry(init, function(carry)
     local items = tree.map(sequences, function(x) return x:new_zeros({ table.unpack(x.shape, 2) }) end)
     return f(carry, tree.unflatten(item_structure, items))
   end)
   local result_structure
   local results = control_ops().scan(function(...)
     local carry, result =
-      f(tree.unflatten(structure, { ... }), tree.unflatten(item_structure, { select(#models + 1, ...) }))
-    local flat = next_carry(structure, models, carry, name)
+      f(tree.unflatten(structure, { ... }), tree.unflatten(item_structure, { select(#templates + 1, ...) }))
+    local flat = next_carry(structure, templates, carry, name)
     local leaves
     leaves, result_structure = tree.flatten(with_tensors(result, tensor_from))
-    return table.move(leaves, 1, #leaves, #models + 1, flat)
-  end, models, sequences, length)
-  return tree.unflatten(structure, results), tree.unflatten(result_structure, { table.unpack(results, #models + 1) })
+    return table.move(leaves, 1, #leaves, #templates + 1, flat)
+  end, templates, sequences, length)
+  return tree.unflatten(structure, results), tree.unflatten(result_structure, { table.unpack(results, #templates + 1) })
 end
 
 --- Runs `carry, y = f(carry, x)` for each `x` along dim 0 of `xs`. Gives the last carry, and the `y`s stacked.

@@ -20,12 +20,12 @@ local control_ops = {}
 ---@return tenon.Tensor[]
 local function replay(graph, inputs) return { graph:replay(unpack(inputs)) } end
 
---- One for each model: the change that is given, or else zeros.
+--- One for each template: the change that is given, or else zeros.
 ---@param changes table<integer, tenon.Tensor>?
----@param models tenon.Tensor[]
+---@param templates tenon.Tensor[]
 ---@return tenon.Tensor[]
-local function filled(changes, models)
-  return map(models, function(model, i) return changes and changes[i] or model:zeros_like() end)
+local function filled(changes, templates)
+  return map(templates, function(template, i) return changes and changes[i] or template:zeros_like() end)
 end
 
 ---@param graph tenon.Graph
@@ -105,7 +105,7 @@ end
 
 ---@param closure tenon.Closure
 local function check_repeatable(closure)
-  if closure.draws then
+  if closure.uses_generator then
     errors.raise("cannot differentiate a recorded %s that draws random numbers; draw them before it", closure.name)
   end
 end
@@ -365,7 +365,7 @@ function control_ops.scan(body, init, sequences, length, is_reversed)
     batch = function(...) return scan:batch(...) end,
   }
   -- The derivative rules work each step out again, which would draw other numbers. Unrolled, nothing is repeated.
-  if closure.draws and stack.any(stack.current(), "differentiates") then parts.is_unrolled = true end
+  if closure.uses_generator and stack.any(stack.current(), "differentiates") then parts.is_unrolled = true end
   return closure:call(parts, join(closure.written, init, sequences, closure.read))
 end
 

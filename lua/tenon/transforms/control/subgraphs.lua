@@ -20,7 +20,7 @@ local TENSOR_LIST = { { kind = "tensor", list = true } }
 ---@field written tenon.Tensor[] What they capture and write to, and what shares memory with that.
 ---@field is_target table<tenon.Tensor, boolean> Those that they write to.
 ---@field keeps_rules boolean
----@field draws boolean Running them again would not give the same.
+---@field uses_generator boolean Running them again would not give the same.
 local Closure = {}
 Closure.__index = Closure
 
@@ -60,7 +60,7 @@ end
 ---@return tenon.Closure
 function subgraphs.record(name, functions, examples)
   local closure = setmetatable(
-    { name = name, operand_count = #examples, read = {}, written = {}, is_target = {}, draws = false },
+    { name = name, operand_count = #examples, read = {}, written = {}, is_target = {}, uses_generator = false },
     Closure
   )
   closure.keeps_rules = will_be_transformed(stack.current())
@@ -68,7 +68,7 @@ function subgraphs.record(name, functions, examples)
     local arguments = table.pack(table.unpack(tree.map(examples, function(x) return core.dense_like(x) end)))
     local recorder = recording.record({ name = name, keeps_rules = closure.keeps_rules }, f, arguments)
     for _, node in ipairs(recorder.nodes) do
-      closure.draws = closure.draws or node.has_effect == true
+      closure.uses_generator = closure.uses_generator or node.has_effect == true
     end
     return recorder
   end)
@@ -136,13 +136,13 @@ function Closure:graph(index)
     input_of[source] = recorder.inputs[i]
   end
   for _, base in ipairs(recorder.externals) do
-    final_of[base.external] = base.box
+    final_of[base.external] = base.traced
   end
   local function input_for(source) return input_of[source] or graphs.value(core.dense_like(source)) end
   local written, operands = tree.map(self.written, input_for), table.move(recorder.inputs, 1, self.operand_count, 1, {})
   local finals = tree.map(self.written, function(source) return final_of[source] end)
   local inputs = subgraphs.join(written, operands, tree.map(self.read, input_for))
-  return graphs.new(inputs, recorder.nodes, subgraphs.join(finals, recorder.outcome.boxes))
+  return graphs.new(inputs, recorder.nodes, subgraphs.join(finals, recorder.outcome.traced_values))
 end
 
 ---@class tenon.ControlParts
@@ -170,7 +170,7 @@ function Closure:call(parts, operands)
     run = parts.runner(table.unpack(replays)),
     composite = self.keeps_rules and parts.rebuild or nil,
     keeps_rules = self.keeps_rules,
-    draws = self.draws,
+    uses_generator = self.uses_generator,
     is_bundled = true,
   }
   local results = parts.is_unrolled and op.run(operands) or stack.call(op, { operands })

@@ -4,11 +4,11 @@ local backends = require("tenon.backends")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local graphs = require("tenon.graph")
-local Level = require("tenon.transforms.tracer")
+local Tracing = require("tenon.transforms.tracer")
 local namespaces = require("tenon.registry.namespaces")
 local recording = require("tenon.transforms.recording")
 local tree = require("tenon.util.tree")
-local windows = require("tenon.tensor.strided")
+local strided = require("tenon.tensor.strided")
 
 local prims = namespaces.table(namespaces.INTERNAL)
 
@@ -115,10 +115,10 @@ local function build(compilation, recorder, inputs)
   for i, tracer in ipairs(outcome.tracers) do
     local trace = core.trace_of(tracer)
     local base = trace.base
-    if base.external and windows.same(windows.whole(base.external), Level.layout(base)) then
-      sources[i] = { input = position_of[base.initial], window = trace.window }
+    if base.external and strided.same(strided.whole(base.external), Tracing.layout(base)) then
+      sources[i] = { input = position_of[base.initial], view = trace.view }
     else
-      outputs[#outputs + 1] = outcome.boxes[i]
+      outputs[#outputs + 1] = outcome.traced_values[i]
       sources[i] = { output = #outputs }
     end
   end
@@ -137,8 +137,8 @@ local function build(compilation, recorder, inputs)
   return function(...)
     local tensors, made = { ... }, { run(...) }
     local leaves = tree.map(sources, function(source)
-      local tensor, window = made[source.output] or tensors[source.input], source.window
-      return window and prims.restride(tensor, window.shape, window.strides, window.offset, window.dtype) or tensor
+      local tensor, view = made[source.output] or tensors[source.input], source.view
+      return view and prims.restride(tensor, view.shape, view.strides, view.offset, view.dtype) or tensor
     end)
     for k, position in ipairs(replaced) do
       core.rebind(tensors[position], made[output_count + k])
