@@ -8,10 +8,10 @@
 #include "api/failure.h"
 #include "api/handle.h"
 #include "bind/limits.h"
+#include "bind/terminal.h"
 #include "repl/editor.h"
 #include "repl/keyboard.h"
 #include "repl/system.h"
-#include "repl/terminal.h"
 
 enum { MAX_NAME_BYTES = 32, MAX_ENTRY_BYTES = 16 << 20 };
 

@@ -8,7 +8,7 @@
 
 #include "api/handle.h"
 #include "bind/sources.h"
-#include "repl/terminal.h"
+#include "bind/terminal.h"
 
 static int write_text(lua_State *L) {
   size_t length;

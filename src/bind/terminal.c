@@ -1,4 +1,4 @@
-#include "repl/terminal.h"
+#include "bind/terminal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* What the standard streams can show. The prompt and the drawing functions both ask here. */
-#ifndef TN_REPL_TERMINAL_H
-#define TN_REPL_TERMINAL_H
+#ifndef TN_BIND_TERMINAL_H
+#define TN_BIND_TERMINAL_H
 
 #include <stdbool.h>
 
