@@ -8,7 +8,6 @@
 #include "bind/dispatch/arguments.h"
 #include "exec/copy.h"
 
-#define KERNELS "tenon.kernels" /* in the registry, by name. They stay for good, because plans point to them. */
 #define KERNEL_MAGIC TN_MAGIC(7)
 
 enum { MAX_LIST_ITEMS = 64, MAX_TENSORS = 32 };
@@ -177,14 +176,6 @@ static tn_status run(const tn_call *call, const tn_tensor *results) {
   return call_host(&f, call, kernel->kernel.run);
 }
 
-const tn_primitive *tn_find_host_kernel(lua_State *L, const char *name) {
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, KERNELS);
-  lua_getfield(L, -1, name);
-  const host_kernel *kernel = lua_touserdata(L, -1);
-  lua_pop(L, 2);
-  return kernel ? &kernel->primitive : NULL;
-}
-
 /* complete_kernel(kernel, signature, argument_count, result_count) gives the name that the registry knows it by. */
 static int complete_kernel(lua_State *L) {
   host_kernel *kernel = tn_test_userdata(L, 1, KERNEL_MAGIC, sizeof *kernel);
@@ -197,12 +188,12 @@ static int complete_kernel(lua_State *L) {
   kernel->primitive = (tn_primitive){"the host's", kernel->signature, infer, run, traits, 0};
   /* It is named for all that it is, so that registering it again takes no more memory. */
   const tenon_kernel *given = &kernel->kernel;
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, KERNELS);
   const char *name = lua_pushfstring(L, "%p %p %p %d %d %s", (void *)given->run, (void *)given->shape, given->data,
                                      (int)given->dtypes, (int)given->flags, kernel->signature);
-  if (tn_find_host_kernel(L, name)) return 1;
+  if (tn_primitive_named(L, name)) return 1;
   lua_pushvalue(L, 1);
-  lua_setfield(L, -3, name);
+  luaL_ref(L, LUA_REGISTRYINDEX); /* for good, because plans point to it */
+  tn_register_primitive(L, name, &kernel->primitive);
   return 1;
 }
 

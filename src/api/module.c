@@ -1,5 +1,7 @@
 /* The Lua entry point. The engine's modules load into an environment of their own, with a private `require`: scripts
    cannot reach the internals, and nothing depends on a search path. */
+#include "api/module.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,42 +10,11 @@
 #include "bind/sources.h"
 #include "core/isa.h"
 
-static const char vm_key = 0; /* in the registry */
-
-tn_vm *tn_find_vm(lua_State *L) {
-  lua_rawgetp(L, LUA_REGISTRYINDEX, &vm_key);
-  tn_vm *vm = lua_touserdata(L, -1);
-  lua_pop(L, 1);
-  return vm;
-}
-
-void tn_set_functions(lua_State *L, tn_vm *vm, const luaL_Reg *functions) {
-  lua_pushlightuserdata(L, vm);
-  luaL_setfuncs(L, functions, 1);
-}
-
-void tn_new_metatable(lua_State *L, tn_vm *vm, const char *name, const luaL_Reg *metamethods) {
-  lua_newtable(L);
-  lua_pushstring(L, name);
-  lua_setfield(L, -2, "__name");
-  lua_pushstring(L, name);
-  lua_setfield(L, -2, "__metatable");
-  tn_set_functions(L, vm, metamethods);
-}
-
-void tn_call_hook(lua_State *L, const tn_vm *vm, const char *name, int argument_count, int result_count) {
-  luaL_checkstack(L, 2, NULL);
-  tn_push_reference(L, vm->hooks);
-  lua_getfield(L, -1, name);
-  lua_replace(L, -2);
-  lua_insert(L, -argument_count - 1);
-  lua_call(L, argument_count, result_count);
-}
-
-void tn_push_module(lua_State *L, const tn_vm *vm, const char *name) {
-  lua_pushstring(L, name);
-  tn_call_hook(L, vm, "require", 1, 1);
-}
+#define PART(name) void tn_open_##name(lua_State *L, tn_vm *vm);
+#define SYSTEM_PART PART
+#include "api/parts.def"
+#undef PART
+#undef SYSTEM_PART
 
 /* Its upvalues are the loaded modules and the environment. */
 static int load_embedded(lua_State *L) {
@@ -95,20 +66,10 @@ static int close_vm(lua_State *L) {
 }
 
 static tn_vm *new_vm(lua_State *L) {
-  tn_vm *vm = lua_newuserdatauv(L, sizeof *vm, 0);
-  memset(vm, 0, sizeof *vm);
-  tn_new_metatable(L, vm, "tenon.vm", (luaL_Reg[]){{"__gc", close_vm}, {NULL, NULL}});
-  lua_setmetatable(L, -2);
-  lua_pushvalue(L, -1);
-  luaL_ref(L, LUA_REGISTRYINDEX); /* for good: values may point to it even if opening fails and is tried again */
-  lua_rawsetp(L, LUA_REGISTRYINDEX, &vm_key);
+  tn_vm *vm = tn_new_vm(L, close_vm);
   tn_check(L, vm, tn_choose_isa(&vm->context.error));
   tn_check(L, vm, tn_context_open(&vm->context));
   return vm;
-}
-
-int tn_refuse_in_sandbox(lua_State *L) {
-  tn_raise(L, "the sandbox allows no files, programs, plug-ins or native backend");
 }
 
 /* For a part whose functions reach outside the VM. */
@@ -125,26 +86,19 @@ static void open_system_part(lua_State *L, tn_vm *vm, void (*part)(lua_State *, 
 }
 
 static void push_core(lua_State *L, tn_vm *vm) {
-  static void (*const parts[])(lua_State *, tn_vm *) = {
-      tn_open_errors,       tn_open_values,         tn_open_generators, tn_open_tensors,  tn_open_elements,
-      tn_open_ops,          tn_open_calls,          tn_open_writes,     tn_open_capsules, tn_open_settings,
-      tn_open_tracing,      tn_open_plans,          tn_open_compiled,   tn_open_terminal, tn_open_limits,
-      tn_open_host_kernels, tn_open_prepared_calls,
-  };
   lua_newtable(L);
   lua_newtable(L);
   lua_pushvalue(L, -1);
   vm->hooks = luaL_ref(L, LUA_REGISTRYINDEX);
   lua_setfield(L, -2, "hooks");
-  for (int i = 0; i < TN_COUNT_OF(parts); i++) parts[i](L, vm);
-  open_system_part(L, vm, tn_open_files);
-  open_system_part(L, vm, tn_open_toolchain);
-  open_system_part(L, vm, tn_open_plugins);
+#define PART(name) tn_open_##name(L, vm);
+#define SYSTEM_PART(name) open_system_part(L, vm, tn_open_##name);
+#include "api/parts.def"
+#undef PART
+#undef SYSTEM_PART
 }
 
-int luaopen_tenon(lua_State *L) { return tn_open_module(L, false); }
-
-int tn_open_module(lua_State *L, bool is_sandboxed) {
+static int open_module(lua_State *L, bool is_sandboxed) {
   static const char opened = 0;
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &opened) != LUA_TNIL) return 1;
   luaL_checkversion(L);
@@ -165,12 +119,15 @@ int tn_open_module(lua_State *L, bool is_sandboxed) {
   lua_pushcclosure(L, load_embedded, 2);
   tn_make_uninterruptible(L, vm);
   lua_pushcclosure(L, require_embedded, 2);
+  lua_pushvalue(L, -1);
+  vm->require = luaL_ref(L, LUA_REGISTRYINDEX);
   lua_setfield(L, ENVIRONMENT, "require");
-  tn_push_reference(L, vm->hooks);
-  lua_getfield(L, ENVIRONMENT, "require");
-  lua_setfield(L, -2, "require");
   tn_push_module(L, vm, "tenon");
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &opened);
   return 1;
 }
+
+int luaopen_tenon(lua_State *L) { return open_module(L, false); }
+
+int tn_open_sandboxed_module(lua_State *L) { return open_module(L, true); }

@@ -223,7 +223,7 @@ const tenon_tensor *tn_to_host_tensor(lua_State *L, tn_vm *vm, int index) {
   if (flags & TN_TRACED) tn_raise(L, "a tensor that a transform is tracing cannot be given to the host");
   if (flags & TN_WEAK) {
     lua_pushvalue(L, index);
-    tn_call_hook(L, vm, "materialize", 1, 1);
+    tn_call_hook(L, vm, TN_HOOK_MATERIALIZE, 1, 1);
     lua_replace(L, index);
   }
   tn_give_storage(L, vm, index);

@@ -3,6 +3,7 @@
 
 #include "api/failure.h"
 #include "api/handle.h"
+#include "api/module.h"
 #include "bind/limits.h"
 #include "core/pool.h"
 #include "sandbox/sandbox.h"
@@ -47,7 +48,7 @@ static void collect_warning(void *handle, const char *piece, int continues) {
 static int open_libraries(lua_State *L) {
   tenon_vm *vm = lua_touserdata(L, 1);
   if (vm->options.flags & TENON_SANDBOX) {
-    tn_open_sandboxed(L);
+    tn_open_sandboxed(L, tn_open_sandboxed_module);
   } else {
     luaL_openlibs(L);
     luaL_requiref(L, "tenon", luaopen_tenon, 0);
@@ -56,6 +57,7 @@ static int open_libraries(lua_State *L) {
   tn_adopt_handle(L, vm);
   if (vm->options.threads > 0) vm->state->context.threads = (int)vm->options.threads;
   if (vm->options.print) {
+    vm->state->host_takes_print = true;
     lua_pushlightuserdata(L, vm);
     lua_pushcclosure(L, print_to_host, 1);
     lua_setglobal(L, "print");

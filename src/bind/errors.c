@@ -2,9 +2,8 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "bind/dispatch/op.h"
-#include "bind/limits.h"
 #include "bind/sources.h"
+#include "bind/vm.h"
 
 bool tn_is_engine_frame(const lua_Debug *frame) {
   return strncmp(frame->source, TN_CHUNK_PREFIX, strlen(TN_CHUNK_PREFIX)) == 0;
@@ -12,9 +11,10 @@ bool tn_is_engine_frame(const lua_Debug *frame) {
 
 static const char *op_called_in(lua_State *L, lua_Debug *frame) {
   if (!lua_getlocal(L, frame, 1)) return NULL;
-  const tn_op *op = tn_test_op(L, -1);
+  const tn_vm *vm = tn_find_vm(L);
+  const char *name = vm && vm->name_of_op ? vm->name_of_op(L, -1) : NULL;
   lua_pop(L, 1);
-  return op ? op->name : NULL;
+  return name;
 }
 
 /* Pushes "file:line: op: " for the innermost frame that is not the engine's, and the op that it called. With
@@ -61,11 +61,6 @@ void tn_raise(lua_State *L, const char *format, ...) {
   raise_placed(L, false);
 }
 
-void tn_raise_status(lua_State *L, tn_vm *vm, tn_status status) {
-  if (status == TN_TIMED_OUT || status == TN_CANCELLED) tn_note_stop(L, vm);
-  tn_raise(L, "%s", vm->context.error.message);
-}
-
 int tn_pcall_unyielding(lua_State *L, int argument_count) {
   int status = lua_pcall(L, argument_count, LUA_MULTRET, 0);
   if (status == LUA_ERRRUN && lua_type(L, -1) == LUA_TSTRING &&
@@ -81,6 +76,10 @@ int tn_pcall_unyielding(lua_State *L, int argument_count) {
 void tn_call_unyielding(lua_State *L, int argument_count) {
   if (!lua_isyieldable(L)) lua_call(L, argument_count, LUA_MULTRET);
   else if (tn_pcall_unyielding(L, argument_count) != LUA_OK) lua_error(L);
+}
+
+int tn_refuse_in_sandbox(lua_State *L) {
+  tn_raise(L, "the sandbox allows no files, programs, plug-ins or native backend");
 }
 
 /* raise(message, name_enclosing) */

@@ -107,6 +107,11 @@ void tn_note_stop(lua_State *L, tn_vm *vm) {
   else if (lua_gethook(L) == watch) set_period(L, 1);
 }
 
+void tn_raise_status(lua_State *L, tn_vm *vm, tn_status status) {
+  if (status == TN_TIMED_OUT || status == TN_CANCELLED) tn_note_stop(L, vm);
+  tn_raise(L, "%s", vm->context.error.message);
+}
+
 /* Its second upvalue is the function. */
 static int call_uninterruptible(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);

@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "api/handle.h"
+#include "bind/vm.h"
 
 static const char *setting(const char *name) {
   const char *value = getenv(name);
@@ -26,8 +26,7 @@ tn_terminal_size tn_size_of_terminal(int descriptor) {
 
 /* terminal() gives {columns, rows, has_color, has_true_color}. A host that takes `print` for itself has no terminal. */
 static int describe_terminal(lua_State *L) {
-  const tenon_vm *host = tn_vm_of(L)->host;
-  int output = host && host->options.print ? -1 : STDOUT_FILENO;
+  int output = tn_vm_of(L)->host_takes_print ? -1 : STDOUT_FILENO;
   tn_terminal_size size = tn_size_of_terminal(output);
   lua_createtable(L, 0, 4);
   lua_pushinteger(L, size.columns);

@@ -7,7 +7,13 @@
 
 #include "exec/value.h"
 
-typedef struct {
+typedef enum {
+#define HOOK(constant, name) TN_HOOK_##constant,
+#include "bind/hooks.def"
+#undef HOOK
+} tn_hook;
+
+typedef struct tn_vm {
   tn_context context;
   lua_State *traced_thread; /* the coroutine whose ops go to an interpreter, or NULL */
 
@@ -21,7 +27,8 @@ typedef struct {
   size_t key_capacity;
 
   /* References into the registry. */
-  int hooks; /* the Lua functions that the binding calls, by name */
+  int hooks;   /* the table `core.hooks` */
+  int require; /* the engine's private `require` */
   int dtype_by_name;
   int owning_metatable; /* for tensors that hold a reference to storage */
   int plain_metatable;  /* for those that need no finalizer */
@@ -44,12 +51,20 @@ typedef struct {
   bool stops_once;  /* a script may catch the error and go on */
 
   struct tenon_vm *host; /* the handle of the embedding API, once there is one */
+  bool host_takes_print;
+
+  /* Higher layers set these as they open, so that lower ones need not import them. */
+  const char *(*name_of_op)(lua_State *L, int index); /* gives NULL unless the value is an op */
+  bool (*call_if_compiled)(lua_State *L, struct tn_vm *vm, int index, const int *targets, int target_count);
 
   /* For the sandbox. */
   bool is_sandboxed;
   int most_threads;  /* those that the host gave, once a script has asked for another number */
   int nested_closes; /* the calls of coroutine.close in progress */
 } tn_vm;
+
+/* Makes the state, zeroed. `finalizer` runs when the lua_State closes. */
+tn_vm *tn_new_vm(lua_State *L, lua_CFunction finalizer);
 
 /* For code that is not one of the binding's functions. NULL unless Tenon has been opened in the state. */
 tn_vm *tn_find_vm(lua_State *L);
@@ -62,6 +77,17 @@ static inline tn_vm *tn_vm_of(lua_State *L) { return lua_touserdata(L, lua_upval
 
 /* Sets `functions` in the table on top of the stack. */
 void tn_set_functions(lua_State *L, tn_vm *vm, const luaL_Reg *functions);
+
+/* These set a field of the table on top of the stack. */
+static inline void tn_set_integer(lua_State *L, const char *key, int64_t value) {
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static inline void tn_set_string(lua_State *L, const char *key, const char *value) {
+  lua_pushstring(L, value);
+  lua_setfield(L, -2, key);
+}
 
 /* Pushes a metatable that scripts cannot reach. */
 void tn_new_metatable(lua_State *L, tn_vm *vm, const char *name, const luaL_Reg *metamethods);
@@ -86,8 +112,10 @@ static inline int tn_push_scope(lua_State *L, const tn_vm *vm) {
   return type;
 }
 
+void tn_push_hook(lua_State *L, const tn_vm *vm, tn_hook hook);
+
 /* Calls a hook with the top `argument_count` values. */
-void tn_call_hook(lua_State *L, const tn_vm *vm, const char *name, int argument_count, int result_count);
+void tn_call_hook(lua_State *L, const tn_vm *vm, tn_hook hook, int argument_count, int result_count);
 
 /* Raises an error that starts with the user's file and line, and the op that they called there. */
 __attribute__((noreturn, cold, format(printf, 2, 3))) void tn_raise(lua_State *L, const char *format, ...);
@@ -117,30 +145,7 @@ void tn_call_unyielding(lua_State *L, int argument_count);
 /* lua_pcall with all results, and with that same error. */
 int tn_pcall_unyielding(lua_State *L, int argument_count);
 
-/* Pushes the module `tenon`. A sandboxed one has tn_refuse_in_sandbox for each function that reaches the system. */
-int tn_open_module(lua_State *L, bool is_sandboxed);
+/* A Lua function that raises the sandbox's error. */
 int tn_refuse_in_sandbox(lua_State *L);
-
-/* Each adds its functions to the table on top of the stack, the module `tenon.core`. */
-void tn_open_errors(lua_State *L, tn_vm *vm);
-void tn_open_values(lua_State *L, tn_vm *vm);
-void tn_open_generators(lua_State *L, tn_vm *vm);
-void tn_open_tensors(lua_State *L, tn_vm *vm);
-void tn_open_elements(lua_State *L, tn_vm *vm);
-void tn_open_ops(lua_State *L, tn_vm *vm);
-void tn_open_calls(lua_State *L, tn_vm *vm);
-void tn_open_writes(lua_State *L, tn_vm *vm);
-void tn_open_tracing(lua_State *L, tn_vm *vm);
-void tn_open_plans(lua_State *L, tn_vm *vm);
-void tn_open_compiled(lua_State *L, tn_vm *vm);
-void tn_open_toolchain(lua_State *L, tn_vm *vm);
-void tn_open_capsules(lua_State *L, tn_vm *vm);
-void tn_open_files(lua_State *L, tn_vm *vm);
-void tn_open_settings(lua_State *L, tn_vm *vm);
-void tn_open_terminal(lua_State *L, tn_vm *vm);
-void tn_open_limits(lua_State *L, tn_vm *vm);
-void tn_open_host_kernels(lua_State *L, tn_vm *vm);
-void tn_open_prepared_calls(lua_State *L, tn_vm *vm);
-void tn_open_plugins(lua_State *L, tn_vm *vm);
 
 #endif

@@ -14,9 +14,6 @@ typedef struct {
 
 extern const tn_elementwise_traits tn_elementwise_ops[TN_ELEMENTWISE_OP_COUNT];
 
-/* One for each op, in the same order. `add` and `sub` take a last argument that scales their second. */
-extern const tn_primitive tn_elementwise_primitives[];
-
 /* Within a kind, an operand's dtype yields to any of a higher rank. */
 typedef enum { TN_RANK_WEAK, TN_RANK_ZERO_DIM, TN_RANK_DIMENSIONED } tn_rank;
 

@@ -46,9 +46,6 @@ struct tn_primitive {
   int variant; /* for primitives that share their functions */
 };
 
-/* Gives NULL if there is none of that name. */
-const tn_primitive *tn_find_primitive(const char *name);
-
 /* tn_fail, inside `infer` or `run`. */
 #define tn_refuse(call, ...) tn_fail(&(call)->context->error, __VA_ARGS__)
 

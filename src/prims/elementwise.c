@@ -125,12 +125,6 @@ static tn_status run(const tn_call *call, const tn_tensor *result) {
 #define LIBRARY(...)
 #define SCALAR(...)
 
-const tn_elementwise_traits tn_elementwise_ops[TN_ELEMENTWISE_OP_COUNT] = {
-#define OP(name, inputs, promotion) {#name, inputs, TN_PROMOTE_##promotion},
-#include "kernels/elementwise.def"
-#undef OP
-};
-
 #define SIGNATURE(op, inputs) \
   ((op) == TN_ELEMENTWISE_add || (op) == TN_ELEMENTWISE_sub ? "NNs>T" : &"NNNN>T"[4 - (inputs)])
 

@@ -1,4 +1,4 @@
-#include "exec/primitive.h"
+#include "prims/table.h"
 
 #include <string.h>
 
@@ -18,15 +18,4 @@ const tn_primitive *tn_find_primitive(const char *name) {
     }
   }
   return NULL;
-}
-
-tn_status tn_dim_mask(const tn_value *dims, int ndim, unsigned *mask, tn_error *error) {
-  *mask = 0;
-  for (int i = 0; i < dims->count; i++) {
-    int dim;
-    TN_TRY(tn_wrap_dim(dims->integers[i], ndim, &dim, error));
-    if (*mask >> dim & 1) return tn_fail(error, "dim %d is given more than once", dim);
-    *mask |= 1u << dim;
-  }
-  return TN_OK;
 }

@@ -12,16 +12,6 @@ static const luaL_Reg libraries[] = {
     {LUA_MATHLIBNAME, luaopen_math},    {LUA_UTF8LIBNAME, luaopen_utf8},
 };
 
-void tn_guard_library(lua_State *L, const char *library, const luaL_Reg *guards) {
-  lua_getglobal(L, library);
-  for (const luaL_Reg *guard = guards; guard->name; guard++) {
-    lua_getfield(L, -1, guard->name);
-    lua_pushcclosure(L, guard->func, 1);
-    lua_setfield(L, -2, guard->name);
-  }
-  lua_pop(L, 1);
-}
-
 /* For a function whose work grows with its string arguments. */
 static int weigh_strings(lua_State *L) {
   size_t bytes = 0;
@@ -116,9 +106,7 @@ static void set_refusing_global(lua_State *L, const char *name) {
   lua_setglobal(L, name);
 }
 
-static int open_tenon(lua_State *L) { return tn_open_module(L, true); }
-
-static void open_engine(lua_State *L) {
+static void open_engine(lua_State *L, lua_CFunction open_tenon) {
   set_refusing_global(L, LUA_IOLIBNAME);
   set_refusing_global(L, LUA_OSLIBNAME);
   luaL_requiref(L, "tenon", open_tenon, false);
@@ -158,9 +146,9 @@ static void open_clocks(lua_State *L) {
   weigh(L, LUA_OSLIBNAME, (const char *[]){"date", NULL});
 }
 
-void tn_open_sandboxed(lua_State *L) {
+void tn_open_sandboxed(lua_State *L, lua_CFunction open_tenon) {
   open_libraries(L);
-  open_engine(L);
+  open_engine(L, open_tenon);
   for (int i = 0; i < TN_COUNT_OF(libraries); i++) replace_by_copy(L, libraries[i].name);
   open_clocks(L);
 }

@@ -5,7 +5,7 @@
 #include "bind/vm.h"
 
 /* Opens the safe libraries and Tenon in a new state, and leaves the globals ready for scripts. It may raise. */
-void tn_open_sandboxed(lua_State *L);
+void tn_open_sandboxed(lua_State *L, lua_CFunction open_tenon);
 
 /* luaL_loadbufferx for text, which looks for a stop as it goes: some sources take quadratic time to compile. */
 int tn_load_stoppably(lua_State *L, const char *text, size_t length, const char *name);

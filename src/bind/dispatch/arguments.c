@@ -65,7 +65,7 @@ void tn_materialize_arguments(lua_State *L, tn_vm *vm, const tn_op *op, tn_match
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     if (is_weak) lua_pushvalue(L, slot_of(match, i));
     else tn_push_weak(L, vm, value);
-    if (letter == 'T') tn_call_hook(L, vm, "materialize", 1, 1);
+    if (letter == 'T') tn_call_hook(L, vm, TN_HOOK_MATERIALIZE, 1, 1);
     match->slots[i] = lua_gettop(L);
     *value = (tn_value){.kind = TN_VALUE_TENSOR, .tensor = tn_check_tensor(L, vm, -1)};
   }

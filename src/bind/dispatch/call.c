@@ -2,7 +2,6 @@
 #include "bind/dispatch/arguments.h"
 #include "bind/dispatch/primitive_call.h"
 #include "bind/dispatch/write.h"
-#include "bind/jit/compiled.h"
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
 #include "core/overlap.h"
@@ -42,7 +41,7 @@ static void make_fresh(lua_State *L, tn_vm *vm, const tn_match *match, int first
   if (!(result->flags & TN_WEAK || aliases_argument(L, match, result) || overlaps_earlier_result(L, first, slot)))
     return;
   lua_pushvalue(L, slot);
-  tn_call_hook(L, vm, "materialize", 1, 1);
+  tn_call_hook(L, vm, TN_HOOK_MATERIALIZE, 1, 1);
   lua_replace(L, slot);
 }
 
@@ -97,12 +96,10 @@ static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, unsigned ver
   }
 }
 
-static void call_hook(lua_State *L, tn_vm *vm, const char *hook, const tn_op *op, const tn_match *match) {
+static void call_hook(lua_State *L, tn_vm *vm, tn_hook hook, const tn_op *op, const tn_match *match) {
   int base = lua_gettop(L), count = op->count;
   unsigned version = op->version;
-  tn_push_reference(L, vm->hooks);
-  lua_getfield(L, -1, hook);
-  lua_replace(L, -2);
+  tn_push_hook(L, vm, hook);
   tn_push_op_value(L, op, TN_OP_RECORD);
   tn_push_arguments(L, vm, match, count);
   tn_call_unyielding(L, count + 1);
@@ -116,8 +113,9 @@ static void call_body(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *
     tn_raise(L, "it is defined but has no impl; give it one with lib:impl");
   tn_push_arguments(L, vm, match, count);
   check_version(L, op, version);
-  if (!tn_is_compiled(L, base + 1)) tn_call_unyielding(L, count);
-  else tn_call_compiled(L, vm, base + 1, targets, targets ? op->result_count : 0);
+  if (lua_isfunction(L, base + 1) || !vm->call_if_compiled(L, vm, base + 1, targets, targets ? op->result_count : 0)) {
+    tn_call_unyielding(L, count);
+  }
   check_results(L, vm, op, version, match, base, targets);
 }
 
@@ -129,9 +127,9 @@ static inline void compute(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *m
     if (match->tensor_flags & TN_TRACED && !is_traced) tn_raise_escaped(L);
     if (op->primitive) tn_materialize_arguments(L, vm, op, match);
   }
-  if (is_traced) call_hook(L, vm, "dispatch", op, match);
+  if (is_traced) call_hook(L, vm, TN_HOOK_DISPATCH, op, match);
   else if (op->primitive) tn_call_primitive(L, vm, op, match, targets);
-  else if (match->tensor_flags & TN_META && op->reads_elements) call_hook(L, vm, "abstract", op, match);
+  else if (match->tensor_flags & TN_META && op->reads_elements) call_hook(L, vm, TN_HOOK_ABSTRACT, op, match);
   else call_body(L, vm, op, match, targets);
 }
 
@@ -227,7 +225,7 @@ static int apply_operator(lua_State *L) {
   const tn_op *op = lua_touserdata(L, lua_upvalueindex(3));
   if (!op) {
     lua_pushstring(L, operators[lua_tointeger(L, lua_upvalueindex(2))].op);
-    tn_call_hook(L, vm, "operator", 1, 1);
+    tn_call_hook(L, vm, TN_HOOK_OPERATOR, 1, 1);
     op = tn_check_op(L, -1);
     lua_replace(L, lua_upvalueindex(3));
   }
@@ -244,7 +242,8 @@ static int apply_operator(lua_State *L) {
   return call_matched(L, vm, &match);
 }
 
-void tn_set_operators(lua_State *L, tn_vm *vm) {
+static void set_operators(lua_State *L, tn_vm *vm, int metatable) {
+  tn_push_reference(L, metatable);
   for (int i = 0; i < TN_COUNT_OF(operators); i++) {
     lua_pushlightuserdata(L, vm);
     lua_pushinteger(L, i);
@@ -252,8 +251,11 @@ void tn_set_operators(lua_State *L, tn_vm *vm) {
     lua_pushcclosure(L, apply_operator, 3);
     lua_setfield(L, -2, operators[i].metamethod);
   }
+  lua_pop(L, 1);
 }
 
 void tn_open_calls(lua_State *L, tn_vm *vm) {
+  set_operators(L, vm, vm->owning_metatable);
+  set_operators(L, vm, vm->plain_metatable);
   tn_set_functions(L, vm, (luaL_Reg[]){{"invoke", invoke}, {"infer", infer}, {0}});
 }

@@ -306,7 +306,7 @@ __attribute__((noreturn, cold)) static void raise_mismatch(call_site *site, cons
     lua_rawseti(L, report, ++length);
     lua_settop(L, report);
   }
-  tn_call_hook(L, site->vm, "explain_mismatch", 1, 1);
+  tn_call_hook(L, site->vm, TN_HOOK_EXPLAIN_MISMATCH, 1, 1);
   tn_raise_top(L);
 }
 

@@ -4,14 +4,10 @@
 #include <string.h>
 
 #include "bind/values/values.h"
+#include "prims/table.h"
 
 #define METATABLE "tenon.Op"
-
-tn_op *tn_check_op(lua_State *L, int index) {
-  tn_op *op = tn_test_op(L, index);
-  luaL_argexpected(L, op, index, "op");
-  return op;
-}
+#define REGISTERED_PRIMITIVES "tenon.primitives"
 
 /* These read a field of the table on top of the stack. */
 static bool flag_field(lua_State *L, const char *key) {
@@ -172,9 +168,21 @@ static bool fit_signature(tn_op *op, const char *signature) {
   return *signature == '>' && (int)strlen(signature + 1) == op->result_count;
 }
 
-static const tn_primitive *find_primitive(lua_State *L, const char *name) {
+void tn_register_primitive(lua_State *L, const char *name, const tn_primitive *primitive) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, REGISTERED_PRIMITIVES);
+  lua_pushlightuserdata(L, (void *)primitive);
+  lua_setfield(L, -2, name);
+  lua_pop(L, 1);
+}
+
+const tn_primitive *tn_primitive_named(lua_State *L, const char *name) {
   const tn_primitive *primitive = tn_find_primitive(name);
-  return primitive ? primitive : tn_find_host_kernel(L, name);
+  if (primitive) return primitive;
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, REGISTERED_PRIMITIVES);
+  lua_getfield(L, -1, name);
+  primitive = lua_touserdata(L, -1);
+  lua_pop(L, 2);
+  return primitive;
 }
 
 /* set_impl(overload, primitive_name or body or nil, reads_elements) */
@@ -184,7 +192,7 @@ static int set_impl(lua_State *L) {
   op->reads_elements = lua_toboolean(L, 3);
   lua_settop(L, 2);
   if (lua_type(L, 2) == LUA_TSTRING) {
-    const tn_primitive *primitive = find_primitive(L, lua_tostring(L, 2));
+    const tn_primitive *primitive = tn_primitive_named(L, lua_tostring(L, 2));
     if (!primitive) tn_raise(L, "%s: there is no primitive '%s'", op->name, lua_tostring(L, 2));
     if (!fit_signature(op, primitive->signature)) {
       tn_raise(L, "%s: the schema does not fit the primitive '%s' (%s)", op->name, primitive->name,
@@ -201,7 +209,7 @@ static int set_impl(lua_State *L) {
 static int primitive_traits(lua_State *L) {
   static const char *const names[] = {"view",          "any_target",      "elementwise",
                                       "updates_first", "value_dependent", "uses_generator"};
-  const tn_primitive *primitive = find_primitive(L, luaL_checkstring(L, 1));
+  const tn_primitive *primitive = tn_primitive_named(L, luaL_checkstring(L, 1));
   if (!primitive) tn_raise(L, "there is no primitive '%s'", lua_tostring(L, 1));
   lua_newtable(L);
   for (int bit = 0; bit < TN_COUNT_OF(names); bit++) {
@@ -228,15 +236,20 @@ static int index_op(lua_State *L) {
     if (lua_rawget(L, -2) != LUA_TNIL) return 1;
   }
   lua_settop(L, 2);
-  tn_call_hook(L, tn_vm_of(L), "index_op", 2, 1);
+  tn_call_hook(L, tn_vm_of(L), TN_HOOK_INDEX_OP, 2, 1);
   return 1;
 }
 
 static int op_text(lua_State *L) {
   tn_check_op(L, 1);
   lua_settop(L, 1);
-  tn_call_hook(L, tn_vm_of(L), "format_op", 1, 1);
+  tn_call_hook(L, tn_vm_of(L), TN_HOOK_FORMAT_OP, 1, 1);
   return 1;
+}
+
+static const char *name_of_op(lua_State *L, int index) {
+  const tn_op *op = tn_test_op(L, index);
+  return op ? op->name : NULL;
 }
 
 void tn_open_ops(lua_State *L, tn_vm *vm) {
@@ -250,6 +263,7 @@ void tn_open_ops(lua_State *L, tn_vm *vm) {
       {0},
   };
   static const luaL_Reg metamethods[] = {{"__call", tn_call_op}, {"__index", index_op}, {"__tostring", op_text}, {0}};
+  vm->name_of_op = name_of_op;
   tn_set_functions(L, vm, functions);
   tn_new_metatable(L, vm, METATABLE, metamethods);
   lua_setfield(L, LUA_REGISTRYINDEX, METATABLE);

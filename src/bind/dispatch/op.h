@@ -7,7 +7,7 @@
 
 #define TN_OP_MAGIC TN_MAGIC(4)
 
-enum { TN_MAX_OVERLOADS = 32, TN_MAX_SCHEMA_RESULTS = 16, TN_NAME_BYTES = 128 };
+enum { TN_MAX_OVERLOADS = 32, TN_MAX_SCHEMA_RESULTS = 16, TN_MAX_LIST_SIZE = UINT8_MAX, TN_NAME_BYTES = 128 };
 
 /* An op's user values. */
 enum { TN_OP_RECORD = 1, TN_OP_BODY, TN_OP_SCHEMA, TN_OP_USER_VALUES = TN_OP_SCHEMA };
@@ -75,7 +75,11 @@ static inline tn_op *tn_test_op(lua_State *L, int index) {
   return tn_test_userdata(L, index, TN_OP_MAGIC, sizeof(tn_op));
 }
 
-tn_op *tn_check_op(lua_State *L, int index);
+static inline tn_op *tn_check_op(lua_State *L, int index) {
+  tn_op *op = tn_test_op(L, index);
+  luaL_argexpected(L, op, index, "op");
+  return op;
+}
 
 /* Pushes a user value of an op, inside a call whose first stack slot holds the op that was called. */
 static inline int tn_push_op_value(lua_State *L, const tn_op *op, int which) {
@@ -86,13 +90,13 @@ static inline int tn_push_op_value(lua_State *L, const tn_op *op, int which) {
   return type;
 }
 
-/* A kernel that the host has registered, or NULL. */
-const tn_primitive *tn_find_host_kernel(lua_State *L, const char *name);
+/* Lets ops name a primitive that is not built in. It must last as long as the state. */
+void tn_register_primitive(lua_State *L, const char *name, const tn_primitive *primitive);
+
+/* Finds a built-in or registered primitive, or gives NULL. */
+const tn_primitive *tn_primitive_named(lua_State *L, const char *name);
 
 /* The __call of ops. */
 int tn_call_op(lua_State *L);
-
-/* Sets the arithmetic metamethods of tensors in the table on top of the stack. */
-void tn_set_operators(lua_State *L, tn_vm *vm);
 
 #endif

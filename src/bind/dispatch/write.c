@@ -4,17 +4,6 @@
 #include "core/overlap.h"
 #include "exec/copy.h"
 
-void tn_check_writable(lua_State *L, const tn_tensor *target) {
-  if (target->flags & TN_READ_ONLY) {
-    tn_raise(L, target->flags & TN_WEAK ? "cannot write to a number"
-                                        : "cannot write to a read-only tensor; clone it first");
-  }
-  if (tn_overlaps_itself(target)) {
-    tn_raise(L, "cannot write to a tensor that overlaps itself (shape %s, strides %s); clone it first",
-             tn_shape_text(target), tn_list_text(target->strides, target->ndim).text);
-  }
-}
-
 bool tn_accepts_as_is(const tn_tensor *target, const tn_tensor *result) {
   return (target->flags | result->flags) == 0 && target->dtype == result->dtype && tn_same_shape(target, result) &&
          !tn_overlaps_itself(target);
@@ -74,7 +63,7 @@ void tn_deliver(lua_State *L, tn_vm *vm, tn_variant variant, const int *targets,
       if (vm->traced_thread == L) {
         lua_pushvalue(L, targets[i]);
         lua_pushvalue(L, slot);
-        tn_call_hook(L, vm, resizes ? "resize" : variant == TN_REPLACING ? "replace" : "write", 2, 0);
+        tn_call_hook(L, vm, resizes ? TN_HOOK_RESIZE : variant == TN_REPLACING ? TN_HOOK_REPLACE : TN_HOOK_WRITE, 2, 0);
       } else if (resizes || variant == TN_REPLACING) {
         if (resizes) convert_for_resize(L, vm, target, slot);
         tn_rebind(L, vm, targets[i], slot);
@@ -100,7 +89,7 @@ static int assign(lua_State *L) {
   if (vm->traced_thread == L) {
     lua_pushvalue(L, 1);
     lua_pushvalue(L, 2);
-    tn_call_hook(L, vm, "assign", 2, 0);
+    tn_call_hook(L, vm, TN_HOOK_ASSIGN, 2, 0);
   } else {
     if (source->flags & TN_META && target->data) tn_raise(L, "cannot copy from a meta tensor, which has no elements");
     copy_into(L, vm, target, source);

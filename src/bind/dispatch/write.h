@@ -4,9 +4,6 @@
 
 #include "bind/dispatch/op.h"
 
-/* Raises if the tensor is read-only or overlaps itself. */
-void tn_check_writable(lua_State *L, const tn_tensor *target);
-
 /* Whether `result` could go into `target` exactly as it is: nothing to refuse, resize or convert. */
 bool tn_accepts_as_is(const tn_tensor *target, const tn_tensor *result);
 

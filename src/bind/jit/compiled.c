@@ -49,19 +49,18 @@ static bool find_entry(lua_State *L, const tn_vm *vm, int index, const tn_cache_
 }
 
 /* Calls a hook with the function's state, the value on top of the stack, and the function's arguments. */
-static void hand_over(lua_State *L, const tn_vm *vm, const char *hook, int index) {
-  tn_push_reference(L, vm->hooks);
-  lua_getfield(L, -1, hook);
+static void hand_over(lua_State *L, const tn_vm *vm, tn_hook hook, int index) {
+  tn_push_hook(L, vm, hook);
   lua_getiuservalue(L, index, TN_COMPILED_STATE);
-  lua_rotate(L, -3, -1);
-  lua_pop(L, 1);
   lua_rotate(L, -3, -1);
   lua_rotate(L, index + 1, 3);
   tn_call_unyielding(L, lua_gettop(L) - index - 1);
   lua_remove(L, index);
 }
 
-void tn_call_compiled(lua_State *L, tn_vm *vm, int index, const int *targets, int target_count) {
+/* Like lua_call with all results, for the compiled function at `index`. It may write its results straight to the
+   tensors in the stack slots `targets`, and give those. */
+static void call_compiled(lua_State *L, tn_vm *vm, int index, const int *targets, int target_count) {
   int last = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   tn_cache_key key = {0};
@@ -72,7 +71,7 @@ void tn_call_compiled(lua_State *L, tn_vm *vm, int index, const int *targets, in
   if (runs_plainly || !find_entry(L, vm, index, &key)) {
     lua_settop(L, last);
     tn_push_integers(L, (int64_t[]){key.largest, (int64_t)key.hash}, 2);
-    hand_over(L, vm, runs_plainly ? "call_plainly" : "miss", index);
+    hand_over(L, vm, runs_plainly ? TN_HOOK_CALL_PLAINLY : TN_HOOK_MISS, index);
     return;
   }
   const tn_plan_box *box = tn_test_plan(L, key.guards);
@@ -88,9 +87,15 @@ void tn_call_compiled(lua_State *L, tn_vm *vm, int index, const int *targets, in
   lua_settop(L, index + count - 1);
 }
 
+static bool call_if_compiled(lua_State *L, tn_vm *vm, int index, const int *targets, int target_count) {
+  if (!tn_is_compiled(L, index)) return false;
+  call_compiled(L, vm, index, targets, target_count);
+  return true;
+}
+
 static int call(lua_State *L) {
   check_compiled(L);
-  tn_call_compiled(L, tn_vm_of(L), 1, NULL, 0);
+  call_compiled(L, tn_vm_of(L), 1, NULL, 0);
   return lua_gettop(L);
 }
 
@@ -172,6 +177,7 @@ void tn_open_compiled(lua_State *L, tn_vm *vm) {
       {"invalidate_compiled", invalidate_compiled},
       {0},
   };
+  vm->call_if_compiled = call_if_compiled;
   tn_set_functions(L, vm, functions);
   tn_new_metatable(L, vm, METATABLE, (luaL_Reg[]){{"__call", call}, {0}});
   lua_setfield(L, LUA_REGISTRYINDEX, METATABLE);

@@ -23,8 +23,4 @@ static inline bool tn_is_compiled(lua_State *L, int index) {
   return tn_test_userdata(L, index, TN_COMPILED_MAGIC, sizeof(tn_compiled)) != NULL;
 }
 
-/* Like lua_call with all results, for the compiled function at `index`. It may write its results straight to the
-   tensors in the stack slots `targets`, and give those. */
-void tn_call_compiled(lua_State *L, tn_vm *vm, int index, const int *targets, int target_count);
-
 #endif

@@ -61,7 +61,7 @@ static void report_times(lua_State *L, const tn_vm *vm, int index) {
     lua_pushnumber(L, step->seconds);
     lua_rawseti(L, -2, ++count);
   }
-  tn_call_hook(L, vm, "profile_plan", 2, 0);
+  tn_call_hook(L, vm, TN_HOOK_PROFILE_PLAN, 2, 0);
 }
 
 void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targets) {
@@ -151,5 +151,4 @@ void tn_open_plans(lua_State *L, tn_vm *vm) {
   tn_new_metatable(L, vm, METATABLE, (luaL_Reg[]){{"__call", call}, {"__gc", finalize}, {0}});
   lua_setfield(L, LUA_REGISTRYINDEX, METATABLE);
   tn_set_functions(L, vm, (luaL_Reg[]){{"new_plan", new_plan}, {"set_profiling", set_profiling}, {0}});
-  tn_open_plan_building(L, vm);
 }

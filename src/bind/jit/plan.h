@@ -31,7 +31,4 @@ void tn_bind_inputs(lua_State *L, const tn_vm *vm, int index, int first);
    them straight to the tensors in the slots `targets`, and pushes those. `targets` may be NULL. */
 void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targets);
 
-/* Adds the functions that build plans to the table on top of the stack. */
-void tn_open_plan_building(lua_State *L, tn_vm *vm);
-
 #endif

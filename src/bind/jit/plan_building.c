@@ -7,6 +7,7 @@
 #include "bind/values/values.h"
 #include "exec/elementwise.h"
 #include "prims/reduce.h"
+#include "prims/table.h"
 
 static void *allocate(lua_State *L, tn_plan_box *box, size_t count, size_t size) {
   tn_charge(L, tn_vm_of(L), (int64_t)(count * size));

@@ -1,7 +1,6 @@
 /* Elements between tensors and Lua: one at a time, as nested tables, and as bytes. */
 #include <string.h>
 
-#include "bind/dispatch/write.h"
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
 #include "core/meter.h"
@@ -60,7 +59,7 @@ static int set(lua_State *L) {
   int64_t at = locate(L, vm, tensor, lua_gettop(L) - 2, "set");
   tn_check(L, vm, tn_check_number_fits(&number, tensor->dtype, &vm->context.error));
   if (vm->traced_thread == L) {
-    tn_call_hook(L, vm, "set", lua_gettop(L), 0);
+    tn_call_hook(L, vm, TN_HOOK_SET, lua_gettop(L), 0);
     return 0;
   }
   if (tensor->flags & TN_TRACED) tn_raise_escaped(L);

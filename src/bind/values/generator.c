@@ -39,7 +39,7 @@ static void seed(lua_State *L, int index, tn_generator state) {
   }
   lua_pushvalue(L, index);
   tn_push_integers(L, (int64_t[]){(int64_t)state.seed, (int64_t)state.draws}, 2);
-  tn_call_hook(L, vm, "seed", 2, 0);
+  tn_call_hook(L, vm, TN_HOOK_SEED, 2, 0);
 }
 
 static int new_generator(lua_State *L) {
@@ -62,7 +62,7 @@ static int manual_seed(lua_State *L) {
 
 static int get_state(lua_State *L) {
   const tn_generator *generator = check_generator(L);
-  if (tn_vm_of(L)->traced_thread == L) tn_call_hook(L, tn_vm_of(L), "read_generator", 0, 0);
+  if (tn_vm_of(L)->traced_thread == L) tn_call_hook(L, tn_vm_of(L), TN_HOOK_READ_GENERATOR, 0, 0);
   tn_push_integers(L, (int64_t[]){(int64_t)generator->seed, (int64_t)generator->draws}, 2);
   return 1;
 }

@@ -5,6 +5,7 @@
 
 #include "bind/allocator.h"
 #include "bind/values/values.h"
+#include "core/overlap.h"
 
 enum { MEGABYTE = 1 << 20 };
 
@@ -36,13 +37,24 @@ const tn_tensor *tn_check_readable(lua_State *L, tn_vm *vm, int index, const cha
   if (vm->traced_thread == L) {
     lua_pushvalue(L, index);
     lua_pushstring(L, reader);
-    tn_call_hook(L, vm, "read", 2, 1);
+    tn_call_hook(L, vm, TN_HOOK_READ, 2, 1);
     lua_replace(L, index);
     tensor = tn_check_tensor(L, vm, index);
   }
   if (tensor->flags & TN_TRACED) tn_raise_escaped(L);
   if (tensor->flags & TN_META) tn_raise(L, "%s needs values, but a meta tensor has none", reader);
   return tensor;
+}
+
+void tn_check_writable(lua_State *L, const tn_tensor *target) {
+  if (target->flags & TN_READ_ONLY) {
+    tn_raise(L, target->flags & TN_WEAK ? "cannot write to a number"
+                                        : "cannot write to a read-only tensor; clone it first");
+  }
+  if (tn_overlaps_itself(target)) {
+    tn_raise(L, "cannot write to a tensor that overlaps itself (shape %s, strides %s); clone it first",
+             tn_shape_text(target), tn_list_text(target->strides, target->ndim).text);
+  }
 }
 
 static int64_t held_bytes(const tn_vm *vm) { return tn_heap_live(vm->context.heap) + vm->borrowed; }

@@ -45,6 +45,9 @@ tn_tensor *tn_check_tensor(lua_State *L, const tn_vm *vm, int index);
 /* Replaces the tensor at `index` by one whose elements `reader` can read, or raises. */
 const tn_tensor *tn_check_readable(lua_State *L, tn_vm *vm, int index, const char *reader);
 
+/* Raises if the tensor is read-only or overlaps itself. */
+void tn_check_writable(lua_State *L, const tn_tensor *target);
+
 /* A weak tensor shows the dtype that its number would give a tensor. */
 static inline tn_dtype tn_visible_dtype(const tn_vm *vm, const tn_tensor *tensor) {
   return tensor->flags & TN_WEAK ? tn_default_dtype_for(&vm->context, tn_dtype_kind(tensor->dtype)) : tensor->dtype;

@@ -1,5 +1,4 @@
 /* What a tensor answers without touching its elements: properties, geometry, lifetime, and its metatable. */
-#include "bind/dispatch/op.h"
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
 #include "core/overlap.h"
@@ -29,7 +28,7 @@ static int index_tensor(lua_State *L) {
   const tn_tensor *tensor = self(L);
   if (type == LUA_TNIL) {
     lua_settop(L, 2);
-    tn_call_hook(L, tn_vm_of(L), "index", 2, 1);
+    tn_call_hook(L, tn_vm_of(L), TN_HOOK_INDEX, 2, 1);
     return 1;
   }
   switch (lua_tointeger(L, -1)) {
@@ -42,12 +41,12 @@ static int index_tensor(lua_State *L) {
 }
 
 static int assign_index(lua_State *L) {
-  tn_call_hook(L, tn_vm_of(L), "assign_index", lua_gettop(L), 0);
+  tn_call_hook(L, tn_vm_of(L), TN_HOOK_ASSIGN_INDEX, lua_gettop(L), 0);
   return 0;
 }
 
 static int to_string(lua_State *L) {
-  tn_call_hook(L, tn_vm_of(L), "format", lua_gettop(L), 1);
+  tn_call_hook(L, tn_vm_of(L), TN_HOOK_FORMAT, lua_gettop(L), 1);
   return 1;
 }
 
@@ -193,7 +192,6 @@ static int new_metatable(lua_State *L, tn_vm *vm, bool with_finalizer) {
   };
   tn_new_metatable(L, vm, "tenon.Tensor", metamethods);
   if (with_finalizer) tn_set_functions(L, vm, (luaL_Reg[]){{"__gc", finalize}, {0}});
-  tn_set_operators(L, vm);
   lua_pushlightuserdata(L, vm);
   lua_pushvalue(L, -3);
   lua_pushcclosure(L, index_tensor, 2);

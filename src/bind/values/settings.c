@@ -6,16 +6,6 @@
 #include "include/tenon.h"
 #include "prims/linalg/blas_library.h"
 
-static void set_integer(lua_State *L, const char *key, int64_t value) {
-  lua_pushinteger(L, value);
-  lua_setfield(L, -2, key);
-}
-
-static void set_string(lua_State *L, const char *key, const char *value) {
-  lua_pushstring(L, value);
-  lua_setfield(L, -2, key);
-}
-
 static int memory(lua_State *L) {
   const tn_context *context = &tn_vm_of(L)->context;
   tn_memory counts = context->heap ? tn_heap_memory(context->heap) : (tn_memory){0};
@@ -23,20 +13,20 @@ static int memory(lua_State *L) {
   counts.live -= scratch;
   counts.cached += scratch;
   lua_createtable(L, 0, 4);
-  set_integer(L, "live", counts.live);
-  set_integer(L, "peak", counts.peak);
-  set_integer(L, "cached", counts.cached);
-  set_integer(L, "allocations", counts.allocations);
+  tn_set_integer(L, "live", counts.live);
+  tn_set_integer(L, "peak", counts.peak);
+  tn_set_integer(L, "cached", counts.cached);
+  tn_set_integer(L, "allocations", counts.allocations);
   return 1;
 }
 
 static int info(lua_State *L) {
   lua_newtable(L);
-  set_string(L, "version", TENON_VERSION);
-  set_string(L, "isa", tn_isa_name(tn_active_isa));
-  set_integer(L, "threads", tn_vm_of(L)->context.threads);
-  set_string(L, "blas", tn_blas_version());
-  set_string(L, "blas_kernel", tn_blas_kernel());
+  tn_set_string(L, "version", TENON_VERSION);
+  tn_set_string(L, "isa", tn_isa_name(tn_active_isa));
+  tn_set_integer(L, "threads", tn_vm_of(L)->context.threads);
+  tn_set_string(L, "blas", tn_blas_version());
+  tn_set_string(L, "blas_kernel", tn_blas_kernel());
   lua_pushboolean(L, tn_blas_fell_back());
   lua_setfield(L, -2, "blas_fell_back");
   return 1;
