@@ -80,6 +80,19 @@ def test_producers_old_and_new():
     assert old.is_read_only and not new.is_read_only
 
 
+@pytest.mark.parametrize("device", [3, 11])
+def test_pinned_memory_is_shared(device):
+    values = np.arange(3.0)
+
+    class Pinned:
+        __dlpack__ = values.__dlpack__
+
+        def __dlpack_device__(self):
+            return (device, 0)
+
+    assert tenon.from_dlpack(Pinned()).address == values.ctypes.data
+
+
 def test_a_gpu_tensor_is_told_what_to_do(vm):
     class OnGpu:
         def __dlpack_device__(self):

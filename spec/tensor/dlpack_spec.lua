@@ -1,4 +1,5 @@
 local expect = require("spec.support.expect")
+local program = require("spec.support.program")
 local tn = require("tenon")
 
 local peer = require("dlpack_peer")
@@ -66,6 +67,39 @@ describe("DLPack", function()
       tn.from_dlpack(peer.offer({ bytes = "\xF1\x08", code = UINT, bits = 4, shape = { 2 }, flags = 4 })),
       { 1, 8 }
     )
+  end)
+
+  it("takes the pinned memory of CUDA and ROCm, which is the CPU's", function()
+    for _, device in ipairs({ 3, 11 }) do
+      for _, major in ipairs({ 0, 1 }) do
+        expect.equal(tn.from_dlpack(floats({ shape = { 3 }, device = device, major = major })), { 0, 1, 2 })
+      end
+    end
+  end)
+
+  it("builds with the headers of 1.0 and 1.1, where the versioned struct has no typedef", function()
+    local folder <close> = program.folder()
+    local header = folder:write(
+      "version_1.h",
+      [[
+      #define DLManagedTensorVersioned the_systems_own
+      #include <dlpack/dlpack.h>
+      #undef DLManagedTensorVersioned
+      #ifndef DLPACK_MAJOR_VERSION
+      #define DLPACK_MAJOR_VERSION 1
+      typedef struct { uint32_t major, minor; } DLPackVersion;
+      #endif
+      struct DLManagedTensorVersioned {
+        DLPackVersion version;
+        void *manager_ctx;
+        void (*deleter)(struct DLManagedTensorVersioned *self);
+        uint64_t flags;
+        DLTensor dl_tensor;
+      };]]
+    )
+    local command = "cc -fsyntax-only -D_GNU_SOURCE -Isrc $(pkg-config --cflags lua5.4) -include %s $(%s)"
+    local sources = "grep -rl --include=*.c --exclude-dir=python DLManagedTensorVersioned src"
+    assert.same({ "", 0 }, { program.shell(command:format(header, sources)) })
   end)
 
   it("names what it cannot take", function()

@@ -27,8 +27,8 @@ static const uint8_t type_codes[TN_DTYPE_COUNT] = {
 };
 
 static const char *const device_names[] = {
-    [2] = "CUDA",  [3] = "CUDA host",  [4] = "OpenCL",    [7] = "Vulkan",        [8] = "Metal",   [9] = "VPI",
-    [10] = "ROCm", [11] = "ROCm host", [12] = "external", [13] = "CUDA managed", [14] = "oneAPI", [15] = "WebGPU",
+    [2] = "CUDA",  [4] = "OpenCL",    [7] = "Vulkan",        [8] = "Metal",   [9] = "VPI",
+    [10] = "ROCm", [12] = "external", [13] = "CUDA managed", [14] = "oneAPI", [15] = "WebGPU",
 };
 
 typedef struct {
@@ -103,7 +103,7 @@ static tn_status find_dtype(DLDataType type, tn_dtype *dtype, tn_error *error) {
 /* Checks everything, and describes the memory in *tensor without taking it. */
 static tn_status describe(const DLTensor *source, tn_tensor *tensor, tn_error *error) {
   int device = (int)source->device.device_type;
-  if (device != kDLCPU) {
+  if (device != kDLCPU && device != TN_DL_CUDA_HOST && device != TN_DL_ROCM_HOST) {
     const char *name = device > 0 && device < TN_COUNT_OF(device_names) ? device_names[device] : NULL;
     return tn_fail(error, "the tensor is on %s device %d (DLPack device type %d); copy it to the CPU first",
                    name ? name : "unknown", source->device.device_id, device);

@@ -15,6 +15,7 @@ from tenon._tensor import CPU, Tensor
 
 _Importer = Callable[[Any, bool], Tensor]  # takes the array, and whether it may be copied
 
+_CPU_MEMORY = (CPU[0], 3, 11)  # with the pinned memory of CUDA and ROCm
 _DEVICES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 13: "CUDA managed", 14: "oneAPI"}
 _FOUR_BIT = {"int4": "int8", "uint4": "uint8"}
 
@@ -39,7 +40,7 @@ def _from_capsule(capsule: object, may_copy: bool) -> Tensor:
 
 def _from_protocol(array: Any, may_copy: bool) -> Tensor:
     device, index = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else CPU
-    if device != CPU[0]:
+    if device not in _CPU_MEMORY:
         name = _DEVICES.get(device, f"DLPack type {device}")
         raise _off_cpu(f"{name} device {index}", "as with x.cpu() or x.get()")
     try:
