@@ -12,13 +12,6 @@ local function refuses(folder, name, contents, ...)
   assert.equal(allocations, tn.memory().allocations)
 end
 
---- Runs a script that may write only small files. Passing that size gives an error, or else kills the process.
-local function run_on_full_disk(script, is_killed)
-  local limit = (is_killed and "ulimit -c 0" or "trap '' XFSZ") .. "; ulimit -f 2; "
-  local output = program.shell(limit .. program.path .. " -e " .. program.quote(script) .. "; echo $?")
-  assert.matches(is_killed and "153\n$" or "cannot save .*too large", output)
-end
-
 describe("NumPy files", function()
   it("round-trip every dtype that NumPy has, in any layout, read or mapped", function()
     local folder <close> = program.folder()
@@ -107,18 +100,6 @@ describe("shards", function()
     end
   end)
 
-  it("stay as they were when a later one cannot be written", function()
-    local folder <close> = program.folder()
-    local path = folder.path .. "/" .. INDEX
-    tn.save(path, tensors, { shard_bytes = 80 })
-    local before = folder:list()
-    local script = ("tn.save(%q, { a = tn.ones(10), c = tn.ones(9999) }, { shard_bytes = 80 })"):format(path)
-    run_on_full_disk(script, false)
-    assert.equal(before, folder:list())
-    run_on_full_disk(script, true)
-    expect.equal(tn.load(path).a, tensors.a)
-  end)
-
   it("must lie in the index's folder, and hold what it says", function()
     local folder <close> = program.folder()
     tn.save(folder.path .. "/one.safetensors", { b = tn.ones(1) })
@@ -155,42 +136,6 @@ describe("any format", function()
     refuses(folder, "x.csv", "\x1F\x8B\8", "gzip")
     refuses(folder, "x.npy", "Entry not found", "text that starts 'Entry not found'")
     refuses(folder, "x.csv", "version https://git-lfs.github.com/spec/v1\n", "Git LFS")
-  end)
-
-  it("leaves the old file whole when the disk fills or the process is killed", function()
-    local folder <close> = program.folder()
-    for ending, value in pairs(VALUES) do
-      local path, noise = folder:write("x." .. ending, "old"), "tn.rand(300, 300)"
-      local script = ("tn.save(%q, %s)"):format(path, tn.is_tensor(value) and noise or "{ x = " .. noise .. " }")
-      local before = folder:list()
-      run_on_full_disk(script, false)
-      assert.equal(before, folder:list())
-      run_on_full_disk(script, true)
-      assert.equal("old", folder:read("x." .. ending))
-    end
-  end)
-
-  it("is saved through links, but not over a folder, a broken link or a read-only file", function()
-    local folder <close> = program.folder()
-    local function inside(command) return (program.shell("cd " .. program.quote(folder.path) .. "; " .. command)) end
-    folder:write("kept.npy", "old")
-    inside("chmod a-w kept.npy; mkdir folder.npy; ln -s gone broken.npy; touch real; ln -s real LINK.NPY")
-    local before = inside("ls -l")
-    for name, cause in pairs({ kept = "read-only", folder = "it is a folder", broken = "it is a broken link" }) do
-      expect.raises(function() tn.save(("%s/%s.npy"):format(folder.path, name), image) end, "cannot save", cause)
-    end
-    expect.raises(function() tn.load(folder.path .. "/broken.npy") end, "cannot load", "it is a broken link")
-    assert.equal(before, inside("ls -l"))
-    tn.save(folder.path .. "/LINK.NPY", image)
-    expect.equal(tn.load(folder.path .. "/real"), image)
-  end)
-
-  it("that is private stays so while its replacement is written", function()
-    local folder <close> = program.folder()
-    local path = folder:write("x.npy", "old")
-    program.shell("chmod 600 " .. program.quote(path))
-    run_on_full_disk(("tn.save(%q, tn.rand(300, 300))"):format(path), true)
-    assert.equal("600\n", (program.shell("stat -c %a " .. program.quote(path) .. "*.tmp")))
   end)
 
   it("obeys limits on time and memory, and leaves nothing behind", function()

@@ -1,7 +1,15 @@
 -- Runs the `tenon` program, and gives the specs scratch files.
 local program = {}
 
-program.path = (os.getenv("TENON_BUILD") or "build") .. "/tenon"
+local BUILD = os.getenv("TENON_BUILD") or "build"
+
+program.path = BUILD .. "/tenon"
+program.is_sanitized = BUILD:find("sanitize$") ~= nil
+
+--- A prefix for a command, with the variables that other_system.c reads.
+function program.on_other_system(variables)
+  return ("%s ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=%s/spec/other_system.so"):format(variables, BUILD)
+end
 
 function program.quote(word) return "'" .. word:gsub("'", "'\\''") .. "'" end
 

@@ -28,6 +28,10 @@ static void on_interrupt(int number) {
   /* NOLINTEND(bugprone-signal-handler) */
 }
 
+/* With a handler, a write past the limit on file size fails instead of killing the program. Were the signal ignored,
+   the programs that a script starts would ignore it too. */
+static void on_file_too_large(int number) {}
+
 /* load_repl(is_interactive) gives the prompt's module. Coroutines that a script makes before the prompt opens must be
    watched from their start, or Ctrl-C could not stop them later. */
 static int load_repl(lua_State *L) {
@@ -74,6 +78,7 @@ static const char *history_path(void) {
 
 int main(int count, char **words) {
   command line = {words, EXIT_FAILURE};
+  signal(SIGXFSZ, on_file_too_large);
   /* Scripts run at full speed: a signal sets the hook when it is needed. */
   tenon_status status = tenon_open(&(tenon_options){sizeof(tenon_options), .flags = TENON_UNWATCHED}, &main_vm);
   if (status == TENON_OK) status = tn_enter(main_vm, run, &line);

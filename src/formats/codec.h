@@ -66,6 +66,7 @@ tn_status tn_check_image_fits(const tn_image_header *header, const tn_tensor *pi
   }
 
 /* Each adds its functions to the table on top of the stack. */
+void tn_open_drafts(lua_State *L, tn_vm *vm);
 void tn_open_deflate(lua_State *L, tn_vm *vm);
 void tn_open_png(lua_State *L, tn_vm *vm);
 void tn_open_jpeg(lua_State *L, tn_vm *vm);

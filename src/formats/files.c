@@ -79,20 +79,6 @@ static int swap_bytes(lua_State *L) {
   return 0;
 }
 
-/* sync_file(file) gets it onto the disk. */
-static int sync_file(lua_State *L) {
-  FILE *file = tn_check_file(L);
-  return luaL_fileresult(L, fflush(file) == 0 && fsync(fileno(file)) == 0, NULL);
-}
-
-/* copy_permissions(file, model_path), if the model exists and the file system has any. */
-static int copy_permissions(lua_State *L) {
-  const char *path = luaL_checkstring(L, 2);
-  struct stat model;
-  if (stat(path, &model) == 0) fchmod(fileno(tn_check_file(L)), model.st_mode & ACCESSPERMS);
-  return 0;
-}
-
 /* inspect_path(path) gives "file", "folder", "broken link" or "special file", or nothing if there is none. For a file,
    it also gives where its links lead, and whether it is meant to be written: a read-only one is not, even by root. */
 static int inspect_path(lua_State *L) {
@@ -122,13 +108,12 @@ void tn_open_files(lua_State *L, tn_vm *vm) {
       {"map_tensor", map_tensor},
       {"write_tensor", write_tensor},
       {"swap_bytes", swap_bytes},
-      {"sync_file", sync_file},
       {"inspect_path", inspect_path},
-      {"copy_permissions", copy_permissions},
       {"process_id", process_id},
       {0},
   };
   tn_set_functions(L, vm, functions);
+  tn_open_drafts(L, vm);
   tn_open_deflate(L, vm);
   tn_open_png(L, vm);
   tn_open_jpeg(L, vm);

@@ -4,7 +4,7 @@
 local codegen = require("tenon.backends.codegen")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
-local files = require("tenon.formats")
+local files = require("tenon.util.files")
 local plan_for = require("tenon.backends.planner")
 
 local FLAGS = "-std=gnu11 -D_GNU_SOURCE -O3 -falign-loops=64 -shared -fPIC -w -fopenmp-simd"

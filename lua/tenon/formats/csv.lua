@@ -1,5 +1,6 @@
 -- Tables of numbers as text. This works out the separator and the header from the first rows, and C reads the rest.
 local core = require("tenon.core")
+local detection = require("tenon.formats.detection")
 local errors = require("tenon.util.errors")
 local layout = require("tenon.formats.layout")
 
@@ -315,28 +316,29 @@ local function header_line(metadata, width, separator, fail)
   return table.concat(cells, separator) .. "\n"
 end
 
----@param path string
 ---@param tensor any
 ---@param options { separator: string?, decimal: string?, metadata: table? }
 ---@param fail tenon.Fail
-function csv.save(path, tensor, options, fail)
+---@param path string
+---@return tenon.Write
+function csv.writer(tensor, options, fail, path)
   check_choices(options, fail)
   layout.check_tensor(tensor, csv.name, fail)
   if tensor.ndim > 2 then fail("%s holds rows and columns, not %s", csv.name, errors.list(tensor.shape)) end
   if core.dtypes[tensor.dtype].kind == "complex" then fail("%s holds real numbers, not %s", csv.name, tensor.dtype) end
   local matrix = tensor.ndim == 2 and tensor or tensor:reshape(tensor:numel(), 1)
   local decimal = options.decimal or "."
-  local customary = ({ tsv = "\t", txt = " " })[require("tenon.formats.detection").ending(path)]
+  local customary = ({ tsv = "\t", txt = " " })[detection.ending(path)]
   local separator = options.separator or customary or (decimal == "," and ";" or ",")
   if separator == decimal then fail("commas cannot both separate cells and mark decimals") end
   local header = header_line(options.metadata, matrix:size(1), separator, fail)
   if matrix:size(1) == 0 or (matrix:size(0) == 0 and header == "") then
     fail("the shape %s would leave the file empty", errors.list(tensor.shape))
   end
-  require("tenon.formats").replace(path, function(file, check)
+  return function(file, check)
     check(file:write(header))
     check(core.write_csv(file, matrix, separator, decimal))
-  end)
+  end
 end
 
 return csv

@@ -49,26 +49,19 @@ local STRANGERS = {
   { "^MM\0%*", "a TIFF image" .. CONVERT_IMAGE },
 }
 
----@param name string
----@return tenon.Format
-local function format_named(name)
-  if name == "png" or name == "jpeg" then return require("tenon.formats.images")[name] end
-  return (require("tenon.formats." .. name))
-end
-
 ---@param path string
 ---@return string
 function detection.ending(path) return path:lower():match("%.(%w+)$") or "" end
 
 ---@param path string
 ---@param fail tenon.Fail
----@return tenon.Format
+---@return string format
 function detection.of_name(path, fail)
   local name = ENDINGS[detection.ending(path)]
   if not name then
     fail("the name must end in .safetensors, .safetensors.index.json, .npy, .npz, .png, .jpg, .csv, .tsv or .txt")
   end
-  return format_named(name)
+  return name
 end
 
 ---@param patterns string[][]
@@ -81,25 +74,29 @@ local function first_match(patterns, start)
 end
 
 ---@param input tenon.Input
----@return tenon.Format
+---@return string format
 function detection.of_content(input)
   if input.size == 0 then input.fail("the file is empty") end
   local start = input:text_at(0, math.min(input.size, SAMPLE_BYTES), "its start")
   local name = first_match(SIGNATURES, start)
-  if name then return format_named(name) end
+  if name then return name end
   start = start:gsub("^\xEF\xBB\xBF", "")
   local stranger = first_match(STRANGERS, start)
   if stranger then input.fail("it is %s", stranger) end
-  if start:find("^%s*{") and not start:find("\0") then return format_named("shards") end
+  if start:find("^%s*{") and not start:find("\0") then return "shards" end
 
   local is_wide_text = start:find("^\xFF\xFE") or start:find("^\xFE\xFF")
   local is_text = is_wide_text or not start:find("[\0-\8\14-\25\27-\31]")
   local claimed = ENDINGS[detection.ending(input.path)] or "csv"
   local has_numbers = ("\n" .. start):find('[\r\n][ "+-]*%d[%d \t"+,.;|eE-]*%f[\r\n\0]')
-  if is_text and (claimed == "csv" or has_numbers) then return format_named("csv") end
+  if is_text and (claimed == "csv" or has_numbers) then return "csv" end
   if claimed ~= "csv" and input.size <= 8 then input.fail("the file is truncated inside its header") end
   if is_text then
-    input.fail("it is not %s, but text that starts '%s'", format_named(claimed).name, start:match("%C*"):sub(1, 60))
+    input.fail(
+      "it is not a .%s file, but text that starts '%s'",
+      detection.ending(input.path),
+      start:match("%C*"):sub(1, 60)
+    )
   end
   if start:find("^[^\0]\0[^\0]\0[^\0]\0") and claimed == "csv" then
     input.fail("it seems to be UTF-16 without a byte-order mark; save it as UTF-8")

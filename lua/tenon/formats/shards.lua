@@ -1,7 +1,8 @@
 -- A model in several safetensors files, with a JSON index that says which holds each tensor.
 local Input = require("tenon.formats.input")
 local core = require("tenon.core")
-local files = require("tenon.formats")
+local detection = require("tenon.formats.detection")
+local files = require("tenon.util.files")
 local json = require("tenon.util.json")
 local layout = require("tenon.formats.layout")
 local safetensors = require("tenon.formats.safetensors")
@@ -10,6 +11,7 @@ local shards =
   { name = "an index of safetensors shards", save_options = { metadata = "table", shard_bytes = "number" } }
 
 local MAX_INDEX_BYTES, DEFAULT_SHARD_BYTES = 100000000, 5e9
+local MOST_DRAFTS = 64 -- Each holds a file open.
 
 --- Gives the names of the tensors in each file.
 ---@param input tenon.Input
@@ -47,8 +49,7 @@ function shards.read(input)
   for _, file in ipairs(order) do
     local function fail(format, ...) input.fail("in the shard %s: %s", file, format:format(...)) end
     local shard <close> = Input.open(folder .. file, fail, input.options)
-    local format = require("tenon.formats.detection").of_content(shard)
-    if format ~= safetensors then fail("it is %s, not %s", format.name, safetensors.name) end
+    if detection.of_content(shard) ~= "safetensors" then fail("it is not %s", safetensors.name) end
     local held, notes = safetensors.read(shard)
     for _, name in ipairs(contents[file]) do
       tensors[name] = held[name] or fail("it lacks '%s', which the index puts there", name)
@@ -118,18 +119,34 @@ local function own_shards(path, stem, fail)
   return names
 end
 
----@param folder string
----@param names string[]
-local function remove_all(folder, names)
-  for _, name in ipairs(names) do
-    os.remove(folder .. name)
+--- Closes drafts and removes files, however a save ends.
+---@param leftovers { drafts: tenon.Draft[], paths: string[] }
+local clean_up = core.uninterruptible(function(leftovers)
+  for _, draft in ipairs(leftovers.drafts) do
+    draft:close()
   end
-end
+  for _, path in ipairs(leftovers.paths) do
+    os.remove(path)
+  end
+end)
 
----@param folder string
-local function sync_folder(folder)
-  local handle <close> = io.open(folder .. ".")
-  if handle then core.sync_file(handle) end
+--- Shards get their names as late as they can, so that a kill leaves none of an unfinished save.
+---@param paths string[]
+---@param writers tenon.Write[]
+---@param drafts tenon.Draft[] Takes them as they are opened.
+local function write_shards(paths, writers, drafts)
+  for first = 1, #paths, MOST_DRAFTS do
+    local last = math.min(first + MOST_DRAFTS - 1, #paths)
+    for i = first, last do
+      drafts[i] = files.draft(paths[i])
+      drafts[i]:fill(writers[i])
+    end
+    for i = first, last do
+      drafts[i]:publish()
+      drafts[i]:close()
+    end
+  end
+  drafts[1]:sync_folder()
 end
 
 --- No shard of the old model is touched until the new index has replaced the old one, so one of the two is always whole.
@@ -147,34 +164,30 @@ function shards.save(path, tensors, options, fail)
   if #names == 0 then fail("there are no tensors to put in shards") end
   local groups, total_bytes = divide(tensors, names, shard_bytes)
 
-  local shard_names, writers, weight_map = free_names(folder, stem, #groups), {}, setmetatable({}, json.OBJECT)
+  local shard_names, weight_map = free_names(folder, stem, #groups), setmetatable({}, json.OBJECT)
+  local paths, writers, old_names = {}, {}, own_shards(path, stem, fail)
   for i, group in ipairs(groups) do
-    writers[i] = safetensors.writer(group, options, fail)
+    paths[i], writers[i] = folder .. shard_names[i], safetensors.writer(group, options, fail)
+    old_names[shard_names[i]] = nil -- The old index may name a shard that was missing, and whose name is taken now.
     for name in pairs(group) do
       weight_map[name] = shard_names[i]
     end
   end
   local index = ('{"metadata":{"total_size":%d},"weight_map":%s}\n'):format(total_bytes, json.encode(weight_map, names))
 
-  local old_names, unwanted = own_shards(path, stem, fail), shard_names
-  local _ <close> = setmetatable({}, { __close = function() remove_all(folder, unwanted) end })
-  for i, write in ipairs(writers) do
-    files.replace(folder .. shard_names[i], write)
-  end
-  sync_folder(folder)
-  -- A stop between these two steps would remove the shards of the index that is then in place.
+  local index_draft <close> = files.draft(path)
+  index_draft:fill(function(file) return file:write(index) end)
+  local leftovers <close> = setmetatable({ drafts = {}, paths = paths }, { __close = clean_up })
+  write_shards(paths, writers, leftovers.drafts)
+  -- A stop between the first two steps would remove the shards of the index that is then in place.
   core.uninterruptible(function()
-    files.replace(path, function(file) return file:write(index) end)
-    unwanted = {}
+    index_draft:publish()
+    leftovers.paths = {}
+    index_draft:sync_folder()
+    for name in pairs(old_names) do
+      table.insert(leftovers.paths, folder .. name)
+    end
   end)()
-  sync_folder(folder)
-  -- The old index may name a shard that was missing, and whose name a new one has taken.
-  for _, name in ipairs(shard_names) do
-    old_names[name] = nil
-  end
-  for name in pairs(old_names) do
-    unwanted[#unwanted + 1] = name
-  end
 end
 
 return shards

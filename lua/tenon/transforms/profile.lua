@@ -221,7 +221,7 @@ function Profile:save(path)
     }
   end)
   local text = require("tenon.util.json").encode({ traceEvents = events })
-  require("tenon.formats").replace(path, function(file) return file:write(text) end)
+  require("tenon.util.files").replace(path, function(file) return file:write(text) end)
 end
 
 --- Calls `f(...)`, and gives a profile of that call, then its results.
