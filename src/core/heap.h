@@ -17,7 +17,7 @@ typedef struct {
   int64_t allocations; /* buffers handed out so far */
 } tn_memory;
 
-/* Names a packed layout: who packs, and a digest of everything but the bytes that the layout depends on. */
+/* The key of a packed copy of some storage: the function that packs, and a digest of the view and its settings. */
 typedef struct {
   const void *packer;
   uint64_t digest;
@@ -54,7 +54,7 @@ int64_t tn_heap_used(const tn_heap *heap);
 /* Counts memory that lies elsewhere, or stops counting it if `bytes` is negative. False if the limit forbids it. */
 bool tn_heap_charge(tn_heap *heap, int64_t bytes);
 
-/* Writes the message for bytes that the limit forbids, and is TN_NO_MEMORY. */
+/* Describes a request that the limit forbids, and gives TN_NO_MEMORY. */
 #define tn_over_limit(error, bytes) \
   (tn_describe(error, "out of memory: %ld more bytes would pass the memory limit", bytes), TN_NO_MEMORY)
 

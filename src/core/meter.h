@@ -1,5 +1,6 @@
-/* Ways for a long loop to ask whether to stop, seldom enough that asking costs nothing. A loop that stops leaves its
-   work unfinished, so whoever ran it polls before using that. tn_parallel does so for its tasks. */
+/* Helpers that let a long loop check for a stop, rarely enough that the checks cost nothing. A loop that stops leaves
+   its output unfinished, so its caller must call tn_poll before it uses the output. tn_parallel does so for its tasks.
+ */
 #ifndef TN_CORE_METER_H
 #define TN_CORE_METER_H
 
@@ -27,7 +28,7 @@ typedef struct {
   int64_t steps; /* since it last asked */
 } tn_meter;
 
-/* Counts work, and tells whether to stop. Having said so, it says so every time. */
+/* Counts work, and tells whether to stop. Once it has given true, it always does. */
 static inline bool tn_stops_after(tn_meter *meter, int64_t steps) {
   meter->steps += steps;
   if (meter->steps < TN_STEPS_BETWEEN_POLLS) return false;

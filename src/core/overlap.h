@@ -10,7 +10,7 @@ bool tn_may_overlap(const tn_tensor *a, const tn_tensor *b);
 /* Whether the two put every element at the same address. */
 bool tn_same_elements(const tn_tensor *a, const tn_tensor *b);
 
-/* Whether two indices reach one element. Exact, except that interleaved dims of over 2^24 elements count as doing so.
+/* Whether two indices reach one element. Interleaved dims of over 2^24 elements are assumed to overlap.
  */
 bool tn_overlaps_itself(const tn_tensor *tensor);
 

@@ -18,7 +18,7 @@ typedef void (*tn_task)(void *job, int64_t task, int worker);
 __attribute__((warn_unused_result)) tn_status tn_parallel(tn_context *context, int threads, int64_t count, tn_task task,
                                                           void *job);
 
-/* The same for a task to call, which has no context to report to. */
+/* The same for use inside a task, which has no context and so cannot report an error. */
 void tn_run_tasks(tn_stop *stop, int threads, int64_t count, tn_task task, void *job);
 
 /* TENON_NUM_THREADS, or else the processors that this process may use. */

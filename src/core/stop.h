@@ -10,7 +10,7 @@
 
 /* Starts zeroed. */
 typedef struct {
-  _Atomic(tn_status) reason;   /* TN_CANCELLED or TN_TIMED_OUT from then until the host's call is over */
+  _Atomic(tn_status) reason;   /* stays TN_CANCELLED or TN_TIMED_OUT until the host's call is over */
   double deadline;             /* by tn_seconds, or 0 */
   int uninterruptible;         /* the depth of nested sections that must not be left half done */
   bool deferral_expires;       /* set for untrusted scripts, whose input could make such a section endless */

@@ -75,7 +75,7 @@ static inline bool tn_same_shape(const tn_tensor *a, const tn_tensor *b) {
   return true;
 }
 
-/* For tensors of one shape. The stride of a dim with one index says nothing. */
+/* For tensors of one shape. It ignores the strides of dims of size 1. */
 static inline bool tn_same_strides(const tn_tensor *a, const tn_tensor *b) {
   for (int d = 0; d < a->ndim; d++) {
     if (a->shape[d] > 1 && a->strides[d] != b->strides[d]) return false;
@@ -104,7 +104,7 @@ static inline bool tn_is_aligned(const tn_tensor *tensor) {
 /* Makes *tensor a row-major tensor with no storage yet. Refuses negative sizes, too many dims and overflow. */
 tn_status tn_shape(tn_tensor *tensor, tn_dtype dtype, const int64_t *shape, int64_t ndim, tn_error *error);
 
-/* Replaces the strides by dense ones that order the dims as `model` does, which has as many. */
+/* Gives the tensor dense strides, with its dims in the same memory order as those of `model`, of the same rank. */
 void tn_order_like(tn_tensor *tensor, const tn_tensor *model);
 
 /* Sets the strides of a shaped tensor. Refuses those whose span overflows. */
@@ -144,7 +144,7 @@ tn_status tn_broadcast_shape(tn_tensor *result, const tn_tensor *operand, tn_err
 /* Gives a view of `tensor` with the given shape, by repeating dims of size 1. */
 tn_status tn_broadcast_to(const tn_tensor *tensor, const int64_t *shape, int ndim, tn_tensor *view, tn_error *error);
 
-/* The name under which `packer` keeps a layout of this view of frozen storage. `variant` tells its layouts apart. */
+/* The key of the copy that `packer` makes of this view of frozen storage. `variant` tells its layouts apart. */
 tn_packing tn_packing_of(const tn_tensor *tensor, const void *packer, uint64_t variant);
 
 #endif

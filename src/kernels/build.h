@@ -1,5 +1,5 @@
 /* Every file in this folder is compiled once per instruction set, with TN_ISA set to its name, and exports one table of
-   loops. Kernels check nothing: whoever calls them has. */
+   loops. Kernels check nothing, so their callers must. */
 #ifndef TN_KERNELS_BUILD_H
 #define TN_KERNELS_BUILD_H
 
@@ -15,14 +15,12 @@
 /* The name under which the file being compiled defines its table. */
 #define TN_THIS_BUILD(table) TN_JOIN(table, TN_ISA)
 
-#define TN_DECLARE_BUILDS(type, table) extern const type table##_baseline, table##_avx2
+#define TN_DECLARE_BUILD(name, isa, type, table) extern const type table##_##name;
+#define TN_DECLARE_BUILDS(type, table) TN_EACH_ISA(TN_DECLARE_BUILD, type, table) extern const type table##_baseline
 
 /* Points to the table that this process uses. */
-#ifdef __x86_64__
-#define TN_ACTIVE_BUILD(table) (tn_active_isa == TN_ISA_AVX2 ? &table##_avx2 : &table##_baseline)
-#else
-#define TN_ACTIVE_BUILD(table) (&table##_baseline)
-#endif
+#define TN_BUILD_IF_ACTIVE(name, isa, table) (isa) != TN_ISA_BASELINE &&tn_active_isa == (isa) ? &table##_##name:
+#define TN_ACTIVE_BUILD(table) (TN_EACH_ISA(TN_BUILD_IF_ACTIVE, table)(&table##_baseline))
 
 /* Stands before a loop whose iterations are independent, though its output may be one of its inputs. */
 #define TN_SIMD _Pragma("omp simd")

@@ -5,7 +5,7 @@
 #include "kernels/narrow_float.h"
 
 #ifdef __AVX2__
-#include "kernels/simd/narrow_batch.h"
+#include "kernels/simd/avx2_casts.h"
 #endif
 
 #define DEFINE_CAST(function, From, To, expression) \
@@ -63,7 +63,7 @@ DEFINE_CAST(widen_uint8, uint8_t, int32_t, x)
 DEFINE_CAST(widen_uint16, uint16_t, int32_t, x)
 DEFINE_CAST(widen_uint32, uint32_t, int64_t, x)
 
-#ifdef __AVX2__
+#ifdef TN_HAS_BATCHED_CASTS
 /* `batch` converts TN_CAST_BATCH elements `from` one array `to` another, if it can. */
 #define DEFINE_BATCHED_CAST(function, From, To, expression, batch) \
   __attribute__((noinline)) DEFINE_CAST(function##_plainly, From, To, expression) static void function( \
@@ -97,29 +97,13 @@ DEFINE_FLOAT8(e5m2fnuz, TN_FORMAT_E5M2FNUZ)
 DEFINE_CAST(widen_bfloat16, uint16_t, float, tn_from_bfloat16(x))
 DEFINE_BATCHED_CAST(narrow_bfloat16, float, uint16_t, tn_to_bfloat16(x), tn_batch_to_bfloat16(to, from))
 
-#ifdef __AVX2__
+#ifdef TN_HAS_BATCHED_CASTS
 static void widen_float16(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) {
-  const uint16_t *from = in;
-  float *to = out;
-  int64_t i = 0;
-  for (; i + 8 <= count; i += 8) _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
-  for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
-}
-
-TN_INLINE void narrow_vector_to_float16(uint16_t *to, const float *from) {
-  _mm_storeu_si128((void *)to, _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+  tn_array_from_float16(out, in, count);
 }
 
 static void narrow_float16(void *out, const void *in, const void *b, const void *c, const void *d, int64_t count) {
-  const float *from = in;
-  uint16_t *to = out;
-  int64_t i = 0;
-  for (; i + TN_CAST_BATCH <= count; i += TN_CAST_BATCH) {
-    tn_prefetch_later_batch(from + i);
-    for (int64_t k = 0; k < TN_CAST_BATCH; k += 8) narrow_vector_to_float16(to + i + k, from + i + k);
-  }
-  for (; i + 8 <= count; i += 8) narrow_vector_to_float16(to + i, from + i);
-  for (; i < count; i++) to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
+  tn_array_to_float16(out, in, count);
 }
 #else
 DEFINE_CAST(widen_float16, uint16_t, float, tn_widen(x, TN_FORMAT_FLOAT16))

@@ -6,10 +6,6 @@
 #include "core/arithmetic.h"
 #include "kernels/simd/vector.h"
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
 enum { LONGEST_INLINE_COPY = 512, SHORT_ROW = 6, MOST_WAYS = 4 };
 
 typedef uint8_t element1;
@@ -102,58 +98,19 @@ static inline tn_block part(tn_block block, int64_t row, int64_t column) {
   return block;
 }
 
-/* Shuffles are cheap only within a segment, so a register holds segments of different lines. */
-enum { SEGMENT = 16, SEGMENTS = TN_REGISTER_BYTES / SEGMENT };
-
-#ifdef __AVX2__
-typedef __m256i segments;
-
-TN_INLINE segments load_segments(const char *from, int64_t gap) {
-  return _mm256_loadu2_m128i((const void *)(from + gap), (const void *)from);
-}
-
-/* The elements of the lower or the upper halves of two segments, in turns. */
-TN_INLINE segments zip(segments a, segments b, int64_t size, bool upper) {
-  switch (size) {
-  case 1: return upper ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
-  case 2: return upper ? _mm256_unpackhi_epi16(a, b) : _mm256_unpacklo_epi16(a, b);
-  case 4: return upper ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b);
-  default: return upper ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b);
-  }
-}
-#else
-typedef uint8_t segments __attribute__((vector_size(SEGMENT), aligned(1)));
-
-TN_INLINE segments load_segments(const char *from, int64_t gap) { return *(const segments *)from; }
-
-#define ZIP(Element, ...) \
-  __extension__({ \
-    typedef Element elements __attribute__((vector_size(SEGMENT))); \
-    (segments) __builtin_shufflevector((elements)a, (elements)b, __VA_ARGS__); \
-  })
-
-TN_INLINE segments zip(segments a, segments b, int64_t size, bool upper) {
-  switch (size) {
-  case 1:
-    if (upper) return ZIP(uint8_t, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
-    return ZIP(uint8_t, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-  case 2: return upper ? ZIP(uint16_t, 4, 12, 5, 13, 6, 14, 7, 15) : ZIP(uint16_t, 0, 8, 1, 9, 2, 10, 3, 11);
-  case 4: return upper ? ZIP(uint32_t, 2, 6, 3, 7) : ZIP(uint32_t, 0, 4, 1, 5);
-  default: return upper ? ZIP(uint64_t, 1, 3) : ZIP(uint64_t, 0, 2);
-  }
-}
-#endif
+/* A register holds segments of different lines. */
+enum { SEGMENT = TN_SEGMENT_BYTES, SEGMENTS = TN_REGISTER_BYTES / SEGMENT };
 
 /* Transposes a square in each segment, by zipping its first lines with its last until every element is in place. */
 TN_INLINE void transpose_squares(tn_block to, tn_block from, int64_t size) {
   const int64_t side = SEGMENT / size;
-  segments lines[SEGMENT], zipped[SEGMENT];
+  tn_segments lines[SEGMENT], zipped[SEGMENT];
   TN_UNROLLED
-  for (int64_t i = 0; i < side; i++) lines[i] = load_segments(part(from, 0, i).data, side * from.column_stride);
+  for (int64_t i = 0; i < side; i++) lines[i] = tn_load_segments(part(from, 0, i).data, side * from.column_stride);
   TN_UNROLLED
   for (int round = 0; round < __builtin_ctzll((uint64_t)side); round++) {
     TN_UNROLLED
-    for (int64_t i = 0; i < side; i++) zipped[i] = zip(lines[i / 2], lines[(i + side) / 2], size, i % 2);
+    for (int64_t i = 0; i < side; i++) zipped[i] = tn_zip(lines[i / 2], lines[(i + side) / 2], size, i % 2);
     TN_UNROLLED
     for (int64_t i = 0; i < side; i++) lines[i] = zipped[i];
   }
@@ -243,12 +200,10 @@ static void move(const tn_block *to, const tn_block *from, int64_t rows, int64_t
 }
 
 TN_INLINE void stream_line(char *to, const char *from) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__SSE2__)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   memcpy(to, from, TN_CACHE_LINE); /* the sanitizers do not see the other stores */
-#elif defined(__AVX2__)
-  for (int i = 0; i < 2; i++) _mm256_stream_si256((__m256i *)to + i, ((const __m256i_u *)from)[i]);
 #else
-  for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, ((const __m128i_u *)from)[i]);
+  tn_stream_line(to, from);
 #endif
 }
 

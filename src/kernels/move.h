@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "kernels/build.h"
+#include "kernels/simd/fence.h"
 
 /* Rows and columns of elements, which may be unaligned. Strides are in bytes. */
 typedef struct {
@@ -13,7 +14,7 @@ typedef struct {
   int64_t row_stride, column_stride;
 } tn_block;
 
-/* Whether each row goes on where the one before ends. */
+/* Whether each row starts where the one before it ends. */
 static inline bool tn_rows_adjoin(tn_block block, int64_t columns) {
   return block.row_stride == columns * block.column_stride;
 }
@@ -31,12 +32,6 @@ TN_DECLARE_BUILDS(tn_move_kernels, tn_move);
 /* The blocks must not overlap. */
 static inline void tn_move_block(tn_block to, tn_block from, int64_t rows, int64_t columns, int64_t element_size) {
   TN_ACTIVE_BUILD(tn_move)->move(&to, &from, rows, columns, element_size);
-}
-
-static inline void tn_finish_streams(void) {
-#ifdef __x86_64__
-  __builtin_ia32_sfence();
-#endif
 }
 
 #endif

@@ -9,7 +9,6 @@ local plan_for = require("tenon.backends.planner")
 
 local FLAGS = "-std=gnu11 -D_GNU_SOURCE -O3 -falign-loops=64 -shared -fPIC -w -fopenmp-simd"
   .. " -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing"
-local ISA_FLAGS = { baseline = "", avx2 = " -mavx2 -mfma -mf16c" }
 
 ---@param name string
 ---@return string?
@@ -87,7 +86,7 @@ return function(graph)
   local source, privates = codegen.source(core.programs_of(plan))
   if not source then return plan end
   local command = { setting("TENON_CC") or "cc" }
-  for flag in (FLAGS .. ISA_FLAGS[core.info().isa]):gmatch("%S+") do
+  for flag in (FLAGS .. " " .. core.isa_flags):gmatch("%S+") do
     command[#command + 1] = flag
   end
   local path = ("%s/%s.so"):format(cache_folder(), digest(table.concat(command, " ") .. source))

@@ -91,5 +91,6 @@ static int elementwise_ops(lua_State *L) {
 void tn_open_constants(lua_State *L, tn_vm *vm) {
   set_limits(L);
   set_enums(L);
+  tn_set_string(L, "isa_flags", tn_isa_flags(tn_active_isa));
   tn_set_functions(L, vm, (luaL_Reg[]){{"elementwise_ops", elementwise_ops}, {0}});
 }

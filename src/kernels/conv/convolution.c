@@ -14,19 +14,6 @@ TN_INLINE vector load(const float *from) { return tn_vector_load(TN_FLOAT32, fro
 TN_INLINE vector splat(float value) { return value - (vector){0}; }
 TN_INLINE vector multiply_add(vector a, vector b, vector sum) { return tn_vector_multiply_add(TN_FLOAT32, a, b, sum); }
 
-TN_INLINE vector clamp(vector x, float low, float high) {
-#ifdef __AVX2__
-  /* Both give their second operand where one is NaN. */
-  return _mm256_min_ps(splat(high), _mm256_max_ps(splat(low), x));
-#else
-  for (int i = 0; i < LANES; i++) {
-    float raised = x[i] < low ? low : x[i];
-    x[i] = raised > high ? high : raised;
-  }
-  return x;
-#endif
-}
-
 /* A few windows, times the rows of weights that belong to some of the runs. */
 typedef struct {
   const float *source, *weights;
@@ -175,7 +162,7 @@ TN_INLINE void convolve_depthwise_block(const tn_depthwise_line *line, int64_t p
   TN_UNROLLED
   for (int i = 0; i < pixels; i++, output += output_stride) {
     TN_UNROLLED
-    for (int v = 0; v < vectors; v++) tn_vector_store(output + v * LANES, clamp(sums[i][v], low, high));
+    for (int v = 0; v < vectors; v++) tn_vector_store(output + v * LANES, tn_vector_clamp(sums[i][v], low, high));
   }
 }
 
@@ -329,7 +316,7 @@ static void finish(const tn_panel_finish *given) {
     for (int i = 0; i < TN_PANEL; i += LANES) {
       vector value = load(line.sums + pixel * TN_PANEL + i) + load(line.bias + i);
       if (line.addend) value += load(line.addend + pixel * line.addend_stride + i);
-      tn_vector_store(line.output + pixel * line.output_stride + i, clamp(value, line.low, line.high));
+      tn_vector_store(line.output + pixel * line.output_stride + i, tn_vector_clamp(value, line.low, line.high));
     }
   }
 }

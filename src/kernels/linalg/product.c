@@ -132,35 +132,17 @@ TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t d
   }
 }
 
-#ifdef __AVX2__
-/* Gives four 32-bit words from each of eight lines, as a register for each word. */
-TN_INLINE void load_transposed(tn_vector *words, const char *first, int64_t stride) {
-  tn_vector lines[4];
-  TN_UNROLLED
-  for (int i = 0; i < 4; i++)
-    lines[i] = _mm256_loadu2_m128((const float *)(first + (i + 4) * stride), (const float *)(first + i * stride));
-  tn_vector low01 = _mm256_unpacklo_ps(lines[0], lines[1]), high01 = _mm256_unpackhi_ps(lines[0], lines[1]);
-  tn_vector low23 = _mm256_unpacklo_ps(lines[2], lines[3]), high23 = _mm256_unpackhi_ps(lines[2], lines[3]);
-  words[0] = _mm256_shuffle_ps(low01, low23, 0x44);
-  words[1] = _mm256_shuffle_ps(low01, low23, 0xEE);
-  words[2] = _mm256_shuffle_ps(high01, high23, 0x44);
-  words[3] = _mm256_shuffle_ps(high01, high23, 0xEE);
-}
-
+#ifdef TN_HAS_TRANSPOSING_LOAD
 /* Writes the one or two elements in each word to as many rows of a strip. */
 TN_INLINE void store_widened(tn_dtype stored, char *to, tn_vector words) {
-  __m256i bits = (__m256i)words;
   if (stored == TN_FLOAT32) {
     tn_vector_store(to, words);
-  } else if (stored == TN_BFLOAT16) {
-    tn_vector_store(to, (tn_vector)_mm256_slli_epi32(bits, 16));
-    tn_vector_store(to + TN_STRIP_BYTES, (tn_vector)((tn_int32_vector)bits & ~0xFFFF));
-  } else {
-    __m128i evens_first = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-    bits = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(bits, _mm256_set_m128i(evens_first, evens_first)), 0xD8);
-    tn_vector_store(to, _mm256_cvtph_ps(_mm256_castsi256_si128(bits)));
-    tn_vector_store(to + TN_STRIP_BYTES, _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1)));
+    return;
   }
+  tn_vector low, high;
+  tn_widen_halves(stored, words, &low, &high);
+  tn_vector_store(to, low);
+  tn_vector_store(to + TN_STRIP_BYTES, high);
 }
 
 TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b, int64_t depth) {
@@ -174,7 +156,7 @@ TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b,
       TN_UNROLLED
       for (int i = 0; i < 2; i++) __builtin_prefetch(from + at + (2 * LINES + at / STEP % 4 * 2 + i) * stride, 0, 2);
       tn_vector words[4];
-      load_transposed(words, from + at, stride);
+      tn_load_transposed(words, from + at, stride);
       TN_UNROLLED
       for (int i = 0; i < 4; i++, to += in_word * TN_STRIP_BYTES) store_widened(stored, to, words[i]);
     }

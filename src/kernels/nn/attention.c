@@ -59,16 +59,6 @@ static int64_t trim(const uint8_t *visible, int64_t count) {
 /* Keys and values come from memory, since a model's weights have passed through the caches since their last use. */
 enum { LANES = TN_REGISTER_BYTES / sizeof(float), MOST_ROWS = 3, REGISTERS = 4, KEYS_AHEAD = 16 };
 
-/* Stores the sum of the lanes of each of four registers. */
-TN_INLINE void store_totals(float *to, const tn_vector *sums) {
-#ifdef __AVX2__
-  __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
-  _mm_storeu_ps(to, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
-#else
-  for (int j = 0; j < REGISTERS; j++) to[j] = (float)tn_vector_total(TN_FLOAT32, sums[j]);
-#endif
-}
-
 /* Scores `count` keys from `first` for `height` queries from `row`. */
 TN_INLINE void score_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t first, int height, int count) {
   int64_t size = tn_lane_source_size(stored), key_step = p->b.column_stride * size;
@@ -93,7 +83,7 @@ TN_INLINE void score_block(tn_dtype stored, const tn_product *p, int64_t row, in
   TN_UNROLLED
   for (int i = 0; i < height; i++) {
     float *scores = (float *)p->c.data + (row + i) * p->c.row_stride + first;
-    if (count == REGISTERS) store_totals(scores, sums[i]);
+    if (count == REGISTERS) tn_store_four_totals(scores, sums[i]);
     else *scores = (float)tn_vector_total(TN_FLOAT32, sums[i][0]);
   }
 }

@@ -1,12 +1,8 @@
 #include "kernels/nn/embedding_bag.h"
 
 #include "kernels/scalar.h"
+#include "kernels/simd/vector.h"
 
-#ifdef __AVX2__
-enum { VECTOR_BYTES = 32 };
-#else
-enum { VECTOR_BYTES = 16 };
-#endif
 enum { WIDEST_STRIP = 8 }; /* in vectors */
 
 TN_INLINE const char *row_of(const tn_embedding_bag_rows *rows, int64_t i) {
@@ -15,11 +11,11 @@ TN_INLINE const char *row_of(const tn_embedding_bag_rows *rows, int64_t i) {
 
 /* The totals of a strip of columns stay in registers while all the rows go by. */
 #define DEFINE_LOOPS(dtype, T, ...) \
-  typedef T vector_##dtype __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)))); \
+  typedef T vector_##dtype __attribute__((vector_size(TN_REGISTER_BYTES), aligned(sizeof(T)))); \
 \
   TN_INLINE int64_t add_strips_##dtype(T *totals, const tn_embedding_bag_rows *rows, int64_t column, int64_t width, \
                                        int vectors) { \
-    int64_t strip = vectors * (int64_t)(VECTOR_BYTES / sizeof(T)); \
+    int64_t strip = vectors * (int64_t)(TN_REGISTER_BYTES / sizeof(T)); \
     for (; column + strip <= width; column += strip) { \
       vector_##dtype sums[WIDEST_STRIP], *out = (vector_##dtype *)(totals + column); \
       for (int k = 0; k < vectors; k++) sums[k] = out[k]; \

@@ -1,29 +1,15 @@
 /* Nothing here fuses a multiply with an add or calls the math library, since either would make the builds differ. */
 #include "kernels/random/random.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "kernels/simd/vector.h"
 
 /* A 32-bit word in the low half of each lane. The high halves may hold anything. */
-typedef uint64_t words __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef tn_uint64_vector words;
 
 enum { LANES = TN_REGISTER_BYTES / 8, CHAINS = 2 }; /* one chain's multiplications hide the latency of another's */
 
-TN_INLINE words wide_product(words a, uint32_t factor) {
-#if defined(__AVX2__)
-  return (words)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(factor));
-#elif defined(__SSE2__)
-  return (words)_mm_mul_epu32((__m128i)a, _mm_set1_epi64x(factor));
-#else
-  return (a & UINT32_MAX) * factor;
-#endif
-}
-
 TN_INLINE void philox_round(words *state, uint64_t low_key, uint64_t high_key) {
-  words first = wide_product(state[0], 0xD2511F53), second = wide_product(state[2], 0xCD9E8D57);
+  words first = tn_vector_wide_product(state[0], 0xD2511F53), second = tn_vector_wide_product(state[2], 0xCD9E8D57);
   state[0] = second >> 32 ^ (state[1] ^ low_key);
   state[1] = second;
   state[2] = first >> 32 ^ (state[3] ^ high_key);

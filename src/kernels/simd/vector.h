@@ -10,7 +10,6 @@
 #include "kernels/narrow_float.h"
 
 #ifdef __AVX2__
-#include <immintrin.h>
 enum { TN_REGISTER_BYTES = 32 };
 #else
 enum { TN_REGISTER_BYTES = 16 };
@@ -18,8 +17,17 @@ enum { TN_REGISTER_BYTES = 16 };
 
 typedef float tn_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
 typedef double tn_double_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef int16_t tn_int16_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef uint32_t tn_uint32_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+typedef uint64_t tn_uint64_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
 typedef int32_t tn_int32_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
 typedef int64_t tn_int64_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
+
+typedef float tn_quad __attribute__((vector_size(16)));
+typedef double tn_pair __attribute__((vector_size(16)));
+
+/* Shuffles are cheap only within a segment of a register. */
+enum { TN_SEGMENT_BYTES = 16 };
 
 /* Stands before a loop over registers, which stay out of memory only if it is unrolled whole. */
 #define TN_UNROLLED _Pragma("GCC unroll 16")
@@ -34,6 +42,13 @@ TN_INLINE void tn_fetch(const void *base, int64_t offset, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += TN_CACHE_LINE) __builtin_prefetch((const char *)base + offset + at);
 }
 
+/* Each instruction set's header defines the same functions, which baseline.h describes. */
+#ifdef __AVX2__
+#include "kernels/simd/avx2.h"
+#else
+#include "kernels/simd/baseline.h"
+#endif
+
 /* tn_dtype_size as a constant, for the dtypes that can be loaded here. */
 TN_INLINE int64_t tn_lane_source_size(tn_dtype dtype) {
   if (dtype == TN_FLOAT16 || dtype == TN_BFLOAT16) return 2;
@@ -44,23 +59,10 @@ TN_INLINE int64_t tn_lane_count(tn_dtype dtype) { return TN_REGISTER_BYTES / (tn
 
 /* 16-bit floats widen to float32. */
 TN_INLINE tn_vector tn_vector_load(tn_dtype dtype, const void *from) {
-  tn_vector vector = {0};
-  if (tn_lane_source_size(dtype) > 2) {
-    memcpy(&vector, from, sizeof vector);
-    return vector;
-  }
-#ifdef __AVX2__
-  __m128i halves = _mm_loadu_si128(from);
-  if (dtype == TN_FLOAT16) return _mm256_cvtph_ps(halves);
-  return (tn_vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
-#else
-  uint16_t halves[TN_REGISTER_BYTES / 4];
-  memcpy(halves, from, sizeof halves);
-  for (int i = 0; i < TN_REGISTER_BYTES / 4; i++) {
-    vector[i] = dtype == TN_FLOAT16 ? tn_widen(halves[i], TN_FORMAT_FLOAT16) : tn_from_bfloat16(halves[i]);
-  }
+  if (tn_lane_source_size(dtype) == 2) return tn_vector_load_halves(dtype, from);
+  tn_vector vector;
+  memcpy(&vector, from, sizeof vector);
   return vector;
-#endif
 }
 
 TN_INLINE void tn_vector_store(void *to, tn_vector vector) { memcpy(to, &vector, sizeof vector); }
@@ -68,11 +70,7 @@ TN_INLINE void tn_vector_store(void *to, tn_vector vector) { memcpy(to, &vector,
 /* Reads only `count` elements, and makes the other lanes zero. */
 TN_INLINE tn_vector tn_vector_load_first(tn_dtype dtype, const void *from, int64_t count) {
   int64_t bytes = count * tn_lane_source_size(dtype);
-#ifdef __AVX2__
-  if (tn_lane_source_size(dtype) > 2) {
-    return _mm256_maskload_ps(from, (__m256i)((tn_int32_vector){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes));
-  }
-#endif
+  if (tn_lane_source_size(dtype) > 2) return tn_vector_load_words(from, bytes);
   char padded[TN_REGISTER_BYTES] = {0};
   memcpy(padded, from, (size_t)bytes);
   return tn_vector_load(dtype, padded);
@@ -91,9 +89,7 @@ TN_INLINE void tn_vector_store_first(tn_dtype dtype, void *to, tn_vector vector,
 
 /* One element in every lane. */
 TN_INLINE tn_vector tn_vector_repeat(tn_dtype dtype, const void *element) {
-#ifdef __AVX2__
-  if (dtype == TN_FLOAT64) return (tn_vector)_mm256_broadcast_sd(element);
-#endif
+  if (dtype == TN_FLOAT64) return tn_vector_repeat_double(element);
   if (tn_lane_source_size(dtype) == 4) return (tn_vector)((tn_int32_vector){0} + *(const int32_t *)element);
   return (tn_vector)((tn_int64_vector){0} + *(const int64_t *)element);
 }
@@ -125,28 +121,15 @@ TN_INLINE tn_vector tn_vector_multiply_add(tn_dtype dtype, tn_vector a, tn_vecto
   switch (dtype) {
   case TN_INT32: return tn_vector_retyped((tn_vector)((tn_int32_vector)a * (tn_int32_vector)b + (tn_int32_vector)sum));
   case TN_INT64: return tn_vector_retyped((tn_vector)((tn_int64_vector)a * (tn_int64_vector)b + (tn_int64_vector)sum));
-#ifdef __AVX2__
-  case TN_FLOAT64: return tn_vector_retyped((tn_vector)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)sum));
-  default: return _mm256_fmadd_ps(a, b, sum);
-#else
-  case TN_FLOAT64:
-    return tn_vector_retyped((tn_vector)((tn_double_vector)a * (tn_double_vector)b + (tn_double_vector)sum));
-  default: return a * b + sum;
-#endif
+  case TN_FLOAT64: return tn_vector_retyped(tn_vector_multiply_add_doubles(a, b, sum));
+  default: return tn_vector_multiply_add_floats(a, b, sum);
   }
 }
 
 /* The sum of the lanes of floats or doubles. */
 TN_INLINE double tn_vector_total(tn_dtype dtype, tn_vector vector) {
-  typedef float quad __attribute__((vector_size(16)));
-  typedef double pair __attribute__((vector_size(16)));
-#ifdef __AVX2__
-  quad low = _mm256_castps256_ps128(vector), high = _mm256_extractf128_ps(vector, 1);
-  quad half = dtype == TN_FLOAT64 ? (quad)((pair)low + (pair)high) : low + high;
-#else
-  quad half = vector;
-#endif
-  if (dtype == TN_FLOAT64) return ((pair)half)[0] + ((pair)half)[1];
+  tn_quad half = tn_vector_fold(dtype, vector);
+  if (dtype == TN_FLOAT64) return ((tn_pair)half)[0] + ((tn_pair)half)[1];
   half += __builtin_shufflevector(half, half, 2, 3, 2, 3);
   return half[0] + half[1];
 }

@@ -1,12 +1,14 @@
 /* The conversions of narrow_float.h for a batch of elements at once, with AVX2. Each gives the same bits, or else
    writes nothing and gives false. */
-#ifndef TN_KERNELS_SIMD_NARROW_BATCH_H
-#define TN_KERNELS_SIMD_NARROW_BATCH_H
+#ifndef TN_KERNELS_SIMD_AVX2_CASTS_H
+#define TN_KERNELS_SIMD_AVX2_CASTS_H
 
 #include <immintrin.h>
 #include <stdbool.h>
 
 #include "kernels/narrow_float.h"
+
+#define TN_HAS_BATCHED_CASTS
 
 enum { TN_CAST_BATCH = 32 };
 
@@ -106,6 +108,27 @@ TN_INLINE bool tn_batch_to_bfloat16(uint16_t *out, const float *in) {
     ((__m256i_u *)out)[half] = _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
   }
   return true;
+}
+
+/* The processor converts float16 itself, so these take any count. */
+TN_INLINE void tn_array_from_float16(float *to, const uint16_t *from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+  for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
+}
+
+TN_INLINE void tn_eight_to_float16(uint16_t *to, const float *from) {
+  _mm_storeu_si128((void *)to, _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+}
+
+TN_INLINE void tn_array_to_float16(uint16_t *to, const float *from, int64_t count) {
+  int64_t i = 0;
+  for (; i + TN_CAST_BATCH <= count; i += TN_CAST_BATCH) {
+    tn_prefetch_later_batch(from + i);
+    for (int64_t k = 0; k < TN_CAST_BATCH; k += 8) tn_eight_to_float16(to + i + k, from + i + k);
+  }
+  for (; i + 8 <= count; i += 8) tn_eight_to_float16(to + i, from + i);
+  for (; i < count; i++) to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
 }
 
 #endif

@@ -1,0 +1,23 @@
+/* The instruction sets that the kernels are built for. The Makefile reads this file too, so it holds only macros. */
+#ifndef TN_CORE_ISA_LIST_H
+#define TN_CORE_ISA_LIST_H
+
+/* Calls X(name, its tn_isa, ...) for each set of this architecture, from the least capable to the most. */
+#ifdef __x86_64__
+#define TN_EACH_ISA(X, ...) X(baseline, TN_ISA_BASELINE, __VA_ARGS__) X(avx2, TN_ISA_AVX2, __VA_ARGS__)
+#else
+#define TN_EACH_ISA(X, ...) X(baseline, TN_ISA_BASELINE, __VA_ARGS__)
+#endif
+
+#define TN_ISA_NAME(name, ...) name
+#define TN_ISA_NAMES TN_EACH_ISA(TN_ISA_NAME, )
+
+/* Each set has the compiler's flags for it, and a test of whether this processor runs it. */
+#define TN_FLAGS_baseline ""
+#define TN_SUPPORTS_baseline 1
+
+/* Every processor with AVX2 and FMA has F16C too. */
+#define TN_FLAGS_avx2 "-mavx2 -mfma -mf16c"
+#define TN_SUPPORTS_avx2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+
+#endif
