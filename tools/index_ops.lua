@@ -32,7 +32,8 @@ local function noting_library(namespace)
   return library
 end
 
-package.loaded["tenon.core"] = {}
+-- A family may read the binding's constants as it loads, but uses them only in its bodies and rules.
+package.loaded["tenon.core"] = { limits = {}, enums = setmetatable({}, { __index = function() return {} end }) }
 package.loaded["tenon.registry.bundled"] =
   { aten = noting_library("aten"), prims = noting_library("prims"), tenon = noting_library("tenon") }
 

@@ -1,5 +1,6 @@
 ---@meta tenon.core
--- What the binding gives the engine's Lua modules, for the type checker. src/bind describes each function.
+-- What the binding gives the engine's Lua modules, for the type checker. This file has the state and the values, and
+-- types/core/ has the other parts. The C sources describe each function.
 
 ---@class tenon.Tensor
 ---@field shape integer[]
@@ -33,12 +34,80 @@
 ---@field compute string
 ---@field real string
 
+---@class tenon.Limits
+---@field dims integer Of a tensor.
+---@field extent integer The most bytes that a tensor may span.
+---@field arguments integer Of a schema.
+---@field results integer Of a schema.
+---@field overloads integer Of an op, with its derived variants.
+---@field list_size integer The largest N in `int[N]`.
+---@field operands integer The inputs and outputs of a fused program.
+---@field cache_line integer In bytes.
+---@field fft_prime integer The largest prime factor of a length that `prims::fft` takes.
+
+---@class tenon.Enums
+---@field rank { weak: integer, zero_dim: integer, dimensioned: integer }
+---@field grid_interpolation { bilinear: integer, nearest: integer, bicubic: integer }
+---@field grid_padding { zeros: integer, border: integer, reflection: integer }
+
 ---@class tenon.core
+---@field hooks tenon.Hooks
+---@field limits tenon.Limits
+---@field enums tenon.Enums
+---@field isa_flags string The C compiler's flags for the instruction set in use.
+---@field host_require fun(name: string): any The `require` that scripts have.
+---@field globals fun(): any The globals that scripts have.
+---
+--- Errors and limits.
+---@field raise fun(message: string, name_enclosing: boolean?): any
+---@field place fun(): string
+---@field is_engine_at fun(level: integer): boolean
+---@field innermost_of fun(...: function): function?
+---@field uninterruptible fun(f: function): function
+---@field check_stop fun()
+---
+--- Lua functions.
+---@field dump_function fun(f: function): bytes: string?, source: string
+---@field upvalue fun(f: function, index: integer): any
+---@field upvalue_id fun(f: function, index: integer): lightuserdata
+---
+--- Settings.
+---@field memory fun(): { live: integer, peak: integer, cached: integer, allocations: integer }
+---@field info fun(): table<string, string|integer|boolean>
+---@field get_num_threads fun(): integer
+---@field set_num_threads fun(count: integer)
+---@field get_default_dtype fun(): string
+---@field set_default_dtype fun(dtype: string)
+---@field clock fun(): number
+---@field terminal fun(): { columns: integer, rows: integer, has_color: boolean, has_true_color: boolean }
+---
+--- Numbers, dtypes and generators.
+---@field none userdata
+---@field cnumber fun(re: number, im: number?): any
+---@field is_cnumber fun(value: any): boolean
+---@field describe fun(value: any): string
+---@field dtype fun(name: any): string
 ---@field dtypes table<string, tenon.DtypeTraits>
----@field hooks table<string, function>
----@field methods table<string, any>
+---@field promote_types fun(a: string, b: string): string
+---@field result_type fun(...: any): string
+---@field Generator fun(seed: integer?): tenon.Generator
+---@field is_generator fun(value: any): boolean
 ---@field default_generator tenon.Generator
----@field [string] any
+---
+--- Tensors.
+---@field methods table<string, any>
+---@field tensor fun(nested: any, dtype: string?): tenon.Tensor
+---@field frombytes fun(bytes: string, dtype: string, shape: integer[]?): tenon.Tensor
+---@field weak fun(number: any): tenon.Tensor
+---@field is_tensor fun(value: any): boolean
+---@field is_weak fun(x: tenon.Tensor): boolean
+---@field can_view fun(x: tenon.Tensor, shape: integer[]): boolean
+---@field may_overlap fun(x: tenon.Tensor, y: tenon.Tensor): boolean
+---@field overlaps_itself fun(x: tenon.Tensor): boolean
+---@field assign fun(target: tenon.Tensor, source: tenon.Tensor): tenon.Tensor
+---@field rebind fun(target: tenon.Tensor, source: tenon.Tensor)
+---@field to_dlpack fun(x: tenon.Tensor, versioned: boolean): userdata
+---@field from_dlpack fun(capsule: any): tenon.Tensor
 local core = {}
 
 return core

@@ -1,6 +1,7 @@
 -- Fourier transforms of any length along one dim, on primitives that need lengths with small prime factors.
 -- Dims count from 0, and `scale` multiplies the plain sums.
 local bundled = require("tenon.registry.bundled")
+local core = require("tenon.core")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 
@@ -8,7 +9,7 @@ local aten, prims = bundled.aten, bundled.prims
 
 local fourier = {}
 
-local LARGEST_PRIME = 127 -- TN_FFT_LARGEST_PRIME
+local LARGEST_PRIME = core.limits.fft_prime
 local LONGEST_CHIRP = 1 << 31 -- the square of an index must fit in int64
 
 --- Multiplies the terms of a real signal's half spectrum that also stand for their mirror images.

@@ -3,7 +3,7 @@ local core = require("tenon.core")
 
 local layout = { MAX_DIMS = 16 }
 
-local MAX_EXTENT = 1 << 58
+local MAX_EXTENT = core.limits.extent
 
 --- Gives nil for a shape that no tensor can have.
 ---@param dtype string

@@ -1,12 +1,14 @@
 -- Reading images at arbitrary points. The kernel computes values; gradients come from the form here.
 local bundled = require("tenon.registry.bundled")
+local core = require("tenon.core")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 
 local aten = bundled.aten
 
-local BILINEAR, NEAREST, BICUBIC = 0, 1, 2
-local ZEROS, BORDER, REFLECTION = 0, 1, 2
+local interpolations, paddings = core.enums.grid_interpolation, core.enums.grid_padding
+local BILINEAR, NEAREST, BICUBIC = interpolations.bilinear, interpolations.nearest, interpolations.bicubic
+local ZEROS, BORDER, REFLECTION = paddings.zeros, paddings.border, paddings.reflection
 
 --- Brings positions within an axis of `size` pixels, unless the padding is zeros.
 local function confined(position, size, padding, align_corners)

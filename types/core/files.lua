@@ -1,0 +1,26 @@
+---@meta
+-- Files and codecs: src/formats. A function that reads or writes a file gives nil and a message if that fails.
+
+---@class tenon.core
+---@field inspect_path fun(path: string): kind: string?, resolved: string, is_writable: boolean?
+---@field process_id fun(): integer
+---@field open_draft fun(folder: string, temporary: string, target: string): any, string?
+---@field sync_draft fun(draft: file*): any, string?
+---@field publish_draft fun(draft: file*, target: string): any, string?
+---@field sync_folder fun(folder: string): any, string?
+---@field read_tensor fun(file: file*, dtype: string, shape: integer[]): any, string?
+---@field map_tensor fun(file: file*, dtype: string, shape: integer[]): any, string?
+---@field write_tensor fun(file: file*, x: tenon.Tensor): any, string?
+---@field swap_bytes fun(x: tenon.Tensor)
+---@field inflate_tensor fun(file: file*, dtype: string, shape: integer[], bytes: integer, skipped: integer): any, string?
+---@field write_member fun(file: file*, x: tenon.Tensor, header: string, compresses: boolean?): any, string?
+---@field member_checksum fun(header: string, x: tenon.Tensor): any, string?
+---@field read_png fun(file: file*): any, string?
+---@field write_png fun(file: file*, pixels: tenon.Tensor): any, string?
+---@field read_jpeg fun(file: file*): any, string?
+---@field write_jpeg fun(file: file*, pixels: tenon.Tensor, quality: integer?): any, string?
+---@field to_utf8 fun(text: string, encoding: string): string?
+---@field end_lines fun(text: string): string
+---@field csv_row fun(text: string, position: integer, line: integer, separator: string): ...
+---@field read_csv fun(text: string, position: integer, line: integer, separator: string, ...): any, any
+---@field write_csv fun(file: file*, matrix: tenon.Tensor, separator: string, decimal: string): any, string?

@@ -1,0 +1,33 @@
+---@meta
+-- The Lua functions that the binding calls, which src/bind/hooks.def lists for C.
+
+---@class (exact) tenon.Hooks
+---
+--- While a transform runs, these hand each event to the top interpreter.
+---@field dispatch fun(op: tenon.Overload, ...): ... Calls an op, with every argument by position.
+---@field write fun(target: tenon.Tensor, result: tenon.Tensor) Stores an op's result, which has the target's shape.
+---@field resize fun(target: tenon.Tensor, result: tenon.Tensor) The same, for an empty `out`.
+---@field replace fun(target: tenon.Tensor, result: tenon.Tensor) Rebinds the target to the result.
+---@field assign fun(target: tenon.Tensor, source: tenon.Tensor) Broadcasts and converts the source into the target.
+---@field set fun(target: tenon.Tensor, ...) Does `x:set`.
+---@field read fun(x: tenon.Tensor, reader: string): tenon.Tensor Gives a tensor whose elements `reader` can read.
+---@field seed fun(generator: tenon.Generator, state: integer[])
+---@field read_generator fun() Raises if a generator's state cannot be read now.
+---
+--- Tensors.
+---@field index fun(x: tenon.Tensor, key: any): any Does `x[key]`, for a key that is not yet among the methods.
+---@field assign_index fun(x: tenon.Tensor, key: any, value: any)
+---@field format fun(x: tenon.Tensor): string
+---@field materialize fun(x: tenon.Tensor): tenon.Tensor Gives an ordinary copy, as of a weak tensor.
+---
+--- Ops.
+---@field abstract fun(op: tenon.Overload, ...): ... Gives meta results for an op whose body reads elements.
+---@field operator fun(name: string): tenon.Op Gives the op behind an arithmetic metamethod.
+---@field index_op fun(op: tenon.Op, key: any): any Does `op[key]`, for a key that names no overload.
+---@field format_op fun(op: tenon.Op): string
+---@field explain_mismatch fun(report: table): string Says why a call fits no overload.
+---
+--- Compiled functions.
+---@field miss fun(compilation: tenon.Compilation, call: table, ...): ... Handles a call that is not in the cache.
+---@field call_plainly fun(compilation: tenon.Compilation, call: table, ...): ... Under a transform, or on meta tensors.
+---@field profile_plan fun(description: table, seconds: number[]) Takes the time of each step of a plan.

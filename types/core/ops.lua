@@ -1,0 +1,36 @@
+---@meta
+-- Op descriptors, and what the transforms need from the binding: src/bind/dispatch.
+
+---@alias tenon.Op function|userdata An op as scripts see it: a userdata that is called like a function.
+
+---@class tenon.ElementwiseOp An op of src/kernels/elementwise.def.
+---@field name string
+---@field number integer Its tn_elementwise_op.
+---@field inputs integer
+---@field promotion "common"|"float"|"divide"|"magnitude"|"pair"|"compare"|"select"
+---@field loops table<string, { expression: string, kind: "loop"|"library"|"scalar" }> By compute type.
+
+---@class tenon.core
+---@field new_op fun(name: string, record: table, is_permanent: boolean?): any
+---@field set_overloads fun(packet: tenon.Op, overloads: tenon.Op[])
+---@field set_schema fun(overload: tenon.Op, schema: tenon.Schema?, variant: table?)
+---@field set_impl fun(overload: tenon.Op, impl: any, reads_elements: boolean?)
+---@field primitive_traits fun(name: string): table<string, boolean>
+---@field record_of fun(value: any): any
+---@field invoke fun(overload: tenon.Op, ...): ...
+---@field infer fun(overload: tenon.Op, ...): ...
+---@field elementwise_ops fun(): table<string, tenon.ElementwiseOp>
+---
+--- Tracing.
+---@field is_traced fun(): boolean
+---@field set_traced fun(flag: boolean)
+---@field protect fun(f: function, ...): boolean, ...
+---@field tracer fun(layout: tenon.Tensor, trace: tenon.Trace, read_only: boolean?): tenon.Tensor
+---@field trace_of fun(x: tenon.Tensor): tenon.Trace Gives nil unless the tensor is traced.
+---@field raise_escaped fun()
+---@field meta fun(dtype: string, shape: integer[], strides: integer[]?, offset: integer?, weak: boolean?): tenon.Tensor
+---@field meta_like fun(x: tenon.Tensor): tenon.Tensor
+---@field dense_like fun(x: tenon.Tensor, first_dim: integer?): tenon.Tensor
+---@field locate fun(x: tenon.Tensor): offset: integer, low: integer, high: integer, address: integer
+---@field storage_of fun(x: tenon.Tensor): lightuserdata
+---@field stored_dtype fun(x: tenon.Tensor): string

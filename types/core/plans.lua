@@ -1,0 +1,28 @@
+---@meta
+-- Plans and the C toolchain in src/bind/jit, and the host's use of plans in src/api.
+
+---@class tenon.core
+---@field new_plan fun(description: table): any
+---@field add_primitive fun(overload: tenon.Op, plan: userdata, results: tenon.Tensor[], ...)
+---@field begin_program fun(plan: userdata, shape: integer[], by_rows: boolean)
+---@field emit_load fun(plan: userdata, dtype: string, width: string): integer
+---@field emit_cast fun(plan: userdata, register: integer, dtype: string): integer
+---@field emit_map fun(plan: userdata, primitive: string, ...): integer
+---@field emit_reduce fun(plan: userdata, primitive: string, register: integer, dtype: string): integer
+---@field emit_store fun(plan: userdata, register: integer, per_row: boolean?)
+---@field end_program fun(plan: userdata, views: tenon.Tensor[])
+---@field set_profiling fun(flag: boolean)
+---
+--- The native backend.
+---@field programs_of fun(plan: userdata): table[]
+---@field load_generated fun(plan: userdata, path: string, private_registers: table): boolean?, string?
+---@field run_program fun(log_path: string, ...: string): integer?, string?
+---@field private_folder fun(path: string?): boolean?, string?
+---
+--- Hosts.
+---@field new_replay fun(plan: any, ...: tenon.Tensor): userdata
+---@field give_streams fun(replay: userdata, previous: userdata?)
+---@field publish fun(slot: userdata, replay: userdata)
+---@field is_wanted fun(slot: userdata): boolean
+---@field complete_kernel fun(kernel: userdata, signature: string, argument_count: integer, result_count: integer): string
+---@field open_plugin fun(path: string)
