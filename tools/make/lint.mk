@@ -54,8 +54,9 @@ lint-python:
 	@$(LINT_VENV)/bin/mypy --cache-dir=$(BUILD)/mypy --no-error-summary --ignore-missing-imports \
 	  --disallow-untyped-defs --disallow-incomplete-defs $(filter-out spec/%,$(PYTHON_FILES))
 
-lint-layers:
-	@$(LUA) tools/layers.lua $(filter src/%,$(C_FILES))
+# The objects show the calls between C files, which their includes do not.
+lint-layers: $(LIBRARY_OBJECTS) $(CLI_OBJECTS)
+	@$(LUA) tools/layers.lua $(filter src/%,$(C_FILES)) $(filter lua/% ops/%,$(LUA_FILES)) $^
 
 $(BUILD)/tidy/src/python/%.ok: LANGUAGE += $(PYTHON_CFLAGS)
 
