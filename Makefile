@@ -51,14 +51,18 @@ PUBLIC_SYMBOLS := tenon_* luaopen_tenon
 # functions, even in a process that holds a second Tenon.
 LINK_SHARED = $(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,nodelete,-Bsymbolic-functions,--version-script=$(BUILD)/exports.map
 
-ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2)
-avx2_FLAGS := -mavx2 -mfma -mf16c
+# src/core/isa_list.h has the instruction sets that this compiler builds for, and the flags of each.
+expand_isa_macro = $(shell echo '$(1)' | $(CC) -E -P -imacros src/core/isa_list.h - 2>/dev/null | tr -d '"')
+ISAS := $(strip $(call expand_isa_macro,TN_ISA_NAMES))
+$(foreach isa,$(ISAS),$(eval $(isa)_FLAGS := $(call expand_isa_macro,TN_FLAGS_$(isa))))
 
 KERNEL_SOURCES := $(wildcard src/kernels/*.c src/kernels/*/*.c)
 LIBRARY_SOURCES := $(filter-out src/kernels/% src/cli/% src/python/%,$(sort $(shell find src -name '*.c')))
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
 # The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
 EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/elementwise.def types/tn.cats
+# The system's dkjson is compiled in, so that a host needs no Lua module.
+DKJSON := $(shell $(LUA) -e "io.write(package.searchpath('dkjson', package.path) or '')" 2>/dev/null)
 LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
   $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/objects/sources.o
 CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) $(BUILD)/objects/cli_sources.o
@@ -113,8 +117,8 @@ $(foreach name,cast elementwise move reduce,$(BUILD)/objects/kernels/$(name).%.o
 $(BUILD)/op_index.lua: tools/index_ops.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
 	@$(LUA) tools/index_ops.lua $(filter ops/prims/%,$(LUA_SOURCES)) $(filter ops/aten/%,$(LUA_SOURCES)) > $@
 
-$(BUILD)/sources.c: tools/embed.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS)
-	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) > $@
+$(BUILD)/sources.c: tools/embed.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) $(DKJSON)
+	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) dkjson=$(DKJSON) > $@
 
 $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
 	@$(LUA) tools/embed.lua tn_cli_sources src/cli/main.lua > $@
@@ -122,9 +126,9 @@ $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
 $(BUILD)/objects/%.o: $(BUILD)/%.c
 	@mkdir -p $(@D) && $(COMPILE) -c $< -o $@
 
-# A codec is left out while its header is missing, so installing that must count as a change.
-CODEC_STAMP := $(BUILD)/codecs$(subst $() ,,$(foreach name,zlib libpng libjpeg,-$(call package,--modversion $(name))))
-$(patsubst %,$(BUILD)/objects/formats/%.o,deflate png jpeg): $(CODEC_STAMP)
+# A codec or line editing is left out while its header is missing, so installing that must count as a change.
+CODEC_STAMP := $(BUILD)/codecs$(subst $() ,,$(foreach name,zlib libpng libjpeg libedit,-$(call package,--modversion $(name))))
+$(patsubst %,$(BUILD)/objects/formats/%.o,deflate png jpeg) $(BUILD)/objects/repl/editor.o: $(CODEC_STAMP)
 $(CODEC_STAMP): | $(BUILD)/checked
 	@rm -f $(BUILD)/codecs-* && touch $@
 

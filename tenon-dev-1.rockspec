@@ -13,7 +13,8 @@ fused, vectorised, threaded kernel.]],
 }
 
 supported_platforms = { "linux" }
-dependencies = { "lua >= 5.4, < 5.5", "dkjson >= 2.5" }
+dependencies = { "lua >= 5.4, < 5.5" }
+build_dependencies = { "dkjson >= 2.5" }
 -- zlib, libpng and libjpeg-turbo are optional: each adds a file format if its header is there, and is never linked.
 external_dependencies = {
   DLPACK = { header = "dlpack/dlpack.h" },

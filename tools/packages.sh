@@ -5,8 +5,7 @@ set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
 has_header() { echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - >/dev/null 2>&1; }
-has_module() { has lua5.4 && lua5.4 -e "require('$1')" >/dev/null 2>&1; }
-can_load() { has lua5.4 && lua5.4 -e "assert(package.loadlib('$1', '*'))" >/dev/null 2>&1; }
+has_module() { has "${LUA:-lua5.4}" && "${LUA:-lua5.4}" -e "require('$1')" >/dev/null 2>&1; }
 has_fuzzer() { has clang && ls "$(clang --print-runtime-dir)"/libclang_rt.fuzzer* >/dev/null 2>&1; }
 has_library() { has pkg-config && pkg-config --exists "$1"; }
 has_python_header() {
@@ -32,13 +31,13 @@ for group in "$@"; do
       [ -n "${LUA_CFLAGS:-}" ] || need liblua5.4-dev has_library lua5.4
       need libopenblas-dev has_library openblas
       need libdlpack-dev has_header dlpack/dlpack.h
+      need lua-dkjson has_module dkjson
       # Tenon builds without these, and then lacks the file formats or the line editing that need them.
       if [ "$action" = install ]; then
-        need lua-dkjson has_module dkjson
         need zlib1g-dev has_library zlib
         need libpng-dev has_library libpng
         need libjpeg-dev has_library libjpeg
-        need libedit2 can_load libedit.so.2
+        need libedit-dev has_library libedit
       fi
       ;;
     test)

@@ -1,6 +1,8 @@
 #include "repl/editor.h"
 
+#if __has_include(<histedit.h>)
 #include <errno.h>
+#include <histedit.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,6 @@
 #include "core/optional.h"
 #include "repl/history.h"
 #include "repl/keyboard.h"
-#include "repl/libedit.h"
 
 /* clang-format off */
 #define FUNCTIONS(X) \
@@ -218,3 +219,15 @@ void tn_editor_remember(tn_editor *editor, const char *entry) {
   fprintf(stderr, "warning: the history will not be saved: %s: %s\n", path, strerror(errno));
   editor->client.history_path = NULL;
 }
+#else
+tn_status tn_open_editor(const tn_editor_client *client, tn_editor **editor, tn_error *error) {
+  return tn_fail(error, "Tenon was built without libedit; install libedit-dev and build it again");
+}
+
+/* No editor ever opens, so only the first of these is called. */
+void tn_close_editor(tn_editor *editor) {}
+const char *tn_edit_line(tn_editor *editor, const char *prompt, bool may_idle) { return NULL; }
+void tn_editor_offer(tn_editor *editor, const char *insertion, const char *listing) {}
+void tn_editor_make_room(tn_editor *editor) {}
+void tn_editor_remember(tn_editor *editor, const char *entry) {}
+#endif

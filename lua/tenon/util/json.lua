@@ -1,6 +1,6 @@
--- JSON, through the host's dkjson. It is loaded only when a file needs it, so an embedder need not have it.
+-- JSON, through dkjson, which the build compiles in.
 local core = require("tenon.core")
-local errors = require("tenon.util.errors")
+local dkjson = require("dkjson")
 
 local json = {}
 
@@ -8,17 +8,10 @@ json.OBJECT, json.ARRAY = { __jsontype = "object" }, { __jsontype = "array" }
 
 local MAX_DEPTH = 64
 
----@return table
-local function library()
-  local is_found, module = pcall(core.host_require, "dkjson")
-  return is_found and module
-    or errors.check(nil, "this needs the Lua module dkjson (the package lua-dkjson), which is not installed")
-end
-
 ---@param value any
 ---@param key_order string[]? Keys to put first, in this order.
 ---@return string
-function json.encode(value, key_order) return library().encode(value, { keyorder = key_order }) end
+function json.encode(value, key_order) return dkjson.encode(value, { keyorder = key_order }) end
 
 --- Objects get the metatable OBJECT, arrays ARRAY, and null is `tn.none`. Gives nil and the reason for a bad text.
 ---@param text string
@@ -30,7 +23,7 @@ function json.decode(text)
     depth = depth + ((bracket == "[" or bracket == "{") and 1 or -1)
     if depth > MAX_DEPTH then return nil, ("it is nested more than %d deep"):format(MAX_DEPTH) end
   end
-  local is_parsed, value, stop, problem = pcall(library().decode, text, 1, core.none, json.OBJECT, json.ARRAY)
+  local is_parsed, value, stop, problem = pcall(dkjson.decode, text, 1, core.none, json.OBJECT, json.ARRAY)
   if not is_parsed or value == nil then return nil, problem or "it is malformed" end
   if text:find("%S", stop) then return nil, "there is text after its end" end
   return value
