@@ -120,6 +120,7 @@
 ---@field separator? string CSV: one of , ; | a tab or a space.
 ---@field decimal? "."|"," CSV: the decimal mark.
 ---@field header? boolean CSV: whether the first row holds names.
+---@field comments? boolean CSV: whether the lines that start with # are all comments, or all rows.
 ---@field skip_lines? integer CSV: the lines above the table.
 ---@field columns? (string|integer)[] CSV: names, or indices from 0.
 ---@field dtype? tenon.Dtype CSV: float64 by default.

@@ -46,16 +46,18 @@ describe("CSV files", function()
       { "price\n1,5\n", "decimal commas", { decimal = "," }, { 1.5 } },
       { "1;2\n1,234;5\n", "line 2, cell 1: '1,234' may hold", { decimal = "." }, { 1, 2, 1234, 5 } },
       { "1.234;5\n", "fraction or thousands", { decimal = "," }, { 1234, 5 } },
-      { "1.234;0,5\n", "has a point but line 1, cell 2", { decimal = "," }, { 1234, 0.5 } },
-      { '"1,234.5",2\n', "separates thousands", { decimal = "." }, { 1234.5, 2 } },
-      { "Results\na,b\n1,2\n", "skip_lines", { skip_lines = 1 }, { 1, 2 } },
-      { "id,2024\n1,2\n", "line 1 has numbers, and also 'id'", { header = true }, { 1, 2 } },
-      { ",0,1\n0,1.5,2\n1,3,4\n", "line 1 may number the columns", { header = true }, { 0, 1.5, 2, 1, 3, 4 } },
-      { "\t7\n1\t2\n", "as pandas does", { header = false }, { NAN, 7, 1, 2 } },
+      { "1.5;0,5\n", "a point in line 1, cell 1: '1.5' but a comma in line 1, cell 2" },
+      { "12 000\n3 450\n", "thousands", { separator = ";" }, { 12000, 3450 } },
+      { "12 000\n3 450\n", "one number or several", { separator = " " }, { 12, 0, 3, 450 } },
+      { "a,b\ns,m\n1,2\n", "skip_lines", { skip_lines = 1 }, { 1, 2 } },
+      { "id,400\n1,2\n", "line 1, 'id,400', may be a header or data", { header = true }, { 1, 2 } },
+      { "land,2020,2021\nChad,1,2\n", "may be a header", { columns = { "2021" } }, { 2 } },
+      { "1,2\n#old,3\n", "may start a row or a comment", { comments = true }, { 1, 2 } },
+      { "1,2\n#SPILL!,4\n", "'#SPILL!' is not a number", { columns = { 1 } }, { 2, 4 } },
+      { ",0,1\n0,1.5,2\n1,3,4\n", "may be a header", { header = true }, { 0, 1.5, 2, 1, 3, 4 } },
+      { "\t7\n1\t2\n", "may be a header", { header = false }, { NAN, 7, 1, 2 } },
       { "a,b,c\n1,x,3\n", "line 2, cell 2: 'x' is not a number", { columns = { "c", 0 } }, { 3, 1 } },
-      { "1,2\n,\n3,4\n", "line 2 has only empty cells", { empty_rows = "keep" }, { 1, 2, NAN, NAN, 3, 4 } },
-      { "1,2\n,\n3,4\n", "empty_rows", { empty_rows = "skip" }, { 1, 2, 3, 4 } },
-      { "9007199254740993\n", "would be rounded", { dtype = "int64" }, { 9007199254740993 } },
+      { "9007199254740993,0.5\n", "would be rounded", { dtype = "float64" }, { 2.0 ^ 53, 0.5 } },
       { '"a\nb",c\n1,2\n\n3\n', "line 5 has 1 cell, but the table has 2" },
       { "1,2\n3,4,5\n", "line 2 has 3 cells" },
       { "1,2\n#DIV/0!,4\n", "'#DIV/0!' is not a number" },
@@ -68,6 +70,106 @@ describe("CSV files", function()
     expect.raises(function() load("1.5\n", { dtype = "int32" }) end, "not a whole number")
     expect.raises(function() load("1,\n", { dtype = "int32", columns = { 1 } }) end, "missing")
     expect.raises(function() load("width,b\n1,2\n", { columns = { "widht" } }) end, "did you mean 'width'")
+  end)
+
+  --- Each case is a text, its rows, its names joined by "|", and the columns to ask for.
+  local function loads(cases)
+    for _, case in ipairs(cases) do
+      local loaded, metadata = load(case[1], { columns = case[4] })
+      assert.same({ #case[2], #case[2][1] }, loaded.shape, case[1])
+      expect.equal(loaded, matrix(case[2]))
+      assert.equal(case[3], metadata and table.concat(metadata.columns, "|") or false, case[1])
+    end
+  end
+
+  it("tell rows that start with # from comments", function()
+    loads({
+      { "tag,n\n#1,2\nweb,3\n# note,4\n#later, maybe\n#2,NA\n", { { 2 }, { 3 }, { NAN } }, "n", { "n" } },
+      { "#ff0000;255\n#00ff00;0\n", { { 255 }, { 0 } }, false, { 1 } },
+      { "#,n\n1,2\n", { { 1, 2 } }, "#|n" },
+      { "#1,2\nx,y\n1,2\n#3,4\n#at 10,20,30\n5,6\n", { { 1, 2 }, { 5, 6 } }, "x|y" },
+      { "#run 14\n1 2\n#3 4\n", { { 2 } }, false, { 1 } },
+      { "#####\n1\n#TODO\n#N/A\n", { { 1 }, { NAN } }, false },
+    })
+    local orders = "order,n\n1001,2\n#1002,3\n"
+    expect.raises(function() load(orders, { columns = { "n" } }) end, "line 3", "comments = true")
+    expect.equal(load(orders, { columns = { "n" }, comments = false }), { 2, 3 })
+    expect.equal(load(orders, { columns = { "n" }, comments = true }), { 2 })
+  end)
+
+  it("may have titles, but lose no row of data to one", function()
+    loads({
+      { "Rain by month\nmonth,mm\n1,2\n", { { 1, 2 } }, "month|mm" },
+      { "Rain, in mm\n\nmonth,mm\n1,2\n", { { 1, 2 } }, "month|mm" },
+      { "Rain;;\nYear;2024;\n;;\na;b;c\n1;2,5;3\n", { { 1, 2.5, 3 } }, "a|b|c" },
+      { "Station,12\nProbe,3\nRate,50\nt,x,y\n1,2,3\n", { { 1, 2, 3 } }, "t|x|y" },
+      { "Rain by month\nmonth mm\n1 2.5\n", { { 1, 2.5 } }, "month|mm" },
+      { "Survey 2024\nx, y\n1, 2\n3, 4\n", { { 1, 2 }, { 3, 4 } }, "x|y" },
+      { "Results\n1.5,2.5\n", { { 1.5, 2.5 } }, false },
+      { "Results\n\nx\n1\n", { { 1 } }, "x" },
+      { "ann,31,\nbob,45,6\n", { { 31, NAN }, { 45, 6 } }, false, { 1, 2 } },
+    })
+    for _, text in ipairs({ "1\n2,3,4\n5,6,7\n", "1;2\n3,4\n5,6\n", "a,b\n1,2,3\n", "x\noops\n1\n", "l,2\n3,4\n" }) do
+      expect.raises(function() load(text) end, "line ")
+    end
+  end)
+
+  it(
+    "are cut at the separator that gives numbers, whatever their text holds",
+    function()
+      loads({
+        { "film,kinds,stars\nUp,Family|Comedy,8\n", { { 8 } }, "stars", { "stars" } },
+        { "id;tags\n1;a,2,3,4\n", { { 1 } }, "id", { "id" } },
+        { "1,2,dry; calm\n", { { 1, 2 } }, false, { 0, 1 } },
+        { "Lee,K 1 2\n", { { 1, 2 } }, false, { 1, 2 } },
+        { "1\t2 500\n", { { 1, 2500 } }, false },
+        { "12 345\n6 7\n", { { 12, 345 }, { 6, 7 } }, false },
+        { "<DATE>,<OPEN>\n1,2\n", { { 1, 2 } }, "<DATE>|<OPEN>" },
+      })
+    end
+  )
+
+  it("may separate thousands, once any number shows the decimal mark", function()
+    loads({
+      { '"12,000","1,234.5"\n', { { 12000, 1234.5 } }, false },
+      { '"675,647","8,336,817","12,34,567"\n', { { 675647, 8336817, 1234567 } }, false },
+      { "1.234;5,678\n-1.234,5;0\n", { { 1234, 5.678 }, { -1234.5, 0 } }, false },
+      { "12 000;1\u{A0}250,5;3\u{202F}000;4'000\n", { { 12000, 1250.5, 3000, 4000 } }, false },
+      { "total,id\n12 500,1\n", { { 12500, 1 } }, "total|id" },
+      { "total\n950\n12 500\n", { { 950 }, { 12500 } }, "total" },
+    })
+    for _, cell in ipairs({ "1,23,4", "1.234.5", "1 23", "1234 567", "1,234,567,8", "1 234'567", "0.123.456" }) do
+      expect.raises(function() load("a;b\n1;" .. cell) end, "'" .. cell .. "' is not a number")
+    end
+  end)
+
+  it("may have years or quoted numbers for names, and are asked for them in any case", function()
+    loads({
+      { "id,2020,2021\n1,2,3\n", { { 1, 2, 3 } }, "id|2020|2021" },
+      { ",2020\n0,2\n", { { 0, 2 } }, "|2020" },
+      { '"0.5","0.9"\n1,2\n', { { 1, 2 } }, "0.5|0.9" },
+      { '"1","2"\n"3","4"\n', { { 1, 2 }, { 3, 4 } }, false },
+      { '"1,5",2\n3,4\n', { { 1.5, 2 }, { 3, 4 } }, false },
+      { "2020,2021\n1,2\n", { { 2 } }, "2021", { "2021" } },
+      { "ann,1990\nbob,2001\n", { { 1990 }, { 2001 } }, false, { 1 } },
+      { "Na\n1\n", { { 1 } }, "Na" },
+      { "t,T,Open\n1,2,3\n", { { 2, 3 } }, "T|Open", { "T", "OPEN" } },
+    })
+    expect.raises(function() load("Temp,TEMP\n1,2\n", { columns = { "temp" } }) end, "several columns")
+  end)
+
+  it("skip rows of separators alone, but not a missing value in a single column", function()
+    loads({
+      { "a,b\n,\n1,na\n,\nNull,<NA>\n,\n", { { 1, NAN }, { NAN, NAN } }, "a|b" },
+      { 'x\n""\n1\n\n""\n', { { NAN }, { 1 }, { NAN } }, "x" },
+    })
+    expect.equal(load("1,2\n,\n3,4\n", { empty_rows = "keep" }), { 1, 2, NAN, NAN, 3, 4 })
+    expect.equal(load("1,nan\n", { dtype = "int8", missing = -1 }), { 1, -1 })
+  end)
+
+  it("give integers that float64 would round as integers", function()
+    expect.equal(load("9007199254740993,-1\n"), { 9007199254740993, -1 }, "int64")
+    assert.equal("uint64", load("18446744073709551615\n").dtype)
   end)
 
   it("may have their names in a comment, as NumPy writes them, and lose no row to it", function()
@@ -101,8 +203,12 @@ describe("CSV files", function()
         expect.equal(tn.load(folder.path .. "/" .. name, { dtype = dtype }), bits:view(dtype), dtype)
       end
     end
-    tn.save(folder.path .. "/x.csv", tn.tensor({ { 0.1, -0.0 } }), { metadata = { columns = { "a", 'b, "c"' } } })
-    assert.equal('a,"b, ""c"""\n0.1,-0\n', folder:read("x.csv"))
+    tn.save(
+      folder.path .. "/x.csv",
+      tn.tensor({ { 0.1, -0.0 } }, { dtype = "float64" }),
+      { metadata = { columns = { "a", 'b, "c"' } } }
+    )
+    assert.equal('a,"b, ""c"""\n0.1,-0.0\n', folder:read("x.csv"))
     assert.same({ "a", 'b, "c"' }, select(2, tn.load(folder.path .. "/x.csv")).columns)
   end)
 end)

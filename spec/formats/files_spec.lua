@@ -54,7 +54,6 @@ describe("NumPy files", function()
       [samples.npy("'<f8'", "(" .. ("1,"):rep(17) .. ")")] = "17 dims",
       [samples.npy("'|O'", "()")] = "pickled",
       [samples.npy("[('a', '<f4')]", "()")] = "structured",
-      [array .. array] = "several arrays",
       [samples.zip({ "a.npy", array }):sub(1, -5)] = "truncated",
       [samples.zip({ "a.npy", array }):gsub("\nab", "\nac")] = "checksum",
       [samples.zip({ "a.npy", array }, { "a.npy", array })] = "two arrays",
@@ -68,6 +67,32 @@ describe("NumPy files", function()
     }) do
       refuses(folder, "x.npz", contents, cause)
     end
+  end)
+
+  it("give the first of several arrays that were saved in a row", function()
+    local folder <close> = program.folder()
+    local contents = samples.npy("'|u1'", "(2,)", "ab") .. samples.npy("'|i1'", "(1,)", "c")
+    expect.equal(tn.load(folder:write("x.npy", contents)), { 97, 98 }, "uint8")
+  end)
+
+  it("pass over what no tensor can hold, name it, and raise the cause when it is asked for", function()
+    local folder <close> = program.folder()
+    local labels = { "labels.npy", samples.npy("'<U1'", "(1,)", "a\0\0\0") }
+    local contents = samples.zip(
+      labels,
+      { "x.npy", samples.npy("'|u1'", "(2,)", "ab") },
+      { "settings.npy", samples.npy("'|O'", "()", "\x80\4N.") },
+      { "notes.txt", "hello" }
+    )
+    local arrays, metadata = tn.load(folder:write("x.npz", contents))
+    expect.equal(arrays.x, { 97, 98 })
+    assert.same({ "x" }, { (next(arrays)), (next(arrays, "x")) })
+    assert.is_nil(arrays.absent)
+    for name, cause in pairs({ labels = "strings", settings = "pickled", ["notes.txt"] = "not a .npy array" }) do
+      assert.matches(cause, metadata.skipped[name])
+      expect.raises(function() return arrays[name] end, "x.npz", name, cause)
+    end
+    refuses(folder, "x.npz", samples.zip(labels), "labels", "strings")
   end)
 
   it("expand only up to a limit", function()
@@ -133,9 +158,27 @@ describe("any format", function()
       end
     end
     refuses(folder, "x.jpg", "\0\0\0\24ftypheic", "HEIC")
+    refuses(folder, "x.csv", "<html><body>404, not found</body></html>", "HTML")
     refuses(folder, "x.csv", "\x1F\x8B\8", "gzip")
     refuses(folder, "x.npy", "Entry not found", "text that starts 'Entry not found'")
     refuses(folder, "x.csv", "version https://git-lfs.github.com/spec/v1\n", "Git LFS")
+  end)
+
+  it("shows a file's text in a message as one line that cannot steer a terminal", function()
+    local folder <close> = program.folder()
+    local text, escaped = "é\27[2J\127\u{9B}\u{202E}\x9B", "é\\x1B[2J\\x7F\\xC2\\x9B\\xE2\\x80\\xAE\\x9B"
+    for _, contents in ipairs({
+      "a,b\n1," .. text,
+      "1," .. text .. "\n2,3",
+      samples.npy("'" .. text .. "'", "()"),
+      samples.zip({ text, "" }),
+      ('{"weight_map": {"a": "%s"}}'):format(text),
+    }) do
+      expect.raises(function() tn.load(folder:write("x.csv", contents)) end, escaped)
+    end
+    local _, message = pcall(tn.load, folder:write("x.npz", samples.zip({ ("x"):rep(60000), "" })))
+    assert.is_true(#message < 1000)
+    refuses(folder, "x.csv", "a,b\n1,\2", "control character 2")
   end)
 
   it("obeys limits on time and memory, and leaves nothing behind", function()

@@ -45,6 +45,11 @@ return {
     saved("x.npz", tensors),
     saved("x.npz", { a = tensors.a }, { compress = true }),
     samples.zip({ "a.npy", samples.npy("'|u1'", "(2,)", "ab") }, { "folder/", "" }),
+    samples.zip(
+      { "a.npy", samples.npy("'|u1'", "(1,)", "a") },
+      { "b.npy", samples.npy("'|O'", "()") },
+      { "c.txt", "" }
+    ),
     saved("x.safetensors", tensors, { metadata = { note = "é" } }),
     saved("x.safetensors.index.json", tensors, { shard_bytes = 80 }),
     saved("x.png", pixels),

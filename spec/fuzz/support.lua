@@ -13,6 +13,8 @@ function support.try(input, f, ...)
   if results[1] then return table.unpack(results, 1, results.n) end
   local message = tostring(results[2])
   assert(message:find("^[%w./]*spec/fuzz/%w+%.lua:%d+: "), "an accidental error: " .. message)
+  local is_printable = not message:find(": cannot load ") or (utf8.len(message) and not message:find("%c"))
+  assert(is_printable, "a message holds a file's control characters")
   for _, accident in ipairs(ACCIDENTS) do
     assert(not message:find(accident, 1, true) or input:find(accident, 1, true), "an accidental error: " .. message)
   end

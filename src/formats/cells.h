@@ -4,15 +4,16 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <string.h>
 
-#include "core/arithmetic.h"
+/* Which of the lines that start with # are comments. A spreadsheet's mark for a failed formula never is. */
+typedef enum { TN_COMMENTS_UNLESS_ROWS, TN_COMMENTS_ALWAYS, TN_COMMENTS_NEVER } tn_comments;
 
 /* The text has "\n" for every line end, and ends with one. So no loop within a line needs to look for its end. */
 typedef struct {
   const char *at, *end;
   int64_t line;
   char separator; /* a space stands for any run of spaces and tabs */
+  tn_comments comments;
 } tn_cursor;
 
 /* Without its quotes and the spaces around it. */
@@ -28,26 +29,6 @@ static inline bool tn_is_padding(const tn_cursor *cursor, char c) {
 
 static inline void tn_skip_padding(tn_cursor *cursor) {
   while (tn_is_padding(cursor, *cursor->at)) cursor->at++;
-}
-
-/* A spreadsheet's mark for a failed formula starts like a comment, but its row must not vanish. */
-static inline bool tn_starts_comment(const char *text) {
-  static const char *const failures[] = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"};
-  if (*text != '#') return false;
-  for (int i = 0; i < TN_COUNT_OF(failures); i++) {
-    if (strncmp(text, failures[i], strlen(failures[i])) == 0) return false;
-  }
-  return true;
-}
-
-/* Passes blank lines and comments. False at the end of the text. */
-static inline bool tn_find_row(tn_cursor *cursor) {
-  for (; cursor->at < cursor->end; cursor->at++, cursor->line++) {
-    tn_skip_padding(cursor);
-    if (tn_starts_comment(cursor->at)) cursor->at = memchr(cursor->at, '\n', (size_t)(cursor->end - cursor->at));
-    if (*cursor->at != '\n') return true;
-  }
-  return false;
 }
 
 static inline bool tn_ends_cell(const tn_cursor *cursor, char c) {
@@ -86,5 +67,16 @@ static inline tn_cell tn_take_cell(tn_cursor *cursor) {
   cursor->at += cell.is_last || cursor->separator != ' ';
   return cell;
 }
+
+/* Whether the cell is empty, or one of the words that programs write for a missing value. */
+bool tn_holds_missing(const tn_cell *cell);
+
+bool tn_holds_number(const tn_cell *cell);
+
+/* Whether a row's first cell starts with a # that may as well start a comment. */
+bool tn_may_be_comment(const tn_cursor *cursor, const tn_cell *first);
+
+/* Passes blank lines and comments. False at the end of the text. */
+bool tn_find_row(tn_cursor *cursor);
 
 #endif

@@ -70,6 +70,7 @@ void tn_open_drafts(lua_State *L, tn_vm *vm);
 void tn_open_deflate(lua_State *L, tn_vm *vm);
 void tn_open_png(lua_State *L, tn_vm *vm);
 void tn_open_jpeg(lua_State *L, tn_vm *vm);
+void tn_open_csv_text(lua_State *L, tn_vm *vm);
 void tn_open_csv_reading(lua_State *L, tn_vm *vm);
 void tn_open_csv_writing(lua_State *L, tn_vm *vm);
 

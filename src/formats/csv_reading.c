@@ -1,14 +1,16 @@
-/* Reads the numbers of a CSV text, once formats/csv.lua has worked out how it is laid out. */
-#include <iconv.h>
+/* Reads the numbers of a CSV text, once formats/csv_layout.lua has worked out how it is laid out. */
 #include <math.h>
+#include <string.h>
 
 #include "bind/values/values.h"
 #include "core/meter.h"
-#include "formats/cells.h"
 #include "formats/codec.h"
+#include "formats/csv_text.h"
 #include "formats/numeral.h"
 
 enum { SHOWN_BYTES = 40 };
+
+static const char DOUBTFUL[] = "may hold a fraction or thousands; give {decimal = \".\"} or {decimal = \",\"}";
 
 /* Where a cell is, for a message. */
 typedef struct {
@@ -21,48 +23,22 @@ typedef struct {
   tn_cursor cursor;
   int64_t width;          /* the cells that a row must have */
   const int64_t *targets; /* the tensor's column for each of them, or -1 */
-  char mark;              /* 0 unless the caller has named it */
-  bool has_dtype, has_missing;
+  bool has_mark, has_dtype, has_missing, keeps_empty_rows;
+  bool starts_with_numbers; /* its first column, where # therefore starts no label */
+  char mark;                /* the decimal mark that was given, or is assumed */
   tn_value missing;
-  const char *empty_rows;
 
   tn_tensor *tensor;
-  int64_t used_width;   /* up to the last column that holds anything */
-  place first_marks[2]; /* the first number with a point, and the first with a comma */
-  bool is_mark_certain; /* some number's mark cannot separate thousands */
+  int64_t used_width;            /* up to the last column that holds anything */
+  place certain[2], doubtful[2]; /* the first numbers that show, or only suggest, a decimal point and a decimal comma */
+  bool would_round;
 } reader;
-
-/* Reads (text, position, line, separator) from the first stack slots. */
-static tn_cursor check_cursor(lua_State *L) {
-  size_t length;
-  const char *text = luaL_checklstring(L, 1, &length);
-  lua_Integer position = luaL_checkinteger(L, 2);
-  luaL_argcheck(L, length > 0 && text[length - 1] == '\n', 1, "the text must end a line");
-  luaL_argcheck(L, position >= 1 && (size_t)position <= length + 1, 2, "outside the text");
-  return (tn_cursor){text + position - 1, text + length, luaL_checkinteger(L, 3), *luaL_checkstring(L, 4)};
-}
-
-static bool is_missing(const tn_cell *cell) {
-  static const char *const words[] = {"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"};
-  size_t length = (size_t)(cell->end - cell->start);
-  for (int i = 0; i < TN_COUNT_OF(words); i++) {
-    if (length == strlen(words[i]) && memcmp(cell->start, words[i], length) == 0) return true;
-  }
-  return false;
-}
-
-static bool is_number(const tn_cell *cell, char mark) {
-  tn_numeral unused;
-  return tn_parse_numeral(cell->start, cell->end, mark, &unused);
-}
 
 static tn_text shown(const place *where) {
   tn_text text;
-  const tn_cell *cell = &where->cell;
-  int64_t length = 0, whole = cell->end - cell->start;
-  while (length < tn_min(whole, SHOWN_BYTES) && (unsigned char)cell->start[length] >= ' ') length++;
-  snprintf(text.text, sizeof text.text, "line %ld, cell %ld: '%.*s%s'", where->line, where->column + 1, (int)length,
-           cell->start, length < whole ? "..." : "");
+  int64_t length = where->cell.end - where->cell.start;
+  snprintf(text.text, sizeof text.text, "line %ld, cell %ld: '%.*s%s'", where->line, where->column + 1,
+           (int)tn_min(length, SHOWN_BYTES), where->cell.start, length > SHOWN_BYTES ? "..." : "");
   return text;
 }
 
@@ -71,12 +47,6 @@ static tn_status refuse(const reader *job, const place *where, const char *reaso
 }
 
 static tn_status store_missing(const reader *job, const place *where, char *element) {
-  if (!is_missing(&where->cell)) {
-    bool has_groups = is_number(&where->cell, '.') || is_number(&where->cell, ',');
-    if (has_groups && job->mark) return refuse(job, where, "does not fit the decimal mark that was given");
-    if (has_groups) return refuse(job, where, "separates thousands; give {decimal = \".\"} or {decimal = \",\"}");
-    return refuse(job, where, "is not a number; to leave its column out, list the others in {columns = ...}");
-  }
   if (!job->has_missing && tn_dtype_kind(job->tensor->dtype) < TN_KIND_FLOAT) {
     return refuse(job, where, "is a missing value, and integers have no NaN; give {missing = NUMBER}");
   }
@@ -87,7 +57,11 @@ static tn_status store_missing(const reader *job, const place *where, char *elem
 static tn_status store_integer(const reader *job, const place *where, const tn_numeral *numeral, char *element) {
   tn_dtype dtype = job->tensor->dtype;
   double size = fabs(numeral->value);
-  if (!numeral->is_integer && size != floor(size)) return refuse(job, where, "is not a whole number");
+  if (isnan(size)) return store_missing(job, where, element);
+  if (!numeral->is_integer && size != floor(size)) {
+    bool is_doubtful = numeral->may_be_groups && !job->has_mark;
+    return refuse(job, where, is_doubtful ? DOUBTFUL : "is not a whole number");
+  }
   if (!numeral->is_integer && size >= 0x1p53) return refuse(job, where, "is too large to be read exactly");
   uint64_t magnitude = numeral->is_integer ? numeral->magnitude : (uint64_t)size;
   tn_value value = tn_integer((int64_t)(numeral->is_negative ? -magnitude : magnitude));
@@ -102,19 +76,20 @@ static tn_status store_integer(const reader *job, const place *where, const tn_n
 static inline tn_status store_cell(reader *job, const place *where, char *element) {
   tn_numeral numeral;
   if (!tn_parse_numeral(where->cell.start, where->cell.end, job->mark, &numeral)) {
-    return store_missing(job, where, element);
+    if (tn_holds_missing(&where->cell)) return store_missing(job, where, element);
+    return refuse(job, where, "is not a number; to leave its column out, list the others in {columns = ...}");
   }
   if (numeral.mark) {
-    place *first = &job->first_marks[numeral.mark == ','];
+    place *first = &(numeral.may_be_groups ? job->doubtful : job->certain)[numeral.mark == ','];
     if (!first->line) *first = *where;
-    job->is_mark_certain |= !numeral.may_be_groups;
   }
   tn_dtype dtype = job->tensor->dtype;
   if (tn_dtype_kind(dtype) < TN_KIND_FLOAT) return store_integer(job, where, &numeral, element);
   double size = fabs(numeral.value);
   if (!job->has_dtype && numeral.is_integer && size >= 0x1p53 &&
       (size == 0x1p64 || (uint64_t)size != numeral.magnitude)) {
-    return refuse(job, where, "would be rounded; give {dtype = \"int64\"}, or {dtype = \"float64\"} to allow that");
+    job->would_round = true;
+    return refuse(job, where, "would be rounded; give {dtype = \"float64\"} to allow that");
   }
   if (dtype == TN_FLOAT64) memcpy(element, &numeral.value, sizeof numeral.value);
   else if (dtype == TN_FLOAT32) *(float *)element = (float)numeral.value;
@@ -138,54 +113,76 @@ static tn_status read_row(reader *job, char *row) {
                  where.column, where.column == 1 ? "" : "s", job->width, job->width == 1 ? "" : "s");
 }
 
-/* Passes the row if it has nothing but separators, as spreadsheets write an empty one. */
-static bool skips_empty_row(tn_cursor *cursor) {
-  if (*cursor->at != cursor->separator && *cursor->at != '"') return false;
-  tn_cursor ahead = *cursor;
-  for (tn_cell cell = {0}; !cell.is_last;) {
+/* Passes the row if it has nothing but separators, as spreadsheets write a blank line. With one column there are
+   none, and pandas writes "" for a missing value. */
+static bool skips_empty_row(reader *job) {
+  if (job->keeps_empty_rows || (*job->cursor.at != job->cursor.separator && *job->cursor.at != '"')) return false;
+  tn_cursor ahead = job->cursor;
+  int64_t cells = 0;
+  for (tn_cell cell = {0}; !cell.is_last; cells++) {
     cell = tn_take_cell(&ahead);
     if (cell.start < cell.end) return false;
   }
-  *cursor = ahead;
+  if (cells == 1 && job->width == 1) return false;
+  job->cursor = ahead;
   return true;
 }
 
-static tn_status check_marks(const reader *job) {
-  const place *point = &job->first_marks[0], *comma = &job->first_marks[1];
-  if (point->line && comma->line) {
-    return tn_fail(&job->context->error,
-                   "%s has a point but %s a comma; if one separates thousands, name the other in "
-                   "{decimal = ...}",
-                   shown(point).text, shown(comma).text);
-  }
-  /* Semicolons are the custom where a point separates thousands. */
-  const place *doubtful = comma->line ? comma : job->cursor.separator == ';' && point->line ? point : NULL;
-  if (job->mark || job->is_mark_certain || !doubtful) return TN_OK;
-  return refuse(job, doubtful, "may hold a fraction or thousands; give {decimal = \".\"} or {decimal = \",\"}");
+/* For a line that starts with # and has values. It is a row if its first column holds labels. Among numbers it is a
+   comment, unless it has the table's cells and may be a row that its first cell spoils. */
+static tn_status skip_if_comment(reader *job, bool *is_skipped) {
+  tn_cursor ahead = job->cursor;
+  place first = {tn_take_cell(&ahead), job->cursor.line, 0};
+  if (!tn_may_be_comment(&ahead, &first.cell)) return TN_OK;
+  int64_t cells = 1;
+  for (tn_cell cell = first.cell; !cell.is_last; cells++) cell = tn_take_cell(&ahead);
+  if (!job->starts_with_numbers && cells >= job->width) return TN_OK;
+  tn_cell rest = {.start = first.cell.start + 1, .end = first.cell.end};
+  bool is_disabled_row = job->targets[0] >= 0 && tn_holds_number(&rest);
+  *is_skipped = job->starts_with_numbers && (ahead.separator == ' ' || cells != job->width || is_disabled_row);
+  if (!*is_skipped) return refuse(job, &first, "may start a row or a comment; give {comments = true} or false");
+  job->cursor.at = (const char *)memchr(first.cell.start, '\n', (size_t)(ahead.end - first.cell.start)) + 1;
+  job->cursor.line++;
+  return TN_OK;
 }
 
 static tn_status read_rows(reader *job) {
   tn_tensor *tensor = job->tensor;
   tn_meter meter = {&job->context->stop, 0};
-  int64_t count = 0, empty_line = 0, row_bytes = tensor->shape[1] * tn_dtype_size(tensor->dtype);
-  bool keeps_empty = strcmp(job->empty_rows, "keep") == 0, skips_empty = strcmp(job->empty_rows, "skip") == 0;
+  int64_t count = 0, row_bytes = tensor->shape[1] * tn_dtype_size(tensor->dtype);
   while (tn_find_row(&job->cursor)) {
     if (tn_stops_after(&meter, job->width)) TN_TRY(tn_poll(job->context));
-    int64_t line = job->cursor.line;
-    if (!keeps_empty && skips_empty_row(&job->cursor)) {
-      if (!skips_empty && !empty_line) empty_line = line;
-      continue;
-    }
-    if (empty_line) {
-      return tn_fail(&job->context->error,
-                     "line %ld has only empty cells; give {empty_rows = \"skip\"}, or \"keep\" for "
-                     "a row of missing values",
-                     empty_line);
-    }
-    TN_TRY(read_row(job, tensor->data + count++ * row_bytes));
+    bool is_skipped = skips_empty_row(job);
+    if (!is_skipped && *job->cursor.at == '#') TN_TRY(skip_if_comment(job, &is_skipped));
+    if (!is_skipped) TN_TRY(read_row(job, tensor->data + count++ * row_bytes));
   }
   tensor->shape[0] = count;
-  return check_marks(job);
+  return TN_OK;
+}
+
+/* A file has one decimal mark, and any number that shows it settles the others. */
+static tn_status check_marks(const reader *job) {
+  const place *point = &job->certain[0], *comma = &job->certain[1], *other = job->mark == '.' ? comma : point;
+  if (job->has_mark) return other->line ? refuse(job, other, "does not fit the decimal mark that was given") : TN_OK;
+  if (point->line && comma->line) {
+    return tn_fail(&job->context->error, "the decimal mark is a point in %s but a comma in %s", shown(point).text,
+                   shown(comma).text);
+  }
+  /* Semicolons are the custom where a point separates thousands. */
+  const place *doubtful = &job->doubtful[job->doubtful[1].line || job->cursor.separator != ';'];
+  if (point->line || comma->line || !doubtful->line) return TN_OK;
+  return refuse(job, doubtful, DOUBTFUL);
+}
+
+/* It assumes a decimal point, and reads again if the file turns out to have commas and that changes a number. */
+static tn_status read_table(reader *job) {
+  tn_cursor start = job->cursor;
+  TN_TRY(read_rows(job));
+  TN_TRY(check_marks(job));
+  if (job->has_mark || !job->certain[1].line || !(job->doubtful[0].line || job->doubtful[1].line)) return TN_OK;
+  job->cursor = start;
+  job->mark = ',';
+  return read_rows(job);
 }
 
 /* A whole row takes a line, and a byte for each cell. The first that is not whole is the last to be read. */
@@ -196,19 +193,26 @@ static int64_t most_rows(const reader *job) {
   return lines;
 }
 
-/* read_csv(text, position, line, separator, targets, columns, options) gives the
-   tensor, and how many of the file's columns are in use. */
+/* read_csv(text, position, line, separator, comments, starts_with_numbers, targets, columns, dtype, options) gives the
+   tensor, and how many of the file's columns are in use. After a failure's message comes whether an integer would have
+   been rounded for want of a dtype. */
 static int read_csv(lua_State *L) {
-  enum { TARGETS = 5, COLUMNS, OPTIONS, DTYPE, DECIMAL, MISSING, EMPTY_ROWS };
+  enum { STARTS_WITH_NUMBERS = 6, TARGETS, COLUMNS, DTYPE, OPTIONS, DECIMAL, MISSING, EMPTY_ROWS };
   tn_vm *vm = tn_vm_of(L);
-  static const char *const options[] = {"dtype", "decimal", "missing", "empty_rows"};
+  static const char *const options[] = {"decimal", "missing", "empty_rows"};
   lua_settop(L, OPTIONS);
   for (int i = 0; i < TN_COUNT_OF(options); i++) lua_getfield(L, OPTIONS, options[i]);
-  reader job = {.context = &vm->context, .cursor = check_cursor(L), .width = luaL_len(L, TARGETS)};
+  reader job = {
+      .context = &vm->context,
+      .cursor = tn_check_cursor(L),
+      .width = luaL_len(L, TARGETS),
+      .has_mark = !lua_isnil(L, DECIMAL),
+      .has_dtype = !lua_isnil(L, DTYPE),
+      .keeps_empty_rows = strcmp(luaL_optstring(L, EMPTY_ROWS, ""), "keep") == 0,
+      .starts_with_numbers = lua_toboolean(L, STARTS_WITH_NUMBERS),
+      .mark = *luaL_optstring(L, DECIMAL, "."),
+  };
   luaL_argcheck(L, job.width > 0, TARGETS, "there are no columns");
-  job.mark = *luaL_optstring(L, DECIMAL, "");
-  job.empty_rows = luaL_optstring(L, EMPTY_ROWS, "");
-  job.has_dtype = !lua_isnil(L, DTYPE);
   tn_dtype dtype = job.has_dtype ? tn_check_dtype(L, vm, DTYPE) : TN_FLOAT64;
   job.has_missing = tn_to_number(L, MISSING, &job.missing);
   if (job.has_missing) tn_check(L, vm, tn_check_number_fits(&job.missing, dtype, &vm->context.error));
@@ -225,77 +229,13 @@ static int read_csv(lua_State *L) {
   int64_t shape[] = {most_rows(&job), luaL_checkinteger(L, COLUMNS)};
   tn_check(L, vm, tn_shape(&shaped, dtype, shape, 2, &vm->context.error));
   job.tensor = tn_push_fresh(L, vm, &shaped);
-  tn_status status = read_rows(&job);
+  tn_status status = read_table(&job);
   lua_pushinteger(L, job.used_width);
-  return tn_codec_results(L, vm, status, 2);
-}
-
-/* csv_row(text, position, line, separator) gives the next row, or nothing at the end: its cells, a letter for each (n
-   for a number, m for a missing value, t for text), its position and line, and those after it. */
-static int csv_row(lua_State *L) {
-  tn_cursor cursor = check_cursor(L);
-  if (!tn_find_row(&cursor)) return 0;
-  const char *text = lua_tostring(L, 1);
-  tn_cursor start = cursor;
-  lua_newtable(L);
-  int cells = lua_gettop(L);
-  luaL_Buffer kinds;
-  luaL_buffinit(L, &kinds);
-  for (tn_cell cell = {0}; !cell.is_last;) {
-    cell = tn_take_cell(&cursor);
-    luaL_addchar(&kinds, is_number(&cell, '.') || is_number(&cell, ',') ? 'n' : is_missing(&cell) ? 'm' : 't');
-    const char *content = lua_pushlstring(L, cell.start, (size_t)(cell.end - cell.start));
-    if (cell.is_quoted) {
-      luaL_gsub(L, content, "\"\"", "\"");
-      lua_replace(L, -2);
-    }
-    lua_rawseti(L, cells, (lua_Integer)luaL_bufflen(&kinds));
-  }
-  luaL_pushresult(&kinds);
-  lua_pushinteger(L, start.at - text + 1);
-  lua_pushinteger(L, start.line);
-  lua_pushinteger(L, cursor.at - text + 1);
-  lua_pushinteger(L, cursor.line);
-  return 6;
-}
-
-/* end_lines(text) gives it with "\n" at the end of every line, in place of "\r\n", "\r" or nothing. */
-static int end_lines(lua_State *L) {
-  size_t length;
-  const char *at = luaL_checklstring(L, 1, &length), *end = at + length;
-  if (length > 0 && end[-1] == '\n' && !memchr(at, '\r', length)) return 1;
-  luaL_Buffer buffer;
-  char *start = luaL_buffinitsize(L, &buffer, length + 1), *out = start;
-  for (const char *found; (found = memchr(at, '\r', (size_t)(end - at)));) {
-    out = mempcpy(out, at, (size_t)(found - at));
-    *out++ = '\n';
-    at = found + 1 + (found[1] == '\n');
-  }
-  out = mempcpy(out, at, (size_t)(end - at));
-  if (out == start || out[-1] != '\n') *out++ = '\n';
-  luaL_pushresultsize(&buffer, (size_t)(out - start));
-  return 1;
-}
-
-/* to_utf8(text, encoding) gives nil for text that is not in the encoding. */
-static int to_utf8(lua_State *L) {
-  size_t length;
-  char *text = (char *)luaL_checklstring(L, 1, &length);
-  const char *encoding = luaL_checkstring(L, 2);
-  size_t capacity = 3 * length, room = capacity;
-  luaL_Buffer buffer;
-  char *out = luaL_buffinitsize(L, &buffer, capacity);
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if ((intptr_t)converter == -1) return 0;
-  bool is_valid = iconv(converter, &text, &length, &out, &room) != (size_t)-1;
-  iconv_close(converter);
-  luaL_pushresultsize(&buffer, capacity - room);
-  return is_valid;
+  int count = tn_codec_results(L, vm, status, 2);
+  lua_pushboolean(L, job.would_round);
+  return count + 1;
 }
 
 void tn_open_csv_reading(lua_State *L, tn_vm *vm) {
-  static const luaL_Reg functions[] = {
-      {"read_csv", read_csv}, {"csv_row", csv_row}, {"end_lines", end_lines}, {"to_utf8", to_utf8}, {0},
-  };
-  tn_set_functions(L, vm, functions);
+  tn_set_functions(L, vm, (luaL_Reg[]){{"read_csv", read_csv}, {0}});
 }

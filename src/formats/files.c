@@ -117,6 +117,7 @@ void tn_open_files(lua_State *L, tn_vm *vm) {
   tn_open_deflate(L, vm);
   tn_open_png(L, vm);
   tn_open_jpeg(L, vm);
+  tn_open_csv_text(L, vm);
   tn_open_csv_reading(L, vm);
   tn_open_csv_writing(L, vm);
 }

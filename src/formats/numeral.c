@@ -12,15 +12,18 @@ enum { MAX_LENGTH = 1100, MAX_EXPONENT = 100000 }; /* any double can be written 
 
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+bool tn_spells(const char *text, const char *end, const char *word) {
+  while (*word && text < end && (*text >= 'A' && *text <= 'Z' ? *text | 0x20 : *text) == *word) text++, word++;
+  return !*word && text == end;
+}
+
 static bool parse_word(const char *text, const char *end, tn_numeral *numeral) {
   static const struct {
     const char *word;
     double value;
   } words[] = {{"nan", NAN}, {"inf", INFINITY}, {"infinity", INFINITY}, {"true", 1}, {"false", 0}};
   for (int i = 0; i < TN_COUNT_OF(words); i++) {
-    const char *letter = words[i].word, *at = text;
-    while (*letter && at < end && (*at | 0x20) == *letter) at++, letter++;
-    if (*letter || at < end) continue;
+    if (!tn_spells(text, end, words[i].word)) continue;
     numeral->value = numeral->is_negative ? -words[i].value : words[i].value;
     numeral->is_integer = isfinite(words[i].value);
     numeral->magnitude = words[i].value == 1;
@@ -94,32 +97,80 @@ static inline bool take_exponent(scanner *scan, int *exponent) {
   return scan->at > start;
 }
 
+static inline bool may_start_groups(const char *first, int digits) {
+  return digits >= 1 && digits <= 3 && *first != '0';
+}
+
+static bool take_text(scanner *scan, const char *text) {
+  size_t length = strlen(text);
+  bool is_there = (size_t)(scan->end - scan->at) >= length && memcmp(scan->at, text, length) == 0;
+  if (is_there) scan->at += length;
+  return is_there;
+}
+
+/* Takes the groups of digits after the first, and gives what separates them, or NULL if they are not in groups. */
+static const char *take_groups(scanner *scan) {
+  /* The last is the no-break space of Windows-1252. */
+  static const char *const separators[] = {",", ".", " ", "'", "\u00A0", "\u202F", "\u2009", "\u2019", "\xA0"};
+  for (int i = 0; i < TN_COUNT_OF(separators); i++) {
+    int digits = 0;
+    while (take_text(scan, separators[i])) {
+      digits = take_digits(scan);
+      if (digits != 3 && (digits != 2 || *separators[i] != ',')) return NULL; /* India writes 12,34,567 */
+    }
+    if (digits > 0) return digits == 3 ? separators[i] : NULL;
+  }
+  return NULL;
+}
+
+/* Takes a decimal mark and the digits after it, and gives their count, or -1 for a comma with none. */
+static inline int take_fraction(scanner *scan, char *mark) {
+  if (!take(scan, '.') && !take(scan, ',')) return 0;
+  *mark = scan->at[-1];
+  int digits = take_digits(scan);
+  return digits == 0 && *mark == ',' ? -1 : digits;
+}
+
+static inline void set_value(tn_numeral *numeral, const scanner *digits, const char *first, int exponent) {
+  double size;
+  if (digits->has_overflowed || !scale_quickly(digits->digits, exponent, &size)) {
+    size = scale_slowly(first, digits->at, exponent);
+  }
+  numeral->is_integer &= !digits->has_overflowed;
+  numeral->magnitude = digits->digits;
+  numeral->value = numeral->is_negative ? -size : size;
+}
+
+static bool parse_grouped(const char *first, const char *end, tn_numeral *numeral) {
+  scanner scan = {first, end, 0, false};
+  const char *separator = may_start_groups(first, take_digits(&scan)) ? take_groups(&scan) : NULL;
+  if (!separator) return false;
+  numeral->mark = 0;
+  int fraction = take_fraction(&scan, &numeral->mark);
+  if (fraction < 0 || scan.at < end) return false;
+  numeral->is_integer = !numeral->mark;
+  if (*separator == ',' || *separator == '.') numeral->mark = *separator == ',' ? '.' : ',';
+  set_value(numeral, &scan, first, -fraction);
+  return true;
+}
+
 bool tn_parse_numeral(const char *text, const char *end, char mark, tn_numeral *numeral) {
   if (end - text > MAX_LENGTH) return false;
   scanner scan = {text, end, 0, false};
   *numeral = (tn_numeral){.is_negative = take_sign(&scan)};
   const char *first = scan.at;
-  int whole = take_digits(&scan), fraction = 0;
-  bool may_start_groups = whole >= 1 && whole <= 3 && *first != '0';
-  while (mark && may_start_groups && take(&scan, mark == '.' ? ',' : '.')) {
-    if (take_digits(&scan) != 3) return false;
-  }
-  if ((mark != ',' && take(&scan, '.')) || (mark != '.' && take(&scan, ','))) {
-    numeral->mark = scan.at[-1];
-    fraction = take_digits(&scan);
-    if (fraction == 0 && numeral->mark == ',') return false;
-  }
+  int whole = take_digits(&scan), fraction = take_fraction(&scan, &numeral->mark);
+  if (fraction < 0) return false;
   if (whole + fraction == 0) return parse_word(first, end, numeral);
 
-  const char *last = scan.at;
+  const scanner digits = scan;
   int exponent = -fraction;
   bool has_exponent = take(&scan, 'e') || take(&scan, 'E');
-  if ((has_exponent && !take_exponent(&scan, &exponent)) || scan.at < end) return false;
-  numeral->may_be_groups = may_start_groups && fraction == 3 && !has_exponent;
-  numeral->is_integer = !numeral->mark && !has_exponent && !scan.has_overflowed;
-  numeral->magnitude = scan.digits;
-  double size;
-  if (scan.has_overflowed || !scale_quickly(scan.digits, exponent, &size)) size = scale_slowly(first, last, exponent);
-  numeral->value = numeral->is_negative ? -size : size;
+  if (has_exponent && !take_exponent(&scan, &exponent)) return false;
+  if (scan.at < end) return parse_grouped(first, end, numeral);
+  numeral->may_be_groups = may_start_groups(first, whole) && fraction == 3 && !has_exponent;
+  bool is_groups = numeral->may_be_groups && numeral->mark != mark;
+  numeral->is_integer = is_groups || (!numeral->mark && !has_exponent);
+  set_value(numeral, &digits, first, is_groups ? 0 : exponent);
   return true;
 }

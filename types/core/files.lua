@@ -21,6 +21,6 @@
 ---@field write_jpeg fun(file: file*, pixels: tenon.Tensor, quality: integer?): any, string?
 ---@field to_utf8 fun(text: string, encoding: string): string?
 ---@field end_lines fun(text: string): string
----@field csv_row fun(text: string, position: integer, line: integer, separator: string): ...
----@field read_csv fun(text: string, position: integer, line: integer, separator: string, ...): any, any
+---@field csv_row fun(text: string, position: integer, line: integer, separator: string, comments: boolean?): ...
+---@field read_csv fun(text: string, position: integer, line: integer, separator: string, ...): any, any, boolean
 ---@field write_csv fun(file: file*, matrix: tenon.Tensor, separator: string, decimal: string): any, string?

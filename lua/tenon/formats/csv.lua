@@ -1,5 +1,6 @@
--- Tables of numbers as text. This works out the separator and the header from the first rows, and C reads the rest.
+-- Tables of numbers as text. csv_layout.lua finds the separator and the header, and C reads and writes the numbers.
 local core = require("tenon.core")
+local csv_layout = require("tenon.formats.csv_layout")
 local detection = require("tenon.formats.detection")
 local errors = require("tenon.util.errors")
 local layout = require("tenon.formats.layout")
@@ -10,6 +11,7 @@ local csv = {
     separator = "string",
     decimal = "string",
     header = "boolean",
+    comments = "boolean",
     skip_lines = "number",
     columns = "table",
     dtype = "string",
@@ -19,18 +21,7 @@ local csv = {
   save_options = { separator = "string", decimal = "string", metadata = "table" },
 }
 
-local SEPARATORS = { "\t", ";", "|", ",", " " } -- The least likely to stand within a cell come first.
-local CHOICES = { separator = SEPARATORS, decimal = { ".", "," }, empty_rows = { "skip", "keep" } }
-local SAMPLE_ROWS, SAMPLE_BYTES = 40, 1 << 20
-
----@class tenon.CsvPlace
----@field position integer
----@field line integer
-
----@class tenon.CsvRow: tenon.CsvPlace
----@field cells string[]
----@field kinds string A letter for each cell: n for a number, m for a missing value, t for text.
----@field after tenon.CsvPlace
+local CHOICES = { separator = csv_layout.SEPARATORS, decimal = { ".", "," }, empty_rows = { "skip", "keep" } }
 
 ---@param options table
 ---@param fail tenon.Fail
@@ -58,193 +49,43 @@ local function read_text(input)
   return core.end_lines(text:byte(-1) == 26 and text:sub(1, -2) or text) -- DOS ended a file with Ctrl-Z.
 end
 
----@param input tenon.Input
----@param text string
----@return tenon.CsvPlace start
----@return string? separator From Excel's first line, such as "sep=;".
-local function skip_preamble(input, text)
-  local count, position = math.tointeger(input.options.skip_lines or 0), 1
-  if not count or count < 0 then input.fail("skip_lines must be a count, not %s", input.options.skip_lines) end
-  for _ = 1, count do
-    position = (text:find("\n", position, true) or input.fail("it has fewer than the %d lines to skip", count)) + 1
-  end
-  local separator, after = text:match('^"?sep=([\t;|, ])"?\n()', position)
-  return { position = after or position, line = count + (after and 2 or 1) }, separator
-end
-
---- Gives the first rows that are not empty.
----@param text string
----@param start tenon.CsvPlace
----@param separator string
----@return tenon.CsvRow[]
-local function sample_rows(text, start, separator)
-  local rows, place = {}, start
-  while #rows < 2 or (#rows < SAMPLE_ROWS and place.position - start.position < SAMPLE_BYTES) do
-    local cells, kinds, position, line, next_position, next_line =
-      core.csv_row(text, place.position, place.line, separator)
-    if not cells then break end
-    place = { position = next_position, line = next_line }
-    if table.concat(cells) ~= "" then
-      rows[#rows + 1] = { cells = cells, kinds = kinds, position = position, line = line, after = place }
-    end
-  end
-  return rows
-end
-
---- The share of the rows whose kinds match, leaving out a first one that may be a header.
----@param rows tenon.CsvRow[]
----@param pattern string
----@return number
-local function share_of(rows, pattern)
-  local first, count = #rows > 1 and 2 or 1, 0
-  for i = first, #rows do
-    if rows[i].kinds:find(pattern) then count = count + 1 end
-  end
-  return count / math.max(1, #rows - first + 1)
-end
-
---- The first separator that cuts the rows into numbers, or else the first that cuts them at all.
----@param text string
----@param start tenon.CsvPlace
----@param decimal string?
+---@param name string
 ---@return string
-local function find_separator(text, start, decimal)
-  -- Commas can play both parts only where the numbers are quoted.
-  local allows_commas = decimal ~= "," or text:sub(start.position, start.position + SAMPLE_BYTES):find('%d",')
-  local fallback
-  for _, separator in ipairs(SEPARATORS) do
-    local rows = (separator ~= "," or allows_commas) and sample_rows(text, start, separator) or {}
-    if share_of(rows, "^[nm][nm]+$") > 0.5 then return separator end
-    fallback = fallback or share_of(rows, "..") >= 0.5 and separator
-  end
-  return fallback or (allows_commas and "," or ";")
-end
+local function folded(name) return name:lower():match("^%s*(.*%S)") or "" end
 
---- In one column of decimal commas, such as 1,5 and 2,05, the commas look like separators. A leading zero betrays them.
----@param rows tenon.CsvRow[]
----@param fail tenon.Fail
-local function check_commas_separate(rows, fail)
-  local suspect
-  for _, row in ipairs(rows) do
-    local joined = table.concat(row.cells, ",")
-    if not joined:find("^[+-]?%d+,%d+$") then return end
-    suspect = suspect or (joined:find(",0%d") or joined:find("^%-0,")) and row
-  end
-  if not suspect then return end
-  local text = table.concat(suspect.cells, ",")
-  fail('line %d: \'%s\' may be one number or two; give {decimal = ","} or {separator = ","}', suspect.line, text)
-end
-
---- Whether the first row is like `,0,1,2`, which pandas writes over an index and columns that are numbered.
----@param rows tenon.CsvRow[]
----@return boolean
-local function may_number_columns(rows)
-  for i = 2, #rows do
-    if rows[i].cells[1] == "" then return false end
-  end
-  return #rows > 1 and rows[1].kinds:find("^mn+$") ~= nil and table.concat(rows[1].cells, " "):find("^ [%d ]+$") ~= nil
-end
-
----@param rows tenon.CsvRow[]
----@param fail tenon.Fail
----@return boolean
-local function starts_with_header(rows, fail)
-  local first, second = rows[1].kinds, rows[2] and rows[2].kinds or ""
-  if may_number_columns(rows) then
-    fail("line %d may number the columns, as pandas does; give {header = true} or {header = false}", rows[1].line)
-  end
-  if not first:find("t") then return false end
-  if not first:find("n") then return true end
-  if first:gsub("m", "n") == second:gsub("m", "n") then return false end
-  local text = rows[1].cells[first:find("t")]:sub(1, 40)
-  return fail("line %d has numbers, and also '%s'; give {header = true} if it is a header", rows[1].line, text)
-end
-
---- NumPy writes its header as a comment. This gives the one just above a row, if it has a name for each cell.
----@param text string
----@param start tenon.CsvPlace
----@param row tenon.CsvRow
----@param separator string
----@return tenon.CsvRow?
-local function commented_header(text, start, row, separator)
-  local comment = ("\n" .. text:sub(start.position, row.position - 1)):match("^.*\n[ \t]*#([^\n]*\n)[ \t]*$")
-  local header = comment and sample_rows(comment, { position = 1, line = row.line - 1 }, separator)[1]
-  if not header or #header.cells ~= #row.cells or not header.kinds:find("t") then return nil end
-  header.after = row
-  return header
-end
-
----@param options table
----@return boolean
-local function asks_for_names(options)
-  for _, key in ipairs(options.header == nil and options.columns or {}) do
-    if type(key) == "string" then return true end
-  end
-  return options.header == true
-end
-
----@param header tenon.CsvRow
----@return string[]
-local function names_in(header)
-  local names = {}
-  for i, cell in ipairs(header.cells) do
-    names[i] = utf8.len(cell) and cell or core.to_utf8(cell, "WINDOWS-1252") or cell
-  end
-  while names[#names] == "" do
-    names[#names] = nil
-  end
-  return names
-end
-
---- The cells up to the last that is not empty.
----@param row tenon.CsvRow
----@return integer
-local function filled_width(row)
-  local width = #row.cells
-  while row.cells[width] == "" do
-    width = width - 1
-  end
-  return width
-end
-
----@param header tenon.CsvRow
+--- Gives a function that finds a column's index by its exact name, or else in another case or with other padding.
 ---@param names string[]
----@param row tenon.CsvRow
 ---@param fail tenon.Fail
-local function check_header_fits(header, names, row, fail)
-  if #names >= filled_width(row) and #names <= #row.cells and row.kinds:find("[nm]") then return end
-  if #header.cells == #row.cells and row.kinds:find("[nm]") then return end
-  local facts = row.kinds:find("[nm]") and ("has %d cells for its %d"):format(#row.cells, #names)
-    or "has no numbers either"
-  fail(
-    "line %d looks like a header, but line %d %s; give {skip_lines = N} for lines above the table%s",
-    header.line,
-    row.line,
-    facts,
-    #names == 1 and #row.cells == 2 and ', or {decimal = ","} for decimal commas' or ""
-  )
+---@return fun(name: string): integer
+local function index_by_name(names, fail)
+  local exact, loose = {}, {} -- False stands for several columns.
+  for i, name in ipairs(names) do
+    exact[name], loose[folded(name)] = exact[name] == nil and i - 1, loose[folded(name)] == nil and i - 1
+  end
+  return function(name)
+    local index = exact[name] or loose[folded(name)]
+    if index == nil then fail("no column is named '%s'%s", name, errors.suggestion(name, exact)) end
+    return index or fail("several columns are named '%s'; give an index", name)
+  end
 end
 
 --- Gives, for each of the file's columns, the tensor's column or -1; and the names of the tensor's.
----@param wanted any[]
----@param names string[]
----@param width integer
+---@param wanted any[]?
+---@param found tenon.CsvLayout
 ---@param fail tenon.Fail
 ---@return integer[]
 ---@return string[]
-local function choose_columns(wanted, names, width, fail)
-  local targets, by_name, chosen = {}, {}, {}
+local function choose_columns(wanted, found, fail)
+  local names, width, targets, chosen = found.names or {}, found.width, {}, {}
   for i = 1, width do
-    targets[i] = -1
-    if names[i] then by_name[names[i]] = by_name[names[i]] == nil and i - 1 end
+    targets[i] = wanted and -1 or i - 1
   end
+  if not wanted then return targets, names end
   if #wanted == 0 then fail("the option 'columns' must list names or indices") end
+  local index_of = index_by_name(names, fail)
   for i, key in ipairs(wanted) do
-    local index = by_name[key] or type(key) == "number" and math.tointeger(key < 0 and key + width or key)
-    if by_name[key] == false then fail("several columns are named '%s'; give an index", key) end
-    if type(key) == "string" and not index then
-      fail("no column is named '%s'%s", key, errors.suggestion(key, by_name))
-    end
+    local index = type(key) == "string" and index_of(key)
+      or type(key) == "number" and math.tointeger(key < 0 and key + width or key)
     if not index or not targets[index + 1] then
       fail("%s is not the index of one of its %d columns; counting starts at 0", core.describe(key), width)
     end
@@ -261,59 +102,75 @@ function csv.read(input)
   local options, fail = input.options, input.fail
   check_choices(options, fail)
   local text = read_text(input)
-  local start, declared = skip_preamble(input, text)
-  local separator = options.separator or declared or find_separator(text, start, options.decimal)
-  local rows = sample_rows(text, start, separator)
-  if #rows == 0 then fail("it is empty but for blank lines and comments") end
-  if separator == "," and not (options.separator or declared or options.decimal) then
-    check_commas_separate(rows, fail)
+  local found = csv_layout.find(text, options, detection.ending(input.path), fail)
+  local targets, names = choose_columns(options.columns, found, fail)
+  local count = options.columns and #names or found.width
+  local function read_as(dtype)
+    local position, line, separator = found.start.position, found.start.line, found.separator
+    local comments, starts_with_numbers = options.comments, found.starts_with_numbers
+    return core.read_csv(text, position, line, separator, comments, starts_with_numbers, targets, count, dtype, options)
   end
 
-  local lacks_names = asks_for_names(options) and not rows[1].kinds:find("t")
-  local header = lacks_names and commented_header(text, start, rows[1], separator)
-  if not header and (options.header or options.header == nil and starts_with_header(rows, fail)) then
-    header = table.remove(rows, 1)
+  local matrix, used, would_round = read_as(options.dtype)
+  local problem = used
+  for _, dtype in ipairs(would_round and { "int64", "uint64" } or {}) do
+    if not matrix then
+      matrix, used = read_as(dtype)
+    end
   end
-  local names = header and names_in(header) or {}
-  if header and rows[1] then check_header_fits(header, names, rows[1], fail) end
-  if header and not rows[1] and not options.header and #names == 1 then fail("it holds text, but no numbers") end
-  start = header and header.after or start
-
-  local width, targets = rows[1] and #rows[1].cells or #names, {}
-  for i = 1, width do
-    targets[i] = i - 1
-  end
-  if options.columns then
-    targets, names = choose_columns(options.columns, names, width, fail)
-  end
-  local count = options.columns and #names or width
-  local matrix, used = input:check(core.read_csv(text, start.position, start.line, separator, targets, count, options))
+  input:check(matrix, problem)
 
   -- A separator at the end of every line does not make a column.
   local kept = options.columns and count or math.max(used, #names)
   if kept < count then matrix = matrix:narrow(1, 0, kept):contiguous() end
-  if not header then return matrix end
+  if not found.names then return matrix end
   for i = #names + 1, kept do
     names[i] = ""
   end
   return matrix, { columns = names }
 end
 
----@param metadata table
----@param width integer
+--- Whether a file that starts with this header would give these names again.
+---@param header string
+---@param names string[]
+---@param row string A row of the table, or nothing if it has none.
+---@param ending string
+---@return boolean
+local function reads_back(header, names, row, ending)
+  local function fail() error("it would be refused") end
+  local is_read, found = pcall(csv_layout.find, core.end_lines(header .. row), {}, ending, fail)
+  if not (is_read and found.names and found.width == #names and detection.is_plain_text(header)) then return false end
+  for i, name in ipairs(names) do
+    if name ~= (found.names[i] or "") then return false end
+  end
+  return found.start.position == #header + 1
+end
+
+--- Names are quoted where they are not plain words, and all of them if the line would otherwise be misread.
+---@param names any[]
+---@param matrix tenon.Tensor
 ---@param separator string
+---@param ending string
 ---@param fail tenon.Fail
 ---@return string
-local function header_line(metadata, width, separator, fail)
-  local names, cells = errors.options(metadata, { columns = "table" }, "the metadata of " .. csv.name).columns, {}
-  if not names then return "" end
-  if #names ~= width then fail("there are %d names for %d columns", #names, width) end
-  for i = 1, width do
+local function header_line(names, matrix, separator, ending, fail)
+  if #names ~= matrix:size(1) then fail("there are %d names for %d columns", #names, matrix:size(1)) end
+  local plain, quoted = {}, {}
+  for i = 1, #names do
     local name = names[i]
     if type(name) ~= "string" then fail("a column's name must be a string, not %s", core.describe(name)) end
-    cells[i] = name:find("^[%w_]+$") and name or '"' .. name:gsub('"', '""') .. '"'
+    quoted[i] = '"' .. name:gsub('"', '""') .. '"'
+    plain[i] = name:find("^[%a_][%w_]*$") and name or quoted[i]
   end
-  return table.concat(cells, separator) .. "\n"
+  local row = matrix:size(0) > 0 and ("0"):rep(#names, separator) or ""
+  for _, cells in ipairs({ plain, quoted }) do
+    local header = table.concat(cells, separator) .. "\n"
+    if reads_back(header, names, row, ending) then return header end
+  end
+  return fail(
+    "the names %s could not be read back as a header; use UTF-8 words, or another separator",
+    errors.list(quoted)
+  )
 end
 
 ---@param tensor any
@@ -327,14 +184,14 @@ function csv.writer(tensor, options, fail, path)
   if tensor.ndim > 2 then fail("%s holds rows and columns, not %s", csv.name, errors.list(tensor.shape)) end
   if core.dtypes[tensor.dtype].kind == "complex" then fail("%s holds real numbers, not %s", csv.name, tensor.dtype) end
   local matrix = tensor.ndim == 2 and tensor or tensor:reshape(tensor:numel(), 1)
-  local decimal = options.decimal or "."
-  local customary = ({ tsv = "\t", txt = " " })[detection.ending(path)]
-  local separator = options.separator or customary or (decimal == "," and ";" or ",")
+  local decimal, ending = options.decimal or ".", detection.ending(path)
+  local separator = options.separator or ({ tsv = "\t", txt = " " })[ending] or (decimal == "," and ";" or ",")
   if separator == decimal then fail("commas cannot both separate cells and mark decimals") end
-  local header = header_line(options.metadata, matrix:size(1), separator, fail)
-  if matrix:size(1) == 0 or (matrix:size(0) == 0 and header == "") then
+  local names = errors.options(options.metadata, { columns = "table" }, "the metadata of " .. csv.name).columns
+  if matrix:size(1) == 0 or (matrix:size(0) == 0 and not names) then
     fail("the shape %s would leave the file empty", errors.list(tensor.shape))
   end
+  local header = names and header_line(names, matrix, separator, ending, fail) or ""
   return function(file, check)
     check(file:write(header))
     check(core.write_csv(file, matrix, separator, decimal))

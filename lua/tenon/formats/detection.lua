@@ -2,6 +2,7 @@
 local detection = {}
 
 local SAMPLE_BYTES = 512
+local BINARY = "[\0-\8\14-\25\28-\31]" -- Text holds none of these, though a log may have escapes for colours.
 
 local ENDINGS = {
   npy = "npy",
@@ -27,11 +28,14 @@ local SIGNATURES = {
 }
 
 local CONVERT_IMAGE = "; convert it to PNG or JPEG"
+local WEB_PAGE = "an HTML or XML page, probably saved from a failed download"
 
 -- What people bring instead, by how it starts.
 local STRANGERS = {
   { "^version https://git%-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`" },
-  { "^%s*<[!?%a]", "an HTML or XML page, probably saved from a failed download" },
+  { "^%s*<[!?]", WEB_PAGE },
+  { "^%s*<%a.*</%a", WEB_PAGE },
+  { "^%s*<[hH][tT][mM][lL][%s>]", WEB_PAGE },
   { "^\x80[\2-\5]", "a Python pickle, as torch.save once wrote; save it as safetensors instead" },
   { "^GGUF", "a GGUF file, which Tenon does not read" },
   { "^\x89HDF", "an HDF5 file, which Tenon does not read" },
@@ -73,6 +77,14 @@ local function first_match(patterns, start)
   end
 end
 
+--- Whether a file that starts so would be taken for a table of text, if its name allowed that.
+---@param start string
+---@return boolean
+function detection.is_plain_text(start)
+  start = start:sub(1, SAMPLE_BYTES)
+  return not (first_match(SIGNATURES, start) or first_match(STRANGERS, start) or start:find(BINARY))
+end
+
 ---@param input tenon.Input
 ---@return string format
 function detection.of_content(input)
@@ -86,7 +98,7 @@ function detection.of_content(input)
   if start:find("^%s*{") and not start:find("\0") then return "shards" end
 
   local is_wide_text = start:find("^\xFF\xFE") or start:find("^\xFE\xFF")
-  local is_text = is_wide_text or not start:find("[\0-\8\14-\25\27-\31]")
+  local is_text = is_wide_text or not start:find(BINARY)
   local claimed = ENDINGS[detection.ending(input.path)] or "csv"
   local has_numbers = ("\n" .. start):find('[\r\n][ "+-]*%d[%d \t"+,.;|eE-]*%f[\r\n\0]')
   if is_text and (claimed == "csv" or has_numbers) then return "csv" end
@@ -101,7 +113,12 @@ function detection.of_content(input)
   if start:find("^[^\0]\0[^\0]\0[^\0]\0") and claimed == "csv" then
     input.fail("it seems to be UTF-16 without a byte-order mark; save it as UTF-8")
   end
-  return input.fail("it is not a safetensors, NumPy, PNG, JPEG or CSV file")
+  local at = start:find(BINARY) --[[@as integer]]
+  return input.fail(
+    "it is not a safetensors, NumPy, PNG or JPEG file, and not text: byte %d is the control character %d",
+    at,
+    start:byte(at)
+  )
 end
 
 return detection

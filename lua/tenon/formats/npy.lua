@@ -62,7 +62,8 @@ end
 
 ---@param start fun(count: integer): string Gives the first bytes.
 ---@param fail tenon.Fail
----@return tenon.NpyHeader
+---@return tenon.NpyHeader? header Nil for an array of something that no tensor holds.
+---@return string? cause
 function npy.read_header(start, fail)
   local signature, version, length = string.unpack("<c6BxI4", start(12))
   if signature ~= SIGNATURE then fail("it is not a .npy array") end
@@ -74,12 +75,15 @@ function npy.read_header(start, fail)
     return text:match("['\"]" .. name .. "['\"]%s*:%s*" .. pattern) or fail("its header has no valid '%s'", name)
   end
 
-  if field("descr", "(%S)") == "[" then fail("it is a structured array; save each field as an array of its own") end
+  if field("descr", "(%S)") == "[" then
+    return nil, "it is a structured array; save each field as an array of its own"
+  end
   local descr = field("descr", "['\"]([^'\"]*)['\"]")
   local order, code = descr:match("^([<>|=]?)(.*)$")
   local dtype = DTYPES[code]
   if not dtype then
-    fail("its dtype '%s' stands for %s", descr:sub(1, 40), OTHER_KINDS[code:sub(1, 1)] or "a type that Tenon lacks")
+    local meaning = OTHER_KINDS[code:sub(1, 1)] or "a type that Tenon lacks"
+    return nil, ("its dtype '%s' stands for %s"):format(descr:sub(1, 40), meaning)
   end
   local fortran_order = field("fortran_order", "(%a+)")
   if fortran_order ~= "True" and fortran_order ~= "False" then fail("its header has no valid 'fortran_order'") end
@@ -111,15 +115,13 @@ function npy.arranged(header, stored)
   return stored:permute(reversed)
 end
 
+--- Of several arrays that were saved one after another, this gives the first, as NumPy does.
 ---@param input tenon.Input
 ---@return tenon.Tensor
 function npy.read(input)
-  local header = npy.read_header(function(count) return input:text_at(0, count, "its header") end, input.fail)
+  local function start(count) return input:text_at(0, count, "its header") end
+  local header = input:check(npy.read_header(start, input.fail))
   input:need(#header.text, header.bytes, "its data")
-  local stop = #header.text + header.bytes
-  if input.size - stop >= #SIGNATURE and input:text_at(stop, #SIGNATURE, "its data") == SIGNATURE then
-    input.fail("it holds several arrays one after another; save them with numpy.savez")
-  end
   return npy.arranged(header, input:tensor_at(#header.text, header.dtype, header.shape))
 end
 

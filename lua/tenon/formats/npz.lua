@@ -1,5 +1,6 @@
 -- NumPy's .npz format: a zip archive of .npy files.
 local core = require("tenon.core")
+local files = require("tenon.util.files")
 local layout = require("tenon.formats.layout")
 local npy = require("tenon.formats.npy")
 local zip = require("tenon.formats.zip")
@@ -21,22 +22,25 @@ local function failure_in(input, member)
   return function(format, ...) input.fail("in '%s': %s", member.name, format:format(...)) end
 end
 
---- Gives the members that are arrays, leaving out the folders and the notes that archivers add.
+--- Gives the members that are arrays, and the names of any others but the folders and notes that archivers add.
 ---@param input tenon.Input
 ---@return tenon.ZipMember[]
+---@return string[]
 local function arrays_in(input)
-  local arrays, other = {}, nil
+  local arrays, others = {}, {}
   for _, member in ipairs(zip.members(input)) do
+    local is_array = member.name:find("%.npy$")
     for pattern, stranger in pairs(STRANGERS) do
-      if member.name:find(pattern) and not member.name:find("%.npy$") then input.fail("it is %s", stranger) end
+      if member.name:find(pattern) and not is_array then input.fail("it is %s", stranger) end
     end
     if not member.name:find("/$") and not member.name:find("^__MACOSX/") then
-      arrays[#arrays + 1] = member
-      other = other or not member.name:find("%.npy$") and member.name
+      table.insert(is_array and arrays or others, is_array and member or member.name)
     end
   end
-  if other then input.fail("it is a zip archive, but not of .npy files: it holds '%s'", other) end
-  return arrays
+  if #arrays == 0 and others[1] then
+    input.fail("it is a zip archive, but not of .npy files: it holds '%s'", others[1])
+  end
+  return arrays, others
 end
 
 ---@param input tenon.Input
@@ -57,7 +61,8 @@ end
 
 ---@param input tenon.Input
 ---@param member tenon.ZipMember
----@return tenon.Tensor
+---@return tenon.Tensor?
+---@return string? cause Why no tensor can hold it.
 local function read_array(input, member)
   local fail, is_stored = failure_in(input, member), member.method == zip.STORED
   local function tensor_after(skipped, dtype, shape)
@@ -65,11 +70,12 @@ local function read_array(input, member)
     local tensor, problem = core.inflate_tensor(input:at(member.data_start), dtype, shape, member.stored_size, skipped)
     return tensor or fail("%s", problem)
   end
-  local header = npy.read_header(function(count)
+  local header, cause = npy.read_header(function(count)
     if count > member.size then fail("it is truncated inside its header") end
     if is_stored then return input:text_at(member.data_start, count, "a header") end
     return tensor_after(0, "uint8", { count }):tobytes()
   end, fail)
+  if not header then return nil, cause end
   local room = member.size - #header.text
   if header.bytes > room then fail("it is truncated: its shape needs %d bytes, but it has %d", header.bytes, room) end
   if header.bytes < room then fail("it has %d bytes after its data", room - header.bytes) end
@@ -82,18 +88,30 @@ local function read_array(input, member)
   return npy.arranged(header, stored)
 end
 
+--- What no tensor can hold is passed over, so that the rest can be used. Asking for it raises an error with the cause.
 ---@param input tenon.Input
 ---@return table<string, tenon.Tensor>
----@return table<string, string>
+---@return { skipped: table<string, string>? }
 function npz.read(input)
-  local arrays, tensors = arrays_in(input), {}
+  local tensors, causes, arrays, others = {}, {}, arrays_in(input)
   check_sizes(input, arrays)
   for _, member in ipairs(arrays) do
     local name = member.name:sub(1, -#".npy" - 1)
-    if tensors[name] then input.fail("it holds two arrays named '%s'", name) end
-    tensors[name] = read_array(input, member)
+    if tensors[name] or causes[name] then input.fail("it holds two arrays named '%s'", name) end
+    tensors[name], causes[name] = read_array(input, member)
   end
-  return tensors, {}
+  for _, name in ipairs(others) do
+    if not tensors[name] and not causes[name] then causes[name] = "it is not a .npy array" end
+  end
+  if next(causes) == nil then return tensors, {} end
+
+  local fail, skipped = input.fail, {}
+  local function refuse(_, name) return causes[name] and fail("in '%s': %s", name, causes[name]) end
+  if next(tensors) == nil then refuse(tensors, arrays[1].name:sub(1, -#".npy" - 1)) end
+  for name, cause in pairs(causes) do
+    skipped[name] = files.printable(cause)
+  end
+  return setmetatable(tensors, { __index = refuse }), { skipped = skipped }
 end
 
 ---@param tensors any
