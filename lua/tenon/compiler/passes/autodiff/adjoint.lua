@@ -1,0 +1,208 @@
+-- Writes the reverse sweep of a body in SSA form, as if every value of the forward sweep were still at hand.
+--
+-- Each body has a mirror, with the adjoints of its statements in reverse order. Each `if` and loop of a mirror names
+-- its `primal`. `taping.lua` then arranges for the values that the mirrors use, and for the order of the iterations.
+local activity = require("tenon.compiler.passes.autodiff.activity")
+local builder = require("tenon.compiler.ir.builder")
+local ir = require("tenon.compiler.ir")
+local partials = require("tenon.compiler.passes.autodiff.partials")
+
+---@class tenon.ir.Mirror
+---@field source tenon.ir.Statement[]
+---@field owner tenon.ir.Statement? The mirrored `if` or loop.
+---@field outer tenon.ir.Mirror?
+---@field prologue tenon.ir.Statement[] It declares the shadows and the totals of the source's variables.
+---@field sums table<tenon.ir.Operand, tenon.ir.Operand> What this body has added to each adjoint so far.
+---@field summed tenon.ir.Variable[] The keys of `sums`, in order.
+---@field arrivals table<tenon.ir.Variable, tenon.ir.Variable> The adjoints of the slots that the source updates.
+
+---@class tenon.ir.Adjoint
+---@field b tenon.ir.Builder
+---@field facts tenon.ir.Dependences
+---@field active tenon.ir.Variables
+---@field shadows tenon.ir.Shadows Of the active tensors and stacks.
+---@field keeps tenon.ir.Variables
+---@field totals tenon.ir.Shadows Variables for the adjoints that more than one body adds to.
+---@field mirror tenon.ir.Mirror
+local Adjoint = {}
+Adjoint.__index = Adjoint
+
+---@param value tenon.ir.Operand
+---@param change tenon.ir.Operand
+function Adjoint:add(value, change)
+  if not self.active[value] then return end
+  local sums = self.mirror.sums
+  if not sums[value] then table.insert(self.mirror.summed, value) end
+  sums[value] = sums[value] and self.b:op("add", sums[value], change) or change
+end
+
+--- The variable for the adjoint of a slot, or of a value of an outer body. It is zero as the mirror of that body begins.
+---@param value tenon.ir.Variable
+---@return tenon.ir.Variable
+function Adjoint:total(value)
+  if not self.totals[value] then
+    local mirror = self.mirror
+    while mirror.source ~= self.facts.homes[value] do
+      mirror = mirror.outer
+    end
+    self.totals[value] = activity.new_shadow(value)
+    table.insert(mirror.prologue, { op = "move", result = self.totals[value], 0.0 })
+  end
+  return self.totals[value]
+end
+
+--- The whole adjoint of a value, once all its uses are behind.
+---@param value tenon.ir.Variable
+---@return tenon.ir.Operand?
+function Adjoint:take(value)
+  local sum, total = self.mirror.sums[value], self.totals[value]
+  self.mirror.sums[value] = nil
+  return sum and total and self.b:op("add", sum, total) or sum or total
+end
+
+--- Adds to the adjoint of an outer body's value. The parallel loops in between reduce it.
+---@param value tenon.ir.Variable
+---@param sum tenon.ir.Operand
+function Adjoint:hand_out(value, sum)
+  local total, mirror = self:total(value), self.mirror
+  self.b:emit({ op = "add", result = total, is_update = true, total, sum })
+  while mirror.source ~= self.facts.homes[value] do
+    local loop = mirror.owner --[[@as tenon.ir.Statement]]
+    if loop.parallel and not loop.is_reduced[total] then
+      loop.reduces, loop.is_reduced[total] = loop.reduces or {}, true
+      table.insert(loop.reduces, { variable = total, op = "add" })
+    end
+    mirror = mirror.outer
+  end
+end
+
+---@param statement tenon.ir.Statement It declares, updates or reads an active slot.
+function Adjoint:slot(statement)
+  local b, slot = self.b, statement.result
+  if not slot.is_slot then
+    local change = self:take(slot)
+    slot = statement[1] --[[@as tenon.ir.Variable]]
+    if not (change and self.active[slot]) then return end
+    if self.facts.homes[slot] ~= self.mirror.source then return self:add(slot, change) end
+    b:emit({ op = "move", result = self:total(slot), is_update = true, change })
+    return
+  end
+  local change = b:op("move", self:total(slot))
+  if statement.is_update and statement.op == "move" and self.mirror.owner.op ~= "if" then
+    self.mirror.arrivals[slot] = change
+    table.insert(self.mirror.summed, slot)
+  end
+  self:add(statement[#statement], change)
+end
+
+---@param statement tenon.ir.Statement An access to an active tensor.
+function Adjoint:access(statement)
+  local b, tensor = self.b, statement[1]
+  local shadow, indices = self.shadows[tensor], { table.unpack(statement, 2, 1 + tensor.ndim) }
+  if statement.op == "load" then
+    local change = self:take(statement.result)
+    if change then b:store(shadow, indices, change, "accumulate") end
+    return
+  end
+  local value, is_kept = statement[#statement], true
+  if self.active[value] then self:add(value, b:load("float64", shadow, indices)) end
+  for origin in pairs(self.facts.origins[tensor]) do
+    is_kept = is_kept and self.keeps[origin]
+  end
+  if statement.op == "store" and not is_kept then b:store(shadow, indices, 0.0) end
+end
+
+--- The shadow of a stack has an adjoint for each of its floats. Like every stack of the engine's, it ends empty.
+---@param statement tenon.ir.Statement A `push` or a `pop` of an active stack.
+function Adjoint:stack(statement)
+  local b, shadow, value = self.b, self.shadows[statement[1]], statement.result or statement[2]
+  if ir.type_of(value) ~= "float64" then return end
+  if statement.op == "push" then return self:add(value, b:define("float64", { op = "pop", shadow })) end
+  b:emit({ op = "push", shadow, self:take(statement.result) or 0.0 })
+end
+
+---@param statement tenon.ir.Statement
+function Adjoint:arithmetic(statement)
+  local change, rules = self:take(statement.result), partials.of(statement)
+  for k, operand in ipairs(change and statement or {}) do
+    if rules[k] and self.active[operand] then
+      self:add(operand, rules[k](self.b, change, statement.result, table.unpack(statement)))
+    end
+  end
+end
+
+---@param statement tenon.ir.Statement
+function Adjoint:control(statement)
+  local op = statement.op == "if" and "if" or "for"
+  local twin = { op = op, primal = statement, parallel = statement.parallel, statement.trips or statement[1] }
+  twin.is_reduced = {}
+  twin.body = self:body(statement.body, twin)
+  twin.otherwise = statement.otherwise and self:body(statement.otherwise, twin)
+  self.b.where = statement.where
+  if #twin.body + #(twin.otherwise or {}) > 0 then self.b:emit(twin) end
+end
+
+---@param statement tenon.ir.Statement
+function Adjoint:statement(statement)
+  local op, result, first = statement.op, statement.result, statement[1]
+  self.b.where = statement.where
+  if statement.body then
+    self:control(statement)
+  elseif op == "load" or op == "store" or op == "accumulate" then
+    if self.active[first] then self:access(statement) end
+    if statement.replaced then
+      self.b:store(first, { table.unpack(statement, 2, #statement - 1) }, statement.replaced)
+    end
+  elseif op == "push" or op == "pop" then
+    if self.active[first] then self:stack(statement) end
+  elseif self.active[result] and not self.shadows[result] then
+    local uses_slot = result.is_slot or (ir.is_variable(first) and first.is_slot)
+    if uses_slot then return self:slot(statement) end
+    self:arithmetic(statement)
+  end
+end
+
+--- Hands on what a mirror has added to the adjoints of outer values, and of the slots that its loop carries.
+function Adjoint:finish()
+  local mirror = self.mirror
+  for _, value in ipairs(mirror.summed) do
+    local sum, arrival = mirror.sums[value], mirror.arrivals[value]
+    mirror.sums[value], mirror.arrivals[value] = nil, nil
+    if not arrival then
+      if sum then self:hand_out(value, sum) end
+    elseif sum ~= arrival then -- The adjoint of a running sum is the same in every iteration.
+      self.b:emit({ op = "move", result = self:total(value), is_update = true, sum or 0.0 })
+      mirror.owner.carries = true
+    end
+  end
+end
+
+--- Gives the mirror of a body, which is empty if it would do nothing.
+---@param source tenon.ir.Statement[]
+---@param owner tenon.ir.Statement?
+---@return tenon.ir.Statement[]
+function Adjoint:body(source, owner)
+  local mirror, sweep = { source = source, owner = owner, outer = self.mirror, prologue = {} }, {}
+  mirror.sums, mirror.summed, mirror.arrivals, self.mirror = {}, {}, {}, mirror
+  for _, statement in ipairs(source) do
+    if self.shadows[statement.result] then table.insert(mirror.prologue, ir.copy({ statement }, self.shadows)[1]) end
+  end
+  self.b:inside(sweep, function()
+    for i = #source, 1, -1 do
+      self:statement(source[i])
+    end
+    self:finish()
+  end)
+  self.mirror = mirror.outer
+  return #sweep == 0 and sweep or table.move(sweep, 1, #sweep, #mirror.prologue + 1, mirror.prologue)
+end
+
+---@param body tenon.ir.Statement[]
+---@param facts tenon.ir.Dependences
+---@param plan tenon.ir.Reversal
+---@return tenon.ir.Statement[]
+return function(body, facts, plan)
+  local adjoint = { b = builder.new(), facts = facts, totals = {} }
+  adjoint.active, adjoint.shadows, adjoint.keeps = plan.active, plan.shadows, plan.keeps
+  return setmetatable(adjoint, Adjoint):body(body, nil)
+end

@@ -1,0 +1,108 @@
+-- Reverse derivatives. The derivative runs what it needs of the program forwards, and then the adjoints backwards.
+local activity = require("tenon.compiler.passes.autodiff.activity")
+local adjoint = require("tenon.compiler.passes.autodiff.adjoint")
+local dependences = require("tenon.compiler.passes.autodiff.dependences")
+local ir = require("tenon.compiler.ir")
+local lowering = require("tenon.compiler.passes.autodiff.lowering")
+local slicing = require("tenon.compiler.passes.autodiff.slicing")
+local ssa = require("tenon.compiler.passes.autodiff.ssa")
+local taping = require("tenon.compiler.passes.autodiff.taping")
+local undoing = require("tenon.compiler.passes.autodiff.undoing")
+
+---@class tenon.ir.Reversal
+---@field active tenon.ir.Variables
+---@field shadows tenon.ir.Shadows Of the active tensors and stacks.
+---@field keeps tenon.ir.Variables The origins whose shadows nothing reads after the adjoint of a store.
+---@field undone tenon.ir.Variables The origins whose writes the reverse sweep undoes.
+---@field overwritten_loads tenon.ir.Statement[] Those that the reverse sweep needs, and cannot run again.
+
+--- Finds the origins whose adjoints are summed in doubles. The others get few terms for each element, and keep their
+--- dtype, which saves a conversion.
+---@param facts tenon.ir.Dependences
+---@return tenon.ir.Variables
+local function find_wide(facts)
+  local wide = {}
+  for origin, accesses in pairs(facts.accesses) do
+    wide[origin] = facts.homes[origin] ~= nil or nil
+    for _, access in ipairs(accesses) do
+      if access.op == "load" and (origin.dtype ~= "float32" or facts:revisits(access)) then wide[origin] = true end
+    end
+  end
+  -- All that one variable may show must have one dtype.
+  local has_spread = true
+  while has_spread do
+    has_spread = false
+    for variable, origins in pairs(facts.origins) do
+      for origin in pairs(origins) do
+        if wide[origin] ~= wide[variable] then
+          wide[origin], wide[variable], has_spread = true, true, true
+        end
+      end
+    end
+  end
+  return wide
+end
+
+--- Gives the program's body in SSA form, with only what the outputs depend on.
+---@param program tenon.ir.Program
+---@param sinks tenon.ir.Variable[]
+---@return tenon.ir.Statement[]
+local function normalise(program, sinks)
+  local body, trips = ssa(program), {}
+  ir.walk(body, function(statement) trips[#trips + 1] = statement.trips end)
+  local origins = dependences.new(program.parameters, body).origins
+  slicing.prune(body, slicing.slice({ body }, origins, { tensors = sinks, values = trips }))
+  return body
+end
+
+---@param body tenon.ir.Statement[]
+---@param facts tenon.ir.Dependences
+---@param sources tenon.ir.Variable[]
+---@param sinks tenon.ir.Variable[]
+---@return tenon.ir.Reversal
+local function plan_reversal(body, facts, sources, sinks)
+  local active, wide, shadows, keeps = activity.find(body, sources, sinks), find_wide(facts), {}, {}
+  for variable in pairs(active) do
+    if variable.type == "tensor" or variable.type == "stack" then
+      shadows[variable] = activity.new_shadow(variable)
+      if wide[variable] then shadows[variable].dtype = "float64" end
+    end
+  end
+  for _, sink in ipairs(sinks) do
+    keeps[sink] = facts:is_touched_once(sink)
+  end
+  for _, source in ipairs(sources) do
+    keeps[source] = nil
+  end
+  return { active = active, shadows = shadows, keeps = keeps, undone = {}, overwritten_loads = {} }
+end
+
+--- Gives a program that takes the same parameters and then the adjoints of some, and the positions of those. An adjoint
+--- comes in as the cotangent of its tensor's final elements, and an input's goes out as the gradient by its first
+--- ones. What the program leaves in the other tensors is unspecified. Written tensors must overlap no others.
+---@param program tenon.ir.Program
+---@param inputs integer[] The positions of the tensors whose gradients are wanted.
+---@param outputs integer[] The positions of the tensors whose cotangents may not be zero.
+---@return tenon.ir.Program
+---@return integer[] shadowed
+return function(program, inputs, outputs)
+  local derived = ir.copy_program(program)
+  local sources, sinks = activity.parameters_at(derived, inputs), activity.parameters_at(derived, outputs)
+  local body = normalise(derived, sinks)
+  local facts = dependences.new(derived.parameters, body)
+  local plan = plan_reversal(body, facts, sources, sinks)
+  local sweeps = taping(body, adjoint(body, facts, plan), facts, plan)
+  plan.undone = undoing.choose(facts, plan.overwritten_loads)
+  if next(plan.undone) then
+    undoing.save_replaced(body, facts, plan.undone)
+    facts = dependences.new(derived.parameters, body)
+    sweeps = taping(body, adjoint(body, facts, plan), facts, plan)
+  end
+
+  local shadowed, gradients = activity.add_shadows(derived, plan.shadows), activity.shadows_of(sources, plan.shadows)
+  sweeps = lowering.rename(sweeps)
+  derived.name, derived.body = program.name .. "_vjp", lowering.expand(sweeps)
+  slicing.prune(sweeps, slicing.slice({ sweeps }, ir.origins(derived), { tensors = gradients }))
+  derived.body = lowering.expand(sweeps)
+  return derived, shadowed
+end
