@@ -199,7 +199,8 @@ local function normal_with_stds(mean, std, generator)
   local is_tensor = core.is_tensor(mean)
   local size = is_tensor and support.broadcast_shapes(mean.shape, std.shape) or std.shape
   local noise = normal(key, size, support.working_dtype(dtype))
-  return (noise * std:detach() + (is_tensor and mean:detach() or mean)):to(dtype)
+  local function constant(x) return core.is_tensor(x) and x:to(noise.dtype):detach() or x end
+  return (noise * constant(std) + constant(mean)):to(dtype)
 end
 
 random_op(

@@ -117,10 +117,10 @@ end
 ---@return string
 function support.working_dtype(dtype) return support.kind(dtype) == "float" and core.dtypes[dtype].compute or dtype end
 
---- `x` in its working dtype.
+--- `x` in its working dtype. A number stays as it is, and so keeps all its digits beside a float64 tensor.
 ---@param x tenon.Tensor
 ---@return tenon.Tensor
-function support.widen(x) return x:to(support.working_dtype(x.dtype)) end
+function support.widen(x) return core.is_weak(x) and x or x:to(support.working_dtype(x.dtype)) end
 
 --- The conjugate of a tensor or a Scalar, at no cost where it is real.
 ---@param x any

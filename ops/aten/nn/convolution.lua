@@ -166,6 +166,9 @@ prims:op(
 )
 
 local function convolution(x, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+  for _, extra in ipairs(not transposed and output_padding or NO_PADDING) do
+    check(extra == 0, "output_padding is only for a transposed convolution, but is %s", output_padding)
+  end
   output_padding = transposed and output_padding or NO_PADDING
   for i = 1, transposed and weight.ndim - 2 or 0 do
     local extra, limit = item(output_padding, i) or 0, math.max(item(stride, i) or 1, item(dilation, i) or 1, 1)

@@ -10,9 +10,13 @@ local check = support.check
 
 local NONE, MEAN, SUM = 0, 1, 2
 
+local function check_reduction(reduction)
+  check(reduction >= NONE and reduction <= SUM, "reduction must be 0 (none), 1 (mean) or 2 (sum), not %d", reduction)
+end
+
 --- The mean is over `total_weight`, which is the number of losses by default.
 local function reduce(losses, reduction, dtype, total_weight)
-  check(reduction >= NONE and reduction <= SUM, "reduction must be 0 (none), 1 (mean) or 2 (sum), not %d", reduction)
+  check_reduction(reduction)
   if reduction == NONE then return losses:to(dtype) end
   return (reduction == MEAN and losses:sum() / (total_weight or losses:numel()) or losses:sum()):to(dtype)
 end
@@ -36,17 +40,42 @@ aten:op("l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", functi
   return reduce((guess - truth):abs(), reduction, floats.real_dtype(dtype))
 end, { fuse = true, doc = "The absolute error.", examples = pairs_of_values, inplace = false })
 
+--- `weight * loss`, where a weight of 0 cancels even an infinite loss.
+local function weighted(weight, loss) return weight * aten.where(weight:eq(0) & loss:isinf(), 0, loss) end
+
+-- `positive` and `negative` weigh the two truths. No term cancels another, in the derivatives either.
+prims:op(
+  "binary_cross_entropy(Tensor logits, Tensor positive, Tensor negative) -> Tensor",
+  function(logits, positive, negative)
+    local slope = aten.where(logits:gt(0), negative, -positive)
+    return (positive + negative) * logits:abs():neg():exp():log1p() + slope * aten.where(slope:eq(0), 0, logits)
+  end,
+  {
+    vjp = function(cotangent, _, logits, positive, negative)
+      return function() return cotangent * (negative * logits:sigmoid() - positive * logits:neg():sigmoid()) end, function()
+        return -cotangent * logits:log_sigmoid()
+      end, function() return -cotangent * logits:neg():log_sigmoid() end
+    end,
+    examples = function() return { { samples.real(2, 3), samples.positive(2, 3), samples.positive(2, 3) } } end,
+    inplace = false,
+  }
+)
+
 aten:op(
   "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? pos_weight=None, "
     .. "int reduction=1) -> Tensor",
   function(x, target, weight, positive_weight, reduction)
-    local logits, truth = floats.widen(x), floats.widen(floats.shaped("target", target, x.shape))
-    local log_chance = logits:log_sigmoid()
-    if positive_weight then
-      log_chance = log_chance * ((floats.widen(positive_weight):expand(x.shape) - 1) * truth + 1)
+    floats.check(x.dtype)
+    floats.check(floats.shaped("target", target, x.shape).dtype)
+    local _, logits, positive = floats.promote(x, target)
+    local negative = 1 - positive
+    local function scaled(chances, factor) return chances * factor:to(chances.dtype):expand(x.shape) end
+    if positive_weight then positive = scaled(positive, positive_weight) end
+    if weight then
+      positive, negative = scaled(positive, weight), scaled(negative, weight)
     end
-    local losses = (1 - truth) * logits - log_chance
-    return reduce(weight and losses * weight:expand(x.shape) or losses, reduction, target.dtype)
+    local dtype = core.is_weak(target) and x.dtype or target.dtype
+    return reduce(prims.binary_cross_entropy(logits, positive, negative), reduction, dtype)
   end,
   {
     fuse = true,
@@ -83,7 +112,7 @@ local function class_losses(log_chances, target, weight, ignore_index)
   local losses = 0 - pick(log_chances)
   if not weights then return losses, is_ignored, is_ignored:logical_not():sum() end
   weights = pick(weights:expand(log_chances.shape))
-  return losses * weights, is_ignored, weights:sum()
+  return weighted(weights, losses), is_ignored, weights:sum()
 end
 
 local CLASS_ARGUMENTS = "Tensor self, Tensor target, Tensor? weight=None, int reduction=1, SymInt ignore_index=-100"
@@ -124,10 +153,12 @@ aten:op(
 aten:op(
   "nll_loss_backward(Tensor grad_output, " .. NLL_ARGUMENTS .. ", Tensor total_weight) -> Tensor",
   function(cotangent, x, target, weight, reduction, ignore_index, total_weight)
+    check_reduction(reduction)
     local dim, weights = classes_of(x, weight)
     local classes, is_ignored = classes_in(target, x, dim, ignore_index)
-    local change = floats.widen(cotangent):reshape(reduction == NONE and classes.shape or {})
-    if reduction == MEAN then change = change / total_weight:reshape({}) end
+    local change =
+      floats.widen(cotangent):to(support.working_dtype(x.dtype)):reshape(reduction == NONE and classes.shape or {})
+    if reduction == MEAN then change = change / total_weight:to(change.dtype):reshape({}) end
     if weights then change = change * weights:expand(x.shape):gather(dim, classes) end
     return x:zeros_like():scatter(dim, classes, aten.where(is_ignored:unsqueeze(dim), 0, -change):to(x.dtype))
   end,
@@ -151,16 +182,17 @@ aten:op(
     check(smoothing >= 0 and smoothing <= 1, "label_smoothing must be from 0 to 1, not %s", smoothing)
     local dim, weights = classes_of(x, weight)
     local log_chances, even_share = aten._log_softmax(x, dim, true), smoothing / math.max(x:size(dim), 1)
-    local function weighted_sum(terms) return (weights and terms * weights or terms):sum(dim) end
     if target:is_floating_point() then
       check(ignore_index < 0, "ignore_index needs a target of classes, not of probabilities")
       local chances = floats.widen(floats.shaped("a target of probabilities", target, x.shape))
-      local losses = -weighted_sum(log_chances * (chances * (1 - smoothing) + even_share))
+      chances = chances * (1 - smoothing) + even_share
+      local losses = -weighted(weights and chances * weights or chances, log_chances):sum(dim)
       return reduce(losses, reduction, core.result_type(x, target))
     end
     local losses, is_ignored, total_weight = class_losses(log_chances, target, weight, ignore_index)
     if smoothing > 0 then
-      losses = losses * (1 - smoothing) - aten.where(is_ignored, 0, weighted_sum(log_chances)) * even_share
+      local total = (weights and weighted(weights, log_chances) or log_chances):sum(dim)
+      losses = losses * (1 - smoothing) - aten.where(is_ignored, 0, total) * even_share
     end
     return reduce(losses, reduction, x.dtype, total_weight)
   end,
@@ -173,4 +205,48 @@ aten:op(
     end,
     inplace = false,
   }
+)
+
+--- For each sample, a margin for every pair of a listed class and a class that is not listed. Gives their mean over the
+--- classes, and where the listed ones are.
+local function multilabel_margins(x, target)
+  local count = x:size(-1)
+  target = prims.within(target, -1, count - 1, "a class")
+  local is_listed = target:lt(0):cumsum(-1):eq(0)
+  local classes = aten.where(is_listed, target, 0)
+  local is_target = classes:zeros_like():scatter_add(-1, classes, is_listed:to(classes.dtype)):gt(0)
+  local margins = 1 - x:gather(-1, classes):unsqueeze(-1) + x:unsqueeze(-2)
+  local counts = is_listed:unsqueeze(-1) & ~is_target:unsqueeze(-2)
+  return aten.where(counts, margins:relu(), 0):sum({ -2, -1 }) / count, is_target
+end
+
+local function multilabel_margin_loss(x, target, reduction)
+  local has_classes = x.ndim == 0 or x.ndim <= 2 and x:size(-1) > 0
+  check(has_classes, "the input must be [classes] or [batch, classes], with some classes, not %s", x.shape)
+  check(support.kind(target) == "integer", "a target of classes must have an integer dtype, not %s", target.dtype)
+  local shape = x.ndim > 0 and x.shape or { 1 }
+  local labels = x.ndim <= 1 and target.ndim == 0 and target:unsqueeze(0) or target
+  local losses, is_target =
+    multilabel_margins(floats.widen(x):reshape(shape), floats.shaped("target", labels, shape):long())
+  return reduce(losses, reduction, x.dtype), is_target:to(x.dtype):reshape(target.shape)
+end
+
+local function multilabel_examples()
+  return { { samples.real(2, 4), core.tensor({ { 2, 0, -1, 1 }, { 3, -1, 0, 0 } }), MEAN } }
+end
+
+aten:op(
+  "multilabel_margin_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+  function(...) return (multilabel_margin_loss(...)) end,
+  {
+    doc = "The hinge loss between the classes that a row of `target` lists, up to its first -1, and all the others.",
+    examples = multilabel_examples,
+    inplace = false,
+  }
+)
+
+aten:op(
+  "multilabel_margin_loss_forward(Tensor self, Tensor target, int reduction) -> (Tensor output, Tensor is_target)",
+  multilabel_margin_loss,
+  { doc = "`multilabel_margin_loss`, and 1 where a class is listed.", examples = multilabel_examples, out = "output" }
 )

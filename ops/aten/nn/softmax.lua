@@ -4,7 +4,7 @@ local floats = require("ops.lib.floats")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 
-local aten = bundled.aten
+local aten, prims = bundled.aten, bundled.prims
 
 local function below_largest(x, dim)
   support.wrap_dim(dim, x.ndim)
@@ -77,16 +77,36 @@ aten:op(
   { doc = "The logarithm of `softmax`, accurate where that would underflow.", examples = along_each_dim() }
 )
 
+-- Each element's share of `sum(exp(self))`. Where the largest is infinite, those that equal it share evenly.
+prims:op("exponential_shares(Tensor self, int[] dims) -> Tensor", function(x, dims)
+  x = support.widen(x)
+  local parts = x:is_complex() and x:real() or x
+  local largest = parts:detach():amax(dims, true)
+  local weights = aten.where(parts:eq(largest) & largest:isinf(), 0, x - largest):exp()
+  return weights / weights:sum(dims, true)
+end, { fuse = true, examples = samples.call(samples.real, { 2, 3 }, { 1 }), inplace = false })
+
+local function logsumexp_vjp(cotangent, _, x, dims)
+  if x:numel() == 0 then return nil end
+  dims = support.reduced_dims(x, dims)
+  local kept = x.shape
+  for _, dim in ipairs(dims) do
+    kept[dim + 1] = 1
+  end
+  return cotangent:reshape(kept) * support.conj(prims.exponential_shares(x, dims))
+end
+
 aten:op("logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", function(x, dims, keepdim)
   dims = support.reduced_dims(x, dims)
   local wide, shift = support.widen(x), 0
   if x:numel() > 0 then
-    local largest = (wide:is_complex() and wide:real() or wide):detach():amax(dims, true)
+    local largest = (wide:is_complex() and wide:real() or wide):amax(dims, true)
     shift = aten.where(largest:abs():eq(math.huge), 0, largest)
   end
   local result = ((wide - shift):exp():sum(dims, true):log() + shift):to(x.dtype)
   return keepdim and result or aten.squeeze.dims(result, dims)
 end, {
+  vjp = logsumexp_vjp,
   fuse = true,
   promote_int = true,
   doc = "`log(sum(exp(self)))` over some dims, without overflow on the way.",

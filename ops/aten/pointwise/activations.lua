@@ -12,31 +12,54 @@ local function across_the_bends(...)
   return samples.call(function(size) return samples.between(-5, 5, size) end, { 8 }, ...)
 end
 
+--- Beyond this, every smooth gate is exactly 0 or 1, even in float64.
+local FAR = 1000
+
+--- Keeps the factors that multiply a gate's vanishing slope finite.
+local function within_reach(x) return x:is_complex() and x or x:clamp(-FAR, FAR) end
+
+--- Defines `name_backward`, the change of an activation for a change of its argument.
+local function define_backward(schema, widen, options)
+  local name, arguments = schema:match("^([%w_]+)%((.*)")
+  name = name .. "_backward"
+  local function backward(...) return core.invoke(prims[name].default, ...) end
+  local function vjp(cotangent, _, change, x, ...)
+    local curvature = support.conj(options.curvature(within_reach(widen(x)), ...))
+    local of_change = support.conj(backward(support.conj(cotangent), x, ...))
+    return of_change, support.conj(cotangent) * change * curvature
+  end
+  prims:op(
+    name .. "(Tensor change, " .. arguments,
+    function(change, x, ...) return (change * support.conj(options.slope(widen(x), ...))):to(x.dtype) end,
+    {
+      vjp = options.curvature and vjp,
+      fuse = true,
+      examples = function()
+        return support.map(options.examples(), function(call) return { call[1]:cos(), table.unpack(call) } end)
+      end,
+    }
+  )
+  return backward
+end
+
 --- Defines an op on floats from its `value` and, where differentiating that would be wasteful or wrong at an edge, its
---- `slope`. Both get the op's arguments, the first in its working dtype. The gradient is then one pass too.
+--- `slope`. The gradient is then one pass too. `curvature` is the slope's own, where that would cancel in a tail. All
+--- get the op's arguments, the first in its working dtype.
 ---@param schema string
----@param options { value: function, slope: function?, takes_complex: boolean?, [string]: any }
+---@param options { value: function, slope: function?, curvature: function?, takes_complex: boolean?, [string]: any }
 local function activation(schema, options)
   local function widen(x) return options.takes_complex and x:is_complex() and x or floats.widen(x) end
   options.fuse = true
   if options.slope then
-    local name, arguments = schema:match("^([%w_]+)%((.*)")
-    local backward = name .. "_backward"
-    prims:op(
-      backward .. "(Tensor change, " .. arguments,
-      function(change, x, ...) return (change * support.conj(options.slope(widen(x), ...))):to(x.dtype) end,
-      {
-        fuse = true,
-        examples = function()
-          return support.map(options.examples(), function(call) return { call[1]:cos(), table.unpack(call) } end)
-        end,
-      }
-    )
-    function options.vjp(cotangent, _, ...) return core.invoke(prims[backward].default, cotangent, ...) end
+    local backward = define_backward(schema, widen, options)
+    function options.vjp(cotangent, _, ...) return backward(cotangent, ...) end
     function options.jvp(tangents, ...) return support.conj(options.vjp(support.conj(tangents[1]), ...)) end
   end
   aten:op(schema, function(x, ...) return options.value(widen(x), ...):to(x.dtype) end, options)
 end
+
+--- The slope of `sigmoid`.
+local function bell(x) return x:sigmoid() * x:neg():sigmoid() end
 
 activation("leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor", {
   value = function(x, negative_slope) return aten.where(x:gt(0), x, x * negative_slope) end,
@@ -49,7 +72,8 @@ activation("elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=
     return aten.where(x:gt(0), x, (x * input_scale):expm1() * alpha) * scale
   end,
   slope = function(x, alpha, scale, input_scale)
-    return aten.where(x:gt(0), 1, (x * input_scale):exp() * input_scale * alpha) * scale
+    local is_linear = x:gt(0)
+    return aten.where(is_linear, 1, (aten.where(is_linear, 0, x) * input_scale):exp() * input_scale * alpha) * scale
   end,
   doc = "`scale` times: `self` where it is positive, and `alpha * expm1(self * input_scale)` elsewhere.",
   examples = across_the_bends(1.5, 0.75, 0.5),
@@ -58,7 +82,8 @@ activation("elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=
 activation("softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor", {
   value = function(x, beta, threshold)
     local scaled = x * beta
-    return aten.where(scaled:gt(threshold), x, scaled:exp():log1p() / beta)
+    -- From 40 on the curve is its asymptote, even in float64, and soon the exponential would overflow.
+    return aten.where(scaled:gt(math.min(threshold, 40)), x, scaled:exp():log1p() / beta)
   end,
   slope = function(x, beta, threshold)
     local scaled = x * beta
@@ -79,8 +104,9 @@ activation("silu(Tensor self) -> Tensor", {
   value = function(x) return x * x:sigmoid() end,
   slope = function(x)
     local gate = x:sigmoid()
-    return gate * (1 + x * (1 - gate))
+    return gate * (1 + within_reach(x) * (1 - gate))
   end,
+  curvature = function(x) return bell(x) * (2 - x * (x / 2):tanh()) end,
   takes_complex = true,
   doc = "`self * sigmoid(self)`.",
   examples = samples.unary_complex,
@@ -97,7 +123,11 @@ activation("mish(Tensor self) -> Tensor", {
   value = function(x) return x * mish_gate(x) end,
   slope = function(x)
     local gate = mish_gate(x)
-    return gate + x * x:sigmoid() * (1 - gate * gate)
+    return gate + within_reach(x) * x:sigmoid() * (1 - gate * gate)
+  end,
+  curvature = function(x)
+    local rising, smooth = x:sigmoid(), x:softplus(1, 40)
+    return prims.tanh_change(rising, smooth) * (2 + x * (x:neg():sigmoid() - 2 * smooth:tanh() * rising))
   end,
   doc = "`self * tanh(softplus(self))`.",
   examples = across_the_bends(),
@@ -115,9 +145,15 @@ end
 activation('gelu(Tensor self, *, str approximate="none") -> Tensor', {
   value = function(x, approximate) return x * gelu_gate(x, approximate) end,
   slope = function(x, approximate)
+    x = within_reach(x)
     local gate = gelu_gate(x, approximate)
     if approximate == "none" then return gate + x * (x * x * -0.5):exp() * (2 * math.pi) ^ -0.5 end
     return gate + x * gate * (1 - gate) * (x * x * (3 * CUBIC) + LINEAR)
+  end,
+  curvature = function(x, approximate)
+    if approximate == "none" then return (2 - x * x) * (x * x * -0.5):exp() * (2 * math.pi) ^ -0.5 end
+    local inner, rate = x * (x * x * CUBIC + LINEAR), x * x * (3 * CUBIC) + LINEAR
+    return bell(inner) * (2 * rate + x * x * (6 * CUBIC) - x * rate * rate * (inner / 2):tanh())
   end,
   doc = '`self` times the chance that a standard normal value is below it, or with "tanh" the usual approximation.',
   examples = function() return { { samples.real(2, 3) }, { samples.real(2, 3), { approximate = "tanh" } } } end,
@@ -158,23 +194,27 @@ end, {
   inplace = false,
 })
 
+local function as_typed(x, cotangent) return core.is_weak(x) and x:to(core.result_type(cotangent, x)) or x end
+
 local function gradient_examples(...) return { { samples.real(2, 3), samples.real(2, 3), ... } } end
 
 aten:op(
   'gelu_backward(Tensor grad_output, Tensor self, *, str approximate="none") -> Tensor',
-  function(cotangent, x, approximate) return prims.gelu_backward(cotangent, x, { approximate = approximate }) end,
+  function(cotangent, x, approximate)
+    return prims.gelu_backward(cotangent, as_typed(x, cotangent), { approximate = approximate })
+  end,
   { doc = "The gradient of `gelu`.", examples = gradient_examples, inplace = false, out = "grad_input" }
 )
 
 aten:op(
   "silu_backward(Tensor grad_output, Tensor self) -> Tensor",
-  function(cotangent, x) return support.conj(prims.silu_backward(support.conj(cotangent), x)) end,
+  function(cotangent, x) return support.conj(prims.silu_backward(support.conj(cotangent), as_typed(x, cotangent))) end,
   { doc = "The gradient of `silu`.", examples = gradient_examples, inplace = false, out = "grad_input" }
 )
 
 aten:op(
   "threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor",
-  function(cotangent, x, threshold) return aten.where(x:le(threshold), 0, cotangent):to(core.result_type(cotangent, x)) end,
+  function(cotangent, x, threshold) return aten.where(x:le(threshold), 0, cotangent:to(core.result_type(cotangent, x))) end,
   {
     fuse = true,
     doc = "The gradient of `relu`, for a `threshold` of 0: none passes where `self` is at or below it.",

@@ -5,7 +5,7 @@ local floats = require("ops.lib.floats")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 
-local aten = bundled.aten
+local aten, prims = bundled.aten, bundled.prims
 
 local LN_2, LN_10 = math.log(2), math.log(10)
 
@@ -54,20 +54,26 @@ elementwise(aten, "log1p(Tensor self) -> Tensor", "log1p", {
 })
 
 elementwise(aten, "sigmoid(Tensor self) -> Tensor", "sigmoid", {
-  function(change, result) return change * (result * (1 - result)) end,
+  function(change, result, x)
+    return x:is_complex() and change * (result * x:neg():sigmoid()) or prims.sigmoid_change(change, x)
+  end,
   doc = "The logistic function, `1 / (1 + exp(-self))`.",
   examples = samples.unary_complex,
 })
 
 local function logit_slope(change, _, x, eps)
-  local low = eps and eps >= 0 and eps
-  return change * aten.where(x:ge(low or 0) & x:le(1 - (low or 0)), 1 / (x * (1 - x)), low and 0 or 0 / 0)
+  local low, p = eps and eps >= 0 and eps, support.widen(x)
+  local is_inside = x:ge(low or 0) & x:le(1 - (low or 0))
+  -- Infinite odds are flat, and so are their derivatives.
+  return change / aten.where(is_inside, p * (1 - p), low and math.huge or 0 / 0)
 end
 
 aten:op("logit(Tensor self, float? eps=None) -> Tensor", function(x, eps)
   local p = support.widen(x)
   if eps and eps >= 0 then p = aten.where(p:lt(eps), eps, p:clamp_max(1 - eps)) end
-  return (p / (1 - p)):log():to(x.dtype)
+  -- Near even odds, the logarithm needs the digits that rounding the odds has lost.
+  local odds, excess = p / (1 - p), (2 * p - 1) / (1 - p)
+  return (odds:log() + aten.where(excess:abs():lt(0.5), (excess - (odds - 1)) / odds, 0)):to(x.dtype)
 end, {
   vjp = logit_slope,
   fuse = true,
@@ -90,7 +96,7 @@ aten:op("logaddexp(Tensor self, Tensor other) -> Tensor", function(x, other)
   return (a:maximum(b) + gap(a, b):abs():neg():exp():log1p()):to(dtype)
 end, {
   vjp = function(cotangent, _, x, other)
-    local lead = support.conj(gap(x, other))
+    local lead = support.conj(gap(select(2, floats.promote(x, other))))
     return cotangent * lead:sigmoid(), cotangent * lead:neg():sigmoid()
   end,
   fuse = true,

@@ -10,7 +10,7 @@ local aten, prims = bundled.aten, bundled.prims
 local function positive_and_complex() return { { samples.positive(2, 3) }, { samples.complex(3) } } end
 
 elementwise(aten, "reciprocal(Tensor self) -> Tensor", "reciprocal", {
-  function(change, result) return -change * (result * result) end,
+  function(change, result) return -change * result * result end,
   doc = "`1 / self`.",
   examples = positive_and_complex,
 })
@@ -32,9 +32,17 @@ elementwise(prims, "cube(Tensor self) -> Tensor", "cube", {
   examples = samples.unary,
 })
 
+--- `side / length`: 0 at the origin, as for `abs`, and the sign of a side that is infinite.
+local function share_of(length, side)
+  side = side:to(length.dtype)
+  local is_infinite = side:isinf()
+  return aten.where(is_infinite, side:sign(), side)
+    / aten.where(is_infinite, 1, aten.where(length:eq(0), math.huge, length))
+end
+
 elementwise(aten, "hypot(Tensor self, Tensor other) -> Tensor", "hypot", {
-  function(change, result, x) return change * (x / result) end,
-  function(change, result, _, other) return change * (other / result) end,
+  function(change, length, x) return change * share_of(length, x) end,
+  function(change, length, _, other) return change * share_of(length, other) end,
   doc = "`sqrt(self ^ 2 + other ^ 2)`, without overflow on the way.",
   examples = samples.binary,
 })

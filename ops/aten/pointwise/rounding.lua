@@ -18,8 +18,11 @@ end
 aten:op("round.decimals(Tensor self, *, int decimals) -> Tensor", function(x, decimals)
   if decimals == 0 then return x:round() end
   local wide, scale = floats.widen(x), 10.0 ^ math.abs(decimals + 0.0)
-  if decimals < 0 then return ((wide / scale):round() * scale):to(x.dtype) end
-  return ((wide * scale):round() / scale):to(x.dtype)
+  local scaled = decimals < 0 and wide / scale or wide * scale
+  local whole = scaled:round()
+  if decimals < 0 then return aten.where(whole:eq(0), whole, whole * scale):to(x.dtype) end
+  -- What overflows on being scaled has no digits that far down.
+  return aten.where(scaled:isfinite(), whole / scale, wide:detach()):to(x.dtype)
 end, { fuse = true, examples = samples.call(samples.real, { 4 }, { decimals = 1 }) })
 
 aten:op("frac(Tensor self) -> Tensor", function(x)
