@@ -115,6 +115,8 @@ def has_exact_gradients(call: Call) -> bool:
         return False
     if call.op_name == "linalg_cholesky":  # it gives one to the imaginary parts of the diagonal, which are not read
         return not call.tensors[0].is_complex()
+    if call.op_name == "linalg_svd":  # it gives none to the vectors that only full_matrices adds
+        return not call.argument("full_matrices") or call.tensors[0].size(-1) == call.tensors[0].size(-2)
     if call.op_name.startswith("index_copy"):  # it gives one to a slice that a later one overwrites
         return bool(call.argument("index").unique().numel() == call.argument("index").numel())
     return call.op_name != "hardsigmoid"  # its slope is a float32

@@ -5,6 +5,7 @@
 -- `check_grad = false`; spec/ops/linalg_spec.lua checks these rules.
 local bundled = require("tenon.registry.bundled")
 local matrices = require("ops.lib.matrices")
+local spectra = require("ops.lib.spectra")
 local support = require("ops.lib.support")
 
 local aten, prims = bundled.aten, bundled.prims
@@ -81,22 +82,9 @@ end, {
   examples = matrices.examples(4, 3),
 })
 
-local function reciprocal_or_zero(x)
-  local is_zero = x:eq(0)
-  return aten.where(is_zero, 0, 1 / aten.where(is_zero, 1, x))
-end
-
---- 1 / (values[j] - values[i]) in row i and column j. The vectors of equal values count as not mixing.
-local function reciprocal_gaps(values) return reciprocal_or_zero(values:unsqueeze(-2) - values:unsqueeze(-1)) end
-
-local function skew(a) return a - adjoint(a) end
-
 factorization("eigenvectors(Tensor A) -> (Tensor, Tensor)", {
-  vjp = function(cotangents, results)
-    local values, vectors = results[1], results[2]
-    local mixing = skew(adjoint(vectors):matmul(cotangents[2])) * (reciprocal_gaps(values) / 2)
-    return vectors:matmul(mixing + cotangents[1]:diag_embed()):matmul(adjoint(vectors))
-  end,
+  vjp = spectra.eigh_vjp,
+  jvp = spectra.eigh_jvp,
   examples = matrices.examples(3, 3),
   check_grad = false,
 })
@@ -138,23 +126,8 @@ aten:op(
 )
 
 factorization("singular_vectors(Tensor A, bool full) -> (Tensor, Tensor, Tensor)", {
-  -- The vectors that only `full` adds are arbitrary, and have no derivative.
-  vjp = function(cotangents, results, a)
-    local values, count = results[1], results[1]:size(-1)
-    local u, for_u = results[2]:slice(-1, 0, count), cotangents[2]:slice(-1, 0, count)
-    local vh, for_vh = results[3]:slice(-2, 0, count), cotangents[3]:slice(-2, 0, count)
-    local along_u, along_v = adjoint(u):matmul(for_u), for_vh:matmul(adjoint(vh))
-    local in_row, in_column, reciprocals = values:unsqueeze(-2), values:unsqueeze(-1), reciprocal_or_zero(values)
-
-    local diagonal = cotangents[1]
-    if a:is_complex() then diagonal = aten.complex(diagonal, along_u:diagonal(0, -2, -1):imag() * reciprocals) end
-    local weights = reciprocal_gaps(values) * reciprocal_or_zero(in_row + in_column)
-    local middle = (skew(along_u) * in_row - in_column * skew(along_v)) * weights + diagonal:diag_embed()
-    if a:size(-2) >= a:size(-1) then
-      return (u:matmul(middle) + (for_u - u:matmul(along_u)) * reciprocals:unsqueeze(-2)):matmul(vh)
-    end
-    return u:matmul(middle:matmul(vh) + reciprocals:unsqueeze(-1) * (for_vh - along_v:matmul(vh)))
-  end,
+  vjp = spectra.svd_vjp,
+  jvp = spectra.svd_jvp,
   examples = matrices.examples(4, 3, false),
   check_grad = false,
 })

@@ -90,11 +90,47 @@ prims:op("pivots(Tensor A) -> Tensor", "pivots", {
   check_grad = false,
 })
 
-prims:op("adjugate(Tensor A) -> Tensor", "adjugate", {
-  jvp = function(tangents, adjugate, a)
-    local ratio = prims.solve(a, tangents[1])
-    return per_matrix(ratio:diagonal(0, -2, -1):sum(-1)) * adjugate - ratio:matmul(adjugate)
+local function trace(a) return per_matrix(a:diagonal(0, -2, -1):sum(-1)) end
+
+--- In row i and column j, the product of all the values but those two, and 0 on the diagonal. Nothing is divided.
+local function products_of_others(values)
+  local is_itself = aten.eye(values:size(-1), { dtype = "bool", device = values.device })
+  local factors = aten.where(is_itself, 1, values:unsqueeze(-2))
+  local function before(x) return x:constant_pad_nd({ 1, -1 }, 1):cumprod(-1) end
+  return aten.where(is_itself, 0, before(factors) * before(factors:flip({ -1 })):flip({ -1 }))
+end
+
+-- The change of the adjugate for a change of A. Between the singular vectors it has a form that holds at any rank.
+prims:op("adjugate_change(Tensor A, Tensor change) -> Tensor", function(a, change)
+  if a:numel() == 0 then return change end
+  local values, u, vh = prims.singular_vectors(a, false)
+  local turned, products = adjoint(u):matmul(change):matmul(adjoint(vh)), products_of_others(values)
+  local middle = (products * turned:diagonal(0, -2, -1):unsqueeze(-2)):sum(-1):diag_embed() - products * turned
+  return per_matrix(prims.pivots(u:matmul(vh)):prod(-1)) * adjoint(vh):matmul(middle):matmul(adjoint(u))
+end, {
+  -- The determinant's derivatives are symmetric in their directions. The third needs an inverse, so it is an error at
+  -- a singular matrix.
+  vjp = function(cotangent, _, a, change)
+    local other = adjoint(cotangent)
+    local along_other = prims.adjugate_change(a, other)
+    local function for_a()
+      local ratio = prims.solve(a, change)
+      local fall, adjugate = prims.solve(a, other):matmul(ratio), prims.adjugate(a)
+      return adjoint(
+        fall:matmul(adjugate) - trace(fall) * adjugate + trace(ratio) * along_other - ratio:matmul(along_other)
+      )
+    end
+    return for_a, adjoint(along_other)
   end,
+  examples = function()
+    return support.map(matrices.examples(3, 3)(), function(call) return { call[1], call[1]:cos() } end)
+  end,
+  inplace = false,
+})
+
+prims:op("adjugate(Tensor A) -> Tensor", "adjugate", {
+  vjp = function(cotangent, _, a) return adjoint(prims.adjugate_change(a, adjoint(cotangent))) end,
+  jvp = function(tangents, _, a) return prims.adjugate_change(a, tangents[1]) end,
   batch = function(_, a) return prims.adjugate(a) end,
   examples = matrices.examples(3, 3),
   inplace = false,

@@ -117,6 +117,7 @@ function rules.vjp(op, cotangents, results, arguments, wanted)
     cotangents
   )
   local is_single = #schema.results == 1
+  filled.unused = tree.map(schema.results, function(_, i) return cotangents[i] == nil end)
   local given = {
     op.rules.vjp(
       is_single and filled[1] or filled,
