@@ -66,6 +66,19 @@ function floats.centre(x, dims)
   return near_zero - rest, estimate + rest:nan_to_num()
 end
 
+--- For each slice over `dims`, a power of 2 that brings its largest magnitude, or `least` if that is larger, near to 1.
+--- Squares of the scaled elements then neither overflow nor underflow.
+---@param x tenon.Tensor In its working dtype.
+---@param dims integer[]
+---@param least number?
+---@return tenon.Tensor|number
+function floats.scale_for(x, dims, least)
+  if x:numel() == 0 then return 1 end
+  local largest = x:detach():abs():amax(dims, true):clamp_min(least or 0)
+  local limit = largest.dtype == "float64" and 1022 or 126
+  return largest:log2():floor():clamp(-limit, limit):neg():exp2()
+end
+
 --- `x * weight + bias`, where either may be absent.
 ---@param x tenon.Tensor
 ---@param weight tenon.Tensor?

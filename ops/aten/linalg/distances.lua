@@ -36,7 +36,7 @@ end
 --- The Euclidean gradient is a product of matrices. Its terms cancel where points are close, hence float64.
 local function euclidean_vjp(cotangent, distances, x1, x2)
   local coincide = distances:eq(0)
-  local weights = aten.where(coincide, 0, widen(cotangent) / aten.where(coincide, 1, distances)):double()
+  local weights = aten.where(coincide, 0, cotangent:double() / aten.where(coincide, 1, distances:double()))
   local function pulls(of_pairs, x, others) return of_pairs:sum(-1, true) * x - of_pairs:matmul(others:double()) end
   return function() return pulls(weights, x1, x2) end, function() return pulls(weights.mT, x2, x1) end
 end

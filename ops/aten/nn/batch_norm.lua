@@ -21,13 +21,16 @@ local function per_channel(name, values, x) return floats.shaped(name, values, {
 
 local function example(...) return table.pack(samples.real(3, 2, 2), samples.real(2), samples.real(2), ...) end
 
+local function normalized(x, weight, bias, mean, rstd)
+  local scale = floats.affine(rstd, per_channel("weight", weight, x))
+  return floats.affine(floats.widen(x) - floats.widen(mean), scale, per_channel("bias", bias, x)):to(x.dtype)
+end
+
 prims:op(
   "normalize_channels(Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance, float eps) -> Tensor",
   function(x, weight, bias, mean, variance, eps)
     local rstd = (floats.widen(per_channel("running_var", variance, x)) + eps):rsqrt()
-    local deviations = floats.widen(x) - floats.widen(per_channel("running_mean", mean, x))
-    local scale = floats.affine(rstd, per_channel("weight", weight, x))
-    return floats.affine(deviations, scale, per_channel("bias", bias, x)):to(x.dtype)
+    return normalized(x, weight, bias, per_channel("running_mean", mean, x), rstd)
   end,
   { fuse = true, examples = function() return { example(samples.real(2), samples.positive(2), 1e-5) } end }
 )
@@ -35,42 +38,45 @@ prims:op(
 local function batch_dims(x) return support.concat(0, support.range(2, x.ndim)) end
 
 prims:op(
-  "normalize_batch_backward(Tensor input, Tensor? weight, Tensor mean, Tensor variance, float eps, Tensor cotangent, "
-    .. "Tensor of_mean, Tensor of_variance) -> (Tensor, Tensor, Tensor)",
-  function(x, weight, mean, variance, eps, cotangent, of_mean, of_variance)
+  "normalize_batch_backward(Tensor input, Tensor? weight, Tensor mean, Tensor rstd, Tensor cotangent, "
+    .. "Tensor of_mean, Tensor of_rstd) -> (Tensor, Tensor, Tensor)",
+  function(x, weight, mean, rstd, cotangent, of_mean, of_rstd)
     local dims, change = batch_dims(x), floats.widen(cotangent)
-    local count, rstd = floats.count(x, dims), (per_channel("variance", variance, x) + eps):rsqrt()
-    local centre, scale = per_channel("mean", mean, x), floats.affine(rstd, per_channel("weight", weight, x))
-    local of_bias, of_weight = change:sum(dims, true), (change * (floats.widen(x) - centre)):sum(dims, true) * rstd
-    local slope = (2 * per_channel("of_variance", of_variance, x) - of_weight * scale * rstd) / count
+    mean, rstd = per_channel("mean", mean, x), per_channel("rstd", rstd, x)
+    local count, scale = floats.count(x, dims), floats.affine(rstd, per_channel("weight", weight, x))
+    local function standard() return (floats.widen(x) - mean) * rstd end
+    local of_bias, of_weight = change:sum(dims, true), (change * standard()):sum(dims, true)
+    local stretch = (per_channel("of_rstd", of_rstd, x) * rstd * rstd + of_weight * scale) / count
     local shift = (per_channel("of_mean", of_mean, x) - of_bias * scale) / count
-    return (change * scale + (floats.widen(x) - centre) * slope + shift):to(x.dtype),
-      of_weight:flatten(),
-      of_bias:flatten()
+    return (change * scale - standard() * stretch + shift):to(x.dtype), of_weight:flatten(), of_bias:flatten()
   end,
   {
     fuse = true,
     examples = function()
       local x, values = samples.real(3, 2, 2), samples.real(2)
-      return { { x, values, values:sin(), samples.positive(2), 1e-5, x:cos(), values:cos(), -values } }
+      return { { x, values, values:sin(), samples.positive(2), x:cos(), values:cos(), -values } }
     end,
   }
 )
 
--- Gives the result, the mean and the variance. Its one rule is far quicker than those of its steps.
+-- Gives the result, the mean, 1 over the padded standard deviation, and a variance that takes no gradient. Its one rule
+-- is far quicker than those of its steps.
 prims:op(
-  "normalize_batch(Tensor input, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)",
+  "normalize_batch(Tensor input, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor, Tensor)",
   function(x, weight, bias, eps)
     -- An empty batch has no statistics, and NaN in their place would reach the gradient of the weight.
-    local variance, mean =
-      floats.widen(x:numel() > 0 and x or x:new_zeros(per_channel_shape(x))):var_mean(batch_dims(x), false)
-    return prims.normalize_channels(x, weight, bias, mean, variance, eps), mean, variance
+    local std, mean =
+      floats.widen(x:numel() > 0 and x or x:new_zeros(per_channel_shape(x))):std_mean(batch_dims(x), false, true)
+    local rstd = std:hypot(math.sqrt(eps)):reciprocal() -- the variance may overflow
+    return normalized(x, weight, bias, mean, rstd), mean:flatten(), rstd:flatten(), std:detach():square():flatten()
   end,
   {
-    vjp = function(cotangents, results, x, weight, _, eps)
-      return prims.normalize_batch_backward(x, weight, results[2], results[3], eps, table.unpack(cotangents))
+    vjp = function(cotangents, results, x, weight)
+      return prims.normalize_batch_backward(x, weight, results[2], results[3], table.unpack(cotangents, 1, 3))
     end,
+    fuse = true,
     examples = function() return { example(1e-5) } end,
+    check_grad = false,
   }
 )
 
@@ -88,14 +94,15 @@ local function batch_norm(x, weight, bias, running_mean, running_var, training, 
   check(not running_mean == not running_var, "give both running_mean and running_var, or neither")
   floats.shaped("running_mean", running_mean, { channels })
   floats.shaped("running_var", running_var, { channels })
-  local result, mean, variance = prims.normalize_batch(x, weight, bias, eps)
+  check(eps >= 0, "eps cannot be negative, but is %s", eps)
+  local result, mean, rstd, variance = prims.normalize_batch(x, weight, bias, eps)
   local count = floats.count(x, batch_dims(x))
   if running_mean and count > 0 then
     check(count > 1, "training needs more than one value for each channel, but the shape is %s", x.shape)
     blend_into(running_mean, mean, momentum)
     blend_into(running_var, variance * (count / (count - 1)), momentum)
   end
-  return result, mean:to(dtype), (variance + eps):rsqrt():to(dtype)
+  return result, mean:to(dtype), rstd:to(dtype)
 end
 
 local INPUTS = "(Tensor input, Tensor? weight, Tensor? bias, "

@@ -10,33 +10,53 @@ local check, shaped = support.check, floats.shaped
 
 local WITHIN_GROUP = { 2, 3 }
 
-prims:op("layer_norm(Tensor x, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)", "layer_norm", {
-  composite = function(x, weight, bias, eps)
-    local deviations, mean = floats.centre(x, WITHIN_GROUP)
-    local rstd = ((deviations * deviations):mean(WITHIN_GROUP, true) + eps):rsqrt()
-    return floats.affine(deviations * rstd, weight, bias):to(x.dtype), mean, rstd
-  end,
-  vjp = function(cotangents, results, x, weight)
-    local cotangent, mean, rstd = cotangents[1], results[2], results[3]
-    return function() return prims.layer_norm_backward(x, mean, rstd, weight, table.unpack(cotangents)) end,
-      function() return prims.layer_norm_weight_backward(x, mean, rstd, cotangent) end,
-      cotangent
-  end,
-  examples = function() return { { samples.real(2, 2, 3, 2), samples.real(2, 3, 1), samples.real(2, 3, 1), 0.5 } } end,
-})
+--- Gives `x` over its root mean square, about its mean if `is_centred`, then that mean and 1 over that root.
+local function standardized(x, eps, is_centred)
+  local scale = floats.scale_for(x, WITHIN_GROUP, math.sqrt(math.abs(eps)))
+  local deviations, mean = x * scale, x:new_zeros({ x:size(0), x:size(1), 1, 1 })
+  if is_centred then
+    deviations, mean = floats.centre(deviations, WITHIN_GROUP)
+  end
+  local padding = eps * scale * scale
+  if eps > 0 and x:numel() > 0 then padding = padding:clamp_min(2 ^ -126) end -- or equal elements would give 0 / 0
+  local rstd = ((deviations * deviations):mean(WITHIN_GROUP, true) + padding):rsqrt()
+  return deviations * rstd, mean / scale, rstd * scale
+end
+
+prims:op(
+  "layer_norm(Tensor x, Tensor? weight, Tensor? bias, float eps, bool is_centred) -> (Tensor, Tensor, Tensor)",
+  "layer_norm",
+  {
+    composite = function(x, weight, bias, ...)
+      local standard, mean, rstd = standardized(x, ...)
+      return floats.affine(standard, weight, bias):to(x.dtype), mean, rstd
+    end,
+    vjp = function(cotangents, results, x, weight, _, _, is_centred)
+      local cotangent, mean, rstd = cotangents[1], is_centred and results[2] or nil, results[3]
+      return function() return prims.layer_norm_backward(x, mean, rstd, weight, table.unpack(cotangents)) end,
+        function() return prims.layer_norm_weight_backward(x, mean, rstd, cotangent) end,
+        cotangent
+    end,
+    examples = function()
+      local x, weight, bias = samples.real(2, 2, 3, 2), samples.real(2, 3, 1), samples.real(2, 3, 1)
+      return { { x, weight, bias, 0.5, true }, { x, weight, bias, 0.5, false } }
+    end,
+  }
+)
 
 local function backward_example(...)
   return { { samples.real(2, 2, 3, 2), samples.real(2, 2, 1, 1), samples.positive(2, 2, 1, 1), ... } }
 end
 
 prims:op(
-  "layer_norm_backward(Tensor x, Tensor mean, Tensor rstd, Tensor? weight, Tensor cotangent, Tensor of_mean, "
+  "layer_norm_backward(Tensor x, Tensor? mean, Tensor rstd, Tensor? weight, Tensor cotangent, Tensor of_mean, "
     .. "Tensor of_rstd) -> Tensor",
   function(x, mean, rstd, weight, cotangent, of_mean, of_rstd)
-    local standard, change, count = (x - mean) * rstd, floats.affine(cotangent, weight), floats.count(x, WITHIN_GROUP)
-    local shift = (change:sum(WITHIN_GROUP, true) * rstd - of_mean) / count
+    local standard, change = (mean and x - mean or x) * rstd, floats.affine(cotangent, weight)
+    local count = floats.count(x, WITHIN_GROUP)
     local stretch = ((change * standard):sum(WITHIN_GROUP, true) + of_rstd * rstd) * rstd / count
-    return change * rstd - standard * stretch - shift
+    local gradient = change * rstd - standard * stretch
+    return mean and gradient - (change:sum(WITHIN_GROUP, true) * rstd - of_mean) / count or gradient
   end,
   {
     fuse = true,
@@ -47,8 +67,8 @@ prims:op(
 local function sum_by_channel(terms) return (terms:size(3) == 1 and terms or terms:sum(3, true)):sum(0) end
 
 prims:op(
-  "layer_norm_weight_backward(Tensor x, Tensor mean, Tensor rstd, Tensor cotangent) -> Tensor",
-  function(x, mean, rstd, cotangent) return sum_by_channel((x - mean) * rstd * cotangent) end,
+  "layer_norm_weight_backward(Tensor x, Tensor? mean, Tensor rstd, Tensor cotangent) -> Tensor",
+  function(x, mean, rstd, cotangent) return sum_by_channel((mean and x - mean or x) * rstd * cotangent) end,
   { fuse = true, examples = function() return backward_example(samples.real(2, 2, 3, 2)) end, inplace = false }
 )
 
@@ -96,7 +116,7 @@ end
 --- The statistics have the dtype of the parameters, which may be float32 beside a 16-bit input.
 local function forward(grouping, x, weight, bias, eps)
   weight, bias = per_channel(grouping, "weight", weight), per_channel(grouping, "bias", bias)
-  local result, mean, rstd = prims.layer_norm(floats.widen(x):reshape(grouping.shape), weight, bias, eps)
+  local result, mean, rstd = prims.layer_norm(floats.widen(x):reshape(grouping.shape), weight, bias, eps, true)
   local function saved(statistic) return statistic:to((weight or bias or x).dtype):reshape(grouping.statistics_shape) end
   return result:to(x.dtype):reshape(x.shape), saved(mean), saved(rstd)
 end
@@ -161,10 +181,14 @@ aten:op(
 aten:op(
   "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor",
   function(x, shape, weight, eps)
-    local dims, wide = last_dims(x, shape), x:is_complex() and x or floats.widen(x)
+    local grouping, wide = by_layer(x, shape), x:is_complex() and x or floats.widen(x)
     eps = eps or floats.real_dtype(wide.dtype) == "float64" and 2 ^ -52 or 2 ^ -23
-    local result = wide * ((wide * wide):mean(dims, true) + eps):rsqrt()
-    return (weight and result * shaped("weight", weight, shape) or result):to(x.dtype)
+    wide, weight = wide:reshape(grouping.shape), shaped("weight", weight, shape, { 1, grouping.shape[3], 1 })
+    if x:is_floating_point() and (weight or x):is_floating_point() then
+      return prims.layer_norm(wide, weight, nil, eps, false):to(x.dtype):reshape(x.shape)
+    end
+    local standard = standardized(wide, eps, false)
+    return (weight and standard * weight or standard):to(x.dtype):reshape(x.shape)
   end,
   {
     fuse = true,

@@ -83,10 +83,68 @@ local function squares_and_mean(x, dims)
   return prims.sum_deviations(x, dims, estimate, rest, true), estimate + rest:nan_to_num()
 end
 
+--- The variance, or if `is_root` its root, and the mean, from sums that may overflow.
+local function plain_spread(x, dims, freedom, is_root)
+  local squares, mean = squares_and_mean(x, dims)
+  return is_root and prims.length(squares / freedom) or squares / freedom, mean
+end
+
+local function scaled_spread(x, dims, freedom, is_root)
+  x = support.widen(x)
+  local scale = floats.scale_for(x, dims)
+  local measure, mean = plain_spread(x * scale, dims, freedom, is_root)
+  return is_root and measure / scale or measure / scale / scale, mean / scale
+end
+
+--- `x / length`, and 0 where the length is.
+local function over_length(x, length) return x / aten.where(length:eq(0), math.huge, length) end
+
+prims:op(
+  "spread_backward(Tensor self, int[] dims, Tensor measure, Tensor mean, Tensor of_measure, Tensor of_mean, "
+    .. "float freedom, bool is_root) -> Tensor",
+  function(x, dims, measure, mean, of_measure, of_mean, freedom, is_root)
+    local deviations, count = support.widen(x) - mean, floats.count(x, dims)
+    local slopes = is_root and over_length(deviations, measure) or deviations * 2
+    -- The mean was rounded, by more than the elements may differ.
+    return (slopes - slopes:sum(dims, true) / count) * (of_measure / freedom) + of_mean / count
+  end,
+  {
+    fuse = true,
+    examples = function()
+      local real = samples.real
+      return { { real(2, 3), { 1 }, samples.positive(2, 1), real(2, 1), real(2, 1), real(2, 1), 2, true } }
+    end,
+    inplace = false,
+  }
+)
+
+-- `repair_spread` and `repair_norm` take the results of plain sums, and redo those that overflowed or underflowed.
+prims:op(
+  "repair_spread(Tensor self, int[] dims, Tensor measure, Tensor mean, float freedom, bool is_root) -> (Tensor, Tensor)",
+  "repair_spread",
+  {
+    composite = function(x, dims, _, _, ...) return scaled_spread(x, dims, ...) end,
+    vjp = function(cotangents, results, x, dims, _, _, ...)
+      return prims.spread_backward(x, dims, results[1], results[2], cotangents[1], cotangents[2], ...)
+    end,
+    examples = function()
+      local x = samples.real(2, 3)
+      local unknown = x:new_full({ 2, 1 }, 0 / 0)
+      return { { x, { 1 }, unknown, unknown:clone(), 2, true }, { x, { 1 }, unknown, unknown:clone(), 3, false } }
+    end,
+  }
+)
+
+local function spread_and_mean(x, dims, ...)
+  if x:is_complex() then return scaled_spread(x, dims, ...) end
+  local measure, mean = plain_spread(x:detach(), dims, ...)
+  return prims.repair_spread(x, dims, measure, mean, ...)
+end
+
 local function along(...) return samples.call(samples.real, { 2, 3, 2 }, ...) end
 
---- Defines the three overloads of a measure of spread, which is `from_variance` of the variance.
-local function spread(name, from_variance, with_mean, doc)
+--- Defines the three overloads of a measure of spread, which is the variance or its root.
+local function spread(name, is_root, with_mean, doc)
   local results = with_mean and " -> (Tensor, Tensor)" or " -> Tensor"
   local function corrected(x, dims, unbiased, keepdim)
     return aten[name].correction(x, dims, { correction = unbiased and 1 or 0, keepdim = keepdim })
@@ -109,10 +167,9 @@ local function spread(name, from_variance, with_mean, doc)
       check_inexact(x.dtype)
       check(correction == nil or type(correction) == "number", "the correction must be a real number")
       dims = support.reduced_dims(x, dims)
-      local squares, mean = squares_and_mean(x, dims)
       local freedom = math.max(floats.count(x, dims) - (correction or 1) * 1.0, 0)
-      local variance = squares / freedom
-      local measure = finish(from_variance(variance), floats.real_dtype(x.dtype), dims, keepdim)
+      local measure, mean = spread_and_mean(x, dims, freedom, is_root)
+      measure = finish(measure, floats.real_dtype(x.dtype), dims, keepdim)
       if with_mean then return measure, finish(mean, x.dtype, dims, keepdim) end
       return measure
     end,
@@ -120,13 +177,10 @@ local function spread(name, from_variance, with_mean, doc)
   )
 end
 
-local function itself(variance) return variance end
-local function root(variance) return prims.length(variance) end
-
-spread("var", itself, false, "The variance of all elements, or over some dims. By default it divides by `n - 1`.")
-spread("std", root, false, "The standard deviation: the square root of `var`.")
-spread("var_mean", itself, true, "`var` and `mean` together.")
-spread("std_mean", root, true, "`std` and `mean` together.")
+spread("var", false, false, "The variance of all elements, or over some dims. By default it divides by `n - 1`.")
+spread("std", true, false, "The standard deviation: the square root of `var`.")
+spread("var_mean", false, true, "`var` and `mean` together.")
+spread("std_mean", true, true, "`std` and `mean` together.")
 
 local function count_nonzero(x, dims) return x:bool():sum(dims) end
 
@@ -148,14 +202,54 @@ local function power_of_size(size, order)
   return aten.where(is_zero, 0.0 ^ order, aten.where(is_zero, 1, size) ^ order)
 end
 
-local function norm(x, order, dims)
-  if order == 0 then return x:ne(0):sum(dims, true) end
-  if floats.count(x, dims) == 1 then return x:abs() end
+local function plain_norm(x, dims, order)
   if order == 2 then return prims.length(sum_of(squared_size, x, dims)) end
-  if order == 1 then return sum_of(aten.abs, x, dims) end
-  if order == math.huge then return x:abs():amax(dims, true) end
-  if order == -math.huge then return x:abs():amin(dims, true) end
   return power_of_size(power_of_size(x:abs(), order):sum(dims, true), 1 / order)
+end
+
+--- Divides by the element whose power is the largest, so that no order is too high.
+local function scaled_norm(x, dims, order)
+  if x:numel() == 0 then return plain_norm(x, dims, order) end
+  local sizes = x:detach():abs()
+  local unit = order > 0 and sizes:amax(dims, true) or sizes:amin(dims, true)
+  unit = aten.where(unit:gt(0) & unit:lt(math.huge), unit, 1)
+  return plain_norm(x / unit, dims, order) * unit
+end
+
+prims:op(
+  "norm_backward(Tensor self, Tensor norm, Tensor cotangent, float order) -> Tensor",
+  function(x, norm, cotangent, order)
+    local shares = over_length(x, norm)
+    if order == 2 then return shares * cotangent end
+    return shares:sign() * aten.where(shares:eq(0), 1, shares:abs()) ^ (order - 1) * cotangent
+  end,
+  {
+    fuse = true,
+    examples = function() return { { samples.real(2, 3), samples.positive(2, 1), samples.real(2, 1), 1.5 } } end,
+    inplace = false,
+  }
+)
+
+prims:op("repair_norm(Tensor self, int[] dims, Tensor norm, float order) -> Tensor", "repair_norm", {
+  composite = function(x, dims, _, order) return scaled_norm(support.widen(x), dims, order) end,
+  vjp = function(cotangent, norm, x, _, _, order) return prims.norm_backward(x, norm, cotangent, order) end,
+  examples = function()
+    local x = samples.real(2, 3)
+    return { { x, { 1 }, x:new_full({ 2, 1 }, 0 / 0), 2 }, { x, { 0 }, x:new_full({ 1, 3 }, 0 / 0), -1.5 } }
+  end,
+  inplace = false,
+})
+
+--- `x` may be a narrow float, which is then never stored widened.
+local function norm(x, order, dims)
+  local wide = support.widen(x)
+  if order == 0 then return wide:ne(0):sum(dims, true) end
+  if floats.count(x, dims) == 1 then return wide:abs() end
+  if order == 1 then return sum_of(aten.abs, wide, dims) end
+  if order == math.huge then return wide:abs():amax(dims, true) end
+  if order == -math.huge then return wide:abs():amin(dims, true) end
+  if x:is_complex() then return scaled_norm(x, dims, order) end
+  return prims.repair_norm(x, dims, plain_norm(wide:detach(), dims, order), order)
 end
 
 aten:op(
@@ -169,7 +263,7 @@ aten:op(
     dims = support.reduced_dims(x, dims)
     local is_defined = floats.count(x, dims) > 0 or order >= 0 and order < math.huge
     check(is_defined, "the norm of order %s needs at least one element, but the shape is %s", order, x.shape)
-    return finish(norm(support.widen(x:to(dtype)), order, dims), floats.real_dtype(dtype), dims, keepdim)
+    return finish(norm(x:to(dtype), order, dims), floats.real_dtype(dtype), dims, keepdim)
   end,
   {
     fuse = true,
@@ -192,7 +286,8 @@ aten:op("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> 
   local shape = support.broadcast_shapes(a.shape, b.shape)
   local function direction(x)
     x = x:expand(shape)
-    return x / prims.length((x * x):sum(dim, true)):clamp_min(eps)
+    local length = norm(x, 2, support.reduced_dims(x, { dim }))
+    return x / aten.where(length:eq(math.huge), 0 / 0, length:clamp_min(eps))
   end
   return (direction(a) * direction(b)):sum(dim):to(dtype)
 end, {

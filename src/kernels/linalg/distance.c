@@ -77,6 +77,22 @@ static norm norm_of(double p) {
   return p == 0 ? COUNT : p == 1 ? MANHATTAN : p == 2 ? EUCLIDEAN : isinf(p) ? LARGEST : GENERAL;
 }
 
+/* Whether any of a strip's distances is at most `least`, or infinite. */
+TN_INLINE bool any_outside(tn_dtype dtype, const void *distances, double least) {
+  tn_int64_vector outside = {0};
+  TN_UNROLLED
+  for (int j = 0; j < REGISTERS; j++) {
+    tn_vector singles = tn_vector_load(dtype, (const char *)distances + j * TN_REGISTER_BYTES);
+    tn_double_vector doubles = (tn_double_vector)singles;
+    outside |= dtype == TN_FLOAT64 ? (doubles <= least) | (doubles == INFINITY)
+                                   : (tn_int64_vector)((singles <= (float)least) | (singles == INFINITY));
+  }
+  int64_t any = 0;
+  TN_UNROLLED
+  for (int j = 0; j < TN_REGISTER_BYTES / 8; j++) any |= outside[j];
+  return any != 0;
+}
+
 #define FLOAT_POWER(x, p) tn_exp((float)(p)*tn_log(x))
 
 #define DEFINE_LOOPS(dtype, T, POWER) \
@@ -103,9 +119,11 @@ static norm norm_of(double p) {
     } \
   } \
 \
-  static void finish_##T(const tn_matrix *distances, const double *totals, int64_t rows, double p) { \
+  static void finish_##T(const tn_matrix *distances, bool *is_unsafe, const double *totals, int64_t rows, double p) { \
     enum { WIDTH = TN_STRIP_BYTES / sizeof(T) }; \
     norm kind = norm_of(p); \
+    T least = (T)pow(TN_LEAST_SAFE_TOTAL(dtype == TN_FLOAT64), 1 / p); \
+    bool has_powers = kind == EUCLIDEAN || kind == GENERAL; \
     for (int64_t i = 0; i < rows; i++, totals += WIDTH) { \
       T *restrict out = (T *)distances->data + i * distances->row_stride; \
       if (kind == GENERAL) { \
@@ -115,6 +133,7 @@ static norm norm_of(double p) {
         TN_SIMD \
         for (int j = 0; j < WIDTH; j++) out[j] = kind == EUCLIDEAN ? sqrt((T)totals[j]) : (T)totals[j]; \
       } \
+      is_unsafe[i] = has_powers && any_outside(dtype, out, least); \
     } \
   }
 

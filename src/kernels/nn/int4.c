@@ -51,17 +51,21 @@ TN_INLINE tn_vector multiply_add(tn_vector a, tn_vector b, tn_vector sum) {
   return tn_vector_multiply_add(TN_FLOAT32, a, b, sum);
 }
 
-static void prepare(float *factors, float *sums, const float *vector, int64_t group_size, int64_t groups) {
+TN_INLINE tn_vector magnitude(tn_vector x) { return (tn_vector)((word_vector)x & INT32_MAX); }
+
+static void prepare(float *factors, tn_int4_group *summaries, const float *vector, int64_t group_size, int64_t groups) {
   float shrinkages[TN_CODES_IN_WORD];
   for (int code = 0; code < TN_CODES_IN_WORD; code++) shrinkages[code] = shrinkage(code);
   for (int64_t group = 0, k = 0; group < groups; group++) {
     double sum = 0;
+    tn_vector sizes = {0};
     for (; k < (group + 1) * group_size; k += LANES) {
       tn_vector values = tn_vector_load(TN_FLOAT32, vector + k);
       tn_vector_store(factors + k, values * tn_vector_load(TN_FLOAT32, shrinkages + k % TN_CODES_IN_WORD));
       sum += tn_vector_total(TN_FLOAT32, values);
+      sizes += magnitude(values);
     }
-    sums[group] = (float)sum;
+    summaries[group] = (tn_int4_group){(float)sum, (float)(fabs(sum) + tn_vector_total(TN_FLOAT32, sizes) / 8)};
   }
 }
 
@@ -118,13 +122,45 @@ TN_INLINE void add_word_products(tn_vector products[][REGISTERS], const uint32_t
   }
 }
 
-/* Within a group, sum(x * weight) = scale * (sum(x * code) - 8 * sum(x)) + offset * sum(x). */
-TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *panel, int row, const float *factors,
-                             const float *sums) {
+/* One register of rows, from weights that are worked out first, as `expand` does. */
+__attribute__((noinline)) static tn_vector multiply_weights(const tn_int4_panel *panel, int row, const float *factors) {
+  const uint32_t *words = panel->words + row_offset(panel, row);
+  tn_vector total = {0};
+  for (int64_t group = 0; group < panel->groups; group++) {
+    group_lanes pairs = FOR_DTYPE(panel->dtype, load_group, panel, group, row);
+    tn_vector base = pairs.offsets - 8 * pairs.scales, products[CHAINS] = {0};
+    for (const float *end = factors + panel->group_size; factors < end; factors += TN_CODES_IN_WORD, words += BAND) {
+      word_vector codes = load_words(words, false);
+      TN_UNROLLED
+      for (int code = 0; code < TN_CODES_IN_WORD; code++) {
+        tn_vector value = __builtin_convertvector((tn_int32_vector)(codes >> shift_of(code) & 0xF), tn_vector);
+        tn_vector weight = multiply_add(value, pairs.scales, base), *product = &products[code % CHAINS];
+        *product = multiply_add(weight, repeated(factors[code] / shrinkage(code)), *product);
+      }
+    }
+    total += products[0] + products[1];
+  }
+  return total;
+}
+
+/* Whether the totals are finite, and not mere remainders of terms whose sizes add up to `reaches`. */
+TN_INLINE bool are_sound(tn_vector totals, tn_vector reaches) {
+  const float most_cancellation = 1024;
+  tn_int32_vector is_sound = (magnitude(totals) * most_cancellation >= reaches) & (magnitude(totals) <= FLT_MAX);
+  int32_t all = -1;
+  for (int i = 0; i < LANES; i++) all &= is_sound[i];
+  return all != 0;
+}
+
+/* Within a group, sum(x * weight) = scale * (sum(x * code) - 8 * sum(x)) + offset * sum(x). That is quick, but cancels
+   where large activations meet weights of 0, so the few rows that it fails are done again from their weights. */
+TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *panel, int row, const float *vector,
+                             const tn_int4_group *summaries) {
+  const float *factors = vector;
   const uint32_t *words[REGISTERS];
   TN_UNROLLED
   for (int j = 0; j < REGISTERS; j++) words[j] = panel->words + row_offset(panel, row + j * LANES);
-  tn_vector totals[REGISTERS] = {0};
+  tn_vector totals[REGISTERS] = {0}, reaches[REGISTERS] = {0};
   for (int64_t group = 0; group < panel->groups; group++) {
     fetch_pairs_ahead(dtype, panel, group);
     tn_vector products[CHAINS][REGISTERS] = {0};
@@ -134,20 +170,25 @@ TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *pa
       TN_UNROLLED
       for (int j = 0; j < REGISTERS; j++) words[j] = hidden(words[j] + BAND);
     }
-    tn_vector sum = repeated(sums[group]);
+    tn_vector sum = repeated(summaries[group].sum), reach = repeated(summaries[group].reach);
     TN_UNROLLED
     for (int j = 0; j < REGISTERS; j++) {
       group_lanes pairs = load_group(dtype, panel, group, row + j * LANES);
       tn_vector centred = products[0][j] + products[1][j] - 8 * sum;
       totals[j] = multiply_add(pairs.scales, centred, multiply_add(pairs.offsets, sum, totals[j]));
+      reaches[j] = multiply_add(magnitude(pairs.scales), reach, reaches[j]);
     }
   }
-  memcpy(out + row, totals, sizeof totals);
+  TN_UNROLLED
+  for (int j = 0; j < REGISTERS; j++) {
+    int first = row + j * LANES;
+    tn_vector_store(out + first, are_sound(totals[j], reaches[j]) ? totals[j] : multiply_weights(panel, first, vector));
+  }
 }
 
-static void multiply(float *out, const tn_int4_panel *panel, const float *factors, const float *sums) {
+static void multiply(float *out, const tn_int4_panel *panel, const float *factors, const tn_int4_group *summaries) {
   for (int row = 0; row < PANEL; row += REGISTERS * LANES)
-    FOR_DTYPE(panel->dtype, multiply_rows, out, panel, row, factors, sums);
+    FOR_DTYPE(panel->dtype, multiply_rows, out, panel, row, factors, summaries);
 }
 
 TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth) {

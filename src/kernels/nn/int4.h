@@ -31,15 +31,21 @@ typedef struct {
   float centring;                  /* -8 * sum, since a code of 8 stands for 0 */
 } tn_int8_block;
 
+/* What `multiply` needs to know of a group of activations. */
+typedef struct {
+  float sum;
+  float reach; /* about the size of their partial sums, whose rounding is the error of the quick product */
+} tn_int4_group;
+
 typedef struct {
   /* Makes a panel's pairs from a dense row for each group, in which scales and offsets alternate. */
   void (*separate)(char *pairs, const tn_matrix *alternating, int64_t groups);
 
-  /* Readies a vector for `multiply`: fills `factors`, which is as long, and the sum of each group. */
-  void (*prepare)(float *factors, float *sums, const float *vector, int64_t group_size, int64_t groups);
+  /* Readies a vector for `multiply`: fills `factors`, which is as long, and a summary of each group. */
+  void (*prepare)(float *factors, tn_int4_group *summaries, const float *vector, int64_t group_size, int64_t groups);
 
   /* The dot product of that vector with each row of the panel. */
-  void (*multiply)(float *out, const tn_int4_panel *panel, const float *factors, const float *sums);
+  void (*multiply)(float *out, const tn_int4_panel *panel, const float *factors, const tn_int4_group *summaries);
 
   /* Writes `depth` weights from `start` of each row, both multiples of 8, as strips of [depth][TN_INT4_STRIP_ROWS]. */
   void (*expand)(float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth);

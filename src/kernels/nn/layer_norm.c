@@ -2,6 +2,7 @@
    About the estimate the first moment is tiny, so the variance does not cancel. */
 #include "kernels/nn/layer_norm.h"
 
+#include <float.h>
 #include <math.h>
 #include <stddef.h>
 
@@ -46,15 +47,45 @@ typedef struct {
     return total; \
   } \
 \
+  /* For a group whose squares overflow or underflow. Scaling by a power of 2 is exact. */ \
+  __attribute__((cold)) static void layer_norm_scaled_##dtype(const tn_layer_norm_group *group) { \
+    const T *in = group->in, *weight = group->weight, *bias = group->bias; \
+    int64_t count = group->channels * group->positions; \
+    double largest = DBL_MIN, mean = 0, rest = 0, squares = 0; \
+    TN_FOR_UNTIL_STOPPED(i, 0, count, group->stop) largest = fmax(largest, fabs(in[i])); \
+    double scale = isinf(largest) ? 1 : ldexp(1, -ilogb(largest)); \
+    if (group->is_centred) { \
+      TN_FOR_UNTIL_STOPPED(i, 0, count, group->stop) mean += in[i] * scale; \
+      mean /= (double)count; \
+      TN_FOR_UNTIL_STOPPED(i, 0, count, group->stop) rest += in[i] * scale - mean; \
+      rest /= (double)count; \
+    } \
+    TN_FOR_UNTIL_STOPPED(i, 0, count, group->stop) squares += pow(in[i] * scale - mean - rest, 2); \
+    double spread = hypot(sqrt(squares / (double)count), sqrt(group->eps) * scale); \
+    *(T *)group->mean = (T)((mean + rest) / scale); \
+    *(T *)group->rstd = (T)(scale / spread); \
+    TN_FOR_UNTIL_STOPPED(i, 0, count, group->stop) { \
+      int64_t c = i / group->positions; \
+      double standard = (in[i] * scale - mean - rest) / spread; \
+      ((T *)group->out)[i] = (T)(standard * (weight ? weight[c] : 1) + (bias ? bias[c] : 0)); \
+    } \
+  } \
+\
   static void layer_norm_##dtype(const tn_layer_norm_group *group) { \
     const T *in = group->in, *weight = group->weight, *bias = group->bias; \
     T *out = group->out; \
     tn_meter meter = {group->stop, 0}; \
     int64_t channels = group->channels, positions = group->positions, count = channels * positions; \
-    T estimate = (T)(moments_##dtype(in, count, 0, &meter).sum / (double)count); \
+    T estimate = group->is_centred ? (T)(moments_##dtype(in, count, 0, &meter).sum / (double)count) : 0; \
     moments total = moments_##dtype(in, count, estimate, &meter); \
-    double left = total.sum / (double)count, variance = total.squares / (double)count - left * left; \
-    T rest = (T)left, rstd = (T)(1 / sqrt((variance < 0 ? 0 : variance) + group->eps)); \
+    double left = group->is_centred ? total.sum / (double)count : 0; \
+    double variance = total.squares / (double)count - left * left, \
+           padded = (variance < 0 ? 0 : variance) + group->eps; \
+    if (!(padded > (sizeof(T) == sizeof(float) ? 0x1p-96 : 0x1p-960) && isfinite(variance))) { \
+      layer_norm_scaled_##dtype(group); \
+      return; \
+    } \
+    T rest = (T)left, rstd = (T)(1 / sqrt(padded)); \
     *(T *)group->mean = estimate + rest; \
     *(T *)group->rstd = rstd; \
     if (positions == 1) { \

@@ -1,4 +1,4 @@
-/* The loop of layer and group normalisation. */
+/* The loop of layer, group and RMS normalisation. */
 #ifndef TN_KERNELS_NN_LAYER_NORM_H
 #define TN_KERNELS_NN_LAYER_NORM_H
 
@@ -11,6 +11,7 @@ typedef struct {
   const void *in, *weight, *bias; /* the last two may be NULL */
   int64_t channels, positions;
   double eps;
+  bool is_centred; /* or else the mean counts as 0, as in RMS normalisation */
   tn_stop *stop;
 } tn_layer_norm_group;
 

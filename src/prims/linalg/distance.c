@@ -1,6 +1,8 @@
 /* Distances between the rows of matrices. Each is summed from differences, so that near points lose no digits. */
 #include "kernels/linalg/distance.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "core/pool.h"
@@ -31,6 +33,38 @@ static void store_condensed(const plan *p, tn_matrix distances, int64_t row, int
   }
 }
 
+/* The distance from a row to a column, with the powers taken relative to the largest difference so far. */
+static double scaled_distance(const plan *p, tn_matrix point, tn_matrix other) {
+  double first[TILE_DEPTH], second[TILE_DEPTH], unit = 0, total = 0;
+  for (int64_t start = 0; start < p->depth && !tn_has_stopped(p->stop); start += TILE_DEPTH) {
+    int64_t depth = tn_min(TILE_DEPTH, p->depth - start);
+    tn_copy_matrix(tn_dense_matrix(first, TN_FLOAT64, 0), tn_matrix_from(point, 0, start), 1, depth);
+    tn_copy_matrix(tn_dense_matrix(second, TN_FLOAT64, 0), tn_matrix_transposed(tn_matrix_from(other, start, 0)), 1,
+                   depth);
+    for (int64_t k = 0; k < depth; k++) {
+      double size = fabs(first[k] - second[k]);
+      if (isinf(size)) return size;
+      if (size > unit) total = total * pow(unit / size, p->p) + 1;
+      else if (size > 0) total += pow(size / unit, p->p);
+      unit = size > unit ? size : unit;
+    }
+  }
+  return unit > 0 ? unit * pow(total, 1 / p->p) : 0;
+}
+
+/* Measures a point's distances again where their sums of powers may have overflowed or underflowed. */
+static void repair_row(const plan *p, tn_matrix distances, tn_matrix point, tn_matrix others, const double *totals,
+                       int64_t columns) {
+  bool is_double = point.dtype == TN_FLOAT64;
+  for (int64_t j = 0; j < columns; j++) {
+    if (!(totals[j] <= TN_LEAST_SAFE_TOTAL(is_double) || totals[j] > (is_double ? DBL_MAX : FLT_MAX))) continue;
+    tn_matrix other = tn_matrix_from(others, 0, j);
+    if (other.data == point.data && other.row_stride == point.column_stride) continue; /* it is the point itself */
+    double distance = scaled_distance(p, point, other);
+    tn_copy_matrix(tn_matrix_from(distances, 0, j), tn_dense_matrix(&distance, TN_FLOAT64, 0), 1, 1);
+  }
+}
+
 /* `others` has a point in each column. */
 static void measure_strip(const plan *p, tn_matrix distances, tn_matrix points, tn_matrix others, int64_t rows,
                           int64_t columns) {
@@ -48,7 +82,12 @@ static void measure_strip(const plan *p, tn_matrix distances, tn_matrix points, 
     tn_copy_matrix(tn_dense_matrix(strip, points.dtype, width), tn_matrix_from(others, k, 0), depth, columns);
     loops->accumulate(totals, &coordinates, strip, rows, depth, p->p);
   }
-  loops->finish(&distances, totals, rows, p->p);
+  bool is_unsafe[TILE_ROWS];
+  loops->finish(&distances, is_unsafe, totals, rows, p->p);
+  for (int64_t i = 0; i < rows; i++) {
+    if (!is_unsafe[i]) continue;
+    repair_row(p, tn_matrix_from(distances, i, 0), tn_matrix_from(points, i, 0), others, totals + i * width, columns);
+  }
 }
 
 static void run_tile(void *job, int64_t task, int worker) {

@@ -24,7 +24,8 @@ typedef struct {
   tn_matrix result, x; /* `x` is dense, of the compute dtype */
   int64_t rows, tile_rows, tile_columns, row_tiles;
   method method;
-  float *factors, *sums; /* `x` as BY_VECTORS reads it */
+  float *factors; /* `x` as BY_VECTORS reads it, with the next */
+  tn_int4_group *summaries;
   tn_int8_block *blocks; /* and as BY_ROUNDING does */
   char *scratch;
   int64_t scratch_bytes;
@@ -37,7 +38,7 @@ static void multiply_vectors(const plan *p, const tn_product *tile, int64_t colu
     tn_int4_panel panel = tn_int4_panel_at(w, column + j, scratch);
     for (int64_t i = 0; i < tile->rows; i++) {
       float *out = (float *)tn_matrix_from(tile->c, i, j).data;
-      TN_ACTIVE_BUILD(tn_int4)->multiply(out, &panel, p->factors + i * w->depth, p->sums + i * w->groups);
+      TN_ACTIVE_BUILD(tn_int4)->multiply(out, &panel, p->factors + i * w->depth, p->summaries + i * w->groups);
     }
   }
 }
@@ -134,7 +135,8 @@ static void round_blocks(void *job, int64_t task, int worker) {
 /* The room for `x` as the method reads it. */
 static int64_t readied_bytes(const plan *p) {
   if (p->method == BY_ROUNDING) return block_count(p) * (int64_t)sizeof(tn_int8_block);
-  return p->method == BY_VECTORS ? p->rows * (p->weights.depth + p->weights.groups) * (int64_t)sizeof(float) : 0;
+  if (p->method != BY_VECTORS) return 0;
+  return p->rows * (p->weights.depth * (int64_t)sizeof(float) + p->weights.groups * (int64_t)sizeof(tn_int4_group));
 }
 
 static tn_status ready_x(plan *p, char *memory) {
@@ -145,8 +147,8 @@ static tn_status ready_x(plan *p, char *memory) {
   }
   if (p->method == BY_VECTORS) {
     p->factors = (float *)memory;
-    p->sums = p->factors + p->rows * w->depth;
-    TN_ACTIVE_BUILD(tn_int4)->prepare(p->factors, p->sums, (const float *)p->x.data, w->group_size,
+    p->summaries = (tn_int4_group *)(p->factors + p->rows * w->depth);
+    TN_ACTIVE_BUILD(tn_int4)->prepare(p->factors, p->summaries, (const float *)p->x.data, w->group_size,
                                       p->rows * w->groups);
   }
   return TN_OK;

@@ -1,12 +1,12 @@
-/* layer_norm(x, weight?, bias?, eps) -> result, mean, rstd. `x` is [samples, groups, channels, positions], and the
-   parameters are [groups, channels, 1]. */
+/* layer_norm(x, weight?, bias?, eps, centred) -> result, mean, rstd. `x` is [samples, groups, channels, positions], and
+   the parameters are [groups, channels, 1]. */
 #include "kernels/nn/layer_norm.h"
 
 #include "core/pool.h"
 #include "exec/copy.h"
 #include "exec/primitive.h"
 
-enum { INPUT, WEIGHT, BIAS, EPS, OPERANDS = EPS };
+enum { INPUT, WEIGHT, BIAS, EPS, CENTRED, OPERANDS = EPS };
 enum { ELEMENTS_PER_TASK = 8 << 10 };
 
 static tn_status infer(const tn_call *call, tn_tensor *results) {
@@ -33,6 +33,7 @@ typedef struct {
   tn_tensor operands[OPERANDS]; /* dense; an absent one has no data */
   const tn_tensor *results;
   double eps;
+  bool is_centred;
   int64_t groups, groups_per_task;
   tn_stop *stop;
 } layer_norm_job;
@@ -56,6 +57,7 @@ static void run_groups(void *argument, int64_t task, int worker) {
         .channels = channels,
         .positions = positions,
         .eps = job->eps,
+        .is_centred = job->is_centred,
         .stop = job->stop,
     });
   }
@@ -64,6 +66,7 @@ static void run_groups(void *argument, int64_t task, int worker) {
 static tn_status run(const tn_call *call, const tn_tensor *results) {
   layer_norm_job job = {.results = results, .eps = call->args[EPS].real, .groups = tn_numel(&results[1])};
   if (job.groups == 0) return TN_OK;
+  job.is_centred = call->args[CENTRED].integer;
   job.stop = &call->context->stop;
   job.groups_per_task = tn_divide_up(ELEMENTS_PER_TASK, tn_max(tn_numel(&results[0]) / job.groups, 1));
   tn_status status = TN_OK;
@@ -78,6 +81,6 @@ static tn_status run(const tn_call *call, const tn_tensor *results) {
 }
 
 const tn_primitive tn_layer_norm_primitives[] = {
-    {"layer_norm", "TT?T?f>TTT", infer, run, 0, 0},
+    {"layer_norm", "TT?T?fb>TTT", infer, run, 0, 0},
     {0},
 };
