@@ -3,12 +3,14 @@
 --   local b = builder.new()
 --   b:count(b:size(x, 0), function(i) b:store(y, { i }, b:op("mul", b:load("float64", x, { i }), 2.0)) end)
 --   local program = { name = "double", parameters = { x, y }, body = b.body }
+local folding = require("tenon.compiler.ir.folding")
 local ir = require("tenon.compiler.ir")
 
 local builder = {}
 
 ---@class tenon.ir.Builder
 ---@field body tenon.ir.Statement[] Where the next statement goes.
+---@field failed table<tenon.ir.Statement[], true> The bodies in which `fail_if` has put a failure that is certain.
 ---@field where string? The file and line that new statements get.
 local Builder = {}
 Builder.__index = Builder
@@ -17,7 +19,7 @@ local COMPARISONS = { eq = true, ne = true, lt = true, le = true }
 
 ---@param body tenon.ir.Statement[]? A body to append to.
 ---@return tenon.ir.Builder
-function builder.new(body) return setmetatable({ body = body or {} }, Builder) end
+function builder.new(body) return setmetatable({ body = body or {}, failed = {} }, Builder) end
 
 --- Appends a statement, and gives it.
 ---@param statement tenon.ir.Statement
@@ -46,6 +48,16 @@ function Builder:op(op, ...)
   return self:define(COMPARISONS[op] and "bool" or ir.type_of(statement[#statement]), statement)
 end
 
+--- As `op`, but emits nothing where the result is a constant or one of the operands.
+---@param op string
+---@param ... tenon.ir.Operand
+---@return tenon.ir.Operand
+function Builder:fold(op, ...)
+  local folded = folding.fold(op, ...)
+  if folded == nil then return self:op(op, ...) end
+  return folded
+end
+
 --- Assigns an existing variable: `b:assign(v, "add", v, 1)`, or `b:assign(v, "move", 0)`.
 ---@param variable tenon.ir.Variable
 ---@param op string
@@ -59,8 +71,7 @@ function Builder:assign(variable, op, ...) return self:emit({ op = op, result = 
 ---@return tenon.ir.Operand
 function Builder:convert(type, operand)
   if ir.type_of(operand) == type then return operand end
-  if type == "float64" and math.type(operand) then return operand + 0.0 end
-  return self:define(type, { op = "convert", operand })
+  return folding.convert(type, operand) or self:define(type, { op = "convert", operand })
 end
 
 ---@param x tenon.ir.Variable
@@ -152,6 +163,7 @@ function Builder:leave(target) self:emit({ op = "break", target = target }) end
 ---@param ... tenon.ir.Operand
 function Builder:fail_if(condition, format, ...)
   if condition == false then return end
+  if condition == true then self.failed[self.body] = true end
   local failure = { op = "fail", format = format, where = self.where, ... }
   self:emit(condition == true and failure or { op = "if", body = { failure }, otherwise = {}, condition })
 end
