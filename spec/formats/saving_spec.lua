@@ -60,7 +60,7 @@ describe("saving", function()
 
   it("leaves the folder as it was when the process is killed", function()
     local folder <close> = program.folder()
-    for name, syncs in pairs({ ["x.npy"] = 1, [INDEX] = 3 }) do
+    for name, syncs in pairs({ ["x.npy"] = 1, [INDEX] = 2 }) do
       program.run({ "-e", saving(folder, name) })
       local before = inside(folder, "cksum *")
       run_until_killed(saving(folder, name), "sync_draft", syncs)
@@ -82,7 +82,7 @@ describe("saving", function()
     local prefix = program.on_other_system("SPEC_TRACE=1")
     assert.equal("file rename folder ", (program.run({ "-e", saving(folder, "x.npy"), prefix = prefix })))
     assert.equal(
-      "file file file rename rename folder rename folder ",
+      "file file rename rename folder file rename folder ",
       (program.run({ "-e", saving(folder, INDEX), prefix = prefix }))
     )
   end)

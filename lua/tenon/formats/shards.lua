@@ -176,9 +176,9 @@ function shards.save(path, tensors, options, fail)
   local index = ('{"metadata":{"total_size":%d},"weight_map":%s}\n'):format(total_bytes, json.encode(weight_map, names))
 
   local index_draft <close> = files.draft(path)
-  index_draft:fill(function(file) return file:write(index) end)
   local leftovers <close> = setmetatable({ drafts = {}, paths = paths }, { __close = clean_up })
   write_shards(paths, writers, leftovers.drafts)
+  index_draft:fill(function(file) return file:write(index) end)
   -- A stop between the first two steps would remove the shards of the index that is then in place.
   core.uninterruptible(function()
     index_draft:publish()
