@@ -67,6 +67,14 @@ describe("an installed Tenon", function()
     end
   end)
 
+  it("can be unloaded with a plug-in that holds it", function()
+    user(compile("unloading_host.c $(pkg-config --cflags tenon) -ldl"))
+    for flags, threads in pairs({ [STATIC] = 1, [SHARED] = 4 }) do
+      user(compile("-DPLUGIN -shared -fPIC unloading_host.c -o holder.so " .. flags))
+      assert.equal(("loaded: 0, threads: %d, child: 0\n"):format(threads), user("./a.out"))
+    end
+  end)
+
   it("joins a host's own state, in the system's Lua or in the host's", function()
     for _, flags in ipairs({ SHARED .. " $(pkg-config --libs lua5.4)", OWN_LUA .. " " .. SHARED .. " -lm" }) do
       user(compile("own_state.c " .. flags))

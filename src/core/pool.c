@@ -8,11 +8,11 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/arithmetic.h"
 #include "core/clock.h"
+#include "core/processors.h"
 
 enum { SPIN_MICROSECONDS = 50, PAUSES_PER_LOOK = 16 };
 
@@ -25,7 +25,8 @@ typedef struct {
 static struct {
   atomic_bool busy; /* a caller owns the pool */
   int started;      /* workers, which are numbered from 1 */
-  tn_task task;
+  pthread_t workers[TN_MAX_THREADS];
+  tn_task task; /* NULL tells the workers to end */
   void *job;
   tn_stop *stop;
   int threads;
@@ -77,10 +78,11 @@ static void *work(void *own_share) {
     seen = await_new_phase(seen);
     if (seen % 2 == 0) continue;
     pool.helping++;
-    if (pool.phase == seen && worker < pool.threads) run_tasks(worker);
+    bool is_open = pool.phase == seen, must_end = is_open && !pool.task;
+    if (is_open && !must_end && worker < pool.threads) run_tasks(worker);
     pool.helping--;
+    if (must_end) return NULL;
   }
-  return NULL;
 }
 
 /* Also runs in the child of a fork, which has none of the workers. */
@@ -104,9 +106,8 @@ static void start_workers(int count) {
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
-  for (pthread_t thread; pool.started < count; pool.started++) {
-    if (pthread_create(&thread, NULL, work, &pool.shares[pool.started + 1]) != 0) break;
-    pthread_detach(thread);
+  for (; pool.started < count; pool.started++) {
+    if (pthread_create(&pool.workers[pool.started], NULL, work, &pool.shares[pool.started + 1]) != 0) break;
   }
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
@@ -115,6 +116,23 @@ static bool claim_pool(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, set_up);
   return !atomic_exchange(&pool.busy, true);
+}
+
+static void open_job(void) {
+  pool.phase++;
+  if (pool.sleepers == 0) return;
+  pthread_mutex_lock(&pool.lock);
+  pthread_cond_broadcast(&pool.wake);
+  pthread_mutex_unlock(&pool.lock);
+}
+
+/* The workers must not outlive their code, as they would when a plug-in that holds Tenon is unloaded. The pool stays
+   claimed, so any later job runs on its caller. If it is busy, another thread is at work while the process exits. */
+__attribute__((destructor)) static void end_workers(void) {
+  if (atomic_exchange(&pool.busy, true) || pool.started == 0) return;
+  pool.task = NULL;
+  open_job();
+  for (int i = 0; i < pool.started; i++) pthread_join(pool.workers[i], NULL);
 }
 
 static int64_t share_start(int64_t count, int threads, int i) {
@@ -136,12 +154,7 @@ void tn_run_tasks(tn_stop *stop, int threads, int64_t count, tn_task task, void 
     atomic_store_explicit(&pool.shares[i].next, share_start(count, threads, i), memory_order_relaxed);
     pool.shares[i].end = share_start(count, threads, i + 1);
   }
-  pool.phase++;
-  if (pool.sleepers > 0) {
-    pthread_mutex_lock(&pool.lock);
-    pthread_cond_broadcast(&pool.wake);
-    pthread_mutex_unlock(&pool.lock);
-  }
+  open_job();
   run_tasks(0);
   pool.phase++;
   for (int64_t spins = 0; pool.helping > 0; spins++) {
@@ -157,19 +170,6 @@ tn_status tn_parallel(tn_context *context, int threads, int64_t count, tn_task t
   return tn_has_stopped(&context->stop) ? tn_poll(context) : TN_OK;
 }
 
-/* A container may see all of its host's processors but be given the time of only a few. */
-static int64_t container_quota(void) {
-  char line[64];
-  FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-  if (!file) return TN_MAX_THREADS;
-  bool has_line = fgets(line, sizeof line, file) != NULL;
-  fclose(file);
-  char *rest = line;
-  int64_t quota = has_line ? strtol(line, &rest, 10) : 0;
-  int64_t period = quota > 0 ? strtol(rest, NULL, 10) : 0;
-  return period > 0 ? tn_divide_up(quota, period) : TN_MAX_THREADS;
-}
-
 tn_status tn_default_threads(int *threads, tn_error *error) {
   const char *setting = getenv("TENON_NUM_THREADS");
   if (setting && *setting) {
@@ -181,8 +181,6 @@ tn_status tn_default_threads(int *threads, tn_error *error) {
     *threads = (int)count;
     return TN_OK;
   }
-  cpu_set_t allowed;
-  int64_t processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  *threads = (int)tn_clamp(tn_min(processors, container_quota()), 1, TN_MAX_THREADS);
+  *threads = (int)tn_min(tn_usable_processors(), TN_MAX_THREADS);
   return TN_OK;
 }
