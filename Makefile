@@ -3,6 +3,7 @@
 # make dist     write a source archive (make test-install builds and installs from it)
 # make demo     define an op in Lua and show it at work
 # make test     run the specs, on each instruction set, and the C tests
+# make test-blas  test with each of Debian's builds of OpenBLAS, which it downloads but does not install
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
 # make fuzz     fuzz the parsers under the same sanitizers, for SECONDS each
@@ -39,15 +40,12 @@ WARNINGS := -Wall -Wextra -Wshadow -Wno-unused-parameter
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -Isrc $(patsubst -I%,-isystem %,$(LUA_CFLAGS) $(BLAS_CFLAGS)) -fopenmp-simd
 COMPILE = $(CC) $(CPPFLAGS) $(LANGUAGE) $(SEMANTICS) $(WARNINGS) -fPIC -fvisibility=hidden -pthread -MMD -MP $(CFLAGS)
 
-# OpenBLAS is linked statically and hidden: see src/prims/linalg/blas_library.h.
-BLAS = $(BLAS_ARCHIVE) -Wl,--wrap=openblas_num_threads_env
 SYSTEM_LIBRARIES := -lm -pthread
-LIBRARIES = $(BLAS) -Wl,--exclude-libs,libopenblas.a,--as-needed $(SYSTEM_LIBRARIES)
 
 # All that the libraries export.
 PUBLIC_SYMBOLS := tenon_* luaopen_tenon
 
-# A shared Tenon is never unloaded, because the pool's threads and exported tensors outlive a state. It calls its own
+# A shared Tenon is never unloaded, because the tensors that it exports may outlive a state. It calls its own
 # functions, even in a process that holds a second Tenon.
 LINK_SHARED = $(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,nodelete,-Bsymbolic-functions,--version-script=$(BUILD)/exports.map
 
@@ -70,9 +68,12 @@ CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) 
 all: $(BUILD)/tenon $(BUILD)/tenon.so
 
 # The program carries its own Lua, which starts and calls faster, and exports it for C modules.
+LINK_PROGRAM = $(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(LIBRARY_OBJECTS) $(CLI_OBJECTS) \
+  -Wl,--export-dynamic,--whole-archive -l:liblua5.4.a -Wl,--no-whole-archive $(LIBRARIES)
+
 $(BUILD)/tenon: $(LIBRARY_OBJECTS) $(CLI_OBJECTS)
 	@echo "link $@"
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--export-dynamic,--whole-archive -l:liblua5.4.a -Wl,--no-whole-archive $(LIBRARIES)
+	@$(LINK_PROGRAM)
 
 # The module takes Lua from its host.
 $(BUILD)/tenon.so: $(LIBRARY_OBJECTS) $(BUILD)/exports.map
@@ -151,7 +152,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include $(patsubst %,tools/make/%.mk,install test fuzz bench lint python resnet llama answers)
+include $(patsubst %,tools/make/%.mk,blas install test fuzz bench lint python resnet llama answers)
 
 clean:
 	rm -rf $(BUILD)

@@ -44,7 +44,7 @@ local function show_info()
   print("BLAS:            " .. info.blas)
   print("BLAS kernel:     " .. info.blas_kernel)
   if info.blas_fell_back then
-    print("warning: OpenBLAS has fallen back to a generic kernel, so matrix products will be several times slower.")
+    print("warning: OpenBLAS has fallen back to a generic kernel, so linear algebra will be several times slower.")
     print("         This processor has AVX2: set OPENBLAS_CORETYPE=Haswell.")
   end
 end

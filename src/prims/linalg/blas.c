@@ -3,6 +3,8 @@
 #include <cblas.h>
 #include <string.h>
 
+#include "prims/linalg/blas_library.h"
+
 enum {
   BLAS_LIMIT = 1 << 30, /* its sizes and strides are 32-bit */
   PANEL_DEPTH = 256,
@@ -44,14 +46,18 @@ static bool has_wider_registers(void) {
 #endif
 }
 
-bool tn_blas_pays(const tn_context *context, tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth) {
-  if (context->is_real_time) return false;
+static bool is_faster_in_blas(tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth) {
   if (tn_dtype_kind(dtype) == TN_KIND_COMPLEX) return (double)rows * (double)columns * (double)depth > 64;
   if (tn_dtype_kind(dtype) != TN_KIND_FLOAT) return false;
   /* Where only OpenBLAS has vector code for the processor, it wins early. */
   if (tn_active_isa != TN_ISA_AVX2) return tn_min(rows, columns) > 2 && tn_max(rows, tn_max(columns, depth)) > 8;
+  if (tn_blas_fell_back()) return false;
   if (has_wider_registers()) return tn_min(rows, columns) > 64 && depth > SHALLOW;
   return tn_min(rows, columns) > 256 && depth > 2 * SHALLOW && tn_max(rows, tn_max(columns, depth)) > 512;
+}
+
+bool tn_blas_pays(const tn_context *context, tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth) {
+  return !context->is_real_time && is_faster_in_blas(dtype, rows, columns, depth) && tn_blas_reserve();
 }
 
 static tn_product part_of(const tn_product *whole, int64_t row, int64_t column, int64_t k, int64_t rows,

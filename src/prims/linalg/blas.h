@@ -27,7 +27,8 @@ void tn_gemm_by(tn_gemm_method method, const tn_product *first, const tn_series 
 /* Whether OpenBLAS can read the matrix where it lies, as elements of `dtype`. */
 bool tn_blas_takes(const tn_matrix *matrix, tn_dtype dtype, int64_t rows, int64_t columns);
 
-/* Whether a product of these sizes is worth OpenBLAS's packing. In real time none is: it locks, and may allocate. */
+/* Whether a product of these sizes is worth OpenBLAS's packing. In real time none is, since it may wait or allocate.
+   Nor is any when the system refuses OpenBLAS its working memory. */
 bool tn_blas_pays(const tn_context *context, tn_dtype dtype, int64_t rows, int64_t columns, int64_t depth);
 
 #endif

@@ -1,6 +1,7 @@
 /* Fortran takes every argument by address, and after them the length of each string. */
 #include "prims/linalg/lapack.h"
 
+#include <float.h>
 #include <string.h>
 #include <tgmath.h>
 
@@ -31,7 +32,7 @@ typedef void real_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, v
 typedef void complex_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, void *s, const void *rcond, int *rank,
                            void *work, in lwork, void *rwork, int *iwork, int *info);
 
-getrf sgetrf_, dgetrf_, cgetrf_, zgetrf_;
+getrf sgetrf_, dgetrf_, cgetrf_, zgetrf_, sgetrf2_, dgetrf2_, cgetrf2_, zgetrf2_;
 getrs sgetrs_, dgetrs_, cgetrs_, zgetrs_;
 potrf spotrf_, dpotrf_, cpotrf_, zpotrf_;
 trsm strsm_, dtrsm_, ctrsm_, ztrsm_;
@@ -56,10 +57,14 @@ static bool is_double(const tn_lapack *lapack) { return tn_dtypes[lapack->dtype]
 /* The address of a real number that can be read as any of the dtypes. */
 #define NUMBER(value) (is_double(lapack) ? (void *)(double[2]){value} : (void *)(float[2]){(float)(value)})
 
-/* OpenBLAS takes a lock and a buffer for every factorisation, which costs more than a small one does. */
+/* OpenBLAS borrows a buffer and packs blocks for every factorisation, which costs more than a small one does. */
 enum { LARGEST_SMALL_ORDER = 8 };
 
-#define DEFINE_SMALL_ROUTINES(T) \
+typedef float _Complex complex_float;
+typedef double _Complex complex_double;
+
+/* These divide by the diagonal, so they also serve where OpenBLAS's reciprocals would overflow. */
+#define DEFINE_SUBSTITUTION(T) \
   static void swap_rows_##T(T *a, int rows, int columns, int first, int second) { \
     for (T *column = a; column < a + rows * columns; column += rows) { \
       T held = column[first]; \
@@ -68,6 +73,34 @@ enum { LARGEST_SMALL_ORDER = 8 };
     } \
   } \
 \
+  static inline void solve_triangle_##T(const void *matrix, tn_lapack_matrix b, bool upper, bool unit_diagonal) { \
+    const T *a = matrix; \
+    int n = b.rows; \
+    for (T *x = (T *)b.data, *end = x + n * b.columns; x < end; x += n) { \
+      for (int step = 0; step < n; step++) { \
+        int k = upper ? n - 1 - step : step; \
+        if (!unit_diagonal) x[k] /= a[k * n + k]; \
+        for (int i = upper ? 0 : k + 1; i < (upper ? k : n); i++) x[i] -= a[k * n + i] * x[k]; \
+      } \
+    } \
+  } \
+\
+  static void substitute_##T(const void *lu, const int *swaps, tn_lapack_matrix b) { \
+    for (int k = 0; k < b.rows; k++) swap_rows_##T((T *)b.data, b.rows, b.columns, k, swaps[k] - 1); \
+    solve_triangle_##T(lu, b, false, true); \
+    solve_triangle_##T(lu, b, true, false); \
+  }
+
+DEFINE_SUBSTITUTION(float)
+DEFINE_SUBSTITUTION(double)
+DEFINE_SUBSTITUTION(complex_float)
+DEFINE_SUBSTITUTION(complex_double)
+
+#define OWN(name) \
+  (is_complex(lapack) ? (is_double(lapack) ? name##_complex_double : name##_complex_float) \
+                      : (is_double(lapack) ? name##_double : name##_float))
+
+#define DEFINE_SMALL_ROUTINES(T) \
   static int factor_##T(T *a, int n, int *swaps) { \
     int info = 0; \
     for (int k = 0; k < n; k++) { \
@@ -96,27 +129,30 @@ enum { LARGEST_SMALL_ORDER = 8 };
       } \
     } \
     return 0; \
-  } \
-\
-  static int substitute_##T(const T *lu, int n, const int *swaps, T *b, int columns) { \
-    for (int k = 0; k < n; k++) swap_rows_##T(b, n, columns, k, swaps[k] - 1); \
-    for (T *x = b; x < b + n * columns; x += n) { \
-      for (int k = 0; k < n; k++) { \
-        for (int i = k + 1; i < n; i++) x[i] -= lu[k * n + i] * x[k]; \
-      } \
-      for (int k = n - 1; k >= 0; k--) { \
-        x[k] /= lu[k * n + k]; \
-        for (int i = 0; i < k; i++) x[i] -= lu[k * n + i] * x[k]; \
-      } \
-    } \
-    return 0; \
   }
 
 DEFINE_SMALL_ROUTINES(float)
 DEFINE_SMALL_ROUTINES(double)
 
+bool tn_lapack_is_small(tn_dtype dtype, int64_t rows, int64_t columns) {
+  return tn_dtype_kind(dtype) != TN_KIND_COMPLEX && rows <= LARGEST_SMALL_ORDER && columns <= LARGEST_SMALL_ORDER;
+}
+
 static bool is_small(const tn_lapack *lapack, tn_lapack_matrix a) {
-  return !is_complex(lapack) && a.rows <= LARGEST_SMALL_ORDER && a.columns <= LARGEST_SMALL_ORDER;
+  return tn_lapack_is_small(lapack->dtype, a.rows, a.columns);
+}
+
+/* Whether the diagonal has a number that is not 0, but has no normal part. */
+static bool has_tiny_pivot(const tn_lapack *lapack, tn_lapack_matrix a) {
+  int64_t parts = is_complex(lapack) ? 2 : 1;
+  for (int64_t i = 0; i < a.rows; i++) {
+    double size = 0;
+    for (int64_t first = i * (a.rows + 1) * parts, at = first; at < first + parts; at++) {
+      size = fmax(size, fabs(is_double(lapack) ? ((const double *)a.data)[at] : ((const float *)a.data)[at]));
+    }
+    if (size > 0 && size < (is_double(lapack) ? DBL_MIN : FLT_MIN)) return true;
+  }
+  return false;
 }
 
 int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a) {
@@ -125,15 +161,15 @@ int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a) {
     return factor_float((float *)a.data, a.rows, lapack->integers);
   }
   int info;
-  EITHER(getrf)(&a.rows, &a.columns, a.data, &a.rows, lapack->integers, &info);
-  return info;
+  getrf *factor = lapack->divides ? EITHER(getrf2) : EITHER(getrf);
+  factor(&a.rows, &a.columns, a.data, &a.rows, lapack->integers, &info);
+  return !lapack->divides && has_tiny_pivot(lapack, a) ? TN_TINY_PIVOT : info;
 }
 
 int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b) {
-  if (is_small(lapack, b)) {
-    if (is_double(lapack))
-      return substitute_double((double *)lu.data, b.rows, lapack->integers, (double *)b.data, b.columns);
-    return substitute_float((float *)lu.data, b.rows, lapack->integers, (float *)b.data, b.columns);
+  if (is_small(lapack, b) || has_tiny_pivot(lapack, lu)) {
+    OWN(substitute)(lu.data, lapack->integers, b);
+    return 0;
   }
   int info = 0;
   EITHER(getrs)("N", &lu.rows, &b.columns, lu.data, &lu.rows, lapack->integers, b.data, &b.rows, &info, 1);
@@ -150,6 +186,10 @@ int tn_potrf(const tn_lapack *lapack, tn_lapack_matrix a) {
 }
 
 void tn_trsm(const tn_lapack *lapack, tn_lapack_matrix a, tn_lapack_matrix b, bool upper, bool unit_diagonal) {
+  if (!unit_diagonal && has_tiny_pivot(lapack, a)) {
+    OWN(solve_triangle)(a.data, b, upper, false);
+    return;
+  }
   trsm *solve = EITHER(trsm);
   letter triangle = upper ? "U" : "L", diagonal = unit_diagonal ? "U" : "N";
   solve("L", triangle, "N", diagonal, &b.rows, &b.columns, NUMBER(1), a.data, &a.rows, b.data, &b.rows, 1, 1, 1, 1);

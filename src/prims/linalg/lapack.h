@@ -19,11 +19,17 @@ typedef struct {
   void *work, *reals;
   int *integers;
   int work_size, real_size, integer_size;
+  bool divides; /* tn_getrf takes the slower way that is right for any pivot */
 } tn_lapack;
 
-enum { TN_LAPACK_QUERY = -1 };
+enum { TN_LAPACK_QUERY = -1, TN_TINY_PIVOT = -1 };
 
-/* LU of a square matrix, with row swaps that it leaves in `integers`, counted from 1. tn_getrs solves with both. */
+/* Whether tn_getrf, tn_getrs and tn_potrf do without OpenBLAS for matrices of this size. */
+bool tn_lapack_is_small(tn_dtype dtype, int64_t rows, int64_t columns);
+
+/* LU of a square matrix, with row swaps that it leaves in `integers`, counted from 1. tn_getrs solves with both.
+   OpenBLAS multiplies by a pivot's reciprocal, which overflows for a subnormal one. That spoils `a`, and gives
+   TN_TINY_PIVOT: start again with `divides`. */
 int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a);
 int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b);
 

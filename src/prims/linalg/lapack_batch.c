@@ -8,8 +8,11 @@
 #include "core/pool.h"
 #include "exec/copy.h"
 #include "prims/linalg/blas.h"
+#include "prims/linalg/blas_library.h"
 
 enum { LONGEST_SIDE = 1 << 25, ELEMENTS_PER_TASK = 1024 };
+
+const tn_flaw tn_tiny_pivot = {"has a subnormal pivot", 0};
 
 tn_status tn_check_lapack_size(const tn_call *call, int64_t rows, int64_t columns, int64_t limit) {
   if (rows <= LONGEST_SIDE && columns <= LONGEST_SIDE && rows * columns <= limit) return TN_OK;
@@ -96,8 +99,8 @@ void tn_lapack_query(tn_lapack_batch *batch, tn_lapack_routine routine) {
   if (batch->status != TN_OK || tn_numel(&batch->staged[0]) == 0) return;
   double work[2] = {0}, reals = 0;
   int integers = 0;
-  tn_lapack query = {batch->staged[0].dtype, work,           &reals, &integers, TN_LAPACK_QUERY,
-                     TN_LAPACK_QUERY,        TN_LAPACK_QUERY};
+  tn_lapack query = {batch->staged[0].dtype, work, &reals, &integers, TN_LAPACK_QUERY, TN_LAPACK_QUERY,
+                     TN_LAPACK_QUERY,        false};
   run_on(batch, routine, &query, 0);
   batch->work_size = tn_max(batch->work_size, size_in(work, query.dtype));
   batch->real_size = tn_max(batch->real_size, size_in(&reals, query.dtype));
@@ -105,7 +108,7 @@ void tn_lapack_query(tn_lapack_batch *batch, tn_lapack_routine routine) {
 }
 
 typedef struct {
-  const tn_lapack_batch *batch;
+  tn_lapack_batch *batch;
   tn_lapack_routine routine;
   int64_t count, per_task;
   char *scratch;
@@ -128,6 +131,7 @@ static void run_matrices(void *shared, int64_t task, int worker) {
       .work_size = (int)tn_min(batch->work_size, INT_MAX),
       .real_size = (int)tn_min(batch->real_size, INT_MAX),
       .integer_size = (int)batch->integer_size,
+      .divides = batch->divides,
   };
   for (int64_t i = task * job->per_task; i < tn_min((task + 1) * job->per_task, job->first_found[worker].index); i++) {
     tn_flaw flaw = run_on(batch, job->routine, &lapack, i);
@@ -142,6 +146,7 @@ static tn_status report_first_flaw(const batch_job *job, int threads) {
   for (int i = 1; i < threads; i++) finder = job->first_found[i].index < job->first_found[finder].index ? i : finder;
   long long index = job->first_found[finder].index;
   if (index == job->count) return TN_OK;
+  job->batch->has_tiny_pivot = job->first_found[finder].flaw.words == tn_tiny_pivot.words;
   tn_text words;
   snprintf(words.text, sizeof words.text, job->first_found[finder].flaw.words, job->first_found[finder].flaw.number);
   if (job->batch->staged[0].ndim == 2) return tn_refuse(job->batch->call, "the matrix %s", words.text);
@@ -158,13 +163,17 @@ static tn_status check_time(const tn_lapack_batch *batch) {
   return tn_poll(context);
 }
 
-static tn_status run_batch(const tn_lapack_batch *batch, tn_lapack_routine routine) {
+static tn_status run_batch(tn_lapack_batch *batch, tn_lapack_routine routine) {
   const tn_tensor *a = &batch->staged[0];
   tn_context *context = batch->call->context;
   int64_t elements = 0, size = tn_dtype_size(a->dtype), real_size = tn_dtype_size(tn_dtypes[a->dtype].real);
   for (int i = 0; i < batch->staged_count; i++) elements += tn_numel(&batch->staged[i]);
   if (elements == 0) return TN_OK;
   TN_TRY(check_time(batch));
+  if (!batch->is_small && !tn_blas_reserve()) {
+    tn_describe(&context->error, "out of memory: OpenBLAS needs 128 MB of address space to work in");
+    return TN_NO_MEMORY;
+  }
   batch_job job = {.batch = batch, .routine = routine, .count = 1};
   for (int d = 0; d < a->ndim - 2; d++) job.count *= a->shape[d];
   job.per_task = tn_divide_up(ELEMENTS_PER_TASK, elements / job.count);

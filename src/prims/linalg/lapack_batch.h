@@ -16,6 +16,9 @@ typedef struct {
 
 #define TN_NO_FLAW ((tn_flaw){0})
 
+/* What a routine gives for TN_TINY_PIVOT. */
+extern const tn_flaw tn_tiny_pivot;
+
 /* Gets one matrix from each staged tensor, in their order. */
 typedef tn_flaw (*tn_lapack_routine)(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call);
 
@@ -26,6 +29,9 @@ typedef struct {
   tn_tensor staged[TN_MAX_STAGED];
   int64_t work_size, real_size, integer_size; /* the scratch that the routine needs, as in tn_lapack */
   double operations;                          /* the fewest that it makes on a matrix, in its dtype */
+  bool is_small;                              /* the routine does without OpenBLAS */
+  bool divides;                               /* as in tn_lapack */
+  bool has_tiny_pivot;                        /* that is why it failed */
 } tn_lapack_batch;
 
 /* Starts with a copy of the call's first argument, which also gives the batch its shape and dtype. */

@@ -279,7 +279,7 @@ tn_status tn_matmul_in_tiles(tn_context *context, const tn_tensor *result, const
   int threads = (int)tn_min(context->threads, TN_MAX_BLAS_THREADS);
   cut(&p, threads);
   int64_t tasks = tn_divide_up(p.batch_count, p.matrices_per_task) * p.row_tiles * p.column_tiles;
-  /* Each call of OpenBLAS takes a lock, which tiny products would spend their time passing around. */
+  /* Each call of OpenBLAS borrows a buffer, which tiny products would spend their time passing around. */
   bool is_tiny = p.method == TN_BY_BLAS && (double)p.rows * (double)p.columns * (double)p.depth < 2048;
   threads = is_tiny ? 1 : (int)tn_min(threads, tasks);
   p.scratch = NULL;

@@ -30,7 +30,7 @@ static double _Complex signed_pivot(const tn_lapack *lapack, tn_lapack_matrix lu
 /* pivots(A): numbers whose product is the determinant. */
 static tn_flaw pivots(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
   tn_lapack_matrix a = matrices[0];
-  tn_getrf(lapack, a);
+  if (tn_getrf(lapack, a) == TN_TINY_PIVOT) return tn_tiny_pivot;
   for (int i = 0; i < a.rows; i++) tn_lapack_set(a, lapack->dtype, i, 0, signed_pivot(lapack, a, i));
   return TN_NO_FLAW;
 }
@@ -50,7 +50,9 @@ static void replace_zero_pivots(tn_dtype dtype, tn_lapack_matrix lu) {
 /* adjugate(A): det(A) A^-1. It is a polynomial in A, so for a singular matrix a very near regular one serves. */
 static tn_flaw adjugate(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
   tn_lapack_matrix a = matrices[0], result = matrices[1];
-  if (tn_getrf(lapack, a) != 0) replace_zero_pivots(lapack->dtype, a);
+  int bad_column = tn_getrf(lapack, a);
+  if (bad_column == TN_TINY_PIVOT) return tn_tiny_pivot;
+  if (bad_column) replace_zero_pivots(lapack->dtype, a);
   double _Complex determinant = 1;
   for (int i = 0; i < a.rows; i++) determinant *= signed_pivot(lapack, a, i);
   tn_lapack_set_diagonal(result, lapack->dtype, determinant);
@@ -61,6 +63,7 @@ static tn_flaw adjugate(const tn_lapack *lapack, const tn_lapack_matrix *matrice
 /* solve(A, B): X, where A X = B. */
 static tn_flaw solve(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
   int bad_column = tn_getrf(lapack, matrices[0]);
+  if (bad_column == TN_TINY_PIVOT) return tn_tiny_pivot;
   if (bad_column) return (tn_flaw){"is singular: elimination finds no pivot in column %d", bad_column - 1};
   tn_getrs(lapack, matrices[0], matrices[1]);
   return TN_NO_FLAW;
@@ -101,20 +104,28 @@ static double count_operations(const tn_call *call, const tn_tensor *result) {
   return (variant == CHOLESKY ? 1 : 2) * order * order * order / 3 + 2 * substitution;
 }
 
-static tn_status run_solver(const tn_call *call, const tn_tensor *result) {
+static tn_status run_batch(tn_lapack_batch *batch, const tn_call *call, const tn_tensor *result, bool divides) {
   static const tn_lapack_routine routines[] = {cholesky, pivots, adjugate, inverse, solve, solve_triangular};
+  int variant = call->primitive->variant;
+  int64_t order = tn_rows_of(call->args[0].tensor), columns = variant >= ADJUGATE ? tn_columns_of(result) : order;
+  tn_lapack_begin(batch, call);
+  if (variant >= ADJUGATE) {
+    tn_lapack_stage(batch, result->dtype, order, columns, has_right_sides(call) ? call->args[1].tensor : NULL);
+  }
+  batch->operations = count_operations(call, result);
+  batch->integer_size = order;
+  batch->is_small = variant != SOLVE_TRIANGULAR && tn_lapack_is_small(result->dtype, order, columns);
+  batch->divides = divides;
+  tn_lapack_run(batch, routines[variant]);
+  tn_lapack_store(batch, batch->staged_count - 1, result);
+  return tn_lapack_end(batch);
+}
+
+static tn_status run_solver(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   tn_lapack_batch batch;
-  tn_lapack_begin(&batch, call);
-  if (call->primitive->variant >= ADJUGATE) {
-    const tn_tensor *source = has_right_sides(call) ? call->args[1].tensor : NULL;
-    tn_lapack_stage(&batch, result->dtype, tn_rows_of(result), tn_columns_of(result), source);
-  }
-  batch.operations = count_operations(call, result);
-  batch.integer_size = tn_rows_of(call->args[0].tensor);
-  tn_lapack_run(&batch, routines[call->primitive->variant]);
-  tn_lapack_store(&batch, batch.staged_count - 1, result);
-  return tn_lapack_end(&batch);
+  tn_status status = run_batch(&batch, call, result, false);
+  return batch.has_tiny_pivot ? run_batch(&batch, call, result, true) : status;
 }
 
 const tn_primitive tn_solver_primitives[] = {

@@ -1,0 +1,35 @@
+# How OpenBLAS is linked, and the test of Debian's other builds of it. See src/prims/linalg/blas_library.h.
+.PHONY: test-blas run-blas-specs
+
+BLAS_WRAPPED := openblas_num_threads_env blas_thread_init blas_memory_alloc blas_memory_free gotoblas_dynamic_init getenv
+BLAS = $(BLAS_ARCHIVE) $(BLAS_WRAPPED:%=-Wl,--wrap=%)
+LIBRARIES = $(BLAS) -Wl,--exclude-libs,$(notdir $(BLAS_ARCHIVE)),--as-needed $(SYSTEM_LIBRARIES)
+
+BLAS_FLAVOURS := pthread openmp serial
+
+test-blas:
+	@tools/packages.sh install build test
+	@apt-cache show libopenblas-serial-dev >/dev/null 2>&1 || $$([ $$(id -u) = 0 ] || echo sudo) apt-get update -qq
+	@$(MAKE) run-blas-specs
+
+# A package is unpacked, not installed, so that the system's choice of OpenBLAS stays as it is. The archive gets
+# another name than the usual one, which the build must not rely on.
+$(BUILD)/blas/%/flavour.a:
+	@echo "unpack libopenblas-$*-dev"
+	@rm -rf $(@D) && mkdir -p $(@D)/package
+	@cd $(@D) && apt-get download -qq -o APT::Sandbox::User=root libopenblas-$*-dev && dpkg-deb -x *.deb package
+	@cp -L $(@D)/package/usr/lib/*/openblas-$*/libopenblas.a $@ && rm -r $(@D)/package $(@D)/*.deb
+
+$(BUILD)/blas/%/tenon: override BLAS_ARCHIVE = $(@D)/flavour.a
+$(BUILD)/blas/%/tenon: $(LIBRARY_OBJECTS) $(CLI_OBJECTS) $(BUILD)/blas/%/flavour.a
+	@echo "link $@"
+	@$(LINK_PROGRAM)
+
+.SECONDARY: $(foreach name,flavour.a tenon,$(BLAS_FLAVOURS:%=$(BUILD)/blas/%/$(name)))
+
+run-blas-specs: $(BLAS_FLAVOURS:%=run-blas-specs-%)
+
+run-blas-specs-%: $(BUILD)/blas/%/tenon
+	@echo "$*: $$($< -e 'print(tn.info().blas)')"
+	@TENON_BUILD=$(<D) LUA_PATH_5_4='./?.lua;;' \
+	  $< spec/support/busted.lua --output=spec/support/report.lua spec/exec/blas_spec.lua
