@@ -1,4 +1,5 @@
 -- The public module, `tn`. Whatever a short script may not need loads on first use.
+local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local journal = require("tenon.util.journal")
@@ -8,6 +9,8 @@ local namespaces = require("tenon.registry.namespaces")
 ---@class tenon
 ---@field [string] any The `aten` ops, the dtypes, and the functions in LAZY.
 local tn = {
+  tensor = constructors.tensor,
+  frombytes = constructors.frombytes,
   ops = namespaces.ops,
   op_names = namespaces.op_names,
   find_op = namespaces.find_op,
@@ -67,28 +70,6 @@ for name, traits in pairs(core.dtypes) do
   tn[name] = traits.name
 end
 
---- Inside a transform, a new tensor must be one that the transform follows.
----@param tensor tenon.Tensor
----@return tenon.Tensor
-local function introduced(tensor) return core.is_traced() and core.hooks.literal(tensor) or tensor end
-
---- A tensor from a number, from nested lists of them, or as a copy of another.
----@param nested any
----@param options { dtype: string? }?
----@return tenon.Tensor
-function tn.tensor(nested, options)
-  local dtype = options ~= nil and errors.options(options, { dtype = "string" }, "tensor").dtype or nil
-  if core.is_tensor(nested) then return namespaces.table("aten").to(nested, dtype or nested.dtype, { copy = true }) end
-  return introduced(core.tensor(nested, dtype))
-end
-
---- A tensor whose row-major elements are a copy of `bytes`.
----@param bytes string
----@param dtype string
----@param shape integer[]? One dim by default.
----@return tenon.Tensor
-function tn.frombytes(bytes, dtype, shape) return introduced(core.frombytes(bytes, dtype, shape)) end
-
 ---@param seed integer
 ---@return tenon.Generator
 function tn.manual_seed(seed) return core.default_generator:manual_seed(seed) end
@@ -126,7 +107,7 @@ end
 
 --- The set of names that `tn` has, loaded or not.
 ---@return table<string, boolean>
-function core.hooks.public_names()
+local function public_names()
   local known = namespaces.names("aten")
   for _, names in ipairs({ tn, LAZY }) do
     for key in next, names do
@@ -143,11 +124,12 @@ local function find(name)
   if place then return place[2] and require(place[1])[place[2]] or require(place[1]) end
   local op = type(name) == "string" and namespaces.find("aten", name)
   if op then return op end
-  errors.raise("there is no function or op tn.%s%s", name, errors.suggestion(name, core.hooks.public_names()))
+  errors.raise("there is no function or op tn.%s%s", name, errors.suggestion(name, public_names()))
 end
 
 return setmetatable(tn, {
   __name = "tenon",
+  public_names = public_names,
   __index = function(_, name)
     rawset(tn, name, find(name))
     return rawget(tn, name)

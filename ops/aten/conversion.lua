@@ -11,6 +11,7 @@ local function unchanged(change) return change end
 local function first_tangent(tangents) return tangents[1] end
 
 prims:op("convert(Tensor self, ScalarType dtype, bool keep_order) -> Tensor", "convert", {
+  role = "cast",
   vjp = unchanged,
   jvp = first_tangent,
   batch = function(_, x, dtype, keep_order) return prims.convert(x, dtype, keep_order) end,

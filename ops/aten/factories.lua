@@ -18,6 +18,7 @@ prims:op("empty(int[] size, ScalarType dtype, bool meta, int[]? stride=None) -> 
   nondeterministic = true,
 })
 prims:op("full(int[] size, ScalarType dtype, bool meta, Scalar value) -> Tensor", "full", {
+  role = "fill",
   examples = called_with({ 2, 3 }, "float32", false, 1.5),
 })
 prims:op("iota(int[] size, ScalarType dtype, bool meta, Scalar start, Scalar step) -> Tensor", "iota", {

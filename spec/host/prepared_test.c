@@ -84,6 +84,39 @@ TEST(kernels_with_temporaries_allocate_nothing_from_the_first_run) {
   tenon_close(vm);
 }
 
+TEST(control_flow_runs_without_lua_or_allocation) {
+  static const char *const bodies[] = {
+      "tn.scan(function(c, row) return (c * 0.5 + row):tanh(), c:sort() end, x[0], x)",
+      "tn.cond(x:sum():gt(0), function() return x:matmul(x):cumsum(0) end, function() return (x:sort(0)) end)",
+      "tn.while_loop(function(v) return v:abs():sum():gt(1) end, function(v) return v:sort(0) / 3 end, x)",
+      "tn.fori_loop(0, 8, function(i, c) return tn.cond(x[i][0]:gt(0), tn.neg, tn.sin, c + x[i]) end, x[1])",
+  };
+  tenon_vm *vm = open_vm();
+  tenon_value x, expected, agrees;
+  OK(tenon_run(vm, NULL, "tn.manual_seed(1) return tn.rand(64, 64)", &x));
+  for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++) {
+    char source[256];
+    snprintf(source, sizeof source, "function f(x) return x * 1, %s end", bodies[i]);
+    OK(tenon_run(vm, NULL, source, NULL));
+    tenon_prepared *call;
+    OK(tenon_prepare(vm, "f", &x, 1, &call));
+    for (int sign = 0; sign < 2; sign++) {
+      OK(tenon_call(vm, "aten::neg_", &x, 1, NULL));
+      run_without_allocating(call, 2);
+      OK(tenon_call(vm, "f", &x, 1, &expected));
+      for (size_t k = 0; k < expected.count; k++) {
+        OK(tenon_call(vm, "aten::equal",
+                      VALUES(expected.as.items[k], tenon_tensor_value(tenon_prepared_result(call, k))), &agrees));
+        CHECK(agrees.as.boolean);
+      }
+      tenon_value_free(&expected);
+    }
+    tenon_prepared_free(call);
+  }
+  tenon_value_free(&x);
+  tenon_close(vm);
+}
+
 TEST(state_and_random_numbers_advance_only_when_it_runs) {
   tenon_vm *vm = open_vm();
   float count = 0;
@@ -175,13 +208,14 @@ TEST(what_would_need_lua_is_refused) {
   tenon_prepared *call;
   OK(tenon_run(vm, NULL,
                "function reads(x) return x:item() end\n"
-               "function branches(x) return tn.cond(x:gt(0), tn.neg, tn.exp, x) end\n"
+               "local slow = tn.Library('fx'):op('slow(Tensor x) -> Tensor', tn.exp, { key = 'CPU', meta = tn.neg })\n"
+               "function branches(x) return tn.cond(x:gt(0), tn.neg, slow, x) end\n"
                "function counts() return 1 end\n"
                "function abstract(x) return x + tn.eval_shape(tn.neg, tn.ones(1)) end\n"
                "return tn.tensor(1.)",
                &x));
   REFUSED(tenon_prepare(vm, "reads", &x, 1, &call), "needs a value");
-  REFUSED(tenon_prepare(vm, "branches", &x, 1, &call), "would run Lua");
+  REFUSED(tenon_prepare(vm, "branches", &x, 1, &call), "fx::slow would run Lua");
   REFUSED(tenon_prepare(vm, "counts", &x, 1, &call), "not a tensor");
   REFUSED(tenon_prepare(vm, "abstract", &x, 1, &call), "meta tensor");
   CHECK(call == NULL);

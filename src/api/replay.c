@@ -35,7 +35,7 @@ bool tn_replay_is_revoked(const tn_replay *replay) {
 tn_status tn_replay_run(tn_replay *replay, const tn_error **error) {
   *error = &replay->context.error;
   if (tn_replay_is_revoked(replay)) return tn_fail(&replay->context.error, "a tensor was revoked by the host");
-  return tn_plan_run(&replay->context, replay->plan, false);
+  return tn_plan_run(&replay->context, replay->plan, TN_RUN);
 }
 
 /* Gives the copy that stands for a script's generator. The last two stack slots hold those that the replay before this
@@ -57,7 +57,7 @@ static tn_generator *stream_for(lua_State *L, const tn_generator *original) {
 static void take_over_generators(lua_State *L, tn_replay *replay, tn_generator *usual) {
   tn_generator *own = &replay->context.generator;
   bool uses_generator = false;
-  for (tn_step *step = replay->plan->first; step; step = step->next) {
+  for (tn_step *step = replay->plan->first; step; step = step->following) {
     bool has_stream = false;
     for (tn_value *argument = step->args; argument < step->args + TN_MAX_ARGUMENTS; argument++) {
       if (argument->kind != TN_VALUE_GENERATOR) continue;
@@ -109,7 +109,7 @@ static tn_status run_with_stand_ins(tn_context *shared, tn_replay *replay, tn_te
   tn_context usual;
   copy_resources(&usual, shared);
   copy_resources(shared, &replay->context);
-  if (status == TN_OK) status = tn_plan_warm_up(shared, replay->plan);
+  if (status == TN_OK) status = tn_plan_run(shared, replay->plan, TN_WARM_UP);
   copy_resources(&replay->context, shared);
   copy_resources(shared, &usual);
   for (int i = 0; i < replay->count; i++) {

@@ -34,6 +34,20 @@ void tn_plan_close(tn_plan *plan) {
   *plan = (tn_plan){0};
 }
 
+tn_plan *tn_plan_adopt(tn_plan *plan, tn_plan *inner) {
+  tn_plan *moved = tn_plan_allocate(plan, sizeof *moved);
+  if (!moved) return NULL;
+  *moved = *inner;
+  for (tn_step *step = moved->first; step; step = step->next) step->owner = moved;
+  struct tn_plan_block **end = &moved->blocks;
+  while (*end) end = &(*end)->next;
+  *end = plan->blocks;
+  plan->blocks = moved->blocks;
+  moved->blocks = NULL;
+  *inner = (tn_plan){0};
+  return moved;
+}
+
 static bool lies_within(const tn_plan *plan, const tn_buffer_view *view) {
   if (view->buffer < 0 || view->buffer > plan->input_count + plan->output_count) return false;
   tn_span span = tn_span_of(&view->tensor), room = tn_span_of(&plan->buffers[view->buffer].declared);
@@ -66,7 +80,7 @@ static bool primitive_fits(tn_context *context, const tn_step *step) {
 }
 
 tn_status tn_plan_append(tn_context *context, tn_plan *plan, tn_step *step) {
-  bool fits = step->program ? program_fits(context, step) : primitive_fits(context, step);
+  bool fits = step->kind->fits(context, step);
   for (int i = 0; i < step->view_count; i++) fits &= lies_within(plan, &step->views[i]);
   if (!fits) return tn_fail(&context->error, "the graph is inconsistent: a node does not fit its operands");
   for (int i = 0; i < step->view_count; i++) {
@@ -74,9 +88,15 @@ tn_status tn_plan_append(tn_context *context, tn_plan *plan, tn_step *step) {
     buffer->uses++;
     if (i < step->written_count && !buffer->first_writer) buffer->first_writer = step;
   }
-  if (plan->last) plan->last->next = step;
+  step->owner = plan;
+  if (plan->last) plan->last->next = plan->last_following->following = step;
   else plan->first = step;
-  plan->last = step;
+  plan->last = plan->last_following = step;
+  for (int i = 0; i < step->plan_count; i++) {
+    if (!step->plans[i]->first) continue;
+    plan->last_following->following = step->plans[i]->first;
+    plan->last_following = step->plans[i]->last_following;
+  }
   return TN_OK;
 }
 
@@ -112,20 +132,30 @@ bool tn_plan_can_fill(tn_plan *plan, int output, const tn_tensor *target) {
   for (int input = 1; input <= plan->input_count; input++) {
     if (tn_may_overlap(target, plan->buffers[input].bound)) return false;
   }
-  /* A primitive may refuse its arguments, and then the target must be unchanged. */
+  /* Any step but a program may fail, and then the target must be unchanged. A primitive fails before it writes. */
   for (const tn_step *step = buffer->first_writer; step; step = step->next) {
-    if (step->primitive && step != buffer->first_writer) return false;
+    if (!step->program && !(step->primitive && step == buffer->first_writer)) return false;
   }
   return true;
 }
 
-static tn_status run_step(tn_context *context, const tn_plan *plan, tn_step *step) {
-  for (int i = 0; i < step->view_count; i++) bind_view(plan, &step->views[i]);
-  if (step->primitive) {
-    tn_tensor results[TN_MAX_RESULTS];
-    for (int i = 0; i < step->written_count; i++) tn_assign(&results[i], &step->views[i].tensor);
-    return step->primitive->run(&(tn_call){context, step->primitive, step->args, NULL}, results);
+static tn_status run_primitive(tn_context *context, tn_step *step, tn_run_mode mode) {
+  tn_tensor results[TN_MAX_RESULTS];
+  for (int i = 0; i < step->written_count; i++) tn_assign(&results[i], &step->views[i].tensor);
+  if (mode != TN_WARM_UP) return step->primitive->run(&(tn_call){context, step->primitive, step->args, NULL}, results);
+  tn_generator usual = context->generator, spare = {0};
+  tn_value args[TN_MAX_ARGUMENTS];
+  for (int i = 0; i < TN_MAX_ARGUMENTS; i++) {
+    args[i] = step->args[i];
+    if (args[i].kind == TN_VALUE_GENERATOR) args[i].generator = &spare;
   }
+  tn_status status = step->primitive->run(&(tn_call){context, step->primitive, args, NULL}, results);
+  context->generator = usual;
+  return status;
+}
+
+static tn_status run_program(tn_context *context, tn_step *step, tn_run_mode mode) {
+  const tn_plan *plan = step->owner;
   const tn_tensor *operands[TN_MAX_OPERANDS];
   for (int i = 0; i < step->view_count; i++) {
     const tn_buffer_view *view = &step->views[i];
@@ -136,34 +166,31 @@ static tn_status run_step(tn_context *context, const tn_plan *plan, tn_step *ste
   return tn_program_run(context, step->program, step->extent.shape, step->extent.ndim, operands);
 }
 
-static tn_status bind_arena(tn_context *context, tn_plan *plan) {
+const tn_step_kind tn_primitive_step = {primitive_fits, run_primitive}, tn_program_step = {program_fits, run_program};
+
+tn_status tn_plan_run_nested(tn_context *context, const tn_plan *plan, tn_run_mode mode) {
+  tn_status outcome = TN_OK;
+  for (tn_step *step = plan->first; step; step = step->next) {
+    double start = mode == TN_RUN_TIMED ? tn_seconds() : 0;
+    TN_TRY(tn_poll(context));
+    for (int i = 0; i < step->view_count; i++) bind_view(plan, &step->views[i]);
+    tn_status status = step->kind->run(context, step, mode);
+    if (status == TN_INVALID && mode == TN_WARM_UP) outcome = status;
+    else if (status != TN_OK) return status;
+    if (mode != TN_RUN_TIMED) continue;
+    step->seconds += tn_seconds() - start;
+    step->runs++;
+  }
+  return outcome;
+}
+
+tn_status tn_plan_run(tn_context *context, tn_plan *plan, tn_run_mode mode) {
   tn_buffer *arena = &plan->buffers[TN_ARENA_BUFFER];
   arena->bound = &arena->declared;
-  return arena->uses > 0 ? tn_arena(context, arena->declared.shape[0], &arena->declared.data) : TN_OK;
-}
-
-tn_status tn_plan_run(tn_context *context, tn_plan *plan, bool timed) {
-  TN_TRY(bind_arena(context, plan));
-  for (tn_step *step = plan->first; step; step = step->next) {
-    double start = timed ? tn_seconds() : 0;
-    TN_TRY(tn_poll(context));
-    TN_TRY(run_step(context, plan, step));
-    if (timed) step->seconds = tn_seconds() - start;
+  if (arena->uses > 0) TN_TRY(tn_arena(context, arena->declared.shape[0], &arena->declared.data));
+  for (tn_step *step = plan->first; step && mode == TN_RUN_TIMED; step = step->following) {
+    step->seconds = 0;
+    step->runs = 0;
   }
-  return TN_OK;
-}
-
-tn_status tn_plan_warm_up(tn_context *context, tn_plan *plan) {
-  TN_TRY(bind_arena(context, plan));
-  tn_generator usual = context->generator, spare = {0};
-  tn_status outcome = TN_OK;
-  for (const tn_step *step = plan->first; step && (outcome == TN_OK || outcome == TN_INVALID); step = step->next) {
-    tn_step copy = *step;
-    for (int i = 0; i < TN_MAX_ARGUMENTS; i++) {
-      if (copy.args[i].kind == TN_VALUE_GENERATOR) copy.args[i].generator = &spare;
-    }
-    outcome = tn_poll(context) ?: run_step(context, plan, &copy) ?: outcome;
-  }
-  context->generator = usual;
-  return outcome;
+  return tn_plan_run_nested(context, plan, mode);
 }

@@ -11,6 +11,7 @@
 ---@field emit_reduce fun(plan: userdata, primitive: string, register: integer, dtype: string): integer
 ---@field emit_store fun(plan: userdata, register: integer, per_row: boolean?)
 ---@field end_program fun(plan: userdata, views: tenon.Tensor[])
+---@field add_control fun(plan: userdata, kind: string, views: tenon.Tensor[], written_count: integer, fields: table, ...: userdata)
 ---@field set_profiling fun(flag: boolean)
 ---
 --- The native backend.

@@ -1,6 +1,8 @@
 -- Writes tile programs as C. Runs of simple instructions become one loop, with their values in variables; the others
 -- call the loops that the `cpu` backend would, so both give the same bits. The text is made of the engine's own
 -- expressions and of register numbers alone: no name, label or constant of a user's reaches it.
+local core = require("tenon.core")
+
 local codegen = {}
 
 local C_TYPES = {
@@ -12,28 +14,15 @@ local C_TYPES = {
   float64 = "double",
 }
 
-local TYPE_SETS = {
-  BOOL = "bool",
-  SIGNED = "int32 int64",
-  UINT64 = "uint64",
-  FLOAT32 = "float32",
-  FLOAT64 = "float64",
-  INTEGERS = "int32 int64 uint64",
-  FLOATS = "float32 float64",
-  INEXACT = "float32 float64",
-  REALS = "int32 int64 uint64 float32 float64",
-  NUMBERS = "int32 int64 uint64 float32 float64",
-}
-
----@type table<string, string> By row and compute type.
+---@type table<string, string> By elementwise op and compute type.
 local EXPRESSIONS = {}
-for row, set, expression in require("src.kernels.elementwise.def"):gmatch("\nLOOP%(([%w_]+), (%w+), ([^\n]*)%)%f[\n]") do
-  for dtype in (TYPE_SETS[set] or ""):gmatch("%S+") do
-    EXPRESSIONS[row .. " " .. dtype] = expression
+for name, op in pairs(core.elementwise_ops()) do
+  for dtype, loop in pairs(op.loops) do
+    if loop.kind == "loop" and C_TYPES[dtype] then EXPRESSIONS[name .. " " .. dtype] = loop.expression end
   end
 end
 
-local CACHE_LINE, STRIP, LEAST_AHEAD = 64, 64, 1024
+local CACHE_LINE, STRIP, LEAST_AHEAD = core.limits.cache_line, 64, 1024
 
 local PRELUDE = require("src.kernels.scalar.h")
   .. ("enum { STRIP = %d, LEAST_AHEAD = %d };\n"):format(STRIP, LEAST_AHEAD)

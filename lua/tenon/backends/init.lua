@@ -1,9 +1,14 @@
--- Backends, and what they share: a graph is split at control flow and at ops whose body is Lua, and a backend compiles
--- the straight runs between.
+-- The registry of backends, and what they share. A bundled backend compiles a whole graph to one plan, control flow
+-- included, unless an op needs Lua in order to run. The graph is then partitioned, and the interpreter runs the rest. A
+-- script's backend is only given the runs of nodes between control flow and such ops.
+local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local graphs = require("tenon.graph")
 local journal = require("tenon.util.journal")
+local namespaces = require("tenon.registry.namespaces")
+local stack = require("tenon.dispatch.stack")
+local strided = require("tenon.tensor.strided")
 local tree = require("tenon.util.tree")
 
 ---@class tenon.Backend
@@ -15,12 +20,18 @@ local tree = require("tenon.util.tree")
 
 local backends = {}
 
---- The bundled backends compile a run with `plan(graph)`. What that gives takes inputs laid out exactly as the graph
---- declares, gives fresh outputs, and carries out the graph's updates itself.
+local aten = namespaces.table("aten")
+
+---@param graph tenon.Graph
+---@return tenon.Schedule
+local function schedule_of(graph) return require("tenon.backends.planner")(graph) end
+
+--- Each makes a plan from a graph. A plan takes inputs that are laid out exactly as the graph declares, returns fresh
+--- outputs, and carries out the graph's updates itself.
 local BUNDLED = {
   reference = false,
-  cpu = function(graph) return require("tenon.backends.planner")(graph) end,
-  native = function(graph) return require("tenon.backends.native")(graph) end,
+  cpu = function(graph) return require("tenon.backends.assembly")(schedule_of(graph)) end,
+  native = function(graph) return require("tenon.backends.native")(schedule_of(graph)) end,
 }
 
 ---@type table<string, tenon.Backend>
@@ -96,18 +107,34 @@ end
 ---@return boolean
 local function is_straight(node) return node.overload.primitive ~= nil or node.overload.structural ~= nil end
 
+--- Returns the first node that would need Lua in order to run, looking into subgraphs, or nil if a plan can run all.
+---@param nodes tenon.Node[]
+---@return tenon.Node?
+local function first_needing_lua(nodes)
+  for _, node in ipairs(nodes) do
+    if not (is_straight(node) or node.overload.step) then return node end
+    for _, subgraph in ipairs(node.overload.subgraph_positions and node:subgraphs() or {}) do
+      local found = first_needing_lua(subgraph.nodes)
+      if found then return found end
+    end
+  end
+end
+
+---@param node tenon.Node
+---@return boolean
+local function can_plan(node) return not first_needing_lua({ node }) end
+
 --- Lets a plan take inputs of any strides.
 ---@param plan function
 ---@param inputs tenon.Value[]
 ---@return function
 local function with_any_strides(plan, inputs)
-  local strided = require("tenon.tensor.strided")
   local declared = tree.map(inputs, function(input) return input.meta:stride() end)
   return function(...)
     local tensors = { ... }
     for i, input in ipairs(inputs) do
       if not strided.same_strides(input.shape, tensors[i]:stride(), declared[i]) then
-        tensors[i] = require("tenon").empty_strided(input.shape, declared[i], { dtype = input.dtype }):copy_(tensors[i])
+        tensors[i] = aten.empty_strided(input.shape, declared[i], { dtype = input.dtype }):copy_(tensors[i])
       end
     end
     return plan(table.unpack(tensors))
@@ -115,80 +142,15 @@ local function with_any_strides(plan, inputs)
 end
 
 ---@param backend tenon.Backend
----@param graph tenon.Graph A straight run, with no updates.
+---@param graph tenon.Graph With no updates.
 ---@return function
 local function compile_run(backend, graph)
   if planners[backend] then return with_any_strides(planners[backend](graph), graph.inputs) end
-  if backend == registered.reference then
-    return function(...) return graph:replay(...) end
-  end
   local run = backend:compile(graph)
   if not errors.is_callable(run) then
     errors.raise("a backend's compile gave %s, not a function", core.describe(run))
   end
   return run
-end
-
---- Gives a step for the nodes from `first` to `last`: a function that adds their results to the tensors by value.
----@param backend tenon.Backend
----@param graph tenon.Graph
----@param first integer
----@param last integer
----@param last_uses table<tenon.Value, number>
----@return fun(tensors: table)
-local function straight_step(backend, graph, first, last, last_uses)
-  local nodes, inputs, outputs, is_known = table.move(graph.nodes, first, last, 1, {}), {}, {}, {}
-  for _, node in ipairs(nodes) do
-    for _, value in ipairs(node:inputs()) do
-      if not is_known[value] and not value.constant then inputs[#inputs + 1] = value end
-      is_known[value] = true
-    end
-    for _, value in ipairs(node:outputs()) do
-      if (last_uses[value] or 0) > last then outputs[#outputs + 1] = value end
-      is_known[value] = true
-    end
-  end
-  local run = compile_run(backend, graphs.new(inputs, nodes, outputs))
-  return function(tensors)
-    local results = { run(table.unpack(tree.map(inputs, function(value) return tensors[value] end))) }
-    for i, value in ipairs(outputs) do
-      tensors[value] = graphs.check_result(results[i], value, "the backend")
-    end
-    for _, value in ipairs(inputs) do
-      if last_uses[value] <= last then tensors[value] = nil end
-    end
-  end
-end
-
---- Its outputs may be its inputs, or share memory with them.
----@param backend tenon.Backend
----@param graph tenon.Graph With no updates.
----@return function
-local function compile_in_steps(backend, graph)
-  local steps, last_uses, first = {}, graph:last_uses(), 1
-  for position = 1, #graph.nodes + 1 do
-    local node = graph.nodes[position]
-    if not (node and is_straight(node)) then
-      if position > first then steps[#steps + 1] = straight_step(backend, graph, first, position - 1, last_uses) end
-      first = position + 1
-      local op, compiled = node and node.overload, nil
-      if op and op.subgraphs then
-        local bodies = tree.map(op.subgraphs, function(subgraph) return compile_in_steps(backend, subgraph) end)
-        compiled = { schema = op.schema, run = op.runner(table.unpack(bodies)) }
-      end
-      steps[#steps + 1] = node and function(tensors) node:run(tensors, compiled) end
-    end
-  end
-  return function(...)
-    local tensors = {}
-    for i, tensor in ipairs({ ... }) do
-      tensors[graph.inputs[i]] = tensor
-    end
-    for _, step in ipairs(steps) do
-      step(tensors)
-    end
-    return table.unpack(tree.map(graph.outputs, function(value) return tensors[value] or value.constant end))
-  end
 end
 
 --- Gives a function from the graph's inputs to fresh outputs, which also carries out the graph's updates.
@@ -198,23 +160,20 @@ end
 ---@return function
 function backends.compile(backend, graph, is_exact)
   backend = backend or backends.find(settings.default)
-  local is_one_run = is_exact and planners[backend] ~= nil
-  for _, node in ipairs(graph.nodes) do
-    is_one_run = is_one_run and is_straight(node)
-  end
-  if is_one_run then return planners[backend](graph) end
+  if is_exact and planners[backend] and not first_needing_lua(graph.nodes) then return planners[backend](graph) end
 
-  local pure, position_of = graph:without_updates(), {}
-  local run, constants = compile_in_steps(backend, pure), graph:constants()
+  local pure, constants, position_of = graph:without_updates(), graph:constants(), {}
+  if backend ~= registered.reference then
+    local function compile(run) return compile_run(backend, run) end
+    pure = require("tenon.graph.passes.partition")(pure, planners[backend] and can_plan or is_straight, compile)
+  end
   for i, input in ipairs(graph.inputs) do
     position_of[input] = i
   end
   return function(...)
-    local tensors, results = { ... }, { run(...) }
-    require("tenon.transforms.autodiff.reverse").separate(
-      results,
-      table.move(constants, 1, #constants, #tensors + 1, { ... })
-    )
+    local tensors = { ... }
+    local results = pure:run(tensors, stack.observer())
+    constructors.separate(results, tree.join(tensors, constants))
     for k, update in ipairs(graph.updates) do
       core.assign(tensors[position_of[update.input]], results[#graph.outputs + k])
     end
@@ -222,15 +181,27 @@ function backends.compile(backend, graph, is_exact)
   end
 end
 
---- Gives one plan for an exact graph, or else nil and the node that would need Lua in order to run.
+--- Returns one plan for a graph whose inputs are exact, or else nil and a node that would need Lua in order to run.
 ---@param graph tenon.Graph
 ---@return userdata?
 ---@return tenon.Node?
 function backends.whole_plan(graph)
-  for _, node in ipairs(graph.nodes) do
-    if not is_straight(node) then return nil, node end
-  end
+  local node = first_needing_lua(graph.nodes)
+  if node then return nil, node end
   return (planners[backends.find(settings.default)] or BUNDLED.cpu)(graph)
+end
+
+--- Returns the schedules that the `cpu` backend would run a graph with: one, unless an op needs Lua.
+---@param graph tenon.Graph
+---@return tenon.Schedule[]
+function backends.schedules(graph)
+  if not first_needing_lua(graph.nodes) then return { schedule_of(graph) } end
+  local schedules = {}
+  require("tenon.graph.passes.partition")(graph:without_updates(), can_plan, function(run)
+    schedules[#schedules + 1] = schedule_of(run)
+    return error
+  end)
+  return schedules
 end
 
 --- `compile` as users call it on a bundled backend.
@@ -241,7 +212,6 @@ function backends.compile_checked(backend, graph)
   if not graphs.is_graph(graph) then
     errors.raise("compile needs a graph from tn.graph, not %s", core.describe(graph))
   end
-  local stack = require("tenon.dispatch.stack")
   local run = stack.run(nil, backends.compile, backend, graph, false)
   return function(...)
     if select("#", ...) ~= #graph.inputs then

@@ -1,11 +1,11 @@
 -- The `native` backend: the `cpu` backend's plan, with its tile programs compiled by the system's C compiler. What that
 -- makes is kept in a folder that only the user can write to. A file gets its final name by a rename, so processes may
 -- share the folder.
+local assemble = require("tenon.backends.assembly")
 local codegen = require("tenon.backends.codegen")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local files = require("tenon.util.files")
-local plan_for = require("tenon.backends.planner")
 
 local FLAGS = "-std=gnu11 -D_GNU_SOURCE -O3 -falign-loops=64 -shared -fPIC -w -fopenmp-simd"
   .. " -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing"
@@ -79,10 +79,10 @@ local function compile(command, source, path)
   )
 end
 
----@param graph tenon.Graph
+---@param schedule tenon.Schedule
 ---@return userdata plan
-return function(graph)
-  local plan = plan_for(graph)
+return function(schedule)
+  local plan = assemble(schedule)
   local source, privates = codegen.source(core.programs_of(plan))
   if not source then return plan end
   local command = { setting("TENON_CC") or "cc" }

@@ -1,7 +1,7 @@
 -- `tn.types`, and the bundled backends' conversion between plain Lua values and their own, which are made of tensors.
+local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
-local tn = require("tenon")
 local tree = require("tenon.util.tree")
 
 ---@class tenon.Type
@@ -120,7 +120,7 @@ function types.from_value(value, wanted) return FROM[checked(wanted).kind](value
 
 function TO.array(value, wanted)
   check_fits(value ~= nil and type(value) ~= "string", value, wanted)
-  return checked_tensor(core.is_tensor(value) and value or tn.tensor(value, { dtype = wanted.dtype }), wanted)
+  return checked_tensor(core.is_tensor(value) and value or constructors.tensor(value, { dtype = wanted.dtype }), wanted)
 end
 
 function FROM.array(value, wanted) return checked_tensor(value, wanted):totable() end
@@ -133,7 +133,7 @@ function TO.union(value, union)
   local converted = {}
   converted.cases = tree.map(union.tags, function(tag, i)
     if tag ~= value.tag then return DEAD end
-    converted.index = tn.tensor(i - 1)
+    converted.index = constructors.tensor(i - 1)
     return types.to_value(value.value, union.cases[tag])
   end)
   return converted
@@ -147,7 +147,7 @@ end
 
 function TO.random_state(value, wanted)
   check_fits(core.is_generator(value), value, wanted)
-  return tn.tensor(value:get_state())
+  return constructors.tensor(value:get_state())
 end
 
 function FROM.random_state(value)

@@ -1,6 +1,7 @@
 -- The stack of interpreters. While a transform runs, the binding hands each op of its coroutine to the top one, which
 -- does its own part and runs the rest under its parent. Under the last parent, ops run eagerly.
 local core = require("tenon.core")
+local engine_op = require("tenon.dispatch.engine_op")
 local errors = require("tenon.util.errors")
 
 ---@class tenon.Interpreter
@@ -18,7 +19,24 @@ local errors = require("tenon.util.errors")
 local stack = {}
 
 -- In a table, because a function's upvalues are part of the signature of whatever captures it.
-local state = { top = nil }
+local state = { top = nil, observer = nil }
+
+--- Calls an op in place of `stack.call`, in order to time it.
+---@alias tenon.Observer fun(op: tenon.Overload, arguments: any[]): ...
+
+--- While a compiled function is being profiled, the observer for the ops that it runs outside its plans.
+---@return tenon.Observer?
+function stack.observer() return not core.is_traced() and state.observer or nil end
+
+--- Also makes plans time their steps, or stop doing so. Returns the observer that there was.
+---@param observer tenon.Observer?
+---@return tenon.Observer?
+function stack.set_observer(observer)
+  local previous = state.observer
+  state.observer = observer
+  core.set_profiling(observer ~= nil)
+  return previous
+end
 
 ---@return tenon.Interpreter?
 function stack.current() return core.is_traced() and state.top or nil end
@@ -80,7 +98,7 @@ function stack.any(interpreter, trait)
   return interpreter ~= nil
 end
 
---- Calls an overload, or an op that an interpreter has made up, with every argument by position.
+--- Calls an overload or an engine op, with every argument by position.
 ---@param op tenon.Overload
 ---@param arguments any[]
 ---@return any ...
@@ -88,7 +106,7 @@ function stack.call(op, arguments)
   local count = #op.schema.arguments
   if op.op then return core.invoke(op.op, table.unpack(arguments, 1, count)) end
   if core.is_traced() then return state.top:call(op, arguments) end
-  return op.run(table.unpack(arguments, 1, count))
+  return op.body(table.unpack(arguments, 1, count))
 end
 
 --- Notes, for any `tn.jit` that is recording, that its graph depends on the upvalues of an op's body or rule.
@@ -106,16 +124,16 @@ function hooks.assign(target, source) state.top:assign(target, source) end
 function hooks.replace(target, result) state.top:replace(target, result) end
 function hooks.resize(target, result) state.top:replace(target, result:to(target.dtype)) end
 function hooks.read(tensor, reader) return state.top:read(tensor, reader) end
-function hooks.literal(tensor) return state.top:literal(tensor) end
 
-local NO_OPERANDS = { arguments = {}, results = {} }
+--- Seeding is an op, so that a graph seeds at each run, in order with the ops that use the generator.
+local seed = engine_op.new({
+  name = "tenon::seed",
+  arguments = { engine_op.parameter("object", "generator"), engine_op.parameter("object", "state") },
+  results = {},
+  body = function(generator, generator_state) generator:set_state(generator_state) end,
+})
 
---- Seeding is an op here, so that a graph does it at each run, in its place among the draws.
-function hooks.seed(generator, generator_state)
-  local op = { name = "tenon::seed", schema = NO_OPERANDS, traits = {}, rules = {} }
-  function op.run() generator:set_state(generator_state) end
-  stack.call(op, {})
-end
+function hooks.seed(generator, generator_state) stack.call(seed, { generator, generator_state }) end
 
 function hooks.read_generator()
   if stack.any(state.top, "records") then

@@ -1,4 +1,5 @@
--- A recorded computation: pure ops in an order in which they can run.
+-- A graph is a recorded computation: pure ops in an order in which they can run. This module builds, runs and prints
+-- graphs. Control flow is a node whose arguments include further graphs. A graph never changes once it is made.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local metadata = require("tenon.dispatch.metadata")
@@ -22,16 +23,21 @@ local strided = require("tenon.tensor.strided")
 ---@field metadata tenon.Labels
 ---@field overload tenon.Overload
 ---@field has_effect? boolean It must run even if nothing uses its results.
+---@field may_have_effect? boolean It runs a script's own code, so it is neither dropped nor merged with another.
 ---@field has_constants? boolean Some results are not tensors, and the graph has assumed their values.
 ---@field folded? string The ops that a backend has folded into it as its epilogue.
 local Node = { __name = "tenon.Node" }
 Node.__index = Node
 
+---@alias tenon.Update { input: tenon.Value, value: tenon.Value }
+
 ---@class tenon.Graph
 ---@field inputs tenon.Value[]
 ---@field nodes tenon.Node[]
 ---@field outputs tenon.Value[]
----@field updates { input: tenon.Value, value: tenon.Value }[] What is written to inputs once the outputs are made.
+---@field updates tenon.Update[] What is written to inputs once the outputs are made.
+---@field keeps_rules? boolean It was recorded to be differentiated or batched, so its ops with rules are whole.
+---@field package dying? tenon.Value[][] For each node, the values that nothing needs after it.
 local Graph = { __name = "tenon.Graph" }
 Graph.__index = Graph
 
@@ -86,9 +92,54 @@ function Node:inputs() return values_among(self.overload.schema.arguments, self.
 ---@return tenon.Value[]
 function Node:outputs() return values_among(self.overload.schema.results, self.results) end
 
---- While a compiled function is profiled, `call` runs the nodes that no plan has.
----@type { call?: fun(op: tenon.Overload, arguments: any[]): ... }
-graphs.observer = {}
+--- The graphs among an op's arguments.
+---@param op tenon.Overload
+---@param arguments any[]
+---@return tenon.Graph[]
+function graphs.subgraphs(op, arguments)
+  return tree.map(op.subgraph_positions or {}, function(position) return arguments[position] end)
+end
+
+--- Whether some node of the graphs among an op's arguments has a field, such as `has_effect`.
+---@param op tenon.Overload
+---@param arguments any[]
+---@param field string
+---@return boolean
+function graphs.any_nested(op, arguments, field)
+  if not op.subgraph_positions then return false end
+  for _, graph in ipairs(graphs.subgraphs(op, arguments)) do
+    if graph:any(field) then return true end
+  end
+  return false
+end
+
+---@param field string
+---@return boolean
+function Graph:any(field)
+  for _, node in ipairs(self.nodes) do
+    if node[field] then return true end
+  end
+  return false
+end
+
+---@return tenon.Graph[]
+function Node:subgraphs() return graphs.subgraphs(self.overload, self.arguments) end
+
+--- Returns a node with the same operands and results, and other graphs among its arguments.
+---@param subgraphs tenon.Graph[]
+---@return tenon.Node
+function Node:with_subgraphs(subgraphs)
+  if not subgraphs[1] then return self end
+  local node = setmetatable({}, Node)
+  for key, value in pairs(self) do
+    node[key] = value
+  end
+  node.arguments = table.move(self.arguments, 1, #self.overload.schema.arguments, 1, {})
+  for i, position in ipairs(self.overload.subgraph_positions) do
+    node.arguments[position] = subgraphs[i]
+  end
+  return node
+end
 
 ---@param results any[]
 function Node:check_constants(results)
@@ -105,24 +156,31 @@ function Node:check_constants(results)
   end
 end
 
---- Runs the node on the tensors in `tensors`, by value, and adds its results there.
+--- Runs the node on the tensors in `tensors`, and adds its results there.
 ---@param tensors table<tenon.Value, tenon.Tensor>
----@param overload tenon.Overload? To run in place of its own.
-function Node:run(tensors, overload)
-  local schema = self.overload.schema
+---@param observer tenon.Observer?
+function Node:run(tensors, observer)
+  local op, schema = self.overload, self.overload.schema
   local _ <close> = next(self.metadata) and metadata.use(metadata.merge(metadata.current(), self.metadata))
   local arguments = tree.map_tensors(
     schema.arguments,
     self.arguments,
     function(value) return tensors[value] or value.constant end
   )
-  local call = not (self.overload.subgraphs or core.is_traced()) and graphs.observer.call or stack.call
-  local results = { call(overload or self.overload, arguments) }
+  local results
+  if observer and (op.subgraph_positions or op.is_partition) then
+    -- The ops inside it are the ones to time, so its body hands the observer on.
+    arguments[arguments.n + 1] = observer
+    results = { op.body(table.unpack(arguments, 1, arguments.n + 1)) }
+  else
+    results = { (observer or stack.call)(op, arguments) }
+  end
   if self.has_constants then self:check_constants(results) end
+  local giver = op.is_partition and "the backend" or self.op
   tree.select_tensors(
     schema.results,
     self.results,
-    function(value, result) tensors[value] = graphs.check_result(result, value, self.op) end,
+    function(value, result) tensors[value] = graphs.check_result(result, value, giver) end,
     results
   )
 end
@@ -134,22 +192,25 @@ end
 ---@param updates table[]?
 ---@return tenon.Graph
 function graphs.new(inputs, nodes, outputs, updates)
-  local is_needed, kept = {}, {}
+  local is_needed, is_kept, kept = {}, {}, {}
   for _, value in ipairs(outputs) do
-    is_needed[value.node or value] = true
+    is_needed[value] = true
   end
   for _, update in ipairs(updates or {}) do
-    is_needed[update.value.node or update.value] = true
+    is_needed[update.value] = true
   end
   for i = #nodes, 1, -1 do
     local node = nodes[i]
-    is_needed[node] = is_needed[node] or node.has_effect or node.has_constants
-    for _, value in ipairs(is_needed[node] and node:inputs() or {}) do
-      is_needed[value.node or value] = true
+    is_kept[i] = node.has_effect or node.may_have_effect or node.has_constants or is_needed[node.results[1]]
+    for _, value in ipairs(not is_kept[i] and node:outputs() or {}) do
+      is_kept[i] = is_kept[i] or is_needed[value]
+    end
+    for _, value in ipairs(is_kept[i] and node:inputs() or {}) do
+      is_needed[value] = true
     end
   end
-  for _, node in ipairs(nodes) do
-    if is_needed[node] then kept[#kept + 1] = node end
+  for i, node in ipairs(nodes) do
+    if is_kept[i] then kept[#kept + 1] = node end
   end
   return setmetatable({ inputs = inputs, nodes = kept, outputs = outputs, updates = updates or {} }, Graph)
 end
@@ -173,7 +234,7 @@ function Graph:constants(found)
     found[#found + 1] = value.constant
   end
   for _, node in ipairs(self.nodes) do
-    for _, subgraph in ipairs(node.overload.subgraphs or {}) do
+    for _, subgraph in ipairs(node:subgraphs()) do
       subgraph:constants(found)
     end
   end
@@ -195,22 +256,40 @@ function Graph:last_uses()
   return last
 end
 
---- Runs the nodes one by one, under the current interpreter if there is one, and gives the outputs.
----@param ... tenon.Tensor
----@return tenon.Tensor ...
-function Graph:replay(...)
-  local tensors, last = {}, self:last_uses()
-  for i, tensor in ipairs({ ... }) do
-    tensors[self.inputs[i]] = tensor
+---@param graph tenon.Graph
+---@return tenon.Value[][]
+local function dying_values(graph)
+  local dying = tree.map(graph.nodes, function() return {} end)
+  for value, position in pairs(graph:last_uses()) do
+    if dying[position] then table.insert(dying[position], value) end
+  end
+  return dying
+end
+
+--- The one interpreter of graphs. It runs the nodes one by one, under the current transform if there is one, and
+--- returns the outputs. It does not carry out the updates.
+---@param inputs tenon.Tensor[]
+---@param observer tenon.Observer?
+---@return tenon.Tensor[]
+function Graph:run(inputs, observer)
+  local tensors, dying = {}, self.dying or dying_values(self)
+  self.dying = dying
+  for i, input in ipairs(self.inputs) do
+    tensors[input] = inputs[i]
   end
   for position, node in ipairs(self.nodes) do
-    node:run(tensors)
-    for _, value in ipairs(node:inputs()) do
-      if last[value] == position then tensors[value] = nil end
+    node:run(tensors, observer)
+    for _, value in ipairs(dying[position]) do
+      tensors[value] = nil
     end
   end
-  return table.unpack(tree.map(self.outputs, function(value) return tensors[value] or value.constant end))
+  return tree.map(self.outputs, function(value) return tensors[value] or value.constant end)
 end
+
+--- `run`, with the tensors as separate arguments and results.
+---@param ... tenon.Tensor
+---@return tenon.Tensor ...
+function Graph:replay(...) return table.unpack(self:run({ ... }, stack.observer())) end
 
 ---@param item any
 ---@param names table<tenon.Value, string>
@@ -239,13 +318,15 @@ function Graph:write_lines(lines, indent, names)
   lines[#lines + 1] = ("%sgraph(%s)"):format(indent, table.concat(tree.map(self.inputs, declared), ", "))
   for _, node in ipairs(self.nodes) do
     local arguments = {}
-    for i = 1, #node.overload.schema.arguments do
-      arguments[i] = used(node.arguments[i])
+    for i, parameter in ipairs(node.overload.schema.arguments) do
+      local name = node.overload.subgraph_positions and parameter.kind ~= "tensor" and parameter.name .. "=" or ""
+      local is_shown = parameter.kind ~= "graph" and parameter.kind ~= "object"
+      arguments[#arguments + 1] = is_shown and name .. used(node.arguments[i]) or nil
     end
     local results = table.concat(tree.map(node:outputs(), declared), ", ")
     local labels = next(node.metadata) and "  -- " .. metadata.text(node.metadata) or ""
     lines[#lines + 1] = ("%s  %s = %s(%s)%s"):format(indent, results, node.op, table.concat(arguments, ", "), labels)
-    for _, subgraph in ipairs(node.overload.subgraphs or {}) do
+    for _, subgraph in ipairs(node:subgraphs()) do
       subgraph:write_lines(lines, indent .. "    ", names)
     end
   end

@@ -105,7 +105,7 @@ local function compile(call)
   local graph = recorder:graph()
   if graph.outputs[1] then refuse(call, "it resizes or replaces a tensor") end
   local plan, node = backends.whole_plan(graph)
-  if node then refuse(call, "%s would run Lua, as control flow and CPU bodies in Lua do", node.overload.name) end
+  if node then refuse(call, "%s would run Lua, as a CPU body in Lua does", node.overload.name) end
   local replay = core.new_replay(plan, table.unpack(recorder.sources))
   core.give_streams(replay, call.replay)
   return replay

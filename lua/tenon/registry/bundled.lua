@@ -12,7 +12,7 @@ local Bundled = {}
 ---
 --- * `composite`: beside a primitive, the same op in terms of others, for transforms that have no rule.
 --- * `same_as`: another overload with arguments in the same order, which this one only calls. Give no impl then.
---- * `structural`, `epilogue`, `bounds`: what the planner needs to know; see lua/tenon/backends.
+--- * `role`, `structural`, `epilogue`, `bounds`: what the planner needs to know; see lua/tenon/backends.
 --- * `reads_offset`: the result depends on where in its storage the argument lies.
 --- * `value_dependent`: the result's shape depends on values, so `opcheck` neither records nor batches it.
 ---

@@ -12,9 +12,13 @@ local schemas = require("tenon.registry.schema")
 ---@class tenon.Rules
 ---@field meta? function
 ---@field vjp? function
+---@field pull_back? function An engine op's `vjp`, as `rules.vjp` in transforms/autodiff describes it.
 ---@field jvp? function
 ---@field batch? function
 ---@field lower? function
+
+--- What a bundled primitive computes, where the planner has a better way than to call it.
+---@alias tenon.Role "addition"|"cast"|"concatenation"|"division"|"fill"|"reduction"
 
 ---@class tenon.Behaviour
 ---@field primitive? string
@@ -22,6 +26,7 @@ local schemas = require("tenon.registry.schema")
 ---@field body? function What an eager call runs, where there is no primitive.
 ---@field composite? function The op in terms of other ops, for transforms to see through.
 ---@field rules tenon.Rules
+---@field role? tenon.Role
 ---@field structural? "view"|"scatter"
 ---@field is_nondeterministic? boolean
 ---@field fuse? boolean
@@ -131,6 +136,7 @@ function impls.resolve(definition, stack)
     traits = primitive and core.primitive_traits(primitive) or {},
     body = adapt(chosen and chosen.body, 0, true),
     composite = adapt(composite and composite.body or rules.composite, 0, true),
+    role = primitive and not is_host_kernel and options.role or nil,
     structural = options.structural,
     is_nondeterministic = options.nondeterministic,
     fuse = options.fuse and chosen ~= nil and chosen == composite,

@@ -17,14 +17,14 @@ local variants = require("tenon.registry.variants")
 
 ---@class tenon.Overload: tenon.Behaviour What is known of an overload. It is what an interpreter is handed.
 ---@field name string
----@field op function Its descriptor, the value that users call.
+---@field op function Its descriptor, the value that users call. An engine op has none.
 ---@field schema tenon.Schema
 ---@field definition? tenon.Definition
 ---@field base? tenon.Overload For a derived variant.
 ---@field written? integer For an in-place variant.
----@field run? function For an op that an interpreter makes up, in place of a descriptor.
----@field subgraphs? tenon.Graph[] For control flow.
----@field runner? fun(...: function): function Gives its `run`, from a function for each of its subgraphs.
+---@field step? tenon.StepKind For an engine op that a plan can run.
+---@field is_partition? boolean It calls a part of a graph that a backend has compiled.
+---@field subgraph_positions? integer[] For control flow: the arguments that are graphs.
 
 ---@class tenon.Packet
 ---@field name string

@@ -29,7 +29,7 @@ libraries.on_change = nil
 local DEFAULT_KEY = "CompositeImplicitAutograd"
 local KEYS = { [DEFAULT_KEY] = true, CompositeExplicitAutograd = true, CPU = true, Meta = true }
 local KINDS = { DEF = true, FRAGMENT = true, IMPL = true }
-local MAX_OVERLOADS = 16
+local MAX_OVERLOADS = core.limits.overloads
 
 local OPTIONS = {
   key = "string",

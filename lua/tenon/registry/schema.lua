@@ -5,7 +5,7 @@ local errors = require("tenon.util.errors")
 ---@class tenon.Parameter An argument or a result.
 ---@field name string
 ---@field text string As it stands in a schema.
----@field kind "tensor"|"scalar"|"int"|"float"|"bool"|"string"|"dtype"|"generator"|"any"
+---@field kind "tensor"|"scalar"|"int"|"float"|"bool"|"string"|"dtype"|"generator"|"any"|"graph"|"object"
 ---@field optional? boolean
 ---@field list? boolean
 ---@field size? integer The N of `int[N]`.
@@ -29,7 +29,8 @@ local errors = require("tenon.util.errors")
 
 local schema = {}
 
-local MAX_LENGTH, MAX_ARGUMENTS, MAX_RESULTS, MAX_LIST_SIZE = 8192, 32, 16, 255
+local MAX_LENGTH = 8192
+local MAX_ARGUMENTS, MAX_RESULTS, MAX_LIST_SIZE = core.limits.arguments, core.limits.results, core.limits.list_size
 
 local KINDS = {
   Tensor = "tensor",

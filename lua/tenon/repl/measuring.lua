@@ -116,30 +116,19 @@ end
 ---@param code string
 function measuring.profile(code) style.say(tostring((require("tenon.transforms.profile")((scope.compile(code, true)))))) end
 
---- The plans that the `cpu` backend makes of a graph: one, unless control flow or a Lua body splits it.
----@param graph tenon.Graph
----@return table[]
-local function plans_of(graph)
-  local assembly, backends, plans = require("tenon.backends.planner.assembly"), require("tenon.backends"), {}
-  local _ <close> = setmetatable({}, { __close = function() assembly.on_plan = nil end })
-  function assembly.on_plan(description) plans[#plans + 1] = description end
-  backends.compile(backends.find("cpu"), graph, true)
-  return plans
-end
-
 --- Records the code and plans it, without computing anything.
 ---@param code string
 function measuring.graph(code)
   local settings = { name = "%graph", has_exact_inputs = true }
   local graph = require("tenon.transforms.recording").record(settings, scope.compile(code, true), { n = 0 }):graph()
   style.say(tostring(graph))
-  for _, plan in ipairs(plans_of(graph)) do
-    local rows, steps = {}, style.count(#plan.steps, "step")
-    for i, step in ipairs(plan.steps) do
+  for _, schedule in ipairs(require("tenon.backends").schedules(graph)) do
+    local rows = {}
+    for i, step in ipairs(require("tenon.backends.planner.schedule").describe(schedule)) do
       local name = step.folded and ("fused(%s, %s)"):format(step.name:match("[^:]*$"), step.folded) or step.name
-      rows[i] = { "  " .. i, style.paint("bold", name), "moves " .. style.bytes(step.bytes) }
+      rows[i] = { "  " .. i, ("  "):rep(step.depth) .. style.paint("bold", name), "moves " .. style.bytes(step.bytes) }
     end
-    style.say(("\nplan: %s, %s of temporaries"):format(steps, style.bytes(plan.arena_bytes)))
+    style.say(("\nplan: %s, %s of temporaries"):format(style.count(#rows, "step"), style.bytes(schedule.arena_bytes)))
     if rows[1] then style.say(style.table(rows)) end
   end
 end

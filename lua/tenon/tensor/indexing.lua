@@ -1,4 +1,5 @@
 -- `x[key]` and `x[key] = value`, with NumPy's meaning.
+local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local aten = require("tenon.registry.namespaces").table("aten")
@@ -71,7 +72,7 @@ local function plain_item(key)
   if key == core.none then return NEW_DIM end
   if type(key) == "boolean" then return core.tensor(key, "bool") end
   if type(key) == "table" then
-    return index_tensor(require("tenon").tensor(key, #key == 0 and { dtype = "int64" } or nil))
+    return index_tensor(constructors.tensor(key, #key == 0 and { dtype = "int64" } or nil))
   end
   local index = type(key) == "number" and math.tointeger(key)
   if not index then
@@ -187,7 +188,7 @@ end
 function indexing.set(x, key, value)
   local items = items_of(key)
   local view, tensors = apply(x, items)
-  if type(value) == "table" then value = require("tenon").tensor(value, { dtype = x.dtype }) end
+  if type(value) == "table" then value = constructors.tensor(value, { dtype = x.dtype }) end
   local has_dims = core.is_tensor(value) and value.ndim > 0
   if not tensors then
     while has_dims and value.ndim > view.ndim and #value == 1 do

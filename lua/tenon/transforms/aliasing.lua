@@ -1,7 +1,10 @@
 -- Tensors that come into a transform may share memory, and a write to one must then show in the others.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
+local namespaces = require("tenon.registry.namespaces")
 local strided = require("tenon.tensor.strided")
+
+local aten = namespaces.table("aten")
 
 local aliasing = {}
 
@@ -71,7 +74,7 @@ local function refresh(interpreter, written, stale)
     and source.dtype == target.dtype
     and (source.offset - target.offset) % written.external:element_size() == 0
   then
-    local traced = interpreter:unwrap(require("tenon").zeros(buffer.shape, { dtype = buffer.dtype }))
+    local traced = interpreter:unwrap(aten.zeros(buffer.shape, { dtype = buffer.dtype }))
     traced = interpreter:write_view(traced, stale.traced, buffer, target)
     stale.traced = interpreter:read_view(interpreter:write_view(traced, written.traced, buffer, source), buffer, target)
   else

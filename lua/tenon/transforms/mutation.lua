@@ -1,5 +1,7 @@
 -- An op that writes to its arguments with a CPU body, made pure: it runs on copies, and gives them as more results.
+local abstract = require("tenon.dispatch.abstract")
 local core = require("tenon.core")
+local engine_op = require("tenon.dispatch.engine_op")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
 
@@ -34,14 +36,15 @@ local function purified(op)
       return table.unpack(values, 1, #results)
     end
   end
-  return {
+  local pure = engine_op.new({
     name = op.name,
-    schema = { arguments = schema.arguments, results = results },
-    traits = {},
-    run = with_copies(function(arguments) return stack.call(op, arguments) end),
-    rules = { meta = with_copies(function(arguments) return require("tenon.dispatch.abstract")(op, arguments) end) },
-  },
-    written
+    arguments = schema.arguments,
+    results = results,
+    body = with_copies(function(arguments) return stack.call(op, arguments) end),
+    rules = { meta = with_copies(function(arguments) return abstract(op, arguments) end) },
+    is_nondeterministic = op.is_nondeterministic,
+  })
+  return pure, written
 end
 
 --- Calls the op under the current interpreter, and writes the copies back.

@@ -1,7 +1,6 @@
 -- `tn.profile`: where a function's time goes, by op and by label. It is an interpreter that only watches.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
-local graphs = require("tenon.graph")
 local metadata = require("tenon.dispatch.metadata")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
@@ -31,9 +30,11 @@ local state = { watcher = nil }
 ---@param key string
 ---@param seconds number
 ---@param bytes number
-local function count(tallies, key, seconds, bytes)
+---@param calls integer?
+local function count(tallies, key, seconds, bytes, calls)
   local tally = tallies[key] or { calls = 0, seconds = 0, bytes = 0 }
-  tally.calls, tally.seconds, tally.bytes = tally.calls + 1, tally.seconds + seconds, tally.bytes + math.floor(bytes)
+  tally.calls = tally.calls + (calls or 1)
+  tally.seconds, tally.bytes = tally.seconds + seconds, tally.bytes + math.floor(bytes)
   tallies[key] = tally
 end
 
@@ -43,16 +44,17 @@ end
 ---@param seconds number
 ---@param bytes integer
 ---@param label_sets tenon.Labels[]
-function Watcher:note(name, start, seconds, bytes, label_sets)
+---@param calls integer? One by default.
+function Watcher:note(name, start, seconds, bytes, label_sets, calls)
   local profile, shares, merged = self.profile, {}, {}
-  count(profile.ops, name, seconds, bytes)
+  count(profile.ops, name, seconds, bytes, calls)
   for _, labels in ipairs(label_sets) do
     for key, value in pairs(labels) do
       shares[key .. "=" .. value], merged[key] = (shares[key .. "=" .. value] or 0) + 1 / #label_sets, value
     end
   end
   for label, share in pairs(shares) do
-    count(profile.labels, label, seconds * share, bytes * share)
+    count(profile.labels, label, seconds * share, bytes * share, calls)
   end
   local event = { name = name, start = start - self.start, seconds = seconds, bytes = bytes, labels = merged }
   if #profile.events < MAX_EVENTS then profile.events[#profile.events + 1] = event end
@@ -130,27 +132,25 @@ end
 
 local StepTiming = {}
 
----@param watcher tenon.Watcher?
----@param observe function?
-local function report_to(watcher, observe)
-  state.watcher, graphs.observer.call = watcher, observe
-  core.set_profiling(watcher ~= nil)
-end
-
 --- Until the result is closed, the steps of compiled functions report to `watcher`, or to none.
 ---@param watcher tenon.Watcher?
 ---@return table
 local function time_steps(watcher)
-  local timing = setmetatable({ outer = state.watcher, observe = graphs.observer.call }, StepTiming)
-  report_to(watcher, watcher and function(op, arguments)
-    local _ <close> = time_steps(nil)
-    return watcher:measure(op, arguments)
-  end)
+  local timing = setmetatable({ watcher = state.watcher, observer = false }, StepTiming)
+  local observer = watcher
+    and function(op, arguments)
+      local _ <close> = time_steps(nil)
+      return watcher:measure(op, arguments)
+    end
+  timing.observer, state.watcher = stack.set_observer(observer) or false, watcher
   return timing
 end
 
 --- It allocates nothing, so it works when memory has run out.
-function StepTiming:__close() report_to(self.outer, self.observe) end
+function StepTiming:__close()
+  state.watcher = self.watcher
+  stack.set_observer(self.observer or nil)
+end
 
 --- A compiled function runs as it does without a profile, and its plans report each step.
 function Watcher:call_compiled(compilation, ...)
@@ -159,16 +159,20 @@ function Watcher:call_compiled(compilation, ...)
   return compilation.compiled(...)
 end
 
----@param description table
+--- A step inside a loop gives one event for all its runs. The step that holds it gives none.
+---@param description { steps: tenon.StepDescription[] }
 ---@param times number[]
-function core.hooks.profile_plan(description, times)
+---@param runs integer[]
+function core.hooks.profile_plan(description, times, runs)
   local start = core.clock()
-  for _, seconds in ipairs(times) do
-    start = start - seconds
+  for i, step in ipairs(description.steps) do
+    start = start - (step.holds_steps and 0 or times[i])
   end
   for i, step in ipairs(description.steps) do
-    state.watcher:note(step.name, start, times[i], step.bytes, step.labels)
-    start = start + times[i]
+    if runs[i] > 0 and not step.holds_steps then
+      state.watcher:note(step.name, start, times[i], step.bytes * runs[i], step.labels, runs[i])
+      start = start + times[i]
+    end
   end
 end
 

@@ -36,12 +36,18 @@ local function key_of(item)
   return tostring(item)
 end
 
+--- Returns the layout that an input is declared with. Other tensors can be copied to it only if it has no overlaps.
+---@param tensor tenon.Tensor
+---@return tenon.Tensor
+function Recorder:layout_for(tensor)
+  local is_usable = self.has_exact_inputs or not core.overlaps_itself(tensor)
+  return is_usable and core.meta_like(tensor) or core.dense_like(tensor)
+end
+
 ---@param tensor tenon.Tensor
 ---@return tenon.Value
 function Recorder:input(tensor)
-  -- Other tensors can be copied to a declared layout only if it does not overlap itself.
-  local is_usable = self.has_exact_inputs or not core.overlaps_itself(tensor)
-  local value = graphs.value(is_usable and core.meta_like(tensor) or core.dense_like(tensor))
+  local value = graphs.value(self:layout_for(tensor))
   self.inputs[#self.inputs + 1], self.sources[#self.sources + 1] = value, tensor
   return value
 end
@@ -65,11 +71,11 @@ function Recorder:lower(value, reader)
   errors.raise("%s needs a value, but %s is recording; branch with tn.cond or tn.where", reader, self.name)
 end
 
-function Recorder:sees_through(op)
+function Recorder:sees_through(op, arguments)
   local rules = op.rules
-  if op.subgraphs then return op.keeps_rules and not self.keeps_rules end
+  if op.subgraph_positions then return arguments[op.subgraph_positions[1]].keeps_rules and not self.keeps_rules end
   if op.primitive or (self.trusts_meta and rules.meta) then return false end
-  if self.keeps_rules then return not (rules.vjp or rules.jvp or rules.batch) end
+  if self.keeps_rules then return not (rules.vjp or rules.pull_back or rules.jvp or rules.batch) end
   return true
 end
 
@@ -77,12 +83,13 @@ function Recorder:apply(op, arguments)
   local schema = op.schema
   local is_opaque = not (op.primitive or op.structural or op.composite)
   local has_effect = op.traits.uses_generator
-    or op.uses_generator
+    or graphs.any_nested(op, arguments, "has_effect")
     or (is_opaque and (op.is_nondeterministic or #schema.results == 0))
   local labels = metadata.current()
   local parts = { tostring(op) }
-  for i = 1, #schema.arguments do
-    parts[i + 1] = key_of(arguments[i])
+  for i, parameter in ipairs(schema.arguments) do
+    local is_object = parameter.kind == "graph" or parameter.kind == "object"
+    parts[i + 1] = is_object and type(arguments[i]) == "table" and ("%p"):format(arguments[i]) or key_of(arguments[i])
   end
   parts[#parts + 1] = next(labels) and metadata.text(labels, "%q=%q")
   local key = table.concat(parts, " ")
@@ -132,7 +139,7 @@ function Recorder:graph(inputs, outputs)
   return graphs.new(inputs or self.inputs, self.nodes, outputs, updates)
 end
 
---- Lets go of the tensors that it was recorded on. A graph with control flow keeps its recorder alive.
+--- Lets go of the tensors that it was recorded on.
 function Recorder:release()
   for _, base in ipairs(self.externals) do
     base.external = nil

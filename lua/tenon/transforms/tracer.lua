@@ -10,7 +10,7 @@
 --   lift(tensor)            the traced value for a tensor of the parent interpreter
 --   abstract(traced)        a tensor with its shape, dtype and layout
 --   apply(op, arguments)    the results of a pure op, from traced values to traced values
---   sees_through(op)        whether to run the op's composite body instead
+--   sees_through(op, ...)   whether to run the op's composite body instead
 --   lower(traced, reader)   the parent's tensor with the same elements, or an error
 local aliasing = require("tenon.transforms.aliasing")
 local core = require("tenon.core")
@@ -240,7 +240,9 @@ end
 function Tracing:call(op, arguments)
   if op.traits.view then return self:view(op, arguments) end
   local schema = op.schema
-  local body = op.composite and (op.is_forwarding or schema.mutates or self:sees_through(op)) and op.composite
+  local body = op.composite
+    and (op.is_forwarding or schema.mutates or self:sees_through(op, arguments))
+    and op.composite
   if self.lowers and op.rules.lower then body = op.rules.lower end
   if body then return self:inline(op, body, arguments) end
   if schema.mutates then return mutation.call_functionally(op, arguments) end

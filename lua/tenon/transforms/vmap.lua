@@ -1,10 +1,16 @@
 -- `vmap`: a function of one example, run on a whole batch at once.
 local core = require("tenon.core")
+local engine_op = require("tenon.dispatch.engine_op")
 local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
+local graphs = require("tenon.graph")
+local namespaces = require("tenon.registry.namespaces")
+local reverse = require("tenon.transforms.autodiff.reverse")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
+
+local aten = namespaces.table("aten")
 
 local batching = {}
 
@@ -35,7 +41,7 @@ end
 
 --- An op with derivative rules must stay whole for a transform underneath that differentiates.
 function Batch:sees_through(op)
-  return not op.rules.batch and not ((op.rules.vjp or op.rules.jvp) and stack.any(self.parent, "differentiates"))
+  return not op.rules.batch and not (rules.has_derivative(op) and stack.any(self.parent, "differentiates"))
 end
 
 --- A traced value's value with the batch as its dim 0, repeated there if need be.
@@ -67,33 +73,39 @@ function batching.map(size, f, arguments, flags)
   )
 end
 
---- The op on a batch, as an op with the batched forms of its derivative rules.
+--- Returns the op on a batch as an op of its own, whose derivative rules are the batched forms of the op's.
 ---@param op tenon.Overload
 ---@param batched table
 ---@param size integer
 ---@return tenon.Overload
 local function batched_op(op, batched, size)
   local schema = op.schema
-  local function run(...) return batching.map(size, op.composite, table.pack(...), batched) end
-  local function all(results) return #schema.results == 1 and { results } or results end
-  local function vjp(cotangents, results, ...)
-    local wanted = tree.select_tensors(schema.arguments, { ... }, rules.is_differentiable)
-    local function pull(...) return rules.vjp(op, ...) end
-    -- The gradient of an argument without a batch has one more dim, which is summed like any broadcast one.
-    local gradients = batching.map(
-      size,
-      pull,
-      { all(cotangents), all(results), { ... }, wanted, n = 4 },
-      { true, true, batched }
-    )
-    return table.unpack(gradients, 1, #schema.arguments)
+  local function body(...)
+    if op.rules.batch and next(batched) then return op.rules.batch(batched, ...) end
+    return batching.map(size, op.composite, table.pack(...), batched)
   end
-  local function jvp(tangents, results, ...)
-    local function push(...) return rules.jvp(op, ...) end
-    local changes = batching.map(size, push, { tangents, all(results), { ... }, n = 3 }, { batched, true, batched })
+  local function pull(cotangents, results, arguments, wanted)
+    return rules.vjp(op, cotangents, results, arguments, wanted, reverse.transpose)
+  end
+  local function push(tangents, results, arguments)
+    return rules.jvp(op, tangents, results, arguments, reverse.transpose)
+  end
+  local derived = {}
+  -- The gradient of an argument without a batch has one more dim, which is summed like any broadcast one.
+  function derived.pull_back(...) return batching.map(size, pull, table.pack(...), { true, true, batched }) end
+  function derived.jvp(tangents, results, ...)
+    local all = #schema.results == 1 and { results } or results
+    local changes = batching.map(size, push, { tangents, all, { ... }, n = 3 }, { batched, true, batched })
     return table.unpack(changes, 1, #schema.results)
   end
-  return { name = op.name, schema = schema, traits = {}, run = run, composite = run, rules = { vjp = vjp, jvp = jvp } }
+  return engine_op.new({
+    name = op.name,
+    arguments = schema.arguments,
+    results = schema.results,
+    body = body,
+    composite = body,
+    rules = derived,
+  })
 end
 
 ---@param op tenon.Overload
@@ -110,7 +122,7 @@ function Batch:loop(op, arguments, batched)
     end, batched)
     runs[i] = { stack.call(op, example) }
   end
-  local function stacked(pick) return require("tenon").stack(tree.map(runs, pick)):slice(0, 0, self.size) end
+  local function stacked(pick) return aten.stack(tree.map(runs, pick)):slice(0, 0, self.size) end
   local results = {}
   for r, result in ipairs(schema.results) do
     if result.kind ~= "tensor" then
@@ -135,17 +147,23 @@ function Batch:apply(op, traced_values)
   local arguments = tree.map_tensors(schema.arguments, traced_values, value_of)
   local batched = tree.select_tensors(schema.arguments, traced_values, is_batched) ---@type table
   -- Each example draws random numbers of its own, as in a loop.
-  local uses_generator = op.traits.uses_generator or op.uses_generator or (op.is_nondeterministic and not op.primitive)
+  local has_nested_effect = graphs.any_nested(op, arguments, "has_effect")
+  local uses_generator = op.traits.uses_generator or has_nested_effect or (op.is_nondeterministic and not op.primitive)
   local varies = next(batched) ~= nil or uses_generator
   local results ---@type any[]
   if not varies then
     results = { stack.call(op, arguments) }
   elseif op.traits.value_dependent then
     errors.raise("tn.vmap cannot batch %s, whose result's shape depends on values; use tn.where and a mask", op.name)
-  elseif op.rules.batch and (next(batched) or op.uses_generator) then
+  elseif op.rules.batch and (next(batched) or has_nested_effect) then
     stack.depend_on_rule(op, op.rules.batch)
-    batched.size = op.run and self.size or nil
-    results = { op.rules.batch(batched, table.unpack(arguments, 1, #schema.arguments)) }
+    -- A script's batch rule need not call the op again, and the op's derivative rules would then be lost.
+    if not op.is_bundled and rules.has_derivative(op) and stack.any(self.parent, "differentiates") then
+      results = { stack.call(batched_op(op, batched, self.size), arguments) }
+    else
+      batched.size = not op.op and self.size or nil
+      results = { op.rules.batch(batched, table.unpack(arguments, 1, #schema.arguments)) }
+    end
   elseif op.composite then
     results = { stack.call(batched_op(op, batched, self.size), arguments) }
   else

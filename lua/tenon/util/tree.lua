@@ -234,4 +234,31 @@ function tree.map(list, f)
   return mapped
 end
 
+--- Concatenates lists.
+---@generic T
+---@param ... T[]
+---@return T[]
+function tree.join(...)
+  local joined = {}
+  for _, list in ipairs({ ... }) do
+    table.move(list, 1, #list, #joined + 1, joined)
+  end
+  return joined
+end
+
+--- Cuts a list into pieces of the given lengths, and a last piece with the rest.
+---@generic T
+---@param list T[]
+---@param total integer Its length, since it may have holes.
+---@param ... integer
+---@return T[] ...
+function tree.cut(list, total, ...)
+  local pieces, taken = {}, 0
+  for i, length in ipairs({ ... }) do
+    pieces[i], taken = table.move(list, taken + 1, taken + length, 1, {}), taken + length
+  end
+  pieces[#pieces + 1] = table.move(list, taken + 1, total, 1, {})
+  return table.unpack(pieces)
+end
+
 return tree

@@ -9,6 +9,7 @@ local aten, prims = bundled.aten, bundled.prims
 local function unchanged(change) return change end
 
 elementwise(aten, "add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", "add", {
+  role = "addition",
   unchanged,
   function(change, _, _, _, alpha) return alpha == 1 and change or change * alpha end,
   doc = "`self + alpha * other`.",
@@ -69,9 +70,13 @@ aten:op("div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Te
   examples = samples.call(samples.real, { 4 }, 0.75, { rounding_mode = "floor" }),
 })
 
-elementwise(prims, "trunc_divide(Tensor self, Tensor other) -> Tensor", "trunc_divide", { examples = samples.binary })
+elementwise(prims, "trunc_divide(Tensor self, Tensor other) -> Tensor", "trunc_divide", {
+  role = "division",
+  examples = samples.binary,
+})
 
 elementwise(aten, "floor_divide(Tensor self, Tensor other) -> Tensor", "floor_divide", {
+  role = "division",
   doc = "`self // other`: the quotient, rounded down.",
   examples = samples.binary,
 })
@@ -81,6 +86,7 @@ aten:op("floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", nil, {
 })
 
 elementwise(aten, "remainder.Tensor(Tensor self, Tensor other) -> Tensor", "remainder", {
+  role = "division",
   unchanged,
   function(change, _, x, other) return -change * (x // other) end,
   doc = "`self % other`, which has the sign of `other`.",
@@ -97,6 +103,7 @@ aten:op("remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor", nil, {
 })
 
 elementwise(aten, "fmod.Tensor(Tensor self, Tensor other) -> Tensor", "fmod", {
+  role = "division",
   unchanged,
   function(change, rest, x, other) return change * ((rest - x) / other):round() end,
   doc = "The remainder that has the sign of `self`.",

@@ -10,6 +10,7 @@ local function reduction(name, kernel, options)
   function options.batch(_, x, dims, dtype)
     return prims[name](x, support.map(dims, function(dim) return dim + 1 end), dtype)
   end
+  options.role = "reduction"
   options.examples = samples.call(samples.real, { 2, 3, 2 }, { 0, 2 }, "float64")
   prims:op(name .. "(Tensor self, int[] dims, ScalarType dtype) -> Tensor", kernel, options)
 end

@@ -16,6 +16,7 @@ local function sizes_along(tensors, dim)
 end
 
 prims:op("cat(Tensor[] tensors, int dim) -> Tensor", "concatenate", {
+  role = "concatenation",
   vjp = function(cotangent, _, tensors, dim) return cotangent:split_with_sizes(sizes_along(tensors, dim), dim) end,
   jvp = function(tangents, _, tensors, dim)
     return prims.cat(map(tensors, function(x, i) return tangents[1][i] or x:zeros_like() end), dim)

@@ -56,12 +56,15 @@ static bool can_fill_targets(lua_State *L, tn_plan *plan, const int *targets) {
 static void report_times(lua_State *L, const tn_vm *vm, int index) {
   lua_getiuservalue(L, index, 1);
   lua_newtable(L);
+  lua_newtable(L);
   int count = 0;
-  for (const tn_step *step = tn_check_plan(L, index)->plan.first; step; step = step->next) {
+  for (const tn_step *step = tn_check_plan(L, index)->plan.first; step; step = step->following) {
     lua_pushnumber(L, step->seconds);
-    lua_rawseti(L, -2, ++count);
+    lua_rawseti(L, -3, ++count);
+    lua_pushinteger(L, step->runs);
+    lua_rawseti(L, -2, count);
   }
-  tn_call_hook(L, vm, TN_HOOK_PROFILE_PLAN, 2, 0);
+  tn_call_hook(L, vm, TN_HOOK_PROFILE_PLAN, 3, 0);
 }
 
 void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targets) {
@@ -81,7 +84,7 @@ void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targ
     tn_bind_inputs(L, vm, index, first);
   }
   for (int i = 0; i < count; i++) tn_plan_output(plan, i)->bound = tn_test_tensor(L, first_output + i);
-  tn_check(L, vm, tn_plan_run(&vm->context, plan, vm->is_profiling));
+  tn_check(L, vm, tn_plan_run(&vm->context, plan, vm->is_profiling ? TN_RUN_TIMED : TN_RUN));
   if (vm->is_profiling) report_times(L, vm, index);
 }
 

@@ -31,4 +31,11 @@ void tn_bind_inputs(lua_State *L, const tn_vm *vm, int index, int first);
    them straight to the tensors in the slots `targets`, and pushes those. `targets` may be NULL. */
 void tn_call_plan(lua_State *L, tn_vm *vm, int index, int first, const int *targets);
 
+/* Gives zeroed memory that lasts as long as the plan and counts against the memory limit, or raises. */
+void *tn_charged_allocate(lua_State *L, tn_plan_box *box, size_t count, size_t size);
+
+/* Makes a step for the plan in the stack slot `plan`, on the list of meta tensors in the slot `views`. The caller fills
+   in what the kind needs, and calls tn_plan_append. */
+tn_step *tn_new_step(lua_State *L, const tn_step_kind *kind, int plan, int views, int written_count);
+
 #endif

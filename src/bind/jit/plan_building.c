@@ -5,11 +5,12 @@
 #include "bind/jit/plan.h"
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
+#include "exec/control.h"
 #include "exec/elementwise.h"
 #include "prims/reduce.h"
 #include "prims/table.h"
 
-static void *allocate(lua_State *L, tn_plan_box *box, size_t count, size_t size) {
+void *tn_charged_allocate(lua_State *L, tn_plan_box *box, size_t count, size_t size) {
   tn_charge(L, tn_vm_of(L), (int64_t)(count * size));
   box->charged += (int64_t)(count * size);
   void *memory = tn_plan_allocate(&box->plan, count * size);
@@ -43,6 +44,19 @@ static void read_views(lua_State *L, const tn_vm *vm, int buffer_of, int list, t
   }
 }
 
+tn_step *tn_new_step(lua_State *L, const tn_step_kind *kind, int plan, int views, int written_count) {
+  tn_plan_box *box = tn_check_plan(L, plan);
+  luaL_checktype(L, views, LUA_TTABLE);
+  tn_step *step = tn_charged_allocate(L, box, 1, sizeof *step);
+  step->kind = kind;
+  step->views = tn_charged_allocate(L, box, lua_rawlen(L, views), sizeof *step->views);
+  read_views(L, tn_vm_of(L), push_buffer_of(L, plan), views, step);
+  lua_pop(L, 2);
+  luaL_argcheck(L, written_count >= 0 && written_count <= step->view_count, views, "too few views");
+  step->written_count = written_count;
+  return step;
+}
+
 /* Copies an argument into the plan, with its tensors turned into the step's views. */
 static void keep_argument(lua_State *L, tn_plan_box *box, int buffer_of, int slot, tn_step *step, tn_value *value) {
   tn_buffer_view *next = &step->views[step->view_count];
@@ -51,15 +65,15 @@ static void keep_argument(lua_State *L, tn_plan_box *box, int buffer_of, int slo
     value->tensor = &next->tensor;
   } else if (value->kind == TN_VALUE_TENSORS) {
     read_views(L, tn_vm_of(L), buffer_of, slot, step);
-    const tn_tensor **tensors = allocate(L, box, (size_t)value->count, sizeof(void *));
+    const tn_tensor **tensors = tn_charged_allocate(L, box, (size_t)value->count, sizeof(void *));
     for (int k = 0; k < value->count; k++) tensors[k] = value->tensors[k] ? &(next++)->tensor : NULL;
     value->tensors = tensors;
   } else if (value->kind == TN_VALUE_INTEGERS || value->kind == TN_VALUE_FLOATS) {
     size_t bytes = (size_t)value->count * sizeof(int64_t);
-    value->integers = memcpy(allocate(L, box, 1, bytes), value->integers, bytes);
+    value->integers = memcpy(tn_charged_allocate(L, box, 1, bytes), value->integers, bytes);
   } else if (value->kind == TN_VALUE_STRING) {
     size_t bytes = strlen(value->string) + 1;
-    value->string = memcpy(allocate(L, box, 1, bytes), value->string, bytes);
+    value->string = memcpy(tn_charged_allocate(L, box, 1, bytes), value->string, bytes);
   }
 }
 
@@ -82,9 +96,10 @@ static int add_primitive(lua_State *L) {
     view_count += tn_tensors_of(&match.values[i], &tensors);
     luaL_argexpected(L, !strchr("TW", op->parameters[i].letter) || !tn_is_number(&match.values[i]), 4 + i, "tensor");
   }
-  tn_step *step = allocate(L, box, 1, sizeof *step);
+  tn_step *step = tn_charged_allocate(L, box, 1, sizeof *step);
+  step->kind = &tn_primitive_step;
   step->primitive = op->primitive;
-  step->views = allocate(L, box, (size_t)view_count, sizeof *step->views);
+  step->views = tn_charged_allocate(L, box, (size_t)view_count, sizeof *step->views);
   read_views(L, vm, buffer_of, results, step);
   step->written_count = op->result_count;
   for (int i = 0; i < op->count; i++) {
@@ -99,10 +114,11 @@ static int add_primitive(lua_State *L) {
 static int begin_program(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   tn_plan_box *box = tn_check_plan(L, 1);
-  tn_step *step = allocate(L, box, 1, sizeof *step);
+  tn_step *step = tn_charged_allocate(L, box, 1, sizeof *step);
   int64_t shape[TN_MAX_DIMS];
   tn_check(L, vm, tn_shape(&step->extent, TN_BOOL, shape, tn_check_sizes(L, 2, shape), &vm->context.error));
-  step->program = allocate(L, box, 1, sizeof *step->program);
+  step->kind = &tn_program_step;
+  step->program = tn_charged_allocate(L, box, 1, sizeof *step->program);
   tn_program_begin(step->program, lua_toboolean(L, 3));
   box->building = step;
   return 0;
@@ -201,7 +217,7 @@ static int end_program(lua_State *L) {
   box->building = NULL;
   tn_check(L, vm, tn_program_finish(program, &vm->context.error));
   luaL_argcheck(L, luaL_len(L, 2) == program->output_count + program->input_count, 2, "one view for each operand");
-  step->views = allocate(L, box, lua_rawlen(L, 2), sizeof *step->views);
+  step->views = tn_charged_allocate(L, box, lua_rawlen(L, 2), sizeof *step->views);
   read_views(L, vm, push_buffer_of(L, 1), 2, step);
   step->written_count = program->output_count;
   bool fits = true;
@@ -216,11 +232,57 @@ static int end_program(lua_State *L) {
   return 0;
 }
 
+static int64_t integer_field(lua_State *L, int table, const char *name) {
+  lua_getfield(L, table, name);
+  lua_Integer value = lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  return value;
+}
+
+static int count_field(lua_State *L, int table, const char *name) {
+  return (int)tn_clamp(integer_field(L, table, name), 0, INT32_MAX);
+}
+
+/* add_control(plan, kind, views, written_count, fields, ...). `fields` has those of tn_control. The last arguments are
+   the plans that the step holds, which it takes over. */
+static int add_control(lua_State *L) {
+  enum { PLAN = 1, KIND, VIEWS, WRITTEN_COUNT, FIELDS, FIRST_NESTED };
+  static const char *const names[] = {"cond", "while_loop", "scan", NULL};
+  static const tn_step_kind *const kinds[] = {&tn_cond_step, &tn_while_step, &tn_scan_step};
+  tn_vm *vm = tn_vm_of(L);
+  tn_plan_box *box = tn_check_plan(L, PLAN);
+  const tn_step_kind *kind = kinds[luaL_checkoption(L, KIND, NULL, names)];
+  tn_step *step = tn_new_step(L, kind, PLAN, VIEWS, (int)luaL_checkinteger(L, WRITTEN_COUNT));
+  tn_control *control = step->state = tn_charged_allocate(L, box, 1, sizeof *control);
+  lua_getfield(L, FIELDS, "is_reversed");
+  *control = (tn_control){.shared_count = count_field(L, FIELDS, "shared_count"),
+                          .predicate = count_field(L, FIELDS, "predicate"),
+                          .first_sequence = count_field(L, FIELDS, "first_sequence"),
+                          .sequence_count = count_field(L, FIELDS, "sequence_count"),
+                          .length = integer_field(L, FIELDS, "length"),
+                          .is_reversed = lua_toboolean(L, -1)};
+  lua_pop(L, 1);
+  for (int index = FIRST_NESTED; index <= lua_gettop(L); index++) {
+    tn_plan_box *nested = tn_check_plan(L, index);
+    luaL_argcheck(L, step->plan_count < TN_MAX_NESTED_PLANS && nested != box && !nested->library, index, "cannot nest");
+    tn_plan *adopted = tn_plan_adopt(&box->plan, &nested->plan);
+    if (!adopted) tn_raise(L, "out of memory");
+    step->plans[step->plan_count++] = adopted;
+    box->charged += nested->charged;
+    nested->charged = 0;
+    nested->building = NULL;
+  }
+  tn_check(L, vm, tn_plan_append(&vm->context, &box->plan, step));
+  return 0;
+}
+
 void tn_open_plan_building(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
-      {"add_primitive", add_primitive}, {"begin_program", begin_program}, {"emit_load", emit_load},
-      {"emit_cast", emit_cast},         {"emit_map", emit_map},           {"emit_reduce", emit_reduce},
-      {"emit_store", emit_store},       {"end_program", end_program},     {0},
+      {"add_primitive", add_primitive}, {"begin_program", begin_program},
+      {"emit_load", emit_load},         {"emit_cast", emit_cast},
+      {"emit_map", emit_map},           {"emit_reduce", emit_reduce},
+      {"emit_store", emit_store},       {"end_program", end_program},
+      {"add_control", add_control},     {0},
   };
   tn_set_functions(L, vm, functions);
 }

@@ -40,7 +40,7 @@ static int programs_of(lua_State *L) {
   const tn_plan *plan = &tn_check_plan(L, 1)->plan;
   lua_newtable(L);
   lua_Integer count = 0;
-  for (const tn_step *step = plan->first; step; step = step->next) {
+  for (const tn_step *step = plan->first; step; step = step->following) {
     if (!step->program) continue;
     lua_newtable(L);
     for (int i = 0; i < step->program->count; i++) {
@@ -81,7 +81,7 @@ static int load_generated(lua_State *L) {
     return 2;
   }
   int count = 0;
-  for (tn_step *step = box->plan.first; step; step = step->next) {
+  for (tn_step *step = box->plan.first; step; step = step->following) {
     if (!step->program) continue;
     char name[32];
     snprintf(name, sizeof name, "tile_%d", ++count);

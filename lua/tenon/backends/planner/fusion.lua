@@ -6,15 +6,12 @@ local strided = require("tenon.tensor.strided")
 
 local fusion = {}
 
-local REDUCTIONS = { reduce_sum = true, reduce_product = true, reduce_max = true, reduce_min = true }
-local DIVISIONS = { trunc_divide = true, floor_divide = true, fmod = true, remainder = true }
-
 -- Every temporary holds a whole row, and one thread works on it.
 local MAX_ROW_LENGTH = 1 << 16
 
 ---@param node tenon.Node
 ---@return boolean
-function fusion.is_reduction(node) return REDUCTIONS[node.overload.primitive] == true end
+function fusion.is_reduction(node) return node.overload.role == "reduction" end
 
 --- The dims that a reduction covers, if they make rows that lie in memory one after another.
 ---@param node tenon.Node
@@ -34,9 +31,7 @@ end
 ---@param node tenon.Node
 ---@return boolean
 local function needs_checking(node)
-  if not DIVISIONS[node.overload.primitive] or core.dtypes[node.results[1].dtype].kind ~= "integer" then
-    return false
-  end
+  if node.overload.role ~= "division" or core.dtypes[node.results[1].dtype].kind ~= "integer" then return false end
   local divisor = node.arguments[2].number
   return not divisor or divisor == 0
 end
@@ -47,9 +42,7 @@ end
 ---@return table<integer, boolean>?
 local function iteration_of(node)
   local op = node.overload
-  if op.primitive == "convert" or (op.traits.elementwise and not needs_checking(node)) then
-    return node.results[1].shape
-  end
+  if op.role == "cast" or (op.traits.elementwise and not needs_checking(node)) then return node.results[1].shape end
   local reduced = fusion.is_reduction(node) and rows_of(node)
   if reduced then return node.arguments[1].shape, reduced end
 end
@@ -119,13 +112,15 @@ end
 ---@param shape integer[]
 ---@return tenon.Group?
 local function sibling_group(planner, sources, shape)
-  for _, group in ipairs(planner.open) do
-    for _, source in ipairs(sources) do
-      if group.loads[source] and strided.same_shape(source.shape, shape) and strided.same_shape(group.shape, shape) then
-        return group
-      end
+  local chosen
+  for _, source in ipairs(sources) do
+    local loaders = strided.same_shape(source.shape, shape) and planner.loaders[source] or {}
+    while loaders[1] and (loaders[1].is_closed or not strided.same_shape(loaders[1].shape, shape)) do
+      table.remove(loaders, 1)
     end
+    if loaders[1] and (not chosen or loaders[1].number < chosen.number) then chosen = loaders[1] end
   end
+  return chosen
 end
 
 --- Adds a node to a group, unless that would outgrow it or its strides would not make rows.
@@ -146,7 +141,11 @@ local function admit(planner, group, member, sources, reduced)
   if not (group:has_room(1, #more) and group:can_fold(reduced or group.reduced, more)) then return false end
   group:set_rows(reduced)
   for _, source in ipairs(sources) do
-    if loads[source] then group:load(source, loads[source]) end
+    if loads[source] then
+      group:load(source, loads[source])
+      planner.loaders[source] = planner.loaders[source] or {}
+      table.insert(planner.loaders[source], group)
+    end
     if group.unread[source] then group.unread[source] = group.unread[source] - 1 end
   end
   group.members[#group.members + 1], group.unread[result] = member, planner.facts.readers[result] or 0
@@ -172,7 +171,7 @@ function fusion.join(planner, node)
   if group and admit(planner, group, member, sources, reduced) then return true end
   group = Group.new(shape)
   if not admit(planner, group, member, sources, reduced) then return false end
-  planner.open[#planner.open + 1] = group
+  group.number, planner.groups[#planner.groups + 1] = #planner.groups + 1, group
   return true
 end
 

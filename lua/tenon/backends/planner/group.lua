@@ -4,10 +4,6 @@ local core = require("tenon.core")
 local tree = require("tenon.util.tree")
 local strided = require("tenon.tensor.strided")
 
----@class tenon.BufferView: tenon.StridedView Where a value's elements are.
----@field buffer tenon.Buffer
----@field is_weak? boolean
-
 ---@class tenon.Member
 ---@field node tenon.Node
 ---@field sources table<tenon.Value, tenon.Value> For each operand, the value that it is or that it broadcasts.
@@ -18,21 +14,33 @@ local strided = require("tenon.tensor.strided")
 ---@field row_shape? integer[]
 ---@field members tenon.Member[]
 ---@field loads table<tenon.Value, tenon.BufferView>
----@field load_count integer
+---@field loaded tenon.BufferView[] The same views, in order.
+---@field number? integer Its place among the groups, in the order in which they were opened.
 ---@field stores { value: tenon.Value, view: tenon.BufferView }[]
 ---@field unread table<tenon.Value, number> For each member's result, how many reads are not the group's own.
 ---@field is_closed? boolean
 local Group = {}
 Group.__index = Group
 
--- Within the executor's limits on operands and registers, whatever casts the members need.
-local MAX_OPERANDS, MAX_MEMBERS = 30, 32
-local WEAK, ZERO_DIM, DIMENSIONED = 0, 1, 2
+-- These stay within the executor's limits on operands and registers, whatever casts the members need.
+local MAX_OPERANDS, MAX_MEMBERS = core.limits.operands - 2, 32
+local RANKS = core.enums.rank
 
 ---@param shape integer[]
 ---@return tenon.Group
 function Group.new(shape)
-  return setmetatable({ shape = shape, members = {}, loads = {}, load_count = 0, stores = {}, unread = {} }, Group)
+  return setmetatable({ shape = shape, members = {}, loads = {}, loaded = {}, stores = {}, unread = {} }, Group)
+end
+
+--- Returns a group that only copies a value.
+---@param value tenon.Value
+---@param source tenon.BufferView
+---@param target tenon.BufferView
+---@return tenon.Group
+function Group.copying(value, source, target)
+  local group = Group.new(target.shape)
+  group.loads[value], group.loaded[1], group.stores[1] = source, source, { value = value, view = target }
+  return group
 end
 
 --- Gives a strided view with a row's dims moved to the end and merged, or nil if its strides do not allow that.
@@ -104,7 +112,7 @@ end
 --- How many operands its program may come to have.
 ---@return integer
 function Group:operand_count()
-  local count = self.load_count + #self.stores
+  local count = #self.loaded + #self.stores
   for _, unread in pairs(self.unread) do
     count = count + (unread > 0 and 1 or 0)
   end
@@ -131,7 +139,7 @@ end
 ---@param view tenon.BufferView
 function Group:load(value, view)
   if self.loads[value] then return end
-  self.loads[value], self.load_count = view, self.load_count + 1
+  self.loads[value], self.loaded[#self.loaded + 1] = view, view
   view.buffer.readers[self] = true
 end
 
@@ -184,8 +192,8 @@ end
 ---@param value tenon.Value
 ---@return integer
 local function rank_of(value)
-  if #value.shape > 0 then return DIMENSIONED end
-  return core.is_weak(value.meta) and WEAK or ZERO_DIM
+  if #value.shape > 0 then return RANKS.dimensioned end
+  return core.is_weak(value.meta) and RANKS.weak or RANKS.zero_dim
 end
 
 --- Adds the group's program to a plan.
@@ -217,7 +225,7 @@ function Group:emit(plan, meta_of)
         terms[i] = term
       end
       registers[result] = core.emit_map(plan, op.primitive, table.unpack(terms))
-    elseif op.primitive == "convert" then
+    elseif op.role == "cast" then
       registers[result] = core.emit_cast(plan, register_of(member.sources[arguments[1]]), result.dtype)
     else
       registers[result] = core.emit_reduce(plan, op.primitive, register_of(member.sources[arguments[1]]), result.dtype)

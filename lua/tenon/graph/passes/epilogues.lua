@@ -7,7 +7,7 @@ local strided = require("tenon.tensor.strided")
 
 ---@param node tenon.Node
 ---@return table
-local function options_of(node) return node.overload.definition.options end
+local function options_of(node) return node.overload.definition and node.overload.definition.options or {} end
 
 --- The arguments that `user` would add to those of the op that made `operand`, by their part in the epilogue.
 ---@param user tenon.Node
@@ -15,7 +15,7 @@ local function options_of(node) return node.overload.definition.options end
 ---@return table<string, any>?
 local function contribution(user, operand)
   local arguments = user.arguments
-  if user.overload.primitive == "add" then
+  if user.overload.role == "addition" then
     local other = arguments[1] == operand and arguments[2] or arguments[1]
     return arguments[3] == 1 and not core.is_weak(other.meta) and other.dtype == operand.dtype and { addend = other }
       or nil

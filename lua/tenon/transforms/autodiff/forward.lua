@@ -1,4 +1,5 @@
 -- Forward mode: each value carries its tangent along.
+local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
@@ -23,7 +24,7 @@ local function tangent_of(traced) return traced.tangent end
 function Forward.lift(_, tensor) return new_traced(tensor) end
 function Forward.abstract(_, traced) return traced.value end
 function Forward.lower(_, traced) return traced.value end
-function Forward.sees_through(_, op) return not (op.rules.vjp or op.rules.jvp) end
+function Forward.sees_through(_, op) return not rules.has_derivative(op) end
 
 function Forward:apply(op, traced_values)
   local schema = op.schema
@@ -32,9 +33,26 @@ function Forward:apply(op, traced_values)
   local tangents = tree.select_tensors(schema.arguments, traced_values, tangent_of)
   local results = { stack.call(op, arguments) }
   local moves = next(tangents) and next(tree.select_tensors(schema.results, results, rules.is_differentiable))
-  local outputs =
-    tree.map_tensors(schema.results, results, new_traced, moves and rules.jvp(op, tangents, results, arguments))
+  local outputs = tree.map_tensors(
+    schema.results,
+    results,
+    new_traced,
+    moves and rules.jvp(op, tangents, results, arguments, reverse.transpose)
+  )
   return table.unpack(outputs, 1, outputs.n)
+end
+
+--- Returns the results of `f`, and their tangents, with holes where those are zero.
+---@param f fun(inputs: tenon.Tensor[]): tenon.Tensor[]
+---@param inputs tenon.Tensor[]
+---@param tangents table<integer, tenon.Tensor> With holes.
+---@return tenon.Tensor[]
+---@return table<integer, tenon.Tensor>
+function forward.push(f, inputs, tangents)
+  local interpreter = Forward:new({ name = "tn.jvp" })
+  local tracers = tree.map(inputs, function(x, i) return interpreter:argument(x, new_traced(x, tangents[i])) end)
+  local outputs = interpreter:run(function() return table.unpack(f(tracers)) end, { n = 0 }).traced_values
+  return tree.map(outputs, value_of), tree.map(outputs, tangent_of)
 end
 
 --- Gives the results of `f(primals...)`, then how each changes along `tangents`.
@@ -50,7 +68,7 @@ function forward.jvp(f, primals, tangents)
   local arguments = table.pack(table.unpack(primals, 1, primals.n or #primals))
   for i = 1, arguments.n do
     local moves = tangents[i] and tangents[i] ~= 0 and tangents[i] ~= core.none
-    if moves and type(arguments[i]) == "number" then arguments[i] = require("tenon").tensor(arguments[i] + 0.0) end
+    if moves and type(arguments[i]) == "number" then arguments[i] = constructors.tensor(arguments[i] + 0.0) end
   end
   local inputs, structure = tree.flatten(arguments)
   local given = tree.align(structure, tangents, "the tangents")
@@ -67,7 +85,7 @@ function forward.jvp(f, primals, tangents)
     function(traced) return traced.tangent or traced.value:zeros_like() end
   )
   local others = tree.flatten(tangents)
-  reverse.separate(changes, others)
+  constructors.separate(changes, others)
   local results = table.pack(interpreter:conclude(outcome, tree.map(outcome.traced_values, value_of), value_of))
   table.move(tree.unflatten(outcome.structure, changes, true), 1, results.n, results.n + 1, results)
   return table.unpack(results, 1, 2 * results.n)

@@ -1,5 +1,6 @@
 -- Reverse mode: `grad`, `value_and_grad` and `vjp`. Ops run under the parent at once and go on a tape, which is then
 -- walked backwards, under the parent too, so that the gradient is an ordinary computation to any transform around it.
+local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
@@ -34,7 +35,7 @@ end
 
 function Tape.abstract(_, traced) return traced.value end
 function Tape.lower(_, traced) return traced.value end
-function Tape.sees_through(_, op) return not (op.rules.vjp or op.rules.jvp) end
+function Tape.sees_through(_, op) return not rules.has_derivative(op) end
 
 function Tape:apply(op, traced_values)
   local schema = op.schema
@@ -61,24 +62,6 @@ function Tape:apply(op, traced_values)
   return table.unpack(outputs, 1, outputs.n)
 end
 
---- Copies those that are not plain tensors of their own, so that the caller may write to each.
----@param tensors table<integer, tenon.Tensor>
----@param others table<integer, tenon.Tensor> What they must not share memory with.
-function reverse.separate(tensors, others)
-  local is_traced, seen = stack.any(stack.current(), "traces"), {}
-  for _, other in pairs(others) do
-    seen[core.storage_of(other)] = true
-  end
-  for i, tensor in pairs(tensors) do
-    local is_shared = is_traced
-      or seen[core.storage_of(tensor)]
-      or tensor:is_read_only()
-      or core.overlaps_itself(tensor)
-    tensors[i] = is_shared and tensor:clone() or tensor
-    seen[core.storage_of(tensors[i])] = true
-  end
-end
-
 --- Gives the inputs' gradients, with holes where there are none.
 ---@param cotangents table<integer, tenon.Tensor> By tensor among the results, with holes.
 ---@param is_last_use boolean? Lets go of the tape on the way.
@@ -102,7 +85,7 @@ function Tape:pull_back(cotangents, is_last_use)
     local arriving = tree.select_tensors(schema.results, entry.outputs, take)
     if next(arriving) then
       local _ <close> = metadata.use(entry.labels)
-      local gradients = rules.vjp(entry.op, arriving, entry.results, entry.arguments, entry.wanted)
+      local gradients = rules.vjp(entry.op, arriving, entry.results, entry.arguments, entry.wanted, reverse.transpose)
       tree.select_tensors(schema.arguments, entry.traced_values, add, gradients)
     end
     if is_last_use then self.entries[position] = nil end
@@ -120,7 +103,7 @@ end
 ---@return table<integer, tenon.Tensor>
 function Tape:gradients(cotangents, is_last_use)
   local gradients = self:pull_back(cotangents, is_last_use)
-  reverse.separate(gradients, cotangents)
+  constructors.separate(gradients, cotangents)
   for i, traced in ipairs(self.inputs) do
     gradients[i] = gradients[i] or traced.is_tracked and traced.value:zeros_like() or nil
   end
@@ -142,17 +125,45 @@ end
 ---@param inputs tenon.Tensor[]
 ---@param f function
 ---@param takes_snapshots boolean?
+---@param wanted table<integer, boolean>? The inputs to track. By default, all.
 ---@return tenon.Tape
-function reverse.record(name, inputs, f, takes_snapshots)
+function reverse.record(name, inputs, f, takes_snapshots, wanted)
   local tape = Tape:new({ name = name, entries = {}, inputs = {}, takes_snapshots = takes_snapshots })
   local tracers = { n = #inputs }
   for i, input in ipairs(inputs) do
     tape.inputs[i] = tape:lift(input)
-    tape.inputs[i].is_tracked = rules.is_differentiable(input)
+    tape.inputs[i].is_tracked = rules.is_differentiable(input) and (not wanted or wanted[i] == true)
     tracers[i] = tape:argument(input, tape.inputs[i])
   end
   tape.outcome = tape:run(f, tracers)
   return tape
+end
+
+--- Applies the transpose of `linear`, which maps things like `domain` to things like `changes`.
+---@param linear fun(zeros: table): table
+---@param domain table Tensors, and lists of them, with holes.
+---@param changes table
+---@return table
+function reverse.transpose(linear, domain, changes)
+  local templates, structure = tree.flatten(domain)
+  local zeros = tree.map(templates, function(template) return template:zeros_like() end)
+  local tape = reverse.record(
+    "a derived rule",
+    zeros,
+    function(...) return linear(tree.unflatten(structure, { ... })) end
+  )
+  return tree.unflatten(structure, tape:pull_back(tree.align(tape.outcome.structure, { changes })))
+end
+
+--- Returns the gradients of the inputs that are `wanted`, with holes where no cotangent reaches one.
+---@param f fun(inputs: tenon.Tensor[]): tenon.Tensor[]
+---@param inputs tenon.Tensor[]
+---@param wanted table<integer, boolean>
+---@param cotangents table<integer, tenon.Tensor> By result, with holes.
+---@return table<integer, tenon.Tensor>
+function reverse.pull_back(f, inputs, wanted, cotangents)
+  local tape = reverse.record("tn.grad", inputs, function(...) return table.unpack(f({ ... })) end, false, wanted)
+  return tape:pull_back(cotangents, true)
 end
 
 ---@param name string
@@ -165,7 +176,7 @@ function reverse.differentiate(name, f, positions, ...)
   local arguments = table.pack(...)
   local chosen = tree.map(positions, function(position)
     local argument = arguments[position]
-    if type(argument) == "number" then return require("tenon").tensor(argument + 0.0) end
+    if type(argument) == "number" then return constructors.tensor(argument + 0.0) end
     if type(argument) ~= "table" and not core.is_tensor(argument) then
       errors.raise("%s needs tensors in argument %d, not %s", name, position, core.describe(argument))
     end

@@ -67,22 +67,12 @@ function rules.check_change(change, template, what)
   return change:to(template.dtype)
 end
 
---- Applies the transpose of `linear`, which maps things like `domain` to things like `changes`.
----@param linear fun(zeros: table): table
----@param domain table Tensors, and lists of them, with holes.
----@param changes table
----@return table
-local function transpose(linear, domain, changes)
-  local templates, structure = tree.flatten(domain)
-  local zeros = tree.map(templates, function(template) return template:zeros_like() end)
-  local reverse = require("tenon.transforms.autodiff.reverse")
-  local tape = reverse.record(
-    "a derived rule",
-    zeros,
-    function(...) return linear(tree.unflatten(structure, { ... })) end
-  )
-  return tree.unflatten(structure, tape:pull_back(tree.align(tape.outcome.structure, { changes })))
-end
+--- Applies the transpose of a linear function. Reverse mode provides it.
+---@alias tenon.Transposer fun(linear: (fun(zeros: table): table), domain: table, changes: table): table
+
+---@param op tenon.Overload
+---@return boolean
+function rules.has_derivative(op) return (op.rules.vjp or op.rules.jvp or op.rules.pull_back) ~= nil end
 
 ---@param op tenon.Overload
 ---@param rule string
@@ -94,20 +84,31 @@ end
 ---@return tenon.Tensor?
 local function if_differentiable(tensor) return rules.is_differentiable(tensor) and tensor or nil end
 
---- Gives a gradient for each argument in `wanted`, which has true, or a list with trues, where one is wanted.
+--- Returns a gradient for each argument in `wanted`, which has true, or a list with trues, where one is wanted. An
+--- engine op's `pull_back` rule takes the same four lists as this function, and returns the gradients in one.
 ---@param op tenon.Overload
 ---@param cotangents table<integer, any> By result, with holes.
 ---@param results any[]
 ---@param arguments any[]
 ---@param wanted table<integer, any>
+---@param transpose tenon.Transposer
 ---@return table<integer, any>
-function rules.vjp(op, cotangents, results, arguments, wanted)
+function rules.vjp(op, cotangents, results, arguments, wanted, transpose)
   local schema = op.schema
   local function where_wanted(tensor, is_wanted) return is_wanted and tensor end
+  if op.rules.pull_back then
+    return tree.select_tensors(
+      schema.arguments,
+      arguments,
+      function(argument, gradient) return fit(op, "vjp", gradient or nil, argument) end,
+      op.rules.pull_back(cotangents, results, arguments, wanted)
+    )
+  end
   if not op.rules.vjp then
     if not op.rules.jvp then raise_missing(op, "vjp") end
     local domain = tree.select_tensors(schema.arguments, arguments, where_wanted, wanted)
-    return transpose(function(tangents) return rules.jvp(op, tangents, results, arguments) end, domain, cotangents)
+    local function push(tangents) return rules.jvp(op, tangents, results, arguments, transpose) end
+    return transpose(push, domain, cotangents)
   end
   stack.depend_on_rule(op, op.rules.vjp)
   local filled = tree.select_tensors(
@@ -148,11 +149,12 @@ end
 ---@param tangents table<integer, any> By argument, with holes.
 ---@param results any[]
 ---@param arguments any[]
+---@param transpose tenon.Transposer
 ---@return table<integer, any>
-function rules.jvp(op, tangents, results, arguments)
+function rules.jvp(op, tangents, results, arguments, transpose)
   local schema = op.schema
   if not op.rules.jvp then
-    if not op.rules.vjp then raise_missing(op, "jvp") end
+    if not rules.has_derivative(op) then raise_missing(op, "jvp") end
     local wanted = tree.select_tensors(
       schema.arguments,
       arguments,
@@ -161,7 +163,7 @@ function rules.jvp(op, tangents, results, arguments)
     )
     local domain = tree.select_tensors(schema.results, results, if_differentiable)
     return transpose(
-      function(cotangents) return rules.vjp(op, cotangents, results, arguments, wanted) end,
+      function(cotangents) return rules.vjp(op, cotangents, results, arguments, wanted, transpose) end,
       domain,
       tangents
     )

@@ -1,13 +1,14 @@
 -- Control flow that every transform can follow. Where the values are known, each construct is the plain Lua one.
+local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
+local namespaces = require("tenon.registry.namespaces")
 local stack = require("tenon.dispatch.stack")
-local tn = require("tenon")
 local tree = require("tenon.util.tree")
 
 local control = {}
 
-local function control_ops() return require("tenon.transforms.control.ops") end
+local aten = namespaces.table("aten")
 
 ---@return boolean
 local function is_recording() return stack.any(stack.current(), "records") end
@@ -17,7 +18,7 @@ local function is_recording() return stack.any(stack.current(), "records") end
 ---@param name string
 ---@return tenon.Tensor
 local function as_mask(predicate, name)
-  if type(predicate) == "boolean" then return tn.tensor(predicate) end
+  if type(predicate) == "boolean" then return constructors.tensor(predicate) end
   if not (core.is_tensor(predicate) and predicate:numel() == 1) then
     errors.raise("%s needs a boolean or a tensor of one element to decide by, not %s", name, core.describe(predicate))
   end
@@ -54,8 +55,8 @@ local function with_tensors(value, convert, template, depth)
 end
 
 local function tensor_from(number, template)
-  if core.is_tensor(template) then return tn.full(template.shape, number, { dtype = template.dtype }) end
-  return tn.tensor(number)
+  if core.is_tensor(template) then return aten.full(template.shape, number, { dtype = template.dtype }) end
+  return constructors.tensor(number)
 end
 
 --- The first carry of a plain loop. Its tensors are copies, so that the body may change them in place.
@@ -75,9 +76,11 @@ local function recorded_carry(init, step)
   local has_numbers = false
   local carry = with_tensors(init, function(number)
     has_numbers = true
-    return tn.tensor(number)
+    return constructors.tensor(number)
   end)
-  if has_numbers then carry = with_tensors(init, tensor_from, (tn.eval_shape(step, carry))) end
+  if has_numbers then
+    carry = with_tensors(init, tensor_from, (require("tenon.transforms.recording").eval_shape(step, carry)))
+  end
   return tree.flatten(carry)
 end
 
@@ -105,7 +108,7 @@ function control.cond(predicate, if_true, if_false, ...)
   local operands = table.pack(...)
   local templates, structure ---@type tenon.Tensor[], tenon.Structure
   local function results_of(branch) return table.pack(branch(table.unpack(operands, 1, operands.n))) end
-  local results = control_ops().cond(as_mask(predicate, "tn.cond"), function()
+  local results = require("tenon.transforms.control.cond")(as_mask(predicate, "tn.cond"), function()
     templates, structure = tree.flatten(results_of(if_true))
     return templates
   end, function()
@@ -134,11 +137,11 @@ function control.while_loop(test, body, init)
     if decision == false then return init end
   end
   local templates, structure = recorded_carry(init, body)
-  local function flat_test(...) return as_mask(test(tree.unflatten(structure, { ... })), "tn.while_loop") end
-  local function flat_body(...)
-    return next_carry(structure, templates, body(tree.unflatten(structure, { ... })), "tn.while_loop")
+  local function flat_test(carry) return as_mask(test(tree.unflatten(structure, carry)), "tn.while_loop") end
+  local function flat_body(carry)
+    return next_carry(structure, templates, body(tree.unflatten(structure, carry)), "tn.while_loop")
   end
-  return tree.unflatten(structure, control_ops().while_loop(flat_test, flat_body, templates))
+  return tree.unflatten(structure, (require("tenon.transforms.control.while_loop")(flat_test, flat_body, templates)))
 end
 
 ---@param sequences tenon.Tensor[]
@@ -179,7 +182,7 @@ local function plain_scan(f, init, xs, length)
     tree.unflatten(
       structure,
       tree.map(steps[1], function(_, k)
-        return tn.stack(tree.map(steps, function(step) return step[k] end))
+        return aten.stack(tree.map(steps, function(step) return step[k] end))
       end)
     )
 end
@@ -200,15 +203,13 @@ local function scan(name, f, init, xs, length)
     return f(carry, tree.unflatten(item_structure, items))
   end)
   local result_structure
-  local results = control_ops().scan(function(...)
-    local carry, result =
-      f(tree.unflatten(structure, { ... }), tree.unflatten(item_structure, { select(#templates + 1, ...) }))
-    local flat = next_carry(structure, templates, carry, name)
+  local last, stacked = require("tenon.transforms.control.scan")(function(values, rows)
+    local carry, result = f(tree.unflatten(structure, values), tree.unflatten(item_structure, rows))
     local leaves
     leaves, result_structure = tree.flatten(with_tensors(result, tensor_from))
-    return table.move(leaves, 1, #leaves, #templates + 1, flat)
-  end, templates, sequences, length)
-  return tree.unflatten(structure, results), tree.unflatten(result_structure, { table.unpack(results, #templates + 1) })
+    return next_carry(structure, templates, carry, name), leaves
+  end, templates, sequences, length, false)
+  return tree.unflatten(structure, last), tree.unflatten(result_structure, stacked)
 end
 
 --- Runs `carry, y = f(carry, x)` for each `x` along dim 0 of `xs`. Gives the last carry, and the `y`s stacked.
@@ -249,7 +250,7 @@ function control.fori_loop(first, stop, body, init)
       )
     end
   end
-  local state = { i = tn.tensor(first, { dtype = "int64" }), carry = init }
+  local state = { i = constructors.tensor(first, { dtype = "int64" }), carry = init }
   local function step(now) return { i = now.i + 1, carry = (body(now.i, now.carry)) } end
   if core.is_tensor(first) or core.is_tensor(stop) then
     return control.while_loop(function(now) return now.i:lt(stop) end, step, state).carry

@@ -1,0 +1,53 @@
+-- Assembles a schedule into a plan, which the C executor runs on the CPU.
+local core = require("tenon.core")
+local schedules = require("tenon.backends.planner.schedule")
+local tree = require("tenon.util.tree")
+
+---@class tenon.Assembler What a step kind needs in order to add its step to a plan.
+---@field meta_of fun(view: tenon.BufferView): tenon.Tensor The meta tensor by which the binding knows a view.
+---@field nested fun(schedule: tenon.Schedule): userdata A plan for a step to hold.
+---@field anchors table<any, boolean> Its keys live as long as the outermost plan.
+
+---@param step tenon.Step
+---@param plan userdata
+---@param assembler tenon.Assembler
+local function add_primitive(step, plan, assembler)
+  local op = step.node.overload
+  local arguments = tree.map_tensors(op.schema.arguments, step.arguments, assembler.meta_of)
+  for i = 1, arguments.n do
+    if core.is_generator(arguments[i]) then assembler.anchors[arguments[i]] = true end
+  end
+  core.add_primitive(op.op, plan, tree.map(step.writes, assembler.meta_of), table.unpack(arguments, 1, arguments.n))
+end
+
+---@param schedule tenon.Schedule
+---@param description table What the plan keeps. It has the `anchors` already.
+---@return userdata plan
+local function assemble(schedule, description)
+  local buffer_of = {}
+  description.inputs, description.constants, description.outputs = schedule.inputs, schedule.constants, schedule.outputs
+  description.arena_bytes, description.buffer_of = schedule.arena_bytes, buffer_of
+  local plan, assembler = core.new_plan(description), { anchors = description.anchors }
+  function assembler.meta_of(view)
+    local number, offset = schedules.locate(schedule, view)
+    local meta = core.meta(view.dtype, view.shape, view.strides, offset, view.is_weak)
+    buffer_of[meta] = number
+    return meta
+  end
+  function assembler.nested(inner) return assemble(inner, { anchors = description.anchors }) end
+  for _, step in ipairs(schedule.steps) do
+    if step.kind == "program" then
+      step.group:emit(plan, assembler.meta_of)
+    elseif step.kind == "primitive" then
+      add_primitive(step, plan, assembler)
+    else
+      step.node.overload.step.assemble(step, plan, assembler)
+    end
+  end
+  description.buffer_of, description.inputs, description.outputs = nil, nil, nil
+  return plan
+end
+
+---@param schedule tenon.Schedule
+---@return userdata plan
+return function(schedule) return assemble(schedule, { anchors = {}, steps = schedules.describe(schedule) }) end
