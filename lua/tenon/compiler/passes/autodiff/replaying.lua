@@ -15,7 +15,8 @@ local replaying = {}
 ---@field outer tenon.ir.Scope?
 ---@field live table<tenon.ir.Statement, true>? What its forward sweep may run, if not everything.
 ---@field stack tenon.ir.Variable
----@field records table<table, tenon.ir.Variable[]> What each body inside it pushes as it ends.
+---@field preludes table<tenon.ir.Statement, tenon.ir.Statement[]> What the forward sweep runs before a loop.
+---@field postludes table<table, tenon.ir.Statement[]> What it runs as a body ends.
 ---@field replays table<tenon.ir.Statement, "again"|"only"> A statement that is only replayed has no forward sweep.
 local Scope = {}
 Scope.__index = Scope
@@ -27,7 +28,7 @@ Scope.__index = Scope
 function replaying.new_scope(facts, plan, fields)
   local scope = fields or {}
   scope.facts, scope.plan = facts, plan
-  scope.stack, scope.records, scope.replays = ir.variable("stack", "tape"), {}, {}
+  scope.stack, scope.preludes, scope.postludes, scope.replays = ir.variable("stack", "tape"), {}, {}, {}
   return setmetatable(scope, Scope)
 end
 

@@ -1,12 +1,13 @@
 -- Joins the forward sweep to the mirrors of `adjoint.lua`, and gets them the values that they use.
 --
--- A loop or an `if` is replayed where `replaying.lua` allows. Otherwise its body pushes a few values as it ends, and
--- its mirror pops those and computes the rest from them. A value is recorded in the body that defines it, so one that
--- is the same throughout an inner loop is recorded once.
+-- A loop or an `if` is replayed where `replaying.lua` allows. Otherwise its body records a few values as it ends, and
+-- its mirror computes the rest from those. A value is recorded in the body that defines it, so one that is the same
+-- throughout an inner loop is recorded once.
 local builder = require("tenon.compiler.ir.builder")
 local ir = require("tenon.compiler.ir")
 local partials = require("tenon.compiler.passes.autodiff.partials")
 local replaying = require("tenon.compiler.passes.autodiff.replaying")
+local tapes = require("tenon.compiler.passes.autodiff.tapes")
 
 ---@param body tenon.ir.Statement[]
 ---@param statements tenon.ir.Statement[]
@@ -61,7 +62,7 @@ local function restore(scope, source, sweep)
     local definition = not ways[value] and definition_of(value)
     if not definition then return end
     if value.type ~= "tensor" and (not can_recompute(scope, definition) or #find_gaps(value, {}, {}) > 1) then
-      ways[value], recorded[#recorded + 1] = "pop", value
+      ways[value], recorded[#recorded + 1] = "record", value
       return
     end
     ways[value] = "recompute"
@@ -76,17 +77,13 @@ local function restore(scope, source, sweep)
     end
     if ir.is_variable(statement.exit) then is_used[statement.exit] = true end
   end)
-  local restoring = {}
   for _, statement in ipairs(source) do
     if is_used[statement.result] then provide(statement.result) end
   end
-  for i = #recorded, 1, -1 do
-    restoring[#restoring + 1] = { op = "pop", result = recorded[i], scope.stack }
-  end
+  local restoring = tapes.record(scope, source, recorded)
   for _, statement in ipairs(source) do
     if ways[statement.result] == "recompute" then restoring[#restoring + 1] = statement end
   end
-  scope.records[source] = recorded
   return restoring
 end
 
@@ -105,15 +102,12 @@ local function forward_sweep(scope, source)
       if statement.parallel and not uses_stack(copy.body, scope.stack) then
         copy.parallel, copy.shares_sums, copy.reduces = true, statement.shares_sums, statement.reduces
       end
-      sweep[#sweep + 1] = copy
+      table.insert(extend(sweep, scope.preludes[statement] or {}), copy)
     elseif is_run then
       sweep[#sweep + 1] = statement
     end
   end
-  for _, value in ipairs(scope.records[source] or {}) do
-    sweep[#sweep + 1] = { op = "push", scope.stack, value }
-  end
-  return sweep
+  return extend(sweep, scope.postludes[source] or {})
 end
 
 --- Looks at how the iterations of a mirrored loop share the shadows that are declared outside it.
@@ -126,6 +120,7 @@ local function find_sharing(facts, primal, shadows)
   local shares_sums, is_ordered, is_partitioned = false, false, {}
   ir.walk(primal.body, function(statement)
     local op, first = statement.op, statement[1]
+    is_ordered = is_ordered or statement.replaced ~= nil
     if not shadows[first or false] then return end
     if op == "push" or op == "pop" then is_ordered = is_ordered or not facts:defines(primal, first) end
     for origin in pairs((op == "load" or op == "store" or op == "accumulate") and facts.origins[first] or {}) do
