@@ -24,7 +24,7 @@ local CONVERSIONS = {
 }
 
 for name, dtype in pairs(CONVERSIONS) do
-  methods[name] = function(x) return aten.to(x, dtype) end
+  methods[name] = function(x, options) return aten.to(x, dtype, options) end
 end
 
 --- For `for i, slice in x:iter(dim)`, with `i` from 0.

@@ -1,4 +1,6 @@
 /* The path of every op call: match the arguments, run the interpreter, primitive or body, then write to any targets. */
+#include <string.h>
+
 #include "bind/dispatch/arguments.h"
 #include "bind/dispatch/primitive_call.h"
 #include "bind/dispatch/write.h"
@@ -96,14 +98,73 @@ static void check_results(lua_State *L, tn_vm *vm, const tn_op *op, unsigned ver
   }
 }
 
+static bool has_double_tensor(const tn_op *op, const tn_match *match) {
+  for (int i = 0; i < op->count; i++) {
+    const tn_value *value = &match->values[i];
+    if (value->kind != TN_VALUE_TENSOR || value->tensor->flags & TN_WEAK) continue;
+    if (tn_dtypes[value->tensor->dtype].real == TN_FLOAT64) return true;
+  }
+  return false;
+}
+
+/* A body may do arithmetic on a number alone, as in `x * (1 - weight)`, which would round it to the default dtype. So
+   beside a float64 tensor, a script's op gets it as an ordinary float64. The arguments are on top of the stack. */
+static void keep_numbers_wide(lua_State *L, const tn_op *op, const tn_match *match, int count) {
+  if (!match->looseness || !has_double_tensor(op, match)) return;
+  int first = lua_gettop(L) - count + 1;
+  tn_push_op_value(L, op, TN_OP_RECORD);
+  lua_getfield(L, -1, "is_bundled");
+  bool is_bundled = lua_toboolean(L, -1);
+  lua_pop(L, 2);
+  for (int i = 0; i < count && !is_bundled; i++) {
+    bool is_inexact = match->values[i].kind == TN_VALUE_FLOAT || match->values[i].kind == TN_VALUE_COMPLEX;
+    tn_tensor *number = is_inexact ? tn_test_tensor(L, first + i) : NULL;
+    if (number) number->flags &= ~(unsigned)TN_WEAK;
+  }
+}
+
 static void call_hook(lua_State *L, tn_vm *vm, tn_hook hook, const tn_op *op, const tn_match *match) {
   int base = lua_gettop(L), count = op->count;
   unsigned version = op->version;
   tn_push_hook(L, vm, hook);
   tn_push_op_value(L, op, TN_OP_RECORD);
   tn_push_arguments(L, vm, match, count);
+  keep_numbers_wide(L, op, match, count);
   tn_call_unyielding(L, count + 1);
   check_results(L, vm, op, version, match, base, NULL);
+}
+
+/* Replaces the value on top of the stack, if it is a tensor that could be written, by a read-only view. */
+static void protect_top(lua_State *L, tn_vm *vm) {
+  const tn_tensor *tensor = tn_test_tensor(L, -1);
+  if (!tensor || tensor->flags != 0) return;
+  tn_tensor *view = tn_push_owner(L, vm);
+  tn_give_storage(L, vm, -2);
+  tn_assign(view, tn_check_tensor(L, vm, -2));
+  tn_storage_retain(view->storage);
+  view->flags = TN_READ_ONLY;
+  lua_replace(L, -2);
+}
+
+/* Transforms cannot see into a body that reads elements, and take its schema's word for what it writes. */
+static void protect_arguments(lua_State *L, tn_vm *vm, const tn_op *op, unsigned version, int first, int count) {
+  for (int i = 0; i < count; i++) {
+    check_version(L, op, version);
+    if (op->parameters[i].type != TN_TYPE_TENSOR || op->parameters[i].is_aliased) continue;
+    if (lua_istable(L, first + i)) {
+      int length = (int)lua_rawlen(L, first + i);
+      lua_createtable(L, length, 0);
+      for (int k = 1; k <= length; k++) {
+        lua_rawgeti(L, first + i, k);
+        protect_top(L, vm);
+        lua_rawseti(L, -2, k);
+      }
+    } else {
+      lua_pushvalue(L, first + i);
+      protect_top(L, vm);
+    }
+    lua_replace(L, first + i);
+  }
 }
 
 static void call_body(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *match, const int *targets) {
@@ -112,6 +173,8 @@ static void call_body(lua_State *L, tn_vm *vm, const tn_op *op, const tn_match *
   if (tn_push_op_value(L, op, TN_OP_BODY) == LUA_TNIL)
     tn_raise(L, "it is defined but has no impl; give it one with lib:impl");
   tn_push_arguments(L, vm, match, count);
+  keep_numbers_wide(L, op, match, count);
+  if (op->reads_elements) protect_arguments(L, vm, op, version, base + 2, count);
   check_version(L, op, version);
   if (lua_isfunction(L, base + 1) || !vm->call_if_compiled(L, vm, base + 1, targets, targets ? op->result_count : 0)) {
     tn_call_unyielding(L, count);
@@ -148,6 +211,28 @@ static void deliver_list(lua_State *L, tn_vm *vm, tn_variant variant, int target
   lua_pushvalue(L, target_list);
 }
 
+/* A factory makes its result in the dtype of `out`. Any other op with a `dtype` computes in that of `out` where it is
+   the wider float, so that no digits are lost on the way. */
+static void take_dtype_from_out(const tn_op *op, tn_match *match) {
+  int place = -1;
+  bool is_factory = true, has_layout = false;
+  for (int i = 0; i < op->count; i++) {
+    const tn_parameter *parameter = &op->parameters[i];
+    if (parameter->type == TN_TYPE_DTYPE && !parameter->is_list && strcmp(parameter->name, "dtype") == 0) place = i;
+    is_factory &= parameter->type != TN_TYPE_TENSOR;
+    has_layout |= place >= 0 && strcmp(parameter->name, "layout") == 0;
+  }
+  if (place < 0 || !op->parameters[place].optional) return;
+  if (match->slots[place] > 0 && !tn_is_none(&match->values[place])) return;
+  tn_dtype dtype = match->values[op->count].tensor->dtype;
+  if (!is_factory && !has_layout) {
+    const tn_value *input = &match->values[0];
+    bool is_inexact = tn_dtype_kind(dtype) >= TN_KIND_FLOAT;
+    if (!is_inexact || input->kind != TN_VALUE_TENSOR || tn_promote(input->tensor->dtype, dtype) != dtype) return;
+  }
+  match->values[place] = (tn_value){.kind = TN_VALUE_DTYPE, .dtype = dtype};
+}
+
 static int call_variant(lua_State *L, tn_vm *vm, const tn_op *variant, tn_match *match) {
   const tn_op *op = variant->base;
   tn_variant kind = variant->variant;
@@ -158,6 +243,7 @@ static int call_variant(lua_State *L, tn_vm *vm, const tn_op *variant, tn_match 
     if (tn_is_number(&match->values[first + i])) tn_raise(L, "cannot write to a number");
     targets[i] = match->slots[first + i];
   }
+  if (kind == TN_OUT && count == 1 && !is_list) take_dtype_from_out(op, match);
   compute(L, vm, op, match, kind == TN_REPLACING || is_list ? NULL : targets);
   if (is_list) deliver_list(L, vm, kind, targets[0]);
   else if (count > 1 || !lua_rawequal(L, -1, targets[0])) tn_deliver(L, vm, kind, targets, count);

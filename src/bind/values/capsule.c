@@ -42,6 +42,7 @@ static int to_dlpack(lua_State *L) {
 }
 
 static int from_dlpack(lua_State *L) {
+  if (lua_istable(L, 2)) tn_raise(L, "from_dlpack takes no options; for a copy, clone its result");
   tn_vm *vm = tn_vm_of(L);
   tn_managed managed;
   void **pointer = test_capsule(L, &managed.versioned);

@@ -43,6 +43,7 @@ static void seed(lua_State *L, int index, tn_generator state) {
 }
 
 static int new_generator(lua_State *L) {
+  if (lua_istable(L, 2)) tn_raise(L, "a generator takes a seed, and no options");
   const generator_box *box = push_generator(L, lua_isnoneornil(L, 1) ? 0 : (uint64_t)tn_check_integer(L, 1, "a seed"));
   seed(L, lua_gettop(L), box->own);
   return 1;

@@ -1,4 +1,6 @@
 /* What a tensor answers without touching its elements: properties, geometry, lifetime, and its metatable. */
+#include <string.h>
+
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
 #include "core/overlap.h"
@@ -21,6 +23,15 @@ static int push_integer(lua_State *L, int64_t value) {
 }
 
 /* Its second upvalue is the table of methods, where a property stands as its number. */
+/* ipairs has no metamethod, and would skip row 0 unseen. It shows as a loop's iterator in C that asks for index 1. */
+static void refuse_ipairs(lua_State *L) {
+  lua_Debug caller;
+  if (!lua_isinteger(L, 2) || lua_tointeger(L, 2) != 1 || !lua_getstack(L, 1, &caller)) return;
+  lua_getinfo(L, "S", &caller);
+  if (*caller.what != 'C' || !lua_getinfo(L, "n", &caller) || strcmp(caller.namewhat, "for iterator") != 0) return;
+  tn_raise(L, "ipairs cannot walk a tensor, whose rows count from 0; use x:iter(dim) or x:totable()");
+}
+
 static int index_tensor(lua_State *L) {
   lua_pushvalue(L, 2);
   int type = lua_rawget(L, lua_upvalueindex(2));
@@ -28,6 +39,7 @@ static int index_tensor(lua_State *L) {
   const tn_tensor *tensor = self(L);
   if (type == LUA_TNIL) {
     lua_settop(L, 2);
+    refuse_ipairs(L);
     tn_call_hook(L, tn_vm_of(L), TN_HOOK_INDEX, 2, 1);
     return 1;
   }
@@ -87,7 +99,12 @@ static int stride(lua_State *L) {
 
 static int dim_count(lua_State *L) { return push_integer(L, self(L)->ndim); }
 static int numel(lua_State *L) { return push_integer(L, tn_numel(self(L))); }
-static int is_contiguous(lua_State *L) { return push_boolean(L, tn_is_contiguous(self(L))); }
+
+static int is_contiguous(lua_State *L) {
+  if (!lua_isnoneornil(L, 2)) tn_raise(L, "is_contiguous takes no options; for another memory format, permute first");
+  return push_boolean(L, tn_is_contiguous(self(L)));
+}
+
 static int is_read_only(lua_State *L) { return push_boolean(L, self(L)->flags & TN_READ_ONLY); }
 
 static tn_dtype own_dtype(lua_State *L) { return tn_visible_dtype(tn_vm_of(L), self(L)); }
