@@ -42,13 +42,17 @@ static void finish_call(lua_State *L, tenon_vm *vm, const request *call) {
   if (call->result) tn_read_result(L, vm, FUNCTION, call->result);
 }
 
+/* A chunk of up to this many bytes is compiled in the engine's headroom, so that a full VM can be told to let go. */
+enum { SHORT_CHUNK = 4096 };
+
 static void push_chunk(lua_State *L, const char *name, const char *source) {
   need(L, source, "source");
   lua_pushfstring(L, "=%s", name);
   tn_vm *state = tn_find_vm(L);
   int depth = state->context.stop.uninterruptible;
-  tn_set_uninterruptible(state, depth - 1);
-  int status = tn_load_stoppably(L, source, strlen(source), lua_tostring(L, -1));
+  size_t length = strlen(source);
+  if (length > SHORT_CHUNK) tn_set_uninterruptible(state, depth - 1);
+  int status = tn_load_stoppably(L, source, length, lua_tostring(L, -1));
   tn_set_uninterruptible(state, depth);
   if (status != LUA_OK) lua_error(L);
   lua_remove(L, -2);

@@ -145,6 +145,15 @@ tenon_status tenon_tensor_share(const tenon_tensor *tensor, uint64_t flags, teno
   return TENON_OK;
 }
 
+uintptr_t tenon_tensor_watch(const tenon_tensor *tensor, void (*on_write)(uintptr_t key), uintptr_t key) {
+  tn_storage *storage = tensor && key ? tn_inner(tensor)->storage : NULL;
+  uintptr_t earlier = 0;
+  if (!storage) return 0;
+  if (!atomic_compare_exchange_strong(&storage->watch_key, &earlier, key)) return earlier;
+  storage->on_write = on_write;
+  return key;
+}
+
 void tenon_tensor_free(tenon_tensor *tensor) {
   if (tensor) tn_release((tn_tensor *)tensor);
   free(tensor);

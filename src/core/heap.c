@@ -177,6 +177,8 @@ static void put_in_use(tn_heap *heap, tn_storage *storage, int64_t bytes) {
   storage->bytes = bytes;
   storage->frozen = storage->revocable = false;
   atomic_init(&storage->revoked, false);
+  atomic_init(&storage->on_write, NULL);
+  atomic_init(&storage->watch_key, 0);
   storage->heap = heap;
   atomic_init(&storage->references, 1);
   atomic_init(&storage->packed, NULL);

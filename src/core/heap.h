@@ -29,6 +29,8 @@ typedef struct tn_storage {
   bool frozen;         /* its bytes never change again */
   bool revocable;      /* its owner may take it back, so no bare pointer to it may be handed out */
   atomic_bool revoked; /* it has done so, and `data` must not be used */
+  _Atomic(void (*)(uintptr_t key)) on_write; /* or NULL; its owner is told before anything is written to it */
+  atomic_uintptr_t watch_key;
 
   /* The rest belongs to heap.c. */
   atomic_llong references;

@@ -46,6 +46,12 @@ static inline bool tn_is_revoked(const tn_tensor *tensor) {
   return tensor->storage && atomic_load_explicit(&tensor->storage->revoked, memory_order_relaxed);
 }
 
+/* Tells whoever watches the tensor's storage that it is about to be written. */
+static inline void tn_announce_write(const tn_tensor *tensor) {
+  void (*on_write)(uintptr_t) = tensor->storage ? tensor->storage->on_write : NULL;
+  if (on_write) on_write(tensor->storage->watch_key);
+}
+
 /* `*to = *from`, without the cost of the unused dims. */
 static inline void tn_assign(tn_tensor *to, const tn_tensor *from) {
   to->data = from->data;

@@ -118,6 +118,11 @@ TENON_API tenon_status tenon_tensor_new(tenon_dtype dtype, int ndim, const int64
 /* Makes another handle to the same elements, which is how to keep a borrowed tensor. `flags` may be TENON_READ_ONLY. */
 TENON_API tenon_status tenon_tensor_share(const tenon_tensor *tensor, uint64_t flags, tenon_tensor **shared);
 
+/* Has `on_write(key)` called before a script writes to the tensor's buffer, through any view, for as long as the buffer
+   lasts. It runs on the script's thread and must not call Tenon. Prepared calls do not tell it. A buffer keeps its
+   first watcher. Gives that one's key, or 0 if the tensor has no buffer. `key` must not be 0. */
+TENON_API uintptr_t tenon_tensor_watch(const tenon_tensor *tensor, void (*on_write)(uintptr_t key), uintptr_t key);
+
 /* Makes a writable row-major copy. */
 TENON_API tenon_status tenon_tensor_copy(const tenon_tensor *tensor, tenon_tensor **copy);
 

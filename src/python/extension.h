@@ -22,6 +22,7 @@ typedef struct {
   PyObject *tensor_class; /* the subclass of py_tensor_type that users see */
   PyObject *adapt;        /* turns any other argument into one that values.c knows */
   PyObject *make_error, *print, *warn;
+  PyObject *count_write; /* takes the key of a watched buffer */
 } py_hooks;
 
 extern py_hooks hooks;
@@ -71,6 +72,13 @@ void py_release_loans(void);
 PyObject *py_abandon_loans(PyObject *module, PyObject *unused);
 
 void py_reset_loans_after_fork(void);
+
+/* ---- writes.c ---- */
+
+PyObject *py_watch(PyObject *self, PyObject *key);
+
+/* Tells the hook of each watched buffer that this thread has written since it last did. */
+bool py_report_writes(void);
 
 /* ---- interrupts.c ---- */
 

@@ -26,8 +26,8 @@ void py_free_instance(PyObject *self) {
 static PyObject *configure(PyObject *module, PyObject *args) {
   py_hooks given;
   unsigned long main_thread;
-  if (!PyArg_ParseTuple(args, "O!OOOOk", &PyType_Type, &given.tensor_class, &given.adapt, &given.make_error,
-                        &given.print, &given.warn, &main_thread)) {
+  if (!PyArg_ParseTuple(args, "O!OOOOOk", &PyType_Type, &given.tensor_class, &given.adapt, &given.make_error,
+                        &given.print, &given.warn, &given.count_write, &main_thread)) {
     return NULL;
   }
   if (!py_open_interrupts(main_thread)) return NULL;

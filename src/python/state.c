@@ -104,7 +104,10 @@ static PyObject *outcome_of(const visit *call, tenon_status status) {
 static PyObject *leave(visit *call, tenon_status status) {
   PyEval_RestoreThread(call->python);
   py_unwatch_interrupts(call->outer_watched);
-  PyObject *outcome = outcome_of(call, status);
+  PyObject *outcome = outcome_of(call, status), *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback); /* a call that failed may have written too */
+  if (!py_report_writes()) Py_CLEAR(outcome);
+  if (type) PyErr_Restore(type, error, traceback);
   tenon_value_free(&call->result);
   unlock(call->state);
   return outcome;

@@ -106,6 +106,7 @@ static PyMethodDef methods[] = {
     {"copy", copy, METH_NOARGS, "copy($self)\n--\n\nMakes a writable row-major copy."},
     {"_share", share, METH_O, NULL},
     {"_unprotected", py_unprotected, METH_NOARGS, NULL},
+    {"_watch", py_watch, METH_O, NULL},
     {"_swap", swap, METH_O, NULL},
     {"_to_capsule", py_to_capsule, METH_VARARGS, NULL},
     {0},

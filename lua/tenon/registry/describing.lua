@@ -2,13 +2,33 @@
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local namespaces = require("tenon.registry.namespaces")
+local registry = require("tenon.registry")
 local schemas = require("tenon.registry.schema")
 local variants = require("tenon.registry.variants")
 
 ---@class tenon.OpDescription
 ---@field name string
 ---@field doc? string That of its first overload which has one.
----@field overloads { schema: string, variants: string[], overridden: boolean }[] Those that were defined, not derived.
+---@field overloads tenon.OverloadDescription[] Those that were defined, not derived.
+
+---@class tenon.OverloadDescription
+---@field schema string
+---@field variants string[]
+---@field overridden boolean
+---@field functions function[] The bodies and rules that scripts have given it.
+
+---@param definition tenon.Definition
+---@return function[]
+local function functions_of(definition)
+  local functions = {}
+  for _, impl in ipairs(registry.impls_of(definition)) do
+    if not impl.library.is_bundled then functions[#functions + 1] = impl.body end
+  end
+  for _, rule in ipairs(definition.library.is_bundled and {} or { "meta", "vjp", "jvp", "batch", "lower" }) do
+    functions[#functions + 1] = definition.options[rule]
+  end
+  return functions
+end
 
 ---@param overload tenon.Overload
 ---@return string[]
@@ -34,6 +54,7 @@ return function(op)
         schema = schemas.format(overload.schema),
         variants = variants_of(overload),
         overridden = overload.is_override,
+        functions = functions_of(overload.definition),
       })
     end
   end

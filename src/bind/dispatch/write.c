@@ -5,8 +5,10 @@
 #include "exec/copy.h"
 
 bool tn_accepts_as_is(const tn_tensor *target, const tn_tensor *result) {
-  return (target->flags | result->flags) == 0 && target->dtype == result->dtype && tn_same_shape(target, result) &&
-         !tn_overlaps_itself(target);
+  bool accepts = (target->flags | result->flags) == 0 && target->dtype == result->dtype &&
+                 tn_same_shape(target, result) && !tn_overlaps_itself(target);
+  if (accepts) tn_announce_write(target);
+  return accepts;
 }
 
 /* Gives whether the target must be resized. */

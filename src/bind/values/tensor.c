@@ -55,6 +55,7 @@ void tn_check_writable(lua_State *L, const tn_tensor *target) {
     tn_raise(L, "cannot write to a tensor that overlaps itself (shape %s, strides %s); clone it first",
              tn_shape_text(target), tn_list_text(target->strides, target->ndim).text);
   }
+  tn_announce_write(target);
 }
 
 static int64_t held_bytes(const tn_vm *vm) { return tn_heap_live(vm->context.heap) + vm->borrowed; }

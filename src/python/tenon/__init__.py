@@ -5,7 +5,7 @@ import importlib
 import threading
 from types import ModuleType
 
-from tenon import _errors, _importing, _native, dtypes
+from tenon import _errors, _importing, _native, _versions, dtypes
 from tenon._errors import CancelledError, LuaError, LuaWarning, OutOfMemoryError, TimeLimitError
 from tenon._importing import from_dlpack
 from tenon._native import Generator, Object
@@ -30,7 +30,13 @@ __all__ = [
 __version__ = _native.VERSION
 
 _native.configure(
-    Tensor, _importing.adapt, _errors.make_error, _errors.print_line, _errors.warn, threading.main_thread().ident
+    Tensor,
+    _importing.adapt,
+    _errors.make_error,
+    _errors.print_line,
+    _errors.warn,
+    _versions.count_write,
+    threading.main_thread().ident,
 )
 atexit.register(_native.abandon_loans)
 

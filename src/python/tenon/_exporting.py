@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tenon import _native, dtypes
+from tenon import _native, _versions, dtypes
 
 if TYPE_CHECKING:
     from tenon._tensor import Tensor
@@ -141,7 +141,11 @@ def to_torch(tensor: Tensor, copy: bool | None) -> Any:
     import torch
 
     dtypes.to_torch(tensor.dtype)
-    return torch.from_dlpack(prepare(tensor, _torch_obstacle, copy)._to_capsule(False, False))
+    shared = prepare(tensor, _torch_obstacle, copy)
+    exported = torch.from_dlpack(shared._to_capsule(False, False))
+    if shared is tensor:
+        _versions.watch_export(tensor, exported)
+    return exported
 
 
 def to_jax(tensor: Tensor, copy: bool | None) -> Any:

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from tenon import _native, dtypes
+from tenon import _native, _versions, dtypes
 from tenon._tensor import CPU, Tensor
 
 _Importer = Callable[[Any, bool], Tensor]  # takes the array, and whether it may be copied
@@ -101,7 +101,10 @@ def _from_torch(tensor: Any, may_copy: bool) -> Tensor:
         raise BufferError(
             "the tensor has no memory of its own, as under torch.func; there, use tenon.torch.register(op)"
         ) from error
-    return _native.from_capsule(capsule, is_writable, may_copy)
+    imported = _native.from_capsule(capsule, is_writable, may_copy)
+    if is_writable:
+        _versions.watch_import(imported, tensor)
+    return imported
 
 
 def _from_jax(array: Any, may_copy: bool) -> Tensor:

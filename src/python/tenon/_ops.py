@@ -41,7 +41,7 @@ _CALL_AND_FIND_TARGETS = """(function()
 end)()"""
 
 _NOT_A_PARAMETER = re.compile(r""" ".*?" | '.*?' | \[.*?\] | \*, """, re.VERBOSE)  # but may hold a comma
-_WRITTEN_PARAMETER = re.compile(r"(?:\((?P<alias>\w+)!.*?\)|!)\??\s+(?P<name>\w+)")  # Tensor(a!) x, or Tensor! x
+_PARAMETER = re.compile(r"(?P<type>\w+)\S*\s+(?P<name>\w+)")
 
 
 def layout_of(tensor: Tensor) -> tuple[object, ...]:
@@ -58,28 +58,33 @@ def _settle(op: Op, target: Any, result: Tensor) -> None:
             f"{op.name} would change the shape, strides or memory of its target, which only a tenon.Tensor allows; "
             f"pass one, or an array of shape {result.shape}, or use the op that gives a fresh result"
         )
-    _tell_autograd(target)
 
 
-def _tell_autograd(target: Any) -> None:
-    """Counts a write in a PyTorch tensor's version, by which autograd notices that a value it saved has changed."""
-    torch = sys.modules.get("torch")
-    if isinstance(target, tuple | list):
-        for item in target:
-            _tell_autograd(item)
-    elif torch and isinstance(target, torch.Tensor):
-        torch.autograd.graph.increment_version(target)
+def _tensor_parameters(schemas: list[str]) -> set[int | str]:
+    """The positions and names at which some overload takes a tensor, and each takes a tensor or a Scalar."""
+    types: dict[int | str, set[str]] = {}
+    for schema in schemas:
+        parameters = _NOT_A_PARAMETER.sub("", schema.replace("[]", "s")).partition("(")[2].rpartition("->")[0]
+        for position, parameter in enumerate(parameters.split(",")):
+            if parts := _PARAMETER.search(parameter):
+                for place in (position, parts["name"]):
+                    types.setdefault(place, set()).add(parts["type"])
+    return {place for place, names in types.items() if "Tensor" in names and names <= {"Tensor", "Scalar"}}
 
 
-def _unreturned_targets(schema: str) -> list[tuple[int, str]]:
-    """The position and name of each parameter that the op writes to and does not give back."""
-    parameters, _, results = _NOT_A_PARAMETER.sub("", schema).partition("(")[2].rpartition("->")
-    targets = []
-    for position, parameter in enumerate(parameters.split(",")):
-        written = _WRITTEN_PARAMETER.search(parameter)
-        if written and not (written["alias"] and f"({written['alias']}!" in results):
-            targets.append((position, written["name"]))
-    return targets
+def _with_typed_scalars(
+    places: set[int | str], numpy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Makes 0-d arrays of the NumPy scalars that stand for tensors, unless an array of their kind decides the dtype."""
+    arrays = [x for x in (*args, *kwargs.values()) if hasattr(x, "dtype") and not isinstance(x, numpy.generic | type)]
+    if any("float" in str(array.dtype) or "complex" in str(array.dtype) for array in arrays):
+        return args, kwargs
+
+    def typed(place: int | str, value: Any) -> Any:
+        is_typed = place in places and isinstance(value, numpy.inexact if arrays else numpy.generic)
+        return numpy.asarray(value) if is_typed else value
+
+    return tuple(typed(*item) for item in enumerate(args)), {name: typed(name, x) for name, x in kwargs.items()}
 
 
 def _with_targets(op: Op, result: Any, arguments: tuple[Any, ...]) -> Any:
@@ -112,7 +117,7 @@ class Op:
         steps = len(self.vm._history)
         schemas = self.schemas  # a derived in-place op has none
         self._writes = not schemas or any("!" in schema for schema in schemas)
-        self._unreturned = {target for schema in schemas if "!" in schema for target in _unreturned_targets(schema)}
+        self._tensor_parameters = _tensor_parameters(schemas)
         self._steps_seen = steps
 
     @property
@@ -128,11 +133,14 @@ class Op:
             del kwargs["out"]
         if self._steps_seen != len(self.vm._history):  # a reload may have changed what it writes to
             self._read_schemas()
+        if numpy := sys.modules.get("numpy"):
+            for value in (*args, *kwargs.values()) if kwargs else args:
+                if isinstance(value, numpy.generic):
+                    args, kwargs = _with_typed_scalars(self._tensor_parameters, numpy, args, kwargs)
+                    break
         if not (self._writes or "out" in kwargs):
             return self._function(*args, **kwargs)
         result = self.vm._function(_CALL_AND_FIND_TARGETS)(self._function, *args, **kwargs)
-        for position, name in self._unreturned:
-            _tell_autograd(args[position] if position < len(args) else kwargs.get(name))
         return _with_targets(self, result, (*args, kwargs))
 
     def __getattr__(self, overload: str) -> Op:
@@ -140,7 +148,6 @@ class Op:
         return _find_op(self, self.vm, f"{self.name}.{overload}", overload)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """An op travels as its name and the source of the libraries in its VM."""
         return self.vm._reduce_op(self.name)
 
     def __copy__(self) -> Op:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import os
 import re
 import sys
-import threading
 from typing import Any, NoReturn, Self
 
-from tenon import _native
+from tenon import _native, _pickling
 from tenon._errors import OWN_CHUNK
 from tenon._ops import Namespaces, Op
-
-_Step = tuple[str, bytes, bytes]  # "run", "load" or "unload", the chunk's name, and its source
+from tenon._pickling import Options, Step
 
 
 def _encode(source: str) -> bytes:
@@ -56,7 +53,8 @@ class VM:
         self._state = _native.State(sandbox, math.ceil(memory_limit or 0), time_limit or 0, threads or 0)
         self._options = (("sandbox", sandbox), *limits.items())
         self._is_closed = False
-        self._history: list[_Step] = []
+        self._history: list[Step] = []
+        self._chunks_run = 0  # by the user, of which those that bear on the ops are the history
         self._functions: dict[str, _native.Object] = {}
         self.ops = Namespaces(self)
         """The ops, as in `vm.ops.aten.add`."""
@@ -114,9 +112,10 @@ class VM:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a VM cannot be pickled or copied, but its ops can")
 
-    def _execute(self, step: _Step) -> Any:
+    def _execute(self, step: Step) -> Any:
         if b"\0" in step[2]:
             raise ValueError("Lua source must be text, and this has a zero byte")
+        self._chunks_run += step[1] != OWN_CHUNK.encode()
         return self._state.execute(step, self._history)
 
     def _function(self, expression: str) -> _native.Object:
@@ -126,36 +125,12 @@ class VM:
         return self._functions[expression]
 
     def _reduce_op(self, name: str) -> tuple[object, ...]:
-        return _restore_op, (name, self._options, _without_reloads(self._history))
+        return _restore_op, _pickling.describe(self, name)
 
 
-def _without_reloads(history: list[_Step]) -> tuple[_Step, ...]:
-    """Leaves out each version of a file that the very next step replaced."""
-    pairs = itertools.pairwise([*history, ("", b"", b"")])
-    return tuple(step for step, following in pairs if not (step[0] == "load" and step[:2] == following[:2]))
-
-
-@functools.cache
-def _replay_lock(process: int) -> threading.Lock:
-    return threading.Lock()
-
-
-@functools.lru_cache(maxsize=16)
-def _replay(process: int, options: tuple[tuple[str, Any], ...], history: tuple[_Step, ...]) -> VM:
-    vm = VM(**dict(options))
-    for step in history:
-        vm._execute(step)
-    return vm
-
-
-def _restore_op(name: str, options: tuple[tuple[str, Any], ...], history: tuple[_Step, ...]) -> Op:
-    """Pickles name this function. A process replays each history once, and does not take over its parent's VMs."""
-    with _replay_lock(os.getpid()):
-        vm = _replay(os.getpid(), options, history)
-        if vm._is_closed or len(vm._history) > len(history):  # by the user of an op that was restored earlier
-            _replay.cache_clear()
-            vm = _replay(os.getpid(), options, history)
-        return vm.op(name)
+def _restore_op(name: str, options: Options, history: tuple[Step, ...], settings: bytes | None = None) -> Op:
+    """Pickles name this function."""
+    return _pickling.restore(name, options, history, settings)
 
 
 @functools.cache
