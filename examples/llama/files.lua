@@ -29,12 +29,13 @@ function files.read_json(path)
   error(("%s is not a JSON object: %s"):format(path, problem or "it is malformed"), 0)
 end
 
---- Maps the weights into memory, from one file or from the shards that an index lists.
+--- Maps the weights into memory, from one file or else from the shards that an index lists. That is the order of
+--- `transformers`, which leaves an old index behind when it saves one file.
 ---@param folder string
 ---@return table<string, tenon.Tensor>
 function files.map_weights(folder)
-  local index = folder .. "/model.safetensors.index.json"
-  return (tn.load(files.exists(index) and index or folder .. "/model.safetensors", { mmap = true }))
+  local single, index = folder .. "/model.safetensors", folder .. "/model.safetensors.index.json"
+  return (tn.load((files.exists(single) or not files.exists(index)) and single or index, { mmap = true }))
 end
 
 return files

@@ -64,13 +64,24 @@ local function first_token(source, marks, settings)
   return (is_spelled_out or source:find("bos_token")) and token or nil
 end
 
+--- A model may have a list of templates with names, of which "default" is for plain conversations.
+---@param given any
+---@return any
+local function default_of(given)
+  if type(given) ~= "table" then return given end
+  for _, entry in ipairs(given) do
+    if type(entry) == "table" and entry.name == "default" then return entry.template end
+  end
+  return given.default
+end
+
 ---@param folder string
 ---@param tokenizer llama.Tokenizer
 ---@return llama.ChatFormat
 function template.read(folder, tokenizer)
   local own_file, settings_file = folder .. "/chat_template.jinja", folder .. "/tokenizer_config.json"
   local settings = files.exists(settings_file) and files.read_json(settings_file) or {}
-  local given = files.exists(own_file) and files.read(own_file) or settings.chat_template
+  local given = files.exists(own_file) and files.read(own_file) or default_of(settings.chat_template)
   local source = type(given) == "string" and given:gsub("\\n", "\n") or ""
   for _, marks in ipairs(KNOWN_MARKS) do
     if is_written_with(source, marks, tokenizer.specials) then

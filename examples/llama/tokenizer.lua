@@ -44,16 +44,31 @@ local function prefix_of(processor, refuse)
   return prefix
 end
 
+--- The type of the first step of a `normalizer` that is not just a sequence of others.
+---@param normalizer table?
+---@return string?
+local function first_step_of(normalizer)
+  if not normalizer then return nil end
+  if not normalizer.normalizers then return normalizer.type or "unnamed" end
+  for _, step in ipairs(normalizer.normalizers) do
+    local first = first_step_of(step)
+    if first then return first end
+  end
+end
+
 ---@param path string
 ---@return llama.Tokenizer
 function Tokenizer.load(path)
   local given = files.read_json(path)
   local function refuse(what) error(("%s: %s is not supported, only byte-level BPE"):format(path, what), 0) end
   local model = given.model or {}
-  if model.type ~= "BPE" or not (model.vocab and model.merges) then refuse(("a %s model"):format(model.type)) end
-  if given.normalizer then refuse(("the %s normalizer"):format(given.normalizer.type)) end
+  -- Older files give no type, and only BPE has merges.
+  if model.type and model.type ~= "BPE" then refuse(("a %s model"):format(model.type)) end
+  if not (model.vocab and model.merges) then refuse("a model without a vocabulary and merges") end
+  local normalizer = first_step_of(given.normalizer)
+  if normalizer then refuse(("the %s normalizer"):format(normalizer)) end
   for _, setting in ipairs({ "byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix" }) do
-    if model[setting] and model[setting] ~= "" then refuse(setting) end
+    if model[setting] and model[setting] ~= "" and model[setting] ~= 0 then refuse(setting) end
   end
   for letter in pairs(model.unk_token and BYTE_OF_LETTER or {}) do
     if not model.vocab[letter] then refuse("a token for unknown bytes") end

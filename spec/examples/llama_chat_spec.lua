@@ -50,11 +50,20 @@ describe("the Llama tokenizer", function()
     assert.equal("a\u{FFFD}b\u{FFFD}", decoded(tokenizer, tokenizer:encode("a\xFFb\xC3")))
   end)
 
+  it("takes settings that change no token", function()
+    local folder <close> = program.folder()
+    local path = tiny.write_tokenizer(folder, { normalizer = { type = "Sequence", normalizers = {} } })
+    folder:write("tokenizer.json", (folder:read("tokenizer.json"):gsub('"type":"BPE"', '"dropout":0.0')))
+    assert.same(tokenizer:encode("hello wé"), Tokenizer.load(path):encode("hello wé"))
+  end)
+
   it("refuses kinds that it would get wrong", function()
     local split = { type = "Split", behavior = "Isolated", pattern = { Regex = "." } }
     for message, changes in pairs({
       ["a Unigram model"] = { model = { type = "Unigram" } },
       ["the NFC normalizer"] = { normalizer = { type = "NFC" } },
+      ["the NFD normalizer"] = { normalizer = { type = "Sequence", normalizers = { { type = "NFD" } } } },
+      ["dropout"] = { model = { vocab = {}, merges = {}, dropout = 0.1 } },
       ["not byte-level"] = { pre_tokenizer = { type = "Metaspace" } },
       ["the RobertaProcessing post-processor"] = { post_processor = { type = "RobertaProcessing" } },
       ["a token for unknown bytes"] = { model = { type = "BPE", vocab = { a = 0 }, merges = {}, unk_token = "a" } },
@@ -122,6 +131,17 @@ describe("a chat", function()
       other:write("chat_template.jinja", "{{ '<|im_start|>assistant" .. after_role .. "' }}")
       expect.raises(function() template.read(other.path, tokenizer) end, "has no chat template", "--complete")
     end
+  end)
+
+  it("takes the default of a list of templates", function()
+    local other <close> = program.folder()
+    other:write(
+      "tokenizer_config.json",
+      [[{"chat_template": [
+      {"name": "tool_use", "template": "tools"},
+      {"name": "default", "template": "{{ '<|im_start|>assistant\n' }}"}]}]]
+    )
+    assert.equal("<|im_start|>", template.read(other.path, tokenizer).marks.open)
   end)
 
   it("streams whole characters", function()

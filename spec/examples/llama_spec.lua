@@ -109,6 +109,12 @@ describe("the Llama model", function()
     expect.close(loss:exp(), perplexity(Model.load(folder.path), ids), 1e-5)
   end)
 
+  it("prefers one file to an index that an earlier save left", function()
+    local saved_twice <close> = tiny.folder()
+    tn.save(saved_twice.path .. "/model.safetensors.index.json", { old = tn.ones(1) })
+    expect.equal(all_logits(Model.load(saved_twice.path), { 5, 6 }), all_logits(Model.load(folder.path), { 5, 6 }))
+  end)
+
   it("reads sharded weights, and tied embeddings", function()
     local weights, shards, map = tiny.weights(), { {}, {} }, {}
     weights["lm_head.weight"] = nil
