@@ -85,6 +85,12 @@ describe("an installed Tenon", function()
     assert.not_matches("liblua", bindings)
   end)
 
+  it("refuses a Lua that does not say when it runs a finalizer", function()
+    folder:write("old_lua.c", 'const char lua_ident[] = "$LuaVersion: Lua 5.4.3  Copyright (C) 1994-2021 $";\n')
+    user(compile("-rdynamic hello.c old_lua.c " .. SHARED))
+    assert.matches("Tenon needs Lua 5.4.4 or later, not 5.4.3", user("./a.out 2>&1 || true"), 1, true)
+  end)
+
   it("loads a plug-in into the program, the module, and hosts of both libraries", function()
     user(compile("-shared -fPIC plugin.c $(pkg-config --cflags tenon) -o plugin.so"))
     assert.equal(PLUGIN, user("tenon plugin.lua ./plugin.so"))

@@ -41,7 +41,7 @@ tenon_vm *tn_handle_of(lua_State *L) {
   if (!state || !state->context.heap) tn_raise(L, "Tenon is not open in this Lua state; call tenon_attach first");
   if (state->host) return state->host;
   tenon_vm *vm = tn_new_handle();
-  if (!vm) tn_raise(L, "out of memory");
+  if (!vm) tn_raise_out_of_memory(L);
   tn_adopt_handle(L, vm);
   vm->references--;
   return vm;
@@ -59,7 +59,7 @@ tenon_object *tn_new_object(lua_State *L, tenon_vm *vm, int index) {
   tenon_object *object = malloc(sizeof *object);
   if (!object) {
     luaL_unref(L, LUA_REGISTRYINDEX, reference);
-    tn_raise(L, "out of memory");
+    tn_raise_out_of_memory(L);
   }
   *object = (tenon_object){.references = 1, .vm = vm, .reference = reference};
   vm->references++;
@@ -99,7 +99,8 @@ void tenon_cancel(tenon_vm *vm) {
 static void start_clock(tenon_vm *vm) {
   vm->state->context.stop.deadline = vm->options.time_limit > 0 ? tn_seconds() + vm->options.time_limit : 0;
   vm->state->overdue = 0;
-  vm->state->ran_out = false;
+  vm->state->ran_out = vm->state->has_refused_lua = vm->allocator.has_refused = false;
+  *vm->state->memory_error.message = '\0';
   atomic_store_explicit(&vm->state->context.stop.deferral_end, 0, memory_order_relaxed);
   vm->is_cancellable = true;
 }

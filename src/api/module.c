@@ -98,10 +98,22 @@ static void push_core(lua_State *L, tn_vm *vm) {
 #undef SYSTEM_PART
 }
 
+/* Earlier releases do not say when a finalizer is running, which tn_is_finalizing needs. The headers cannot tell which
+   one a host runs. A host that does not export its Lua's name is trusted. */
+#pragma weak lua_ident
+static void check_lua_release(lua_State *L) {
+  enum { OLDEST = 4 };
+  static const char series[] = "Lua 5.4.";
+  const char *found = lua_ident ? strstr(lua_ident, series) : NULL;
+  int release = found ? (int)strtol(found + strlen(series), NULL, 10) : OLDEST;
+  if (release < OLDEST) luaL_error(L, "Tenon needs Lua 5.4.%d or later, not 5.4.%d", OLDEST, release);
+}
+
 static int open_module(lua_State *L, bool is_sandboxed) {
   static const char opened = 0;
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &opened) != LUA_TNIL) return 1;
   luaL_checkversion(L);
+  check_lua_release(L);
   enum { LOADED = 1, ENVIRONMENT };
   lua_settop(L, 0);
   lua_newtable(L);

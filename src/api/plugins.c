@@ -24,8 +24,10 @@ static int open_plugin(lua_State *L) {
   dlclose(library);
   if (!open) tn_raise(L, "%s is not a plug-in: it has no function tenon_plugin_open", path);
   tenon_fail("it gave no reason");
-  if (open(vm) != TENON_OK) tn_raise(L, "the plug-in %s failed: %s", path, tenon_error());
-  return 0;
+  tenon_status status = open(vm);
+  if (status == TENON_OK) return 0;
+  tn_describe(&vm->state->context.error, "the plug-in %s failed: %s", path, tenon_error());
+  tn_raise_status(L, vm->state, status == TENON_NO_MEMORY ? TN_NO_MEMORY : TN_INVALID);
 }
 
 void tn_open_plugins(lua_State *L, tn_vm *vm) {

@@ -122,7 +122,7 @@ static void prepare(lua_State *L, tenon_vm *vm, void *data) {
   for (int index = FIRST_RESULT; index <= lua_gettop(L); index++) {
     const tenon_tensor *result = tn_to_host_tensor(L, vm->state, index);
     if (tenon_tensor_share(result, 0, &prepared->results[prepared->result_count++]) != TENON_OK) {
-      tn_raise(L, "out of memory");
+      tn_raise_out_of_memory(L);
     }
   }
   prepared->anchor = tn_new_object(L, vm, ENTRY);

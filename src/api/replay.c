@@ -156,7 +156,7 @@ static int new_replay(lua_State *L) {
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, PLAN);
   replay->context.heap = tn_heap_open();
-  if (!replay->context.heap) tn_raise(L, "out of memory");
+  if (!replay->context.heap) tn_raise_out_of_memory(L);
   tn_heap_make_private(replay->context.heap);
 
   for (int i = 0; i < count; i++) tn_give_storage(L, vm, 2 + i);

@@ -28,7 +28,7 @@ static void spend(reader *r, size_t bytes) {
 static void *allocate(reader *r, size_t count, size_t size) {
   spend(r, count * size);
   void *memory = calloc(count + (count == 0), size);
-  if (!memory) tn_raise(r->L, "out of memory");
+  if (!memory) tn_raise_out_of_memory(r->L);
   return memory;
 }
 
@@ -122,7 +122,7 @@ static void read_tensor(reader *r, int index, tenon_value *value) {
   spend(r, sizeof(tn_tensor));
   tenon_tensor *shared;
   const tenon_tensor *tensor = tn_to_host_tensor(r->L, r->vm->state, index);
-  if (tenon_tensor_share(tensor, 0, &shared) != TENON_OK) tn_raise(r->L, "out of memory");
+  if (tenon_tensor_share(tensor, 0, &shared) != TENON_OK) tn_raise_out_of_memory(r->L);
   *value = tenon_tensor_value(shared);
 }
 

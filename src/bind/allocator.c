@@ -19,6 +19,7 @@ static bool is_reserved(const tn_allocator *allocator, const void *block) {
 
 static void *take_fresh(tn_allocator *allocator, size_t size) {
   void *block = malloc(size);
+  allocator->has_refused |= !block;
   if (block || !allocator->L || !tn_is_finalizing(allocator->L)) return block;
   if (size > TN_RESERVE_BYTES - allocator->reserve_taken) return NULL;
   block = allocator->reserve + allocator->reserve_taken;

@@ -41,6 +41,8 @@ static void push_place(lua_State *L, bool name_enclosing) {
 
 __attribute__((noreturn)) static void raise_placed(lua_State *L, bool name_enclosing) {
   luaL_checkstack(L, 4, NULL);
+  tn_vm *vm = tn_find_vm(L);
+  if (vm) vm->ran_out = false;
   push_place(L, name_enclosing);
   lua_insert(L, -2);
   lua_concat(L, 2);

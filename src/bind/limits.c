@@ -36,7 +36,7 @@ static void *allocate_metered(void *state, void *block, size_t old_size, size_t 
     tn_heap_charge(vm->context.heap, -change);
   }
   vm->ran_out |= vm->was_refused; /* Lua asks once more, after collecting */
-  vm->was_refused = true;
+  vm->was_refused = vm->has_refused_lua = true;
   return NULL;
 }
 
@@ -109,7 +109,14 @@ void tn_note_stop(lua_State *L, tn_vm *vm) {
 
 void tn_raise_status(lua_State *L, tn_vm *vm, tn_status status) {
   if (status == TN_TIMED_OUT || status == TN_CANCELLED) tn_note_stop(L, vm);
+  if (status == TN_NO_MEMORY) vm->memory_error = vm->context.error;
   tn_raise(L, "%s", vm->context.error.message);
+}
+
+void tn_raise_out_of_memory(lua_State *L) {
+  luaL_checkstack(L, 1, NULL);
+  tn_vm *vm = tn_find_vm(L);
+  tn_raise_status(L, vm, tn_out_of_memory(&vm->context.error));
 }
 
 /* Its second upvalue is the function. */

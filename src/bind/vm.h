@@ -46,9 +46,13 @@ typedef struct tn_vm {
   void *allocator;
   lua_State *main_thread;
   bool was_refused; /* Lua's last request for more */
-  bool ran_out;     /* during the host's call. Lua reports some such failures in other words, as a stack overflow. */
   int overdue;      /* instructions that the engine has run since it was to stop */
   bool stops_once;  /* a script may catch the error and go on */
+
+  /* Where memory has run out during the host's call, from which api/failure.c takes the call's status. */
+  bool has_refused_lua;
+  bool ran_out;          /* Lua got none even after collecting, and the engine has raised no error of its own since */
+  tn_error memory_error; /* the last that the engine raised for want of memory, or "" */
 
   struct tenon_vm *host; /* the handle of the embedding API, once there is one */
   bool host_takes_print;
@@ -125,6 +129,9 @@ __attribute__((noreturn, cold)) void tn_raise_top(lua_State *L);
 
 /* The same, for a failure of the core's. */
 __attribute__((noreturn, cold)) void tn_raise_status(lua_State *L, tn_vm *vm, tn_status status);
+
+/* The same, for an allocation that failed. Unlike tn_raise, it gives the host's call the status TENON_NO_MEMORY. */
+__attribute__((noreturn, cold)) void tn_raise_out_of_memory(lua_State *L);
 
 static inline void tn_check(lua_State *L, tn_vm *vm, tn_status status) {
   if (status != TN_OK) tn_raise_status(L, vm, status);

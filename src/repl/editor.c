@@ -171,7 +171,7 @@ static void configure(tn_editor *editor) {
 tn_status tn_open_editor(const tn_editor_client *client, tn_editor **editor, tn_error *error) {
   TN_TRY(tn_load_optional(&libedit.library, error));
   tn_editor *made = calloc(1, sizeof *made);
-  if (!made) return tn_fail(error, "out of memory");
+  if (!made) return tn_out_of_memory(error);
   made->client = *client;
   made->utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
   if (!made->utf8) made->utf8 = newlocale(LC_CTYPE_MASK, "", NULL);

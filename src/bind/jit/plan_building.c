@@ -14,7 +14,7 @@ void *tn_charged_allocate(lua_State *L, tn_plan_box *box, size_t count, size_t s
   tn_charge(L, tn_vm_of(L), (int64_t)(count * size));
   box->charged += (int64_t)(count * size);
   void *memory = tn_plan_allocate(&box->plan, count * size);
-  if (!memory) tn_raise(L, "out of memory");
+  if (!memory) tn_raise_out_of_memory(L);
   return memory;
 }
 
@@ -266,7 +266,7 @@ static int add_control(lua_State *L) {
     tn_plan_box *nested = tn_check_plan(L, index);
     luaL_argcheck(L, step->plan_count < TN_MAX_NESTED_PLANS && nested != box && !nested->library, index, "cannot nest");
     tn_plan *adopted = tn_plan_adopt(&box->plan, &nested->plan);
-    if (!adopted) tn_raise(L, "out of memory");
+    if (!adopted) tn_raise_out_of_memory(L);
     step->plans[step->plan_count++] = adopted;
     box->charged += nested->charged;
     nested->charged = 0;

@@ -59,7 +59,7 @@ static int programs_of(lua_State *L) {
 /* The table on top of the stack is the set of registers that the function keeps to itself. */
 static void attach(lua_State *L, tn_plan *plan, tn_program *program, tn_tile_function function) {
   tn_loop *loops = tn_plan_allocate(plan, (size_t)program->count * sizeof *loops);
-  if (!loops) tn_raise(L, "out of memory");
+  if (!loops) tn_raise_out_of_memory(L);
   for (int i = 0; i < program->count; i++) {
     loops[i] = program->code[i].loop;
     program->code[i].slot = lua_rawgeti(L, -1, i) == LUA_TNIL ? TN_OWN_TILE : TN_NO_TILE;
