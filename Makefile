@@ -116,7 +116,8 @@ $(foreach name,cast elementwise move reduce,$(BUILD)/objects/kernels/$(name).%.o
 
 # The folders are prerequisites so that removing a file counts as a change.
 $(BUILD)/op_index.lua: tools/index_ops.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOURCES))) | $(BUILD)/checked
-	@$(LUA) tools/index_ops.lua $(filter ops/prims/%,$(LUA_SOURCES)) $(filter ops/aten/%,$(LUA_SOURCES)) > $@
+	@$(LUA) tools/index_ops.lua $(filter ops/prims/%,$(LUA_SOURCES)) $(filter ops/aten/%,$(LUA_SOURCES)) \
+	  $(wildcard ops/*.lua) > $@
 
 $(BUILD)/sources.c: tools/embed.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) $(DKJSON)
 	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) dkjson=$(DKJSON) > $@

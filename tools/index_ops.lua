@@ -1,6 +1,7 @@
 -- Writes a Lua module that gives, for each bundled op, the module that defines it, so that a script loads only the
 -- families that it uses. It finds out by running each family against libraries that only take note.
 -- Its `declarations` are for the prompt: a text with the line of each top-level statement that declares an op.
+-- A file directly in ops/ is a whole library on the public API. It is not run, and is listed under `libraries`.
 -- usage: lua5.4 tools/index_ops.lua FILE... > op_index.lua
 package.path = "lua/?.lua;?.lua"
 
@@ -37,9 +38,12 @@ package.loaded["tenon.core"] = { limits = {}, enums = setmetatable({}, { __index
 package.loaded["tenon.registry.bundled"] =
   { aten = noting_library("aten"), prims = noting_library("prims"), tenon = noting_library("tenon") }
 
+local libraries = {}
 for _, path in ipairs(arg) do
   loading = path:gsub("%.lua$", ""):gsub("/", ".")
-  require(loading)
+  local namespace = loading:match("^ops%.([^.]*)$")
+  libraries[#libraries + 1] = namespace and ("[%q] = %q"):format(namespace, loading)
+  if not namespace then require(loading) end
 end
 
 local lines = {}
@@ -49,4 +53,5 @@ end
 table.sort(lines)
 table.sort(declarations)
 lines[#lines + 1] = ("  declarations = %q,"):format(table.concat(declarations))
+lines[#lines + 1] = ("  libraries = { %s },"):format(table.concat(libraries, ", "))
 print("return {\n" .. table.concat(lines, "\n") .. "\n}")

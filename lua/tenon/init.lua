@@ -5,6 +5,7 @@ local errors = require("tenon.util.errors")
 local journal = require("tenon.util.journal")
 local methods = require("tenon.tensor.methods")
 local namespaces = require("tenon.registry.namespaces")
+local registry = require("tenon.registry")
 
 ---@class tenon
 ---@field [string] any The `aten` ops, the dtypes, and the functions in LAZY.
@@ -45,6 +46,9 @@ local LAZY = {
   jvp = { "tenon.transforms.autodiff.forward", "jvp" },
   vmap = { "tenon.transforms.vmap", "vmap" },
   jit = { "tenon.transforms.jit", "jit" },
+  kernel = { "tenon.transforms.kernel", "kernel" },
+  parallel = { "tenon.transforms.kernel", "parallel" },
+  scratch = { "tenon.transforms.kernel", "scratch" },
   cond = { "tenon.transforms.control", "cond" },
   while_loop = { "tenon.transforms.control", "while_loop" },
   fori_loop = { "tenon.transforms.control", "fori_loop" },
@@ -65,6 +69,8 @@ local LAZY = {
   load = { "tenon.formats", "load" },
   save = { "tenon.formats", "save" },
 }
+
+function registry.fuse(body, is_bundled) return require("tenon.transforms.jit").fuse(body, is_bundled) end
 
 for name, traits in pairs(core.dtypes) do
   tn[name] = traits.name
@@ -129,7 +135,7 @@ end
 
 return setmetatable(tn, {
   __name = "tenon",
-  public_names = public_names,
+  __names = public_names,
   __index = function(_, name)
     rawset(tn, name, find(name))
     return rawget(tn, name)

@@ -23,6 +23,7 @@ static int load_embedded(lua_State *L) {
   while (source->name && strcmp(source->name, name) != 0) source++;
   if (!source->name) return luaL_error(L, "Tenon has no module '%s'", name);
   if (luaL_loadbufferx(L, source->bytecode, source->size, name, "b") != LUA_OK) return lua_error(L);
+  tn_note_engine_chunk(L);
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_setupvalue(L, -2, 1);
   lua_call(L, 0, 1);

@@ -97,11 +97,20 @@ static int place(lua_State *L) {
   return 1;
 }
 
+/* All the functions of a chunk share the string that names it, so its address stands for the chunk. */
+void tn_note_engine_chunk(lua_State *L) {
+  lua_Debug chunk;
+  lua_pushvalue(L, -1);
+  lua_getinfo(L, ">S", &chunk);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, chunk.source);
+}
+
 /* is_engine_at(level): whether the function that many calls up, counted as `error` does, is the engine's own. */
 static int is_engine_at(lua_State *L) {
   lua_Debug frame;
   bool exists = lua_getstack(L, (int)luaL_checkinteger(L, 1), &frame);
-  lua_pushboolean(L, exists && lua_getinfo(L, "S", &frame) && tn_is_engine_frame(&frame));
+  lua_pushboolean(L, exists && lua_getinfo(L, "S", &frame) && lua_rawgetp(L, LUA_REGISTRYINDEX, frame.source) != LUA_TNIL);
   return 1;
 }
 

@@ -7,6 +7,11 @@
 /* Their chunk names start with this, and go on with their path in the source tree. */
 #define TN_CHUNK_PREFIX "@tenon:"
 
+struct lua_State;
+
+/* Marks the chunk on top of the stack as a module of the engine, which keeps the tensor methods that scripts replace. */
+void tn_note_engine_chunk(struct lua_State *L);
+
 typedef struct {
   const char *name; /* as given to `require` */
   const char *bytecode;

@@ -45,6 +45,10 @@ local overloads = {}
 
 registry.definitions = definitions
 
+--- Compiles the body of an op with `fuse = true`. The compiler lies in a later layer, so the module `tenon` sets this.
+---@type fun(body: function, is_bundled: boolean): function
+registry.fuse = nil
+
 ---@param name string
 ---@param overload string
 ---@return string
@@ -132,7 +136,7 @@ local function implement(record, definition, stack)
     record.rules.meta = inherited_meta(definition, stack[1])
   end
   local needs_rule = record.reads_elements or record.rules.meta ~= nil
-  local body = record.fuse and require("tenon.transforms.jit").fuse(record.body, record.is_bundled) or record.body
+  local body = record.fuse and registry.fuse(record.body, record.is_bundled) or record.body
   core.set_impl(record.op, record.primitive or body, needs_rule)
 end
 

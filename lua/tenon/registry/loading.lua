@@ -4,6 +4,7 @@ local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local journal = require("tenon.util.journal")
 local libraries = require("tenon.registry.library")
+local namespaces = require("tenon.registry.namespaces")
 
 local loading = {}
 
@@ -88,19 +89,18 @@ Load.__close = core.uninterruptible(function(load)
   journal.undo = running[1] and undo
 end)
 
---- What is running the code that changes a library: a load, the engine's `require`, or the script's.
----@return function
-local function runner() return core.innermost_of(loading.load, require, core.host_require) or loading.load end
-
---- A load that fails forgets the script's modules, but the engine's stay loaded.
+--- A load that fails takes back the changes of the script and of its modules, but the engine's own stay.
 function libraries.on_change(take_back)
-  if running[1] and runner() ~= require then journal.note(take_back) end
+  if running[1] and not namespaces.is_loading_bundled then journal.note(take_back) end
 end
 
---- A module runs only once, so a library that it opens must outlast the chunk that first required it.
+--- A module runs only once, so a library that it opens must outlast the chunk that first required it. Lua's `require`
+--- tells nobody when it runs, so it has to be looked for among the calls in progress.
 function libraries.on_open(library)
   libraries.on_change(function() libraries.close(library) end)
-  if running[1] and runner() == loading.load then table.insert(running[#running].opened, library) end
+  if not running[1] or namespaces.is_loading_bundled then return end
+  local is_in_module = core.host_require and core.innermost_of(loading.load, core.host_require) == core.host_require
+  if not is_in_module then table.insert(running[#running].opened, library) end
 end
 
 ---@param name string

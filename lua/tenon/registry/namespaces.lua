@@ -16,8 +16,27 @@ end
 
 local started = {}
 
----@type table<string, boolean>
-local known = { aten = true, tenon = true, et_vk = true }
+---@type table<string, boolean> The namespaces that scripts have opened, and those of the engine's families of ops.
+local declared = { aten = true, tenon = true }
+
+--- The bundled libraries that are written on the public API, each in one module, by namespace.
+---@return table<string, string>
+local function whole_libraries() return require("op_index").libraries end
+
+---@return table<string, boolean>
+local function all_namespaces()
+  local names = {}
+  for _, set in ipairs({ declared, whole_libraries() }) do
+    for name in pairs(set) do
+      names[name] = true
+    end
+  end
+  return names
+end
+
+---@param namespace any
+---@return boolean
+local function is_known(namespace) return declared[namespace] or whole_libraries()[namespace] ~= nil end
 
 ---@type table<string, table>
 local tables = {}
@@ -27,35 +46,36 @@ namespaces.changes = 0
 
 function namespaces.note_change() namespaces.changes = namespaces.changes + 1 end
 
----@param module string
-local function run_module(module)
-  local changes = namespaces.changes
-  started[module] = true
-  require(module)
-  namespaces.changes = changes
-end
+--- Whether a bundled module is running. What it registers belongs to the engine, and not to a script that is loading.
+namespaces.is_loading_bundled = false
 
---- A family that ran out of memory or of stack is tried again when it is next needed. et_vk cannot be defined twice.
-local load_once = core.uninterruptible(function(module)
-  local succeeded, problem = pcall(run_module, module)
+--- A family that ran out of memory or of stack is tried again when it is next needed. A whole library is not, because
+--- its namespace cannot be defined twice.
+local load_once = core.uninterruptible(function(module, can_retry)
+  local changes, was_loading = namespaces.changes, namespaces.is_loading_bundled
+  started[module], namespaces.is_loading_bundled = true, true
+  local succeeded, problem = pcall(require, module)
+  namespaces.changes, namespaces.is_loading_bundled = changes, was_loading
   if succeeded then return end
-  if module ~= "ops.et_vk" then started[module] = nil end
+  if can_retry then started[module] = nil end
   error(problem, 0)
 end)
 
 ---@param module string?
-local function start(module)
-  if module and not started[module] then load_once(module) end
+---@param can_retry boolean
+local function start(module, can_retry)
+  if module and not started[module] then load_once(module, can_retry) end
 end
 
 --- Loads the whole of the bundled library of that name, if there is one.
 ---@param namespace string
----@param is_being_defined boolean? A script's own copy of et_vk takes the place of the bundled one, if it comes first.
+---@param is_being_defined boolean? A script's own copy of a whole library replaces the bundled one, if it comes first.
 function namespaces.load(namespace, is_being_defined)
-  if namespace == "et_vk" and is_being_defined then started["ops.et_vk"] = true end
-  if namespace == "et_vk" then return start("ops.et_vk") end
+  local library = whole_libraries()[namespace]
+  if library and is_being_defined then started[library] = true end
+  if library then return start(library, false) end
   for name, module in pairs(require("op_index")) do
-    if name:sub(1, #namespace + 2) == namespace .. "::" then start(module) end
+    if name:sub(1, #namespace + 2) == namespace .. "::" then start(module, true) end
   end
 end
 
@@ -64,13 +84,14 @@ end
 ---@return tenon.Packet?
 function namespaces.packet(name)
   local index = require("op_index")
-  start(name:find("^et_vk::") and "ops.et_vk" or index[name])
-  start(index[name:match("^(.*)_$")])
+  start(index.libraries[name:match("^[^:]*")], false)
+  start(index[name], true)
+  start(index[name:match("^(.*)_$")], true)
   return registry.packet(name)
 end
 
 ---@param namespace string
-function namespaces.declare(namespace) known[namespace] = true end
+function namespaces.declare(namespace) declared[namespace] = true end
 
 ---@param namespace string
 ---@param name string
@@ -98,7 +119,7 @@ end
 ---@return string[]
 function namespaces.op_names(namespace)
   local names = {}
-  for own in pairs(known) do
+  for own in pairs(all_namespaces()) do
     for name in pairs((namespace == nil or namespace == own) and namespaces.names(own) or {}) do
       names[#names + 1] = own .. "::" .. name
     end
@@ -151,8 +172,8 @@ end
 namespaces.ops = setmetatable({}, {
   __name = "tn.ops",
   __index = function(ops, namespace)
-    if not known[namespace] then
-      errors.raise("there is no op namespace '%s'%s", namespace, errors.suggestion(namespace, known))
+    if not is_known(namespace) then
+      errors.raise("there is no op namespace '%s'%s", namespace, errors.suggestion(namespace, all_namespaces()))
     end
     rawset(ops, namespace, guarded(namespace))
     return ops[namespace]
@@ -165,7 +186,7 @@ namespaces.ops = setmetatable({}, {
 function namespaces.find_op(qualified)
   if type(qualified) ~= "string" then errors.raise("find_op needs a name, not %s", core.describe(qualified)) end
   local namespace, name, overload = qualified:match("^([%w_]+)::([%w_]+)%.?([%w_]*)$")
-  local op = known[namespace] and namespaces.find(namespace, name) or nil
+  local op = is_known(namespace) and namespaces.find(namespace, name) or nil
   if not op or overload == "" then return op end
   return core.record_of(op).by_overload[overload]
 end

@@ -77,7 +77,7 @@ function fields.names(value, separator, prefix)
     if separator == ":" then return with_variants(tensor_methods(), "aten", prefix) end
     return { shape = true, dtype = true, ndim = true, device = true, T = true, mT = true }
   end
-  if rawequal(value, tn) then return with_variants(getmetatable(tn).public_names(), "aten", prefix) end
+  if rawequal(value, tn) then return with_variants(getmetatable(tn).__names(), "aten", prefix) end
   if core.is_cnumber(value) then return { re = true, im = true } end
   local namespace, record, names = namespace_of(value), core.record_of(value), {}
   if namespace then return with_variants(namespaces.names(namespace), namespace, prefix) end

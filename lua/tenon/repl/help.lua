@@ -25,7 +25,7 @@ local function find_name(name)
   if value ~= nil or scope.locals[name] then return value end
   value = fields.get(tn, name) or fields.get(fields.ANY_TENSOR, name)
   if value then return value end
-  local known = getmetatable(tn).public_names()
+  local known = getmetatable(tn).__names()
   for _, qualified in ipairs(namespaces.op_names()) do
     if qualified:match("[^:]*$") == name then return namespaces.find_op(qualified) end
     known[qualified:match("[^:]*$")] = true

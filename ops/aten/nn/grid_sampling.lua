@@ -65,9 +65,9 @@ local function grid_sample(images, grid, ...)
 end
 
 local function vjp(cotangent, _, images, grid, ...)
-  local modes, reverse = { ... }, require("tenon.transforms.autodiff.reverse")
+  local modes, tn = { ... }, require("tenon")
   local function gradient(f, x)
-    return function() return select(2, reverse.vjp(f, x))(cotangent) end
+    return function() return select(2, tn.vjp(f, x))(cotangent) end
   end
   return gradient(function(x) return grid_sample(x, grid, table.unpack(modes)) end, images),
     gradient(function(points) return grid_sample(images, points, table.unpack(modes)) end, grid)
