@@ -353,6 +353,22 @@ function tn.while_loop(test, body, init) end
 ---@return any
 function tn.fori_loop(first, stop, body, init) end
 
+--- Compiles a function of loops over tensors' elements. Calling the result does exactly what calling `f` does.
+---@param f function
+---@return any
+function tn.kernel(f) end
+
+--- For `for i in tn.parallel(count)`, which counts from 0. In a kernel, the iterations run on several threads.
+---@param count integer
+---@return fun(): integer?
+function tn.parallel(count) end
+
+--- A zeroed tensor. In a kernel, it lasts to the end of its block.
+---@param dtype string
+---@param ... integer
+---@return tenon.Tensor
+function tn.scratch(dtype, ...) end
+
 --- `carry, y = f(carry, x)` along dim 0. Gives the last carry and the `y`s stacked.
 ---@param f function
 ---@param init any
