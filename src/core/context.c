@@ -17,7 +17,22 @@ tn_status tn_context_open(tn_context *context) {
   return context->heap ? TN_OK : tn_out_of_memory(&context->error);
 }
 
+void tn_drop_buffer(tn_kept_buffer *buffer) {
+  tn_storage_release(buffer->storage);
+  *buffer = (tn_kept_buffer){0};
+}
+
+void tn_drop_kernel_buffers(tn_context *context) {
+  tn_storage *table = context->kernel_buffers;
+  for (int64_t at = 0; table && at < table->bytes; at += sizeof(tn_kept_buffer)) {
+    tn_drop_buffer((tn_kept_buffer *)(table->data + at));
+  }
+  tn_storage_release(table);
+  context->kernel_buffers = NULL;
+}
+
 void tn_context_close(tn_context *context) {
+  tn_drop_kernel_buffers(context);
   tn_storage_release(context->workspace);
   tn_storage_release(context->arena);
   context->workspace = context->arena = NULL;

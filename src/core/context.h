@@ -11,10 +11,18 @@ typedef struct {
   uint64_t seed, draws;
 } tn_generator;
 
+/* Memory for a compiled kernel's scratch tensor or stack, which later calls reuse. */
+typedef struct {
+  char *data;
+  intptr_t limit; /* a stack has room while its top is below this */
+  tn_storage *storage;
+} tn_kept_buffer;
+
 typedef struct {
   tn_heap *heap;
-  tn_storage *workspace; /* lent to one kernel at a time */
-  tn_storage *arena;     /* lent to one plan at a time, for the values between its steps */
+  tn_storage *workspace;      /* lent to one kernel at a time */
+  tn_storage *arena;          /* lent to one plan at a time, for the values between its steps */
+  tn_storage *kernel_buffers; /* an array of tn_kept_buffer */
   int threads;
   tn_dtype default_dtype;
   tn_generator generator;
@@ -44,5 +52,8 @@ tn_status tn_workspace(tn_context *context, int64_t bytes, char **memory);
 
 /* The same, for plans. */
 tn_status tn_arena(tn_context *context, int64_t bytes, char **memory);
+
+void tn_drop_buffer(tn_kept_buffer *buffer);
+void tn_drop_kernel_buffers(tn_context *context);
 
 #endif

@@ -1,0 +1,67 @@
+#include <stdlib.h>
+
+#include "compiler/portable/instructions.h"
+#include "compiler/x86_64/emitter.h"
+
+/* Leaves the kernel with no `main` if the target turns out to be unable to run it. */
+static void run_passes(tn_compilation *compilation) {
+  if (setjmp(compilation->on_failure)) return;
+  tn_kernel *kernel = compilation->kernel;
+  tn_lower(compilation);
+  if (kernel->target == TN_TARGET_MACHINE) {
+    if (!tn_emit_x86_64(compilation)) kernel->main = NULL;
+    return;
+  }
+  for (tn_lowered *code = compilation->functions; code; code = code->next) tn_emit_portable(compilation, code);
+}
+
+static tn_status compile_for(tn_context *context, tn_kernel *kernel, tn_kernel_target target) {
+  tn_arena_free(&kernel->memory);
+  kernel->target = target;
+  kernel->buffer_count = 1;
+  kernel->argument_words = 0;
+  tn_compilation compilation = {.context = context, .kernel = kernel, .has_vectors = target == TN_TARGET_MACHINE};
+  run_passes(&compilation);
+  tn_arena_free(&compilation.temporary);
+  tn_heap_charge(context->heap, -compilation.charged);
+  return compilation.status;
+}
+
+tn_status tn_kernel_compile(tn_context *context, const char *bytes, size_t size, tn_kernel_target target,
+                            tn_kernel **kernel) {
+  *kernel = NULL;
+  tn_kernel *made = context->heap ? calloc(1, sizeof *made) : NULL;
+  if (!made) return tn_out_of_memory(&context->error);
+  atomic_init(&made->references, 1);
+  tn_status status = tn_ir_open(bytes, size, &made->ir, &context->error);
+  if (status == TN_OK && target == TN_TARGET_MACHINE && tn_can_run_x86_64())
+    status = compile_for(context, made, target);
+  if (status == TN_OK && !made->main) status = compile_for(context, made, TN_TARGET_PORTABLE);
+  if (status != TN_OK) {
+    tn_kernel_release(made);
+    return status;
+  }
+  made->bytes = (int64_t)(sizeof *made + size + made->code.bytes) + made->memory.bytes;
+  *kernel = made;
+  return TN_OK;
+}
+
+void tn_kernel_retain(tn_kernel *kernel) {
+  if (kernel) atomic_fetch_add_explicit(&kernel->references, 1, memory_order_relaxed);
+}
+
+void tn_kernel_release(tn_kernel *kernel) {
+  if (!kernel || atomic_fetch_sub_explicit(&kernel->references, 1, memory_order_acq_rel) > 1) return;
+  tn_free_executable(&kernel->code);
+  tn_arena_free(&kernel->memory);
+  tn_ir_close(&kernel->ir);
+  free(kernel);
+}
+
+tn_kernel_target tn_kernel_target_of(const tn_kernel *kernel) { return kernel->target; }
+int64_t tn_kernel_bytes(const tn_kernel *kernel) { return kernel->bytes; }
+int tn_kernel_parameter_count(const tn_kernel *kernel) { return kernel->ir.header.parameter_count; }
+const tn_ir_variable *tn_kernel_parameter(const tn_kernel *kernel, int parameter) {
+  return &kernel->ir.variables[parameter];
+}
+bool tn_kernel_writes(const tn_kernel *kernel, int parameter) { return kernel->ir.is_written[parameter]; }

@@ -1,0 +1,48 @@
+/* Compiles a program of the kernel IR for this processor, and runs it. Neither needs Lua. */
+#ifndef TN_COMPILER_KERNEL_H
+#define TN_COMPILER_KERNEL_H
+
+#include "compiler/ir.h"
+
+/* A kernel does not change once it is compiled, so several contexts may run it at once. */
+typedef struct tn_kernel tn_kernel;
+
+typedef enum {
+  TN_TARGET_PORTABLE, /* instructions for the VM */
+  TN_TARGET_MACHINE,  /* machine code, where there is an emitter and executable memory; and otherwise portable */
+} tn_kernel_target;
+
+/* Verifies an encoded program, and compiles it. The caller releases *kernel. */
+tn_status tn_kernel_compile(tn_context *context, const char *bytes, size_t size, tn_kernel_target target,
+                            tn_kernel **kernel);
+
+/* Both accept NULL, and any thread. */
+void tn_kernel_retain(tn_kernel *kernel);
+void tn_kernel_release(tn_kernel *kernel);
+
+/* What the kernel was in fact compiled for. */
+tn_kernel_target tn_kernel_target_of(const tn_kernel *kernel);
+
+/* The memory that the kernel holds. */
+int64_t tn_kernel_bytes(const tn_kernel *kernel);
+
+int tn_kernel_parameter_count(const tn_kernel *kernel);
+const tn_ir_variable *tn_kernel_parameter(const tn_kernel *kernel, int parameter);
+bool tn_kernel_writes(const tn_kernel *kernel, int parameter);
+
+/* The member that counts is the one for the parameter's type. */
+typedef union {
+  const tn_tensor *tensor;
+  int64_t integer; /* also a bool */
+  double real;
+} tn_kernel_argument;
+
+/* Runs the kernel on one argument for each parameter. It refuses a tensor whose dtype, rank or last stride is not the
+   parameter's, that has no elements, or that is read-only and would be written. An error may leave tensors part
+   written.
+
+   Scratch tensors and stacks stay in the context, so a call that needs no more of them than an earlier one allocates
+   nothing. In a real-time context it stays on the calling thread, and takes no lock. */
+tn_status tn_kernel_run(tn_context *context, const tn_kernel *kernel, const tn_kernel_argument *arguments);
+
+#endif

@@ -1,0 +1,26 @@
+---@meta
+-- Compiled kernels, in src/bind/jit/kernel.c.
+
+---@alias tenon.KernelTarget "portable"|"machine"
+
+---@class tenon.CompiledKernel
+---@field writes fun(self: tenon.CompiledKernel, parameter: integer): boolean
+---@field target fun(self: tenon.CompiledKernel): tenon.KernelTarget
+---@overload fun(...: any)
+
+---@class tenon.KernelNumbers
+---@field opcodes table<string, integer>
+---@field elementwise table<string, integer>
+---@field dtypes table<string, integer>
+---@field scalar integer
+---@field constant integer
+---@field tensor integer
+---@field stack integer
+---@field parallel integer
+---@field shares_sums integer
+---@field none integer
+
+---@class tenon.core
+---@field compile_kernel fun(encoded: string, target: tenon.KernelTarget): tenon.CompiledKernel
+---@field verify_kernel fun(encoded: string)
+---@field kernel_numbers fun(): tenon.KernelNumbers
