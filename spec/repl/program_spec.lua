@@ -47,7 +47,11 @@ describe("the tenon program", function()
   end)
 
   it("runs the examples that need no download", function()
-    for example, ending in pairs({ demo = "fused", train = "accuracy: 100%%" }) do
+    for example, ending in pairs({
+      demo = "fused.*tensor%(%-20%.%)",
+      train = "accuracy: 100%%",
+      ["ladspa/fit"] = "unknown:([^\n]*)\nfitted: %1\n",
+    }) do
       local output, status = program.run({ "examples/" .. example .. ".lua", "quick" })
       assert.equal(0, status, output)
       assert.matches(ending, output)

@@ -93,6 +93,7 @@ static void copy_resources(tn_context *to, const tn_context *from) {
   to->heap = from->heap;
   to->workspace = from->workspace;
   to->arena = from->arena;
+  to->kernel_buffers = from->kernel_buffers;
   to->threads = from->threads;
   to->is_real_time = from->is_real_time;
 }

@@ -12,6 +12,7 @@
 ---@field emit_store fun(plan: userdata, register: integer, per_row: boolean?)
 ---@field end_program fun(plan: userdata, views: tenon.Tensor[])
 ---@field add_control fun(plan: userdata, kind: string, views: tenon.Tensor[], written_count: integer, fields: table, ...: userdata)
+---@field add_kernel fun(plan: userdata, kernel: tenon.CompiledKernel, views: tenon.Tensor[], scalars: (number|boolean)[])
 ---@field set_profiling fun(flag: boolean)
 ---
 --- The native backend.

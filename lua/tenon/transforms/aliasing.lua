@@ -12,7 +12,7 @@ local aliasing = {}
 ---@param tensor tenon.Tensor
 ---@return any memory
 ---@return integer start
-local function whereabouts(tensor)
+function aliasing.whereabouts(tensor)
   local trace = core.trace_of(tensor)
   if not trace then
     if tensor.device == "meta" then return tensor, 0 end
@@ -22,7 +22,7 @@ local function whereabouts(tensor)
   if not (external and strided.same(strided.whole(external), strided.whole(trace.base.abstract))) then
     return trace.base, offset
   end
-  local memory, start = whereabouts(external)
+  local memory, start = aliasing.whereabouts(external)
   return memory, start + offset
 end
 
@@ -32,9 +32,9 @@ end
 ---@return tenon.StridedView? first
 ---@return tenon.StridedView second
 ---@return tenon.StridedView buffer
-local function common_ground(a, b)
-  local memory_a, start_a = whereabouts(a)
-  local memory_b, start_b = whereabouts(b)
+function aliasing.common_ground(a, b)
+  local memory_a, start_a = aliasing.whereabouts(a)
+  local memory_b, start_b = aliasing.whereabouts(b)
   local _, low_a, high_a = core.locate(a)
   local _, low_b, high_b = core.locate(b)
   local is_apart = high_a == 0
@@ -55,14 +55,25 @@ end
 ---@param a tenon.Tensor
 ---@param b tenon.Tensor
 ---@return boolean
-function aliasing.may_overlap(a, b) return common_ground(a, b) ~= nil end
+function aliasing.may_overlap(a, b) return aliasing.common_ground(a, b) ~= nil end
+
+--- Whether two tensors may share memory though `may_overlap` cannot see it, as examples of two overlapping batches do.
+---@param a tenon.Tensor
+---@param b tenon.Tensor
+---@return boolean
+function aliasing.may_overlap_unseen(a, b)
+  local first, second = aliasing.whereabouts(a), aliasing.whereabouts(b)
+  local outer_a, outer_b = type(first) == "table" and first.external, type(second) == "table" and second.external
+  if rawequal(first, second) or not (outer_a or outer_b) then return false end
+  return aliasing.may_overlap(outer_a or a, outer_b or b) or aliasing.may_overlap_unseen(outer_a or a, outer_b or b)
+end
 
 --- Gives `stale` the elements that it shares with `written`.
 ---@param interpreter tenon.TracingInterpreter
 ---@param written tenon.Base
 ---@param stale tenon.Base
 local function refresh(interpreter, written, stale)
-  local source, target, buffer = common_ground(written.external, stale.external)
+  local source, target, buffer = aliasing.common_ground(written.external, stale.external)
   if not source then return end
   interpreter.has_aliases = true
   local is_same_view = strided.same(source, target)

@@ -100,6 +100,7 @@ function Recorder:apply(op, arguments)
     node = graphs.node(op, arguments, labels)
     node.results = tree.map_tensors(schema.results, results, function(meta) return graphs.value(meta, node) end)
     node.has_effect = has_effect
+    if op.step and not node:outputs()[1] then node.may_have_effect = true end -- It can still raise.
     for _, result in ipairs(is_opaque and schema.results or {}) do
       node.has_constants = node.has_constants or (result.kind ~= "tensor" and result.kind ~= "any")
     end

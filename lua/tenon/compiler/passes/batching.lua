@@ -28,5 +28,5 @@ return function(program, batched)
     table.move(example.body, 1, #example.body, #b.body + 1, b.body)
   end)
   loop.parallel = true
-  return { name = program.name .. "_vmap", parameters = parameters, body = b.body }
+  return { name = "vmap of " .. program.name, parameters = parameters, body = b.body }
 end

@@ -98,7 +98,7 @@ return function(program, inputs, outputs)
     tangents[variable] = activity.new_shadow(variable)
   end
   local shadowed, results = activity.add_shadows(derived, tangents), activity.shadows_of(sinks, tangents)
-  derived.name, derived.body = program.name .. "_jvp", differentiate(derived.body, tangents)
+  derived.name, derived.body = "jvp of " .. program.name, differentiate(derived.body, tangents)
   slicing.prune(derived.body, slicing.slice({ derived.body }, ir.origins(derived), { tensors = results }))
   return derived, shadowed
 end

@@ -101,7 +101,7 @@ return function(program, inputs, outputs)
 
   local shadowed, gradients = activity.add_shadows(derived, plan.shadows), activity.shadows_of(sources, plan.shadows)
   sweeps = lowering.rename(sweeps)
-  derived.name, derived.body = program.name .. "_vjp", lowering.expand(sweeps)
+  derived.name, derived.body = "vjp of " .. program.name, lowering.expand(sweeps)
   slicing.prune(sweeps, slicing.slice({ sweeps }, ir.origins(derived), { tensors = gradients }))
   derived.body = lowering.expand(sweeps)
   return derived, shadowed
