@@ -105,3 +105,38 @@ def test_a_write_counts_however_long_ago_the_memory_was_shared(vm):
     vm.run("kept:zero_()")
     vm.ops.aten.zero_(result)
     assert (x._version, exported._version) == (1, 1)
+
+
+@pytest.mark.parametrize("framework", ["jax", "tensorflow"])
+def test_a_write_under_a_constant_array_is_an_error(vm, framework):
+    result = vm.ops.aten.ones([64])
+    copied, shared = getattr(result, framework)(copy=True), getattr(result, framework)(copy=False)
+    with pytest.raises(BufferError, match="copy=True"):
+        vm.ops.aten.zero_(result)
+    del shared
+    assert vm.ops.aten.neg_(result) is result and np.asarray(copied).sum() == 64
+
+
+def test_a_resize_does_not_leave_views_behind(vm):
+    with tenon.torch.dispatch(vm):
+        x = torch.ones(2) + 1
+        view = x[:1]
+        with pytest.raises(RuntimeError, match="views"):
+            x.resize_(100)
+        assert (view * 2).item() == 4
+        del view
+        assert x.resize_(100)[:2].tolist() == [2, 2]
+
+
+def test_a_compiled_graph_follows_a_reload_that_changes_shapes(vm, tmp_path):
+    def load(body):
+        path = tmp_path / "ops.lua"
+        path.write_text(f'tn.Library("reshaped"):op("f(Tensor x) -> Tensor", function(x) return {body} end)')
+        vm.load(path)
+
+    load("x * 2")
+    f = tenon.torch.register(vm.ops.reshaped.f)
+    count = torch.compile(lambda x: x * f(x).numel(), backend="aot_eager")
+    assert count(torch.ones(1)).item() == 1
+    load("x:rep(3)")
+    assert count(torch.ones(1)).item() == 3

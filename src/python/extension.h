@@ -22,7 +22,7 @@ typedef struct {
   PyObject *tensor_class; /* the subclass of py_tensor_type that users see */
   PyObject *adapt;        /* turns any other argument into one that values.c knows */
   PyObject *make_error, *print, *warn;
-  PyObject *count_write; /* takes the key of a watched buffer */
+  PyObject *count_writes; /* takes the keys of watched buffers, packed in bytes */
 } py_hooks;
 
 extern py_hooks hooks;

@@ -27,7 +27,7 @@ static PyObject *configure(PyObject *module, PyObject *args) {
   py_hooks given;
   unsigned long main_thread;
   if (!PyArg_ParseTuple(args, "O!OOOOOk", &PyType_Type, &given.tensor_class, &given.adapt, &given.make_error,
-                        &given.print, &given.warn, &given.count_write, &main_thread)) {
+                        &given.print, &given.warn, &given.count_writes, &main_thread)) {
     return NULL;
   }
   if (!py_open_interrupts(main_thread)) return NULL;

@@ -50,12 +50,12 @@ bool py_report_writes(void) {
   drop_repeats();
   __typeof__(written) taken = written; /* the hook may call a VM */
   memset(&written, 0, sizeof written);
-  bool ok = !taken.has_lost_one || PyErr_NoMemory();
-  for (size_t i = 0; ok && i < taken.count; i++) {
-    PyObject *outcome = PyObject_CallFunction(hooks.count_write, "K", (unsigned long long)taken.keys[i]);
-    ok = outcome != NULL;
-    Py_XDECREF(outcome);
-  }
+  PyObject *keys = taken.has_lost_one ? PyErr_NoMemory()
+                                      : PyBytes_FromStringAndSize((const char *)taken.keys,
+                                                                  (Py_ssize_t)(taken.count * sizeof *taken.keys));
   free(taken.keys);
-  return ok;
+  PyObject *outcome = keys ? PyObject_CallFunctionObjArgs(hooks.count_writes, keys, NULL) : NULL;
+  Py_XDECREF(keys);
+  Py_XDECREF(outcome);
+  return outcome != NULL;
 }

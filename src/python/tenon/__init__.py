@@ -35,7 +35,7 @@ _native.configure(
     _errors.make_error,
     _errors.print_line,
     _errors.warn,
-    _versions.count_write,
+    _versions.count_writes,
     threading.main_thread().ident,
 )
 atexit.register(_native.abandon_loans)

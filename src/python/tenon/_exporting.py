@@ -142,17 +142,15 @@ def to_torch(tensor: Tensor, copy: bool | None) -> Any:
 
     dtypes.to_torch(tensor.dtype)
     shared = prepare(tensor, _torch_obstacle, copy)
-    exported = torch.from_dlpack(shared._to_capsule(False, False))
-    if shared is tensor:
-        _versions.watch_export(tensor, exported)
-    return exported
+    return _versions.watch_export(tensor, torch.from_dlpack(shared._to_capsule(False, False)), shared is tensor)
 
 
 def to_jax(tensor: Tensor, copy: bool | None) -> Any:
     import jax
 
     dtypes.to_jax(tensor.dtype)
-    return jax.dlpack.from_dlpack(prepare(tensor, _jax_obstacle, copy))
+    shared = prepare(tensor, _jax_obstacle, copy)
+    return _versions.watch_export(tensor, jax.dlpack.from_dlpack(shared), shared is tensor)
 
 
 def to_tensorflow(tensor: Tensor, copy: bool | None) -> Any:
@@ -162,4 +160,6 @@ def to_tensorflow(tensor: Tensor, copy: bool | None) -> Any:
     if tensor.dtype.startswith("float8"):
         copied = prepare(tensor, lambda _: "TensorFlow's DLPack has no float8", copy)
         return tf.constant(copied.numpy(), dtype)
-    return tf.experimental.dlpack.from_dlpack(_immutable_capsule(tensor, _tensorflow_obstacle, copy))
+    shared = prepare(tensor, _tensorflow_obstacle, copy)
+    exported = tf.experimental.dlpack.from_dlpack(_immutable_capsule(shared, no_obstacle, None))
+    return _versions.watch_export(tensor, exported, shared is tensor)

@@ -64,7 +64,7 @@ def configure(
     make_error: Callable[[int, bytes, bytes], BaseException],
     print_line: Callable[[bytes], None],
     warn: Callable[[bytes], None],
-    count_write: Callable[[int], None],
+    count_writes: Callable[[bytes], None],
     main_thread: int | None,
     /,
 ) -> None: ...

@@ -1,4 +1,8 @@
-"""Counts our writes in the versions of PyTorch's tensors, by which autograd notices that a saved one has changed."""
+"""What a write of ours means to the frameworks that share the memory.
+
+It counts in a PyTorch tensor's version, by which autograd notices that a value it saved has changed. JAX and TensorFlow
+take their arrays to be constant, so there it is an error.
+"""
 
 from __future__ import annotations
 
@@ -33,12 +37,22 @@ def watch_import(tensor: Tensor, source: Any) -> None:
     _watch(tensor, source, id(source))
 
 
-def watch_export(tensor: Tensor, exported: Any) -> None:
-    """Views share their version with their base, and keep it alive."""
-    _watch(tensor, exported, next(_fresh_keys))
+def watch_export(tensor: Tensor, exported: Any, is_shared: bool) -> Any:
+    """Gives `exported`. PyTorch's views share their version with their base, and keep it alive."""
+    if is_shared and not tensor.is_read_only:
+        _watch(tensor, exported, next(_fresh_keys))
+    return exported
 
 
-def count_write(key: int) -> None:
-    for reference in list(_sharers.get(key, {}).values()):
-        if (sharer := reference()) is not None:
-            sys.modules["torch"].autograd.graph.increment_version(sharer)
+def count_writes(keys: bytes) -> None:
+    torch = sys.modules.get("torch")
+    references = [reference for key in memoryview(keys).cast("N") for reference in list(_sharers.get(key, {}).values())]
+    sharers = [sharer for reference in references if (sharer := reference()) is not None]
+    constants = [sharer for sharer in sharers if not (torch and isinstance(sharer, torch.Tensor))]
+    if torch:
+        torch.autograd.graph.increment_version([sharer for sharer in sharers if isinstance(sharer, torch.Tensor)])
+    if constants:
+        raise BufferError(
+            "the call has written to memory that an array of JAX or TensorFlow shares, and so has spoiled that array; "
+            "export it with copy=True, or let go of it first"
+        )

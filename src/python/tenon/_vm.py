@@ -7,6 +7,7 @@ import math
 import os
 import re
 import sys
+import weakref
 from typing import Any, NoReturn, Self
 
 from tenon import _native, _pickling
@@ -55,6 +56,7 @@ class VM:
         self._is_closed = False
         self._history: list[Step] = []
         self._chunks_run = 0  # by the user, of which those that bear on the ops are the history
+        self._listeners: weakref.WeakSet[Any] = weakref.WeakSet()  # told when the ops have changed
         self._functions: dict[str, _native.Object] = {}
         self.ops = Namespaces(self)
         """The ops, as in `vm.ops.aten.add`."""
@@ -116,7 +118,11 @@ class VM:
         if b"\0" in step[2]:
             raise ValueError("Lua source must be text, and this has a zero byte")
         self._chunks_run += step[1] != OWN_CHUNK.encode()
-        return self._state.execute(step, self._history)
+        steps = len(self._history)
+        result = self._state.execute(step, self._history)
+        for listener in list(self._listeners) if len(self._history) > steps else ():
+            listener.follow_reload()
+        return result
 
     def _function(self, expression: str) -> _native.Object:
         """Evaluates a Lua expression once."""

@@ -221,5 +221,17 @@ class dispatch(TorchDispatchMode):
         if tensor.is_cpu and tensor.layout == torch.strided and not tensor.untyped_storage().resizable():
             storage = tensor.untyped_storage()
             if (tensor.storage_offset() + torch.Size(shape).numel()) * tensor.itemsize > storage.nbytes():
+                self._refuse_views(storage)
                 tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())  # type: ignore[call-overload]
         return tensor.resize_(shape, **options)
+
+    def _refuse_views(self, storage: torch.UntypedStorage) -> None:
+        def has_views() -> bool:
+            return torch._C._storage_Use_Count(storage._cdata) > 2  # beside the tensor, and `storage` itself
+
+        if has_views():
+            self.vm.collect()  # the VM may hold some that it has finished with
+        if has_views():
+            raise RuntimeError(
+                "resize_ would move a result of Tenon's, and leave its views behind; resize a clone, or drop the views"
+            )

@@ -8,7 +8,7 @@ import torch
 import tenon
 from tenon import dtypes
 from tenon._ops import layout_of
-from tenon._recipes import Recipe, as_returned, leaves, map_leaves, replace_leaves
+from tenon._recipes import Recipe, TensorType, as_returned, leaves, map_leaves, replace_leaves
 from tenon.torch import _transforms, _values
 from tenon.torch._transforms import Call
 from tenon.torch._values import full_name
@@ -20,6 +20,7 @@ class _Overload:
     def __init__(self, vm: tenon.VM, schema: Any) -> None:
         self.schema = schema
         self.name = full_name(schema)
+        self.promised: dict[tuple[str, tuple[TensorType, ...]], list[TensorType] | None] = {}  # to compilers
         self.bind(vm)
         namespace, _, packet = schema.name.partition("::")
         self.library = library = torch.library.Library(namespace, "FRAGMENT")
@@ -38,6 +39,20 @@ class _Overload:
     def bind(self, vm: tenon.VM) -> None:
         self.vm, self.function = vm, vm.find(self.name)
         _transforms.name_vm(self.name, vm)
+        vm._listeners.add(self)
+        self.follow_reload()
+
+    def result_types(self, text: str, types: Sequence[TensorType]) -> list[TensorType] | None:
+        try:
+            return [(result.shape, result.dtype) for result in Recipe(self.vm, text).infer(types)]
+        except tenon.LuaError:
+            return None
+
+    def follow_reload(self) -> None:
+        """A compiled graph holds the shapes and dtypes that the op had when it was traced."""
+        if any(self.result_types(*call) != types for call, types in self.promised.items()):
+            self.promised.clear()
+            torch.compiler.reset()
 
     def describe(self, /, *args: Any, **kwargs: Any) -> Call:
         written = _values.written_positions(self.schema, args, kwargs)
@@ -78,6 +93,7 @@ class _Overload:
         recipe, types = self.describe(*args, **kwargs).recipe, _values.types_of(tensors)
         recipe.refuse_randomness(types)
         results = recipe.infer_results(types)
+        self.promised[recipe.text, tuple(types)] = [(x.shape, x.dtype) for x in leaves(results, tenon.Tensor)]
         device = tensors[0].device if tensors else torch.device("cpu")
         return self.deliver(_values.empty_results(results[: len(self.schema.returns)], device), args, kwargs)
 
