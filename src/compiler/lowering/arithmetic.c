@@ -40,8 +40,9 @@ static tn_node *float_result(tn_builder *b, tn_ir_opcode op, tn_dtype type, tn_n
       [TN_IR_ceil] = TN_NODE_CEIL,     [TN_IR_sqrt] = TN_NODE_SQRT,     [TN_IR_mul_or_zero] = TN_NODE_MUL_OR_ZERO,
   };
   static unary_function *const library[TN_IR_OPCODE_COUNT] = {
-      [TN_IR_exp] = exp, [TN_IR_log] = log, [TN_IR_log2] = log2, [TN_IR_log10] = log10, [TN_IR_sin] = sin,
-      [TN_IR_cos] = cos, [TN_IR_tan] = tan, [TN_IR_asin] = asin, [TN_IR_acos] = acos,
+      [TN_IR_exp] = exp,   [TN_IR_log] = log,   [TN_IR_log2] = log2, [TN_IR_log10] = log10,
+      [TN_IR_sin] = sin,   [TN_IR_cos] = cos,   [TN_IR_tan] = tan,   [TN_IR_asin] = asin,
+      [TN_IR_acos] = acos, [TN_IR_sinh] = sinh, [TN_IR_cosh] = cosh, [TN_IR_tanh] = tanh,
   };
   switch (op) {
   case TN_IR_pow:

@@ -108,6 +108,9 @@ local RULES = {
   tan = { function(b, change, slope) return times(b, change, b:op("add", 1.0, b:op("mul", slope, slope))) end },
   asin = { arcsine },
   acos = { function(b, ...) return b:op("neg", arcsine(b, ...)) end },
+  sinh = { function(b, change, _, x) return times(b, change, b:op("cosh", x)) end },
+  cosh = { function(b, change, _, x) return times(b, change, b:op("sinh", x)) end },
+  tanh = { function(b, change, y) return times(b, change, b:op("sub", 1.0, b:op("mul", y, y))) end },
   atan2 = {
     function(b, change, _, y, x) return times(b, over_squares(b, change, y, x), x) end,
     function(b, change, _, y, x) return b:op("neg", times(b, over_squares(b, change, y, x), y)) end,
@@ -127,7 +130,7 @@ function partials.of(statement)
 end
 
 local CALLS_LIBRARY = {}
-for op in ("pow exp log log2 log10 sin cos tan asin acos atan2 elementwise"):gmatch("%S+") do
+for op in ("pow exp log log2 log10 sin cos tan asin acos sinh cosh tanh atan2 elementwise"):gmatch("%S+") do
   CALLS_LIBRARY[op] = true
 end
 
