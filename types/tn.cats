@@ -353,18 +353,24 @@ function tn.while_loop(test, body, init) end
 ---@return any
 function tn.fori_loop(first, stop, body, init) end
 
+--- A compiled function, which writes tensors and returns nothing.
+---@class tenon.Kernel
+---@field plain function The function itself, for debugging.
+---@field ir fun(self: tenon.Kernel, ...: tenon.Tensor|number|boolean|nil): string The program that such a call would run.
+---@overload fun(...: tenon.Tensor|number|boolean|nil)
+
 --- Compiles a function of loops over tensors' elements. Calling the result does exactly what calling `f` does.
 ---@param f function
----@return any
+---@return tenon.Kernel
 function tn.kernel(f) end
 
 --- For `for i in tn.parallel(count)`, which counts from 0. In a kernel, the iterations run on several threads.
 ---@param count integer
----@return fun(): integer?
+---@return fun(count: integer, i: integer): integer, integer, integer
 function tn.parallel(count) end
 
 --- A zeroed tensor. In a kernel, it lasts to the end of its block.
----@param dtype string
+---@param dtype tenon.Dtype
 ---@param ... integer
 ---@return tenon.Tensor
 function tn.scratch(dtype, ...) end

@@ -4,7 +4,8 @@ local tn = require("tenon")
 
 local threads = {}
 
-local function results_on(count, f)
+--- Gives the results of `f` in a list.
+function threads.with(count, f)
   local before = tn.get_num_threads()
   local _ <close> = setmetatable({}, { __close = function() tn.set_num_threads(before) end })
   tn.set_num_threads(count)
@@ -15,7 +16,7 @@ end
 ---@param f fun(): tenon.Tensor, ...
 ---@return tenon.Tensor ...
 function threads.agreed(f)
-  local alone, shared = results_on(1, f), results_on(3, f)
+  local alone, shared = threads.with(1, f), threads.with(3, f)
   for i, result in ipairs(alone) do
     expect.equal(shared[i], result)
   end

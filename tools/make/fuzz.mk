@@ -2,7 +2,7 @@
 .PHONY: fuzz run-fuzzers
 
 SECONDS ?= 600
-TARGETS ?= schemas slices headers csv
+TARGETS ?= schemas slices headers csv kernels
 
 fuzz:
 	@tools/packages.sh install build fuzz

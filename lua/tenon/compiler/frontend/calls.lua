@@ -20,7 +20,7 @@ function calls.close(t, first, kept)
       if value.is_object and (value.object.last_slot or 0) >= first then list[key] = ESCAPED end
     end
   end
-  for slot = first, t.frame.top do
+  for slot = first, t.frame.base + t.frame.prototype.register_count - 1 do
     t.state[slot] = nil
   end
 end
@@ -31,6 +31,7 @@ end
 function calls.leave(t, results)
   local frame, state = t.frame, assert(t.state)
   calls.close(t, frame.base, results)
+  state[frame.top] = nil
   table.move(results, 1, #results, frame.base, state)
   t:jump("return")
   local edges = t.pending["return"]

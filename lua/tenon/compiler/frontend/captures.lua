@@ -1,22 +1,14 @@
 -- What a kernel takes from outside: its arguments, and what it reaches from its upvalues. A number, a boolean or a tensor
--- becomes a parameter of the program. Each step on the way to it is recorded as a read. A call repeats the reads, which
--- gives it fresh values, and shows whether they still have the types that the program was made for.
+-- becomes a parameter of the program. Each step on the way to it is recorded as a read.
 local bytecode = require("tenon.util.bytecode")
 local core = require("tenon.core")
 local ir = require("tenon.compiler.ir")
+local reads = require("tenon.compiler.frontend.reads")
 local values = require("tenon.compiler.frontend.values")
 
 local captures = {}
 
 local type_code = core.type_code
-
----@class tenon.Read
----@field from integer The read that gave the function or the table, or 0 for the kernel's function.
----@field fetch fun(from: any, key: any): any
----@field key any
----@field code integer The type that the value had.
----@field exact any A string, a C function or a builtin, which must stay the same.
----@field prototype tenon.Prototype? That of a Lua function, which another closure may share.
 
 ---@class tenon.Captures
 ---@field reads tenon.Read[]
@@ -31,60 +23,6 @@ Captures.__index = Captures
 
 local WEAK_DTYPES = { bool = "bool", integer = "int64", float = "float64" }
 local SCALAR_TYPES = { integer = "int64", float = "float64" }
-
----@param from table
----@param key any
----@return any
-local function field_of(from, key) return from[key] end
-
----@param from table
----@return any
-local function length_of(from) return #from end
-
----@param from any
----@return boolean
-local function is_kernel(from)
-  local metatable = getmetatable(from)
-  return type(metatable) == "table" and rawget(metatable, "__name") == "tenon.Kernel"
-end
-
----@param from any
----@return function?
-local function plain_of(from) return is_kernel(from) and from.plain or nil end
-
---- A list as tensors, for indices that only the run knows. `numbers` has its floats, and its integers as floats.
----@param list table
----@return table
-local function as_tensors(list)
-  local first, last, count, counts = math.maxinteger, math.mininteger, 0, {}
-  for key, item in next, list do
-    if math.type(key) == "integer" then
-      local kind = math.type(item) or type(item)
-      first, last, count, counts[kind] = math.min(first, key), math.max(last, key), count + 1, (counts[kind] or 0) + 1
-    elseif math.type(key) then
-      return {}
-    end
-  end
-  if count == 0 then
-    first, last = 1, 0
-  end
-  local has_one_kind = counts.boolean == count or (counts.integer or 0) + (counts.float or 0) == count
-  if last - first + 1 ~= count or not has_one_kind or getmetatable(list) then return {} end
-  local items, tensors = table.move(list, first, last, 1, {}), { first = first, last = last }
-  if counts.boolean then tensors.booleans = core.tensor(items, "bool") end
-  if counts.float or count == 0 then tensors.numbers = core.tensor(items, "float64") end
-  if counts.integer then
-    local flags, is_small = {}, true
-    for i, item in ipairs(items) do
-      flags[i] = math.type(item) == "integer"
-      items[i] = flags[i] and item or 0
-      is_small = is_small and items[i] >= -(1 << 31) and items[i] <= 1 << 31
-    end
-    tensors.integers, tensors.flags = core.tensor(items, "int64"), counts.float and core.tensor(flags, "bool")
-    tensors.range = is_small and counts.float and "small" or nil
-  end
-  return tensors
-end
 
 --- Makes a parameter of a number, a boolean or a tensor, and gives nil for any other value.
 ---@param b tenon.ir.Builder
@@ -163,26 +101,26 @@ end
 ---@return tenon.Value
 function Captures:field(t, owner, key)
   local name = type(key) == "string" and owner.name .. "." .. key or ("%s[%s]"):format(owner.name, key)
-  return self:read(t, owner.read, field_of, key, (name:gsub("^_ENV%.", "")))
+  return self:read(t, owner.read, reads.field, key, (name:gsub("^_ENV%.", "")))
 end
 
 ---@param t tenon.Translator
 ---@param owner table
 ---@return tenon.Value
-function Captures:length(t, owner) return self:read(t, owner.read, length_of, true, "#" .. owner.name) end
+function Captures:length(t, owner) return self:read(t, owner.read, reads.length, true, "#" .. owner.name) end
 
 --- A table whose fields are the tensors that hold a list. It has no `first` if the list does not suit.
 ---@param t tenon.Translator
 ---@param owner table
 ---@return table
-function Captures:list(t, owner) return self:read(t, owner.read, as_tensors, true, owner.name).object end
+function Captures:list(t, owner) return self:read(t, owner.read, reads.list, true, owner.name).object end
 
 --- The function of another kernel, or nil if the object is no kernel.
 ---@param t tenon.Translator
 ---@param object table
 ---@return tenon.Value?
 function Captures:plain_of(t, object)
-  local plain = object.is_table and self:read(t, object.read, plain_of, true, object.name)
+  local plain = object.is_table and self:read(t, object.read, reads.plain, true, object.name)
   return plain and plain.is_object and plain or nil
 end
 
@@ -193,28 +131,6 @@ function captures.new(f, builtins)
   local self = { reads = {}, found = { [0] = f }, known = {}, builtins = builtins, parameters = {}, sources = {} }
   self.is_engine = assert(bytecode.read(f)).source:find("^tenon:") ~= nil
   return setmetatable(self, Captures)
-end
-
---- Repeats the reads for a closure. Gives what each found, or nil if one has changed its type.
----@param reads tenon.Read[]
----@param f function
----@param builtins table<function, tenon.Value>
----@return table<integer, any>?
-function captures.repeat_reads(reads, f, builtins)
-  local found = { [0] = f }
-  for i = 1, #reads do
-    local read = reads[i]
-    local value = read.fetch(found[read.from], read.key)
-    if read.exact then
-      if value ~= read.exact then return nil end
-    elseif type_code(value) ~= read.code or builtins[value] then
-      return nil
-    elseif read.prototype and bytecode.read(value) ~= read.prototype then
-      return nil
-    end
-    found[i] = value
-  end
-  return found
 end
 
 return captures

@@ -2,16 +2,17 @@
 local bytecode = require("tenon.util.bytecode")
 local calls = require("tenon.compiler.frontend.calls")
 local captures = require("tenon.compiler.frontend.captures")
-local check_independence = require("tenon.compiler.passes.independence")
 local check_lifetimes = require("tenon.compiler.frontend.lifetimes")
 local clean_up = require("tenon.compiler.passes.clean_up")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
+local independence = require("tenon.compiler.passes.independence")
 local instructions = require("tenon.compiler.frontend.instructions")
 local ir = require("tenon.compiler.ir")
 local library = require("tenon.compiler.frontend.library")
 local loops = require("tenon.compiler.frontend.loops")
 local new_translator = require("tenon.compiler.frontend.translator")
+local reads = require("tenon.compiler.frontend.reads")
 
 local frontend = { declare = library.declare }
 
@@ -56,7 +57,7 @@ local function translate(f, prototype, given)
   local t, arguments = new_translator(captured, instructions, loops.repeat_from), {}
   local name, body = prototype.source .. ":" .. prototype.first_line, t.b.body
   t.b.where = name
-  for i = 1, given.n do
+  for i = 1, math.max(given.n, prototype.parameter_count) do
     local parameter_name = i <= prototype.parameter_count and prototype.locals[i] and prototype.locals[i].name
     arguments[i] = captured:parameter(t.b, given[i], -i, parameter_name or "argument" .. i)
     if not arguments[i] then
@@ -73,7 +74,7 @@ local function translate(f, prototype, given)
     { name = name, parameters = captured.parameters, body = table.move(body, 1, #body, #prologue + 1, prologue) }
   clean_up(program)
   check_lifetimes(program)
-  check_independence(program)
+  independence.check(program)
   local sources, written = choose_parameters(program, captured), {}
   local _, is_written = ir.accesses(program)
   for i, parameter in ipairs(program.parameters) do
@@ -104,7 +105,7 @@ function frontend.specialise(f, ...)
   end
   local variants, chosen, found = node.variants, nil, nil
   for i = 1, #variants do
-    chosen, found = variants[i], captures.repeat_reads(variants[i].reads, f, builtins)
+    chosen, found = variants[i], reads.again(variants[i].reads, f, builtins)
     if found then break end
   end
   if not found then

@@ -5,6 +5,7 @@ local errors = require("tenon.util.errors")
 local failures = require("tenon.compiler.frontend.failures")
 local loops = require("tenon.compiler.frontend.loops")
 local numbers = require("tenon.compiler.frontend.numbers")
+local rounding = require("tenon.compiler.frontend.rounding")
 local tensors = require("tenon.compiler.frontend.tensors")
 local values = require("tenon.compiler.frontend.values")
 
@@ -42,14 +43,8 @@ end
 ---@type table<string, tenon.Builtin>
 local MATH = {}
 
-for name in ("sqrt exp sin cos tan asin acos log10"):gmatch("%S+") do
+for name in ("sqrt exp sin cos tan asin acos log10 sinh cosh tanh"):gmatch("%S+") do
   MATH[name] = function(t, x) return values.float(t.b:fold(name, float_for(t.b, x, name))) end
-end
-
-for name in ("sinh cosh tanh"):gmatch("%S+") do
-  MATH[name] = function(t, x)
-    return values.float(t.b:define("float64", { op = "elementwise", name = name, float_for(t.b, x, name) }))
-  end
 end
 
 for name, factor in pairs({ deg = 180 / math.pi, rad = math.pi / 180 }) do
@@ -59,7 +54,7 @@ end
 for name in ("floor ceil"):gmatch("%S+") do
   MATH[name] = function(t, value)
     local x = number_for(t.b, value, name)
-    return x.is_float and numbers.rounded(t.b, x, t.b:fold(name, x.number)) or x
+    return x.is_float and rounding.rounded(t.b, x, t.b:fold(name, x.number)) or x
   end
 end
 
@@ -68,7 +63,7 @@ for name in ("min max"):gmatch("%S+") do
     if first and not ... then return first end
     local extreme = number_for(t.b, first, name)
     for _, value in ipairs({ ... }) do
-      extreme = numbers.extreme(t.b, name, extreme, number_for(t.b, value, name))
+      extreme = rounding.extreme(t.b, name, extreme, number_for(t.b, value, name))
     end
     return extreme
   end
@@ -116,7 +111,7 @@ function MATH.modf(t, value)
   local whole = b:fold("select", b:fold("lt", x.number, 0.0), b:fold("ceil", x.number), b:fold("floor", x.number))
   -- An infinity has no fraction. A finite number's keeps its derivative, even where it is 0.
   local is_infinite = b:fold("eq", b:fold("abs", x.number), math.huge)
-  return numbers.rounded(b, x, whole), values.float(b:fold("select", is_infinite, 0.0, b:fold("sub", x.number, whole)))
+  return rounding.rounded(b, x, whole), values.float(b:fold("select", is_infinite, 0.0, b:fold("sub", x.number, whole)))
 end
 
 function MATH.tointeger(t, value)
@@ -199,6 +194,9 @@ for name, apply in pairs(MATH) do
 end
 define(type, type_of)
 define(select, select_values)
+for _, iterate in ipairs({ ipairs, pairs }) do
+  define(iterate, function(t) values.refuse(t.b, "a kernel cannot walk a table; use a numeric for, as in 1, #list") end)
+end
 define(error, failures.error)
 define(assert, failures.assert)
 define(errors.check, failures.check)

@@ -67,12 +67,6 @@ function numbers.either(b, flag, integer, real, number)
   return result
 end
 
---- Whether a whole float lies within the integers.
----@param b tenon.ir.Builder
----@param float tenon.ir.Operand
----@return tenon.ir.Operand
-local function fits(b, float) return b:fold("and", b:fold("le", -LIMIT, float), b:fold("lt", float, LIMIT)) end
-
 --- A float as an integer, and whether the two are equal.
 ---@param b tenon.ir.Builder
 ---@param float tenon.ir.Operand
@@ -133,7 +127,7 @@ local function floats_agree(op, x, y, result)
 end
 
 local BY_ZERO = {
-  floor_div = "attempt to perform 'n//0'",
+  floor_div = "attempt to divide by zero",
   mod = "attempt to perform 'n%%0'",
   fmod = "bad argument #2 to 'fmod' (zero)",
 }
@@ -150,13 +144,11 @@ function numbers.arithmetic(b, op, x, y)
   if BY_ZERO[op] and ranges.has_zero(y) then b:fail_if(b:fold("and", flag, b:fold("eq", y.integer, 0)), BY_ZERO[op]) end
   local integer = values.integer(b:fold(op, x.integer, y.integer), ranges.of(op, x, y))
   if flag == true then return integer end
-  if floats_agree(op, x, y, integer) then
-    local number = b:fold(op, as_float(b, x), as_float(b, y))
-    return numbers.either(b, flag, integer, number, number)
-  end
-  -- Beside an integer, the other operand matters here only where it is a float.
-  local real = b:fold(op, not y.is_float and x.real or as_float(b, x), not x.is_float and y.real or as_float(b, y))
-  local result = numbers.either(b, flag, integer, real)
+  -- Beside an integer, the other operand matters to `real` only where it is a float.
+  local agrees = floats_agree(op, x, y, integer)
+  local left = not (agrees or y.is_float) and x.real or as_float(b, x)
+  local real = b:fold(op, left, not (agrees or x.is_float) and y.real or as_float(b, y))
+  local result = numbers.either(b, flag, integer, real, agrees and real or nil)
   if op == "add" or op == "sub" then
     result.is_huge = x.is_huge and not y.is_float and y.low > -NUDGE and y.high < NUDGE
   end
@@ -236,50 +228,6 @@ function numbers.compare(b, op, x, y)
   local nearest, rest = split(b, is_x_exact and y.integer or x.integer)
   if is_x_exact then return b:fold(op, b:fold("sub", x.number, nearest), rest) end
   return b:fold(op, rest, b:fold("sub", y.number, nearest))
-end
-
---- `math.min` or `math.max`, which give one of their operands as it is.
----@param b tenon.ir.Builder
----@param op "min"|"max"
----@param x tenon.Value
----@param y tenon.Value
----@return tenon.Value
-function numbers.extreme(b, op, x, y)
-  if not (x.is_integer or y.is_integer) then return values.float(b:fold(op, x.number, y.number)) end
-  if not (x.is_float or y.is_float) then
-    return values.integer(b:fold(op, x.integer, y.integer), math[op](x.low, y.low), math[op](x.high, y.high))
-  end
-  local takes_y = numbers.compare(b, "lt", op == "min" and y or x, op == "min" and x or y)
-  if type(takes_y) == "boolean" then return takes_y and y or x end
-  local first, second = x.is_integer and x or y, y.is_integer and y or x
-  local low, high = math.min(first.low, second.low), math.max(first.high, second.high)
-  local bound = not x.is_float and x or not y.is_float and y
-  if bound and op == "max" then low = bound.low end
-  if bound and op == "min" then high = bound.high end
-  local integer = values.integer(b:fold("select", takes_y, second.integer, first.integer), low, high)
-  local is_exact = numbers.is_exact(x) and numbers.is_exact(y)
-  local left, right = as_float(b, x), as_float(b, y)
-  local number = is_exact and b:fold(op, left, right) or b:fold("select", takes_y, right, left)
-  local flag = b:fold("select", takes_y, y.is_integer or false, x.is_integer or false)
-  local result = numbers.either(b, flag, integer, bound and (bound == x and y or x).real or number, number)
-  result.is_exact, result.is_huge = is_exact, (x.is_huge or not x.is_float) and (y.is_huge or not y.is_float)
-  return result
-end
-
---- What Lua's `math` makes of a whole float: an integer if it fits one.
----@param b tenon.ir.Builder
----@param x tenon.Value The number that was rounded.
----@param whole tenon.ir.Operand
----@return tenon.Value
-function numbers.rounded(b, x, whole)
-  local flag, integer, is_exact = fits(b, whole), b:convert("int64", whole), numbers.is_exact(x)
-  if not is_exact then
-    flag, integer = b:fold("or", x.is_integer, flag), b:fold("select", x.is_integer, x.integer, integer)
-  end
-  -- Adding 0.0 makes -0.0 the float of the integer 0.
-  local result = numbers.either(b, flag, values.integer(integer), whole, b:fold("add", whole, 0.0))
-  result.is_exact, result.is_huge = is_exact, true
-  return result
 end
 
 return numbers

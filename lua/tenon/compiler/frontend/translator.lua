@@ -15,7 +15,7 @@ local values = require("tenon.compiler.frontend.values")
 ---@field prototype tenon.Prototype
 ---@field flow tenon.Flow
 ---@field base integer The slot of its first register.
----@field top integer Its last slot.
+---@field top integer Its last slot, which is for the spare register of its flow.
 ---@field varargs tenon.Value[]
 ---@field site table What the loops of this call have learnt, and the sites of the calls in it. It outlasts the frame.
 ---@field caller tenon.Frame?

@@ -19,6 +19,8 @@
 ---@field real tenon.ir.Operand? The float, where that is cheaper than `number`.
 ---@field is_exact boolean? Whether a double holds the integer exactly, whatever its range says.
 ---@field is_huge boolean? Whether the float is NaN or beyond the integers, as one from `math.floor` is.
+---@field least number? Bounds on the number, unless it is NaN, as `math.min` and `math.max` give them.
+---@field most number?
 ---@field text tenon.ir.Operand The string's place among the kernel's strings.
 ---@field tensor tenon.ir.Variable
 ---@field dtype string? What `x.dtype` gives, where that is not the tensor's.

@@ -1,11 +1,12 @@
 -- Shows that the iterations of each parallel loop are independent, or refuses the loop.
 --
--- No local may be carried. Each tensor from outside the loop that it writes must have a dim in which all its accesses
--- stay within a window that moves with the index, clear of the other iterations' windows. A negative index counts from
--- the end, so two windows could still meet. Where that may happen, the loop gets a serial copy for such calls.
-local affine = require("tenon.compiler.passes.affine")
+-- No local may be carried, and each tensor that the loop writes must have a window. A negative index counts from the
+-- end, so two windows could still meet. Where that may happen, the loop gets a serial copy for such calls.
 local builder = require("tenon.compiler.ir.builder")
+local find_windows = require("tenon.compiler.passes.windows")
 local ir = require("tenon.compiler.ir")
+
+local independence = {}
 
 local CARRIES = "%s: the parallel loop at %s assigns %s, which another iteration or the code after the loop reads; "
   .. "use a numeric for, or write each iteration's result to its own element"
@@ -17,135 +18,31 @@ local SHARES = "%s: another iteration of the parallel loop at %s may touch what 
 ---@return string
 local function quoted(variable, fallback) return variable.name and "'" .. variable.name .. "'" or fallback end
 
---- The index of each dim that rows have taken off a tensor, or false where that is not one affine form.
----@alias tenon.Prefix (tenon.Affine|false)[]
-
---- Adds one more way in which a variable comes to show a tensor, and says whether that changed anything.
----@param views table<tenon.ir.Variable, tenon.Prefix>
----@param root tenon.ir.Variable
----@param prefix tenon.Prefix
----@return boolean
-local function add_view(views, root, prefix)
-  local known, has_changed = views[root], not views[root]
-  views[root] = known or prefix
-  for dim, form in ipairs(known or {}) do
-    local other = prefix[dim]
-    if form and not (other and other.offset == form.offset and affine.is_parallel(form, other)) then
-      known[dim], has_changed = false, true
-    end
-  end
-  return has_changed
-end
-
---- For each tensor variable that the loop assigns, the tensors from outside the loop that it may show.
 ---@param loop tenon.ir.Statement
----@param assignments table<tenon.ir.Variable, tenon.ir.Statement[]>
----@param form_of fun(operand: tenon.ir.Operand): tenon.Affine?
----@return fun(variable: tenon.ir.Variable): table<tenon.ir.Variable, tenon.Prefix>
-local function find_views(loop, assignments, form_of)
-  local views, readers, pending = {}, {}, {}
-  local function views_of(variable)
-    views[variable] = views[variable]
-      or (assignments[variable] or variable.is_placeholder) and {}
-      or { [variable] = {} }
-    return views[variable]
-  end
-  ir.walk(loop.body, function(statement)
-    if statement.op ~= "scratch" and statement.result and statement.result.type == "tensor" then
-      readers[statement[1]] = readers[statement[1]] or {}
-      table.insert(readers[statement[1]], statement)
-      pending[#pending + 1] = statement
-    end
-  end)
-  for _, statement in ipairs(pending) do
-    local has_changed = false
-    for root, prefix in pairs(views_of(statement[1])) do
-      local longer = table.move(prefix, 1, #prefix, 1, {})
-      if statement.op == "row" then longer[#longer + 1] = form_of(statement[2]) or false end
-      has_changed = add_view(views_of(statement.result), root, longer) or has_changed
-    end
-    local next_ones = has_changed and readers[statement.result] or {}
-    table.move(next_ones, 1, #next_ones, #pending + 1, pending)
-  end
-  return views_of
-end
-
---- The accesses to each tensor from outside the loop, and those tensors that are written, in order.
----@param loop tenon.ir.Statement
----@param assignments table<tenon.ir.Variable, tenon.ir.Statement[]>
----@return table<tenon.ir.Variable, { statement: tenon.ir.Statement, indices: tenon.Prefix }[]>
----@return { root: tenon.ir.Variable, statement: tenon.ir.Statement }[]
-local function find_accesses(loop, assignments)
-  local form_of = affine.finder(loop, assignments)
-  local views_of, accesses, writes, is_written = find_views(loop, assignments, form_of), {}, {}, {}
-  ir.walk(loop.body, function(statement)
-    if statement.op ~= "load" and statement.op ~= "store" then return end
-    for root, prefix in pairs(views_of(statement[1])) do
-      local indices = table.move(prefix, 1, #prefix, 1, {})
-      for dim = 1, statement[1].ndim do
-        indices[#prefix + dim] = form_of(statement[dim + 1]) or false
-      end
-      accesses[root] = accesses[root] or {}
-      table.insert(accesses[root], { statement = statement, indices = indices })
-      if statement.op == "store" and not is_written[root] then
-        is_written[root], writes[#writes + 1] = true, { root = root, statement = statement }
-      end
-    end
-  end)
-  return accesses, writes
-end
-
---- The window of a dim, as its lowest index and its width. Without one, it gives the access that breaks the pattern.
----@param accesses { statement: tenon.ir.Statement, indices: tenon.Prefix }[]
----@param write tenon.ir.Statement
----@param dim integer From 1.
----@return { lowest: tenon.Affine, width: integer }?
----@return tenon.ir.Statement?
-local function window_of(accesses, write, dim)
-  local lowest, highest
-  for _, access in ipairs(accesses) do
-    if access.statement == write then lowest = access.indices[dim] end
-  end
-  if not lowest or lowest.scale == 0 then return nil, nil end
-  highest = lowest
-  for _, access in ipairs(accesses) do
-    local form = access.indices[dim]
-    if not (form and affine.is_parallel(form, lowest)) then return nil, access.statement end
-    lowest, highest = form.offset < lowest.offset and form or lowest, form.offset > highest.offset and form or highest
-    if not math.ult(highest.offset - lowest.offset, math.abs(form.scale)) then return nil, access.statement end
-  end
-  return { lowest = lowest, width = highest.offset - lowest.offset + 1 }
-end
-
---- Checks a loop. Gives the windows that may wrap around, each with its tensor and its dim.
----@param loop tenon.ir.Statement
----@return table[]
-local function check(loop)
-  local assignments, wrapping = {}, {}
+---@return table<tenon.ir.Variable, tenon.ir.Statement[]>
+local function assignments_in(loop)
+  local assignments = {}
   ir.walk(loop.body, function(statement)
     local result = statement.result
     if not result then return end
-    local carried = loop.carried[result]
-    if carried then error(CARRIES:format(carried.where, loop.where, quoted(carried, "a local")), 0) end
     assignments[result] = assignments[result] or {}
     table.insert(assignments[result], statement)
   end)
-  local accesses, writes = find_accesses(loop, assignments)
-  for _, write in ipairs(writes) do
-    local window, culprit
-    for dim = 1, write.root.ndim do
-      local found, other = window_of(accesses[write.root], write.statement, dim)
-      window, culprit = window or found, culprit or other
-      if found == window and found then
-        found.tensor, found.dim = write.root, dim - 1
-      end
-    end
-    if not window then
-      local other = culprit and (", as the access at %s may"):format(culprit.where) or ""
-      error(SHARES:format(write.statement.where, loop.where, quoted(write.root, "a tensor"), other), 0)
-    end
-    local lowest = window.lowest
-    if lowest.scale < 0 or lowest.offset < 0 or next(lowest.terms) then wrapping[#wrapping + 1] = window end
+  return assignments
+end
+
+--- Checks a parallel loop, whose `carried` has the variables of its phis. Gives the windows that may wrap around.
+---@param loop tenon.ir.Statement
+---@return tenon.Window[]
+local function check(loop)
+  ir.walk(loop.body, function(statement)
+    local carried = loop.carried[statement.result]
+    if carried then error(CARRIES:format(carried.where, loop.where, quoted(carried, "a local")), 0) end
+  end)
+  local wrapping, clash = find_windows(loop, assignments_in(loop))
+  if clash then
+    local other = clash.other and (", through the access at %s"):format(clash.other.where) or ""
+    error(SHARES:format(clash.write.where, loop.where, quoted(clash.tensor, "a tensor"), other), 0)
   end
   return wrapping
 end
@@ -154,7 +51,7 @@ end
 ---@param b tenon.ir.Builder
 ---@param loop tenon.ir.Statement
 ---@param serial tenon.ir.Statement
----@param windows table[]
+---@param windows tenon.Window[]
 local function emit_guarded(b, loop, serial, windows)
   local fits = true ---@type tenon.ir.Operand
   b.where = loop.where
@@ -200,5 +97,31 @@ local function check_body(body)
   return b.body
 end
 
+--- Checks the parallel loops of a program that the front end has made.
 ---@param program tenon.ir.Program
-return function(program) program.body = check_body(program.body) end
+function independence.check(program) program.body = check_body(program.body) end
+
+--- Whether a `for` of a program that the front end has made could be marked parallel as it stands. There, whatever a
+--- loop carries is also assigned before it.
+---@param program tenon.ir.Program
+---@param loop tenon.ir.Statement
+---@return boolean
+function independence.holds(program, loop)
+  local assignments, is_inside, is_apart = assignments_in(loop), {}, true
+  ir.walk(program.body, function(statement, parent)
+    is_inside[statement] = parent == loop or is_inside[parent]
+    if is_inside[statement] then
+      is_apart = is_apart and not (statement.target and not is_inside[statement.target])
+    else
+      is_apart = is_apart and not assignments[statement.result]
+      for _, variable in ipairs(ir.reads(statement)) do
+        is_apart = is_apart and not assignments[variable]
+      end
+    end
+  end)
+  if not is_apart then return false end
+  local wrapping, clash = find_windows(loop, assignments)
+  return not clash and #wrapping == 0
+end
+
+return independence
