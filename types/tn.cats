@@ -379,9 +379,10 @@ function tn.scratch(dtype, ...) end
 ---@param f function
 ---@param init any
 ---@param xs any
+---@param options { reverse: boolean? }?
 ---@return any carry
 ---@return any ys
-function tn.scan(f, init, xs) end
+function tn.scan(f, init, xs, options) end
 
 --- `carry = f(carry, x)` along dim 0.
 ---@param xs any

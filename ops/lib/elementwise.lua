@@ -81,6 +81,7 @@ end
 return function(library, schema, kernel, options)
   if not options.vjp then
     local derivatives = { options[1], options[2], options[3] }
+    options.stops_gradient = next(derivatives) == nil
     options.vjp, options.jvp = vjp_from(derivatives), jvp_from(derivatives)
   end
   function options.batch(...)

@@ -85,6 +85,28 @@ end, {
   inplace = false,
 })
 
+--- The rules of a scatter. Transforms also need them for its in-place form, which they then call as `scatter`.
+local function rules_with(scatter)
+  return {
+    vjp = function(cotangent, _, x, source, ...)
+      local arguments = table.pack(...)
+      local function for_base() return prims.as_strided_scatter(cotangent, source:zeros_like(), table.unpack(arguments)) end
+      return for_base, keeps_numbers(geometry().from_arguments(x, ...)) and prims.as_strided(cotangent, ...) or nil
+    end,
+    jvp = function(tangents, _, x, source, ...)
+      local written = keeps_numbers(geometry().from_arguments(x, ...)) and tangents[2] or source:zeros_like()
+      return scatter(tangents[1] or x:zeros_like(), written, ...)
+    end,
+    batch = function(batched, x, source, ...)
+      local size = support.batch_size(batched, x, source)
+      x = support.with_batch(x, batched[1], size)
+      return scatter(x, support.with_batch(source, batched[2], size), batched_geometry(x, ...))
+    end,
+  }
+end
+
+local scatter_rules = rules_with(function(...) return prims.as_strided_scatter(...) end)
+
 prims:op("as_strided_scatter(Tensor base, Tensor source, " .. GEOMETRY .. ") -> Tensor", function(x, source, ...)
   local base, view = geometry().from_arguments(x, ...)
   local result = copy_with_strides(x, geometry().home_strides(base, view))
@@ -96,19 +118,9 @@ end, {
   meta = function(x, _, ...)
     return core.meta(x.dtype, x.shape, geometry().home_strides(geometry().from_arguments(x, ...)))
   end,
-  vjp = function(cotangent, _, x, source, ...)
-    local arguments = table.pack(...)
-    local function for_base() return prims.as_strided_scatter(cotangent, source:zeros_like(), table.unpack(arguments)) end
-    return for_base, keeps_numbers(geometry().from_arguments(x, ...)) and prims.as_strided(cotangent, ...) or nil
-  end,
-  jvp = function(tangents, _, x, source, ...)
-    local written = keeps_numbers(geometry().from_arguments(x, ...)) and tangents[2] or source:zeros_like()
-    return prims.as_strided_scatter(tangents[1] or x:zeros_like(), written, ...)
-  end,
-  batch = function(batched, x, source, ...)
-    local size = support.batch_size(batched, x, source)
-    x = support.with_batch(x, batched[1], size)
-    return prims.as_strided_scatter(x, support.with_batch(source, batched[2], size), batched_geometry(x, ...))
-  end,
+  vjp = scatter_rules.vjp,
+  jvp = scatter_rules.jvp,
+  batch = scatter_rules.batch,
+  rules_with = rules_with,
   examples = function() return { { samples.real(2, 3), samples.real(2), { 3, 1 }, { 2 }, { 3 }, 8, "float64" } } end,
 })

@@ -80,7 +80,7 @@ describe("control flow", function()
   it("loops with while_loop, each example for as long as it needs", function()
     behaves_like(function(x)
       local steps = 0
-      while x:abs():sum():item() > 1 do
+      while x:abs():sum():gt(1):item() do
         x, steps = x / 2, steps + 1
       end
       return x:sin():sum() + steps
@@ -106,6 +106,46 @@ describe("control flow", function()
     expect.equal(tn.jit(sum_to)(T(5)), 10)
     expect.equal(sum_to(0), 0)
     expect.shape(select(2, tn.scan(function(carry, x) return carry, x * 2 end, 0, tn.zeros(0, 3))), { 0, 3 })
+  end)
+
+  it("prints a scan with its length and its direction, and refuses unknown options", function()
+    local function digits(xs)
+      return tn.scan(function(c, x) return c * 10 + x, c end, T(0.0), xs, { reverse = true })
+    end
+    assert.matches("tenon::scan%(.*, length=3, reverse=true%)\n    graph%(", tostring(tn.graph(digits, tn.ones(3))))
+    for _, run in ipairs({ digits, tn.jit(digits) }) do
+      local last, steps = run(T({ 1.0, 2.0, 3.0 }))
+      expect.equal(last, 321)
+      expect.equal(steps, { 32, 3, 0 })
+    end
+    expect.raises(function() tn.scan(tn.add, 0, tn.ones(2), { revers = true }) end, "'revers'", "'reverse'")
+    expect.raises(function() tn.foreach_loop(tn.ones(2), tn.add, 0, { reverse = true }) end, "'reverse'")
+    expect.raises(function() tn.fori_loop(0, 2, tn.add, 0, { unroll = 2 }) end, "'unroll'")
+    expect.raises(function() tn.while_loop(tn.any, tn.neg, 0, { limit = 2 }) end, "'limit'")
+  end)
+
+  it("profiles each step inside a compiled loop, with its labels", function()
+    local summed = tn.with_metadata({ part = "inner" }, function(x) return x:cumsum(0) end)
+    local f = tn.jit(function(xs)
+      return tn.foreach_loop(xs, function(c, x) return summed(c + x) end, xs[0])
+    end)
+    f(tn.ones(5, 3))
+    assert.equal(5, tn.profile(f, tn.ones(5, 3)).labels["part=inner"].calls)
+  end)
+
+  it("reads and writes through narrow at a position that a loop computes", function()
+    local function windows(given)
+      local x = given * 1
+      local total = tn.fori_loop(0, 3, function(i, so_far)
+        local part = x:narrow(0, i - 3, 1)
+        part:mul_(x:sum())
+        x:mul_(0.5)
+        return so_far + part
+      end, x[":1"] * 0)
+      return (total + x):sum()
+    end
+    behaves_like(windows, windows, inputs, true)
+    expect.raises(function() tn.jit(tn.narrow)(tn.ones(3), 0, T(2), 2) end, "start")
   end)
 
   it("differentiates a scan that draws random numbers", function()

@@ -122,7 +122,7 @@ end)
 
 describe("gradients", function()
   it("follow tables and wrt, pass on further results, and may branch on values", function()
-    local function f(p, x) return x:item() > 0 and (p.w * x + p.b[1]):sum() or p.w:sum(), "more" end
+    local function f(p, x) return x:gt(0):item() and (p.w * x + p.b[1]):sum() or p.w:sum(), "more" end
     local value, by_x, by_p, more =
       tn.value_and_grad(f, { wrt = { 2, 1 } })({ w = tn.ones(2), b = { T(0.0) }, unused = T(1.0) }, 3.0)
     expect.equal(tn.stack({ value, by_x, by_p.b[1], by_p.unused, by_p.w[0] }), { 6, 2, 2, 0, 3 })

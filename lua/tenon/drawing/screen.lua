@@ -93,7 +93,7 @@ function screen.real_tensor(owner, data)
   end
   if not core.is_tensor(x) then errors.raise("%s needs a tensor or a list, not %s", owner, core.describe(data)) end
   if x:numel() == 0 then errors.raise("%s has nothing to draw: %s is empty", owner, core.describe(x)) end
-  return x:is_complex() and x:abs() or x
+  return x:is_complex() and x:detach():abs() or x:detach()
 end
 
 --- The least and the greatest finite element, unless there is none.

@@ -27,6 +27,8 @@ local schemas = require("tenon.registry.schema")
 ---@field composite? function The op in terms of other ops, for transforms to see through.
 ---@field rules tenon.Rules
 ---@field role? tenon.Role
+---@field has_dynamic_view? boolean
+---@field stops_gradient? boolean
 ---@field structural? "view"|"scatter"
 ---@field is_nondeterministic? boolean
 ---@field fuse? boolean
@@ -137,6 +139,8 @@ function impls.resolve(definition, stack)
     body = adapt(chosen and chosen.body, 0, true),
     composite = adapt(composite and composite.body or rules.composite, 0, true),
     role = primitive and not is_host_kernel and options.role or nil,
+    has_dynamic_view = not is_override and options.dynamic_view ~= nil,
+    stops_gradient = rules.stops_gradient,
     structural = options.structural,
     is_nondeterministic = options.nondeterministic,
     fuse = options.fuse and chosen ~= nil and chosen == composite,

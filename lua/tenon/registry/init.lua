@@ -23,6 +23,7 @@ local variants = require("tenon.registry.variants")
 ---@field base? tenon.Overload For a derived variant.
 ---@field written? integer For an in-place variant.
 ---@field step? tenon.StepKind For an engine op that a plan can run.
+---@field is_checked? boolean It raises if it draws random numbers.
 ---@field is_partition? boolean It calls a part of a graph that a backend has compiled.
 ---@field subgraph_positions? integer[] For control flow: the arguments that are graphs.
 

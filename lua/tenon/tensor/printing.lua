@@ -131,6 +131,11 @@ end
 ---@return string
 function printing.format(x)
   if x:is_deleted() then return PREFIX .. "<deleted>)" end
+  -- Showing a tensor that is being differentiated drops no derivative. One that has escaped cannot be detached.
+  if core.is_traced() then
+    local is_detached, detached = pcall(x.detach, x)
+    x = is_detached and detached or x
+  end
   local is_empty = x:numel() == 0
   -- Meta tensors have no elements, and nor have those that a transform is recording or batching.
   local is_readable = is_empty

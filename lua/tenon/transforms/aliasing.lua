@@ -3,6 +3,7 @@ local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local namespaces = require("tenon.registry.namespaces")
 local strided = require("tenon.tensor.strided")
+local views = require("tenon.transforms.views")
 
 local aten = namespaces.table("aten")
 
@@ -75,7 +76,7 @@ end
 local function refresh(interpreter, written, stale)
   local source, target, buffer = aliasing.common_ground(written.external, stale.external)
   if not source then return end
-  interpreter.has_aliases = true
+  interpreter.has_aliases, written.owned, stale.owned = true, nil, nil
   local is_same_view = strided.same(source, target)
   local is_plain = not (written.traced.is_batched or stale.traced.is_batched or core.overlaps_itself(stale.external))
   if is_same_view and written.abstract.ndim == stale.abstract.ndim then
@@ -86,8 +87,9 @@ local function refresh(interpreter, written, stale)
     and (source.offset - target.offset) % written.external:element_size() == 0
   then
     local traced = interpreter:unwrap(aten.zeros(buffer.shape, { dtype = buffer.dtype }))
-    traced = interpreter:write_view(traced, stale.traced, buffer, target)
-    stale.traced = interpreter:read_view(interpreter:write_view(traced, written.traced, buffer, source), buffer, target)
+    traced = views.write(interpreter, traced, stale.traced, buffer, target)
+    traced = views.write(interpreter, traced, written.traced, buffer, source)
+    stale.traced = views.read(interpreter, traced, buffer, target)
   else
     errors.raise(
       "inside %s, cannot write to a tensor that overlaps another of its inputs; clone one of them",
@@ -96,21 +98,58 @@ local function refresh(interpreter, written, stale)
   end
 end
 
+---@alias tenon.Cluster { low: integer, high: integer, bases: tenon.Base[] } Tensors whose spans of memory overlap.
+
+--- Adds a base to the interpreter's index of memory, which keeps a write from visiting every other tensor.
+---@param clusters_in table<any, tenon.Cluster[]> For each memory, its clusters in order.
+---@param base tenon.Base
+local function index(clusters_in, base)
+  local memory, start = whereabouts(base.external)
+  local _, low, high = core.locate(base.external)
+  local cluster, clusters = { low = start + low, high = start + high, bases = { base } }, clusters_in[memory] or {}
+  clusters_in[memory], base.cluster = clusters, cluster
+  local first, last = 1, #clusters + 1
+  while first < last do
+    local middle = (first + last) // 2
+    if clusters[middle].high <= cluster.low then
+      first = middle + 1
+    else
+      last = middle
+    end
+  end
+  while clusters[first] and clusters[first].low < cluster.high do
+    local merged = table.remove(clusters, first)
+    merged.low, merged.high = math.min(merged.low, cluster.low), math.max(merged.high, cluster.high)
+    for _, member in ipairs(cluster.bases) do
+      merged.bases[#merged.bases + 1], member.cluster = member, merged
+    end
+    cluster = merged
+  end
+  table.insert(clusters, first, cluster)
+end
+
 --- Call after a write to a tensor from outside.
 ---@param interpreter tenon.TracingInterpreter
 ---@param written tenon.Base
 function aliasing.propagate_write(interpreter, written)
-  for _, other in ipairs(interpreter.externals) do
+  if not interpreter.clusters_in then
+    interpreter.clusters_in = {}
+    for _, base in ipairs(interpreter.externals) do
+      index(interpreter.clusters_in, base)
+    end
+  end
+  for _, other in ipairs(written.cluster.bases) do
     if other ~= written then refresh(interpreter, written, other) end
   end
-  interpreter.has_writes = true
 end
 
 --- Call on first meeting a tensor from outside.
 ---@param interpreter tenon.TracingInterpreter
 ---@param base tenon.Base
 function aliasing.catch_up(interpreter, base)
-  for _, other in ipairs(interpreter.has_writes and interpreter.externals or {}) do
+  if not interpreter.clusters_in then return end
+  index(interpreter.clusters_in, base)
+  for _, other in ipairs(base.cluster.bases) do
     if other.is_written then refresh(interpreter, other, base) end
   end
 end

@@ -44,6 +44,7 @@ local function purified(op)
     rules = { meta = with_copies(function(arguments) return abstract(op, arguments) end) },
     is_nondeterministic = op.is_nondeterministic,
   })
+  pure.is_bundled = op.is_bundled
   return pure, written
 end
 

@@ -1,6 +1,7 @@
 -- `tn.profile`: where a function's time goes, by op and by label. It is an interpreter that only watches.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
+local Forwarding = require("tenon.transforms.forwarding")
 local metadata = require("tenon.dispatch.metadata")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
@@ -20,9 +21,8 @@ Profile.__index = Profile
 
 local MAX_EVENTS = 1 << 18
 
----@class tenon.Watcher: tenon.Interpreter
-local Watcher = { __close = stack.resume }
-Watcher.__index = Watcher
+---@class tenon.Watcher: tenon.ForwardingInterpreter
+local Watcher = Forwarding.subclass()
 
 local state = { watcher = nil }
 
@@ -101,33 +101,13 @@ end
 
 Watcher.write = Watcher.assign
 
-function Watcher:replace(target, result)
-  local _ <close> = stack.descend(self)
-  require("tenon.transforms.tracer").carry_out(target, result, true)
-end
-
-function Watcher:read(tensor, reader)
-  local _ <close> = stack.descend(self)
-  return self.parent and self.parent:read(tensor, reader) or tensor
-end
-
-function Watcher:literal(tensor)
-  local _ <close> = stack.descend(self)
-  return self.parent and self.parent:literal(tensor) or tensor
-end
-
 function Watcher:tag(tensor, labels)
   local event = self.event_of[tensor]
   for key, value in pairs(event and labels or {}) do
     if not event.labels[key] then count(self.profile.labels, key .. "=" .. value, event.seconds, event.bytes) end
     event.labels[key] = event.labels[key] or value
   end
-  local _ <close> = stack.descend(self)
-  if self.parent then self.parent:tag(tensor, labels) end
-end
-
-function Watcher:depend_on(f)
-  if self.parent then self.parent:depend_on(f) end
+  Forwarding.tag(self, tensor, labels)
 end
 
 local StepTiming = {}

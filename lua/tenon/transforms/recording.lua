@@ -5,6 +5,7 @@ local errors = require("tenon.util.errors")
 local graphs = require("tenon.graph")
 local Tracing = require("tenon.transforms.tracer")
 local metadata = require("tenon.dispatch.metadata")
+local purity = require("tenon.transforms.purity")
 local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
 
@@ -85,6 +86,10 @@ function Recorder:apply(op, arguments)
   local has_effect = op.traits.uses_generator
     or graphs.any_nested(op, arguments, "has_effect")
     or (is_opaque and (op.is_nondeterministic or #schema.results == 0))
+  local may_have_effect = purity.is_unknown(op) or graphs.any_nested(op, arguments, "may_have_effect")
+  if self.keeps_rules and purity.is_unknown(op) and stack.any(self.parent, "differentiates") then
+    op = purity.checked(op, ("the derivative of a recorded %s runs it again"):format(self.name))
+  end
   local labels = metadata.current()
   local parts = { tostring(op) }
   for i, parameter in ipairs(schema.arguments) do
@@ -93,14 +98,14 @@ function Recorder:apply(op, arguments)
   end
   parts[#parts + 1] = next(labels) and metadata.text(labels, "%q=%q")
   local key = table.concat(parts, " ")
-  local node = not (has_effect or op.is_nondeterministic) and self.known[key] or nil
+  local node = not (has_effect or may_have_effect or op.is_nondeterministic) and self.known[key] or nil
   if not node then
     local metas = tree.map_tensors(schema.arguments, arguments, meta_of)
     local results = op.primitive and { abstract(op, metas) } or { stack.run(nil, abstract, op, metas) }
     node = graphs.node(op, arguments, labels)
     node.results = tree.map_tensors(schema.results, results, function(meta) return graphs.value(meta, node) end)
-    node.has_effect = has_effect
-    if op.step and not node:outputs()[1] then node.may_have_effect = true end -- It can still raise.
+    -- A step with no results can still raise.
+    node.has_effect, node.may_have_effect = has_effect, may_have_effect or (op.step and not node:outputs()[1])
     for _, result in ipairs(is_opaque and schema.results or {}) do
       node.has_constants = node.has_constants or (result.kind ~= "tensor" and result.kind ~= "any")
     end
@@ -145,7 +150,7 @@ function Recorder:release()
   for _, base in ipairs(self.externals) do
     base.external = nil
   end
-  self.sources, self.adopted, self.outcome.effects = {}, {}, {}
+  self.sources, self.adopted, self.outcome.effects, self.clusters_in = {}, {}, {}, nil
 end
 
 --- A function gets copies of the tables among its arguments, so a tensor that it stores in one and does not return

@@ -17,9 +17,11 @@ local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local mutation = require("tenon.transforms.mutation")
 local namespaces = require("tenon.registry.namespaces")
+local sharing = require("tenon.transforms.sharing")
 local stack = require("tenon.dispatch.stack")
-local tree = require("tenon.util.tree")
 local strided = require("tenon.tensor.strided")
+local tree = require("tenon.util.tree")
+local views = require("tenon.transforms.views")
 
 local prims = namespaces.table(namespaces.INTERNAL)
 
@@ -30,7 +32,14 @@ local prims = namespaces.table(namespaces.INTERNAL)
 ---@field layout? tenon.StridedView Of the abstract value, once a view has needed it.
 ---@field external? tenon.Tensor The tensor from outside that it stands for.
 ---@field is_written? boolean
+---@field cluster? tenon.Cluster
 ---@field refresh? function Brings its traced value up to date, if it is an op's view of another tensor.
+---@field write_back? function Passes a write on to that other tensor.
+---@field owned? table Its traced value, while nothing else refers to that.
+---@field origins? tenon.Link[] The bases whose memory it may show.
+---@field sharers? tenon.Link[] The bases that may show its memory.
+---@field is_private? boolean It is part of a loop's carry, so no write to it is seen outside.
+---@field is_stale? boolean A tensor that may share its memory has been written.
 
 ---@class tenon.Trace
 ---@field interpreter tenon.TracingInterpreter
@@ -137,47 +146,12 @@ function Tracing:own(tensor)
   return tracer, core.trace_of(tracer)
 end
 
----@param base tenon.Base
----@return tenon.StridedView
-function Tracing.layout(base)
-  base.layout = base.layout or strided.whole(base.abstract)
-  return base.layout
-end
-
----@param traced table
----@param base tenon.StridedView
----@param view tenon.StridedView
----@return table traced
-function Tracing:read_view(traced, base, view)
-  return (self:apply(core.record_of(prims.as_strided.default), { traced, strided.arguments(base, view) }))
-end
-
----@param traced table
----@param source table
----@param base tenon.StridedView
----@param view tenon.StridedView
----@return table traced
-function Tracing:write_view(traced, source, base, view)
-  local inverse = strided.inverse(base, view)
-  if inverse then return self:read_view(source, view, inverse) end
-  return (
-    self:apply(core.record_of(prims.as_strided_scatter.default), { traced, source, strided.arguments(base, view) })
-  )
-end
-
 --- A tensor's current value.
 ---@param tensor tenon.Tensor
 ---@return table traced
 function Tracing:unwrap(tensor)
   if core.is_weak(tensor) and Tracing.is_literal(tensor) then return self:lift(tensor) end
-  local _, trace = self:own(tensor)
-  local base = trace.base
-  if base.refresh then base.refresh() end
-  if not trace.view then return base.traced end
-  if trace.seen ~= base.traced then
-    trace.traced, trace.seen = self:read_view(base.traced, Tracing.layout(base), trace.view), base.traced
-  end
-  return trace.traced
+  return views.current(self, (select(2, self:own(tensor))))
 end
 
 ---@param op tenon.Overload
@@ -195,7 +169,7 @@ function Tracing:view(op, arguments)
     errors.raise("inside %s, a view cannot reach beyond the tensor that it is taken from", self.name)
   end
   self.reads_offsets = self.reads_offsets or op.definition.options.reads_offset
-  local is_whole = strided.same(view, Tracing.layout(base))
+  local is_whole = strided.same(view, views.layout(base))
   return core.tracer(meta, { interpreter = self, base = base, view = not is_whole and view or nil })
 end
 
@@ -218,27 +192,13 @@ function Tracing:inline(op, body, arguments)
   return table.unpack(results, 1, results.n)
 end
 
---- Makes a view that an op with rules gave, as `detach` does, show later writes to the op's first argument.
----@param view tenon.Tensor
----@param source tenon.Tensor
----@param op tenon.Overload
----@param traced_values any[] The op's arguments.
-function Tracing:follow(view, source, op, traced_values)
-  -- A tracer of its own, since the program may free or rebind the source.
-  local base, watched = core.trace_of(view).base, core.tracer(self:own(source))
-  function base.refresh()
-    local traced = self:unwrap(watched)
-    if traced == traced_values[1] then return end
-    traced_values = table.move(traced_values, 2, #op.schema.arguments, 2, { traced })
-    base.traced = self:apply(op, traced_values)
-  end
-end
-
 ---@param op tenon.Overload
 ---@param arguments any[]
 ---@return any ...
 function Tracing:call(op, arguments)
   if op.traits.view then return self:view(op, arguments) end
+  local dynamic = op.has_dynamic_view and views.dynamic(self, op, arguments)
+  if dynamic then return dynamic end
   local schema = op.schema
   local body = op.composite
     and (op.is_forwarding or schema.mutates or self:sees_through(op, arguments))
@@ -255,7 +215,7 @@ function Tracing:call(op, arguments)
     function(traced) return (self:wrap(traced, is_alias)) end
   )
   local is_of_first = is_alias and core.is_tensor(arguments[1]) and schema.arguments[1].alias == schema.results[1].alias
-  if is_of_first and core.is_tensor(results[1]) then self:follow(results[1], arguments[1], op, traced_values) end
+  if is_of_first and core.is_tensor(results[1]) then views.follow(self, results[1], arguments[1], op, traced_values) end
   return table.unpack(results, 1, results.n)
 end
 
@@ -265,7 +225,8 @@ function Tracing:write(target, result)
   if result.dtype ~= target.dtype then result = prims.convert(result, target.dtype, true) end
   local _, trace = self:own(target)
   local base, traced = trace.base, self:unwrap(result)
-  base.traced = trace.view and self:write_view(base.traced, traced, Tracing.layout(base), trace.view) or traced
+  if base.origins or base.sharers then sharing.note_write(trace) end
+  views.assign(self, trace, traced)
   if base.external then
     base.is_written = true
     aliasing.propagate_write(self, base)

@@ -5,6 +5,7 @@ local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
 local graphs = require("tenon.graph")
 local namespaces = require("tenon.registry.namespaces")
+local purity = require("tenon.transforms.purity")
 local reverse = require("tenon.transforms.autodiff.reverse")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
@@ -148,11 +149,13 @@ function Batch:apply(op, traced_values)
   local batched = tree.select_tensors(schema.arguments, traced_values, is_batched) ---@type table
   -- Each example draws random numbers of its own, as in a loop.
   local has_nested_effect = graphs.any_nested(op, arguments, "has_effect")
+    or graphs.any_nested(op, arguments, "may_have_effect")
   local uses_generator = op.traits.uses_generator or has_nested_effect or (op.is_nondeterministic and not op.primitive)
   local varies = next(batched) ~= nil or uses_generator
   local results ---@type any[]
   if not varies then
-    results = { stack.call(op, arguments) }
+    local once = purity.is_unknown(op) and purity.checked(op, "tn.vmap calls it once for the whole batch") or op
+    results = { stack.call(once, arguments) }
   elseif op.traits.value_dependent then
     errors.raise("tn.vmap cannot batch %s, whose result's shape depends on values; use tn.where and a mask", op.name)
   elseif op.rules.batch and (next(batched) or has_nested_effect) then
@@ -191,6 +194,20 @@ local function checked_dim(dim, ndim, what)
   return dim
 end
 
+--- Raises if a table of dims has an entry for which `value` has nothing. A misspelt key would leave a tensor unmapped.
+---@param dims any
+---@param value any
+---@param path string
+local function check_keys(dims, value, path)
+  for key, entry in pairs(type(dims) == "table" and type(value) == "table" and dims or {}) do
+    local inner = ("%s[%s]"):format(path, key)
+    if value[key] == nil and entry and entry ~= core.none and (type(key) == "string" or path ~= "in_dims") then
+      errors.raise("tn.vmap: there is nothing for %s to apply to", inner)
+    end
+    check_keys(entry, value[key], inner)
+  end
+end
+
 ---@param f function
 ---@param in_dims any
 ---@param out_dims any
@@ -204,6 +221,7 @@ function batching.evaluate(f, in_dims, out_dims, ...)
     if spec and spec ~= core.none then mapped[i] = arguments[i] end
   end
   local inputs, structure = tree.flatten(mapped)
+  check_keys(in_dims, arguments, "in_dims")
   local dims, interpreter = tree.align(structure, in_dims), Batch:new({ name = "tn.vmap" })
   local tracers = tree.map(inputs, function(input, i)
     local dim = checked_dim(dims[i], input.ndim, "in_dims")
@@ -225,11 +243,14 @@ function batching.evaluate(f, in_dims, out_dims, ...)
   end
 
   local outcome = interpreter:run(f, arguments)
-  local is_single = #tree.unflatten(outcome.structure, outcome.traced_values) == 1
+  local returned = tree.unflatten(outcome.structure, outcome.tracers)
+  local is_single = #returned == 1
   local describes_first = is_single
     and type(out_dims) == "table"
     and (#out_dims ~= 1 or type(next(out_dims)) == "string")
-  local places = tree.align(outcome.structure, describes_first and { out_dims } or out_dims)
+  out_dims = describes_first and { out_dims } or out_dims
+  check_keys(out_dims, returned, "out_dims")
+  local places = tree.align(outcome.structure, out_dims)
   local results = tree.map(outcome.traced_values, function(traced, i)
     local dim = checked_dim(places[i], traced.value.ndim + (traced.is_batched and 0 or 1), "out_dims")
     if not dim and traced.is_batched then

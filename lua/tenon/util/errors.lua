@@ -111,6 +111,17 @@ function errors.options(options, allowed, owner)
   return options
 end
 
+--- For a function that has no options: raises if it was given further arguments, which it would ignore.
+---@param owner string
+---@param ... any
+function errors.check_no_options(owner, ...)
+  for i = 1, select("#", ...) do
+    local extra = select(i, ...)
+    if type(extra) == "table" and type(next(extra)) == "string" then errors.options(extra, {}, owner) end
+    if extra ~= nil then errors.raise("%s takes no further arguments, but got %s", owner, core.describe(extra)) end
+  end
+end
+
 ---@param value any
 ---@return boolean
 function errors.is_callable(value)

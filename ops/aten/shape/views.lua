@@ -118,13 +118,34 @@ aten:op("narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(
   doc = "`length` indices of a dim, from `start`.",
   examples = on({ 2, 5 }, 1, 1, 3),
 })
+
+local function check_start(start)
+  check(start.ndim == 0 and support.kind(start) == "integer", "start must be a 0-d integer tensor")
+end
+
+--- The indices that `narrow` takes, for a start whose value is not known yet.
+local function narrowed_indices(x, dim, start, length)
+  check_start(start)
+  local size, first = x:size(dim), start:long()
+  narrow(x, dim, 0, length)
+  first = prims.within(aten.where(first:lt(0), first + size, first), 0, size - length, "the start")
+  return first + aten.arange(length, { device = x.device })
+end
+
 aten:op(
   "narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)",
   function(x, dim, start, length)
-    check(start.ndim == 0 and support.kind(start) == "integer", "start must be a 0-d integer tensor")
+    check_start(start)
     return narrow(x, dim, start:item(), length)
   end,
-  { examples = function() return { { samples.real(5), 0, samples.integers(2), 3 } } end, value_dependent = true }
+  {
+    dynamic_view = {
+      read = function(x, dim, ...) return x:index_select(dim, narrowed_indices(x, dim, ...)) end,
+      write = function(x, value, dim, ...) return x:index_copy(dim, narrowed_indices(x, dim, ...), value) end,
+    },
+    examples = function() return { { samples.real(5), 0, samples.integers(2), 3 } } end,
+    value_dependent = true,
+  }
 )
 
 aten:op("unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", "unfold", {

@@ -3,6 +3,7 @@ local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
+local Numbers = require("tenon.transforms.numbers")
 local reverse = require("tenon.transforms.autodiff.reverse")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
@@ -23,8 +24,12 @@ local function tangent_of(traced) return traced.tangent end
 
 function Forward.lift(_, tensor) return new_traced(tensor) end
 function Forward.abstract(_, traced) return traced.value end
-function Forward.lower(_, traced) return traced.value end
 function Forward.sees_through(_, op) return not rules.has_derivative(op) end
+
+function Forward:lower(traced, reader)
+  if traced.tangent then rules.check_reader(reader, self.name) end
+  return traced.value
+end
 
 function Forward:apply(op, traced_values)
   local schema = op.schema
@@ -60,15 +65,18 @@ end
 ---@param primals table A list, which may be packed.
 ---@param tangents any[]
 ---@return any ...
-function forward.jvp(f, primals, tangents)
+function forward.jvp(f, primals, tangents, ...)
+  errors.check_no_options("tn.jvp", ...)
   errors.check_callable(f, "tn.jvp")
   if type(primals) ~= "table" or type(tangents) ~= "table" then
     errors.raise("tn.jvp needs a list of arguments and a list of their tangents, as in tn.jvp(f, {x}, {v})")
   end
-  local arguments = table.pack(table.unpack(primals, 1, primals.n or #primals))
+  local arguments, numbers = table.pack(table.unpack(primals, 1, primals.n or #primals)), {}
   for i = 1, arguments.n do
     local moves = tangents[i] and tangents[i] ~= 0 and tangents[i] ~= core.none
-    if moves and type(arguments[i]) == "number" then arguments[i] = constructors.tensor(arguments[i] + 0.0) end
+    if moves and type(arguments[i]) == "number" then
+      arguments[i], numbers[#numbers + 1] = constructors.tensor(arguments[i], { dtype = "float64" }), i
+    end
   end
   local inputs, structure = tree.flatten(arguments)
   local given = tree.align(structure, tangents, "the tangents")
@@ -79,7 +87,10 @@ function forward.jvp(f, primals, tangents)
       return interpreter:argument(input, new_traced(input, rules.check_change(given[i], input, "tangent")))
     end
   )
-  local outcome = interpreter:run(f, tree.unflatten(structure, tracers))
+  local outcome = interpreter:run(function(...)
+    local _, results = Numbers.call_with(f, table.pack(...), numbers)
+    return table.unpack(results, 1, results.n)
+  end, tree.unflatten(structure, tracers))
   local changes = tree.map(
     outcome.traced_values,
     function(traced) return traced.tangent or traced.value:zeros_like() end

@@ -5,9 +5,12 @@ local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
 local metadata = require("tenon.dispatch.metadata")
+local Numbers = require("tenon.transforms.numbers")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
+local Totals = require("tenon.transforms.autodiff.totals")
 local tree = require("tenon.util.tree")
+local views = require("tenon.transforms.views")
 
 local reverse = {}
 
@@ -34,8 +37,12 @@ function Tape:lift(tensor)
 end
 
 function Tape.abstract(_, traced) return traced.value end
-function Tape.lower(_, traced) return traced.value end
 function Tape.sees_through(_, op) return not rules.has_derivative(op) end
+
+function Tape:lower(traced, reader)
+  if traced.is_tracked then rules.check_reader(reader, self.name) end
+  return traced.value
+end
 
 function Tape:apply(op, traced_values)
   local schema = op.schema
@@ -44,7 +51,7 @@ function Tape:apply(op, traced_values)
   local wanted = tree.select_tensors(schema.arguments, traced_values, is_tracked)
   local results, is_taped = { stack.call(op, arguments) }, false
   local outputs = tree.map_tensors(schema.results, results, function(result)
-    local tracked = next(wanted) ~= nil and rules.is_differentiable(result)
+    local tracked = next(wanted) ~= nil and not op.stops_gradient and rules.is_differentiable(result)
     is_taped = is_taped or tracked
     return setmetatable({ value = result, is_tracked = tracked }, TracedValue)
   end)
@@ -67,32 +74,38 @@ end
 ---@param is_last_use boolean? Lets go of the tape on the way.
 ---@return table<integer, tenon.Tensor>
 function Tape:pull_back(cotangents, is_last_use)
-  local totals = {}
-  local function add(traced, gradient)
-    if gradient and traced.is_tracked then totals[traced] = totals[traced] and totals[traced] + gradient or gradient end
-  end
-  local function take(traced)
-    local total = totals[traced]
-    totals[traced] = nil
-    return total
+  local totals = Totals.new()
+  local function add(traced, gradient) totals:add(traced, gradient) end
+  local function take(traced) return totals:take(traced) end
+  local function apply_rule(entry, arriving)
+    -- A rule may pass its cotangent on to several operands.
+    for _, cotangent in pairs(next(totals.is_owned) and arriving or {}) do
+      for _, total in pairs(type(cotangent) == "table" and cotangent or { cotangent }) do
+        totals.is_owned[total] = nil
+      end
+    end
+    local gradients = rules.vjp(entry.op, arriving, entry.results, entry.arguments, entry.wanted, reverse.transpose)
+    tree.select_tensors(entry.op.schema.arguments, entry.traced_values, add, gradients)
   end
   for i, traced in ipairs(self.outcome.traced_values) do
     add(traced, cotangents[i])
   end
   for position = #self.entries, 1, -1 do
     local entry = self.entries[position]
-    local schema = entry.op.schema
-    local arriving = tree.select_tensors(schema.results, entry.outputs, take)
+    local arriving = tree.select_tensors(entry.op.schema.results, entry.outputs, take)
     if next(arriving) then
       local _ <close> = metadata.use(entry.labels)
-      local gradients = rules.vjp(entry.op, arriving, entry.results, entry.arguments, entry.wanted, reverse.transpose)
-      tree.select_tensors(schema.arguments, entry.traced_values, add, gradients)
+      if entry.op.structural and views.is_large(entry.arguments[1]) then
+        totals:add_view(entry, arriving[1], function() apply_rule(entry, arriving) end)
+      else
+        apply_rule(entry, arriving)
+      end
     end
     if is_last_use then self.entries[position] = nil end
   end
   local gradients = {}
   for i, traced in ipairs(self.inputs) do
-    gradients[i] = totals[traced]
+    gradients[i] = totals.of[traced]
   end
   return gradients
 end
@@ -173,10 +186,13 @@ end
 ---@return tenon.Tape tape
 ---@return any[] gradients By position in `positions`.
 function reverse.differentiate(name, f, positions, ...)
-  local arguments = table.pack(...)
+  local arguments, numbers, is_widened = table.pack(...), {}, false
   local chosen = tree.map(positions, function(position)
     local argument = arguments[position]
-    if type(argument) == "number" then return constructors.tensor(argument + 0.0) end
+    if type(argument) == "number" then
+      numbers[#numbers + 1] = position
+      return constructors.tensor(argument, { dtype = "float64" })
+    end
     if type(argument) ~= "table" and not core.is_tensor(argument) then
       errors.raise("%s needs tensors in argument %d, not %s", name, position, core.describe(argument))
     end
@@ -192,7 +208,8 @@ function reverse.differentiate(name, f, positions, ...)
     for k, argument in ipairs(tree.unflatten(structure, { ... })) do
       arguments[positions[k]] = argument
     end
-    local results = table.pack(f(table.unpack(arguments, 1, arguments.n)))
+    local results
+    is_widened, results = Numbers.call_with(f, arguments, numbers)
     local value = results[1]
     if not (core.is_tensor(value) and value:numel() == 1 and value:is_floating_point()) then
       errors.raise(
@@ -204,7 +221,11 @@ function reverse.differentiate(name, f, positions, ...)
     return table.unpack(results, 1, results.n)
   end)
   local seed = tape.outcome.traced_values[1].value:ones_like()
-  return tape, tree.unflatten(structure, tape:gradients({ seed }, true), true)
+  local gradients = tree.unflatten(structure, tape:gradients({ seed }, true), true)
+  for k, position in ipairs(numbers[1] and not is_widened and positions or {}) do
+    if type((select(position, ...))) == "number" then gradients[k] = gradients[k]:to(core.get_default_dtype()) end
+  end
+  return tape, gradients
 end
 
 ---@param name string
@@ -214,6 +235,11 @@ end
 local function positions_for(name, f, options)
   errors.check_callable(f, name)
   local wrt, seen = errors.options(options, { wrt = "number|table" }, name).wrt or 1, {}
+  for key in pairs(type(wrt) == "table" and wrt or {}) do
+    if math.type(key) ~= "integer" then
+      errors.raise("%s: wrt takes a list of positions, but has the key '%s'", name, key)
+    end
+  end
   return tree.map(type(wrt) == "table" and wrt or { wrt }, function(position)
     if math.type(position) ~= "integer" or position < 1 or seen[position] then
       errors.raise(

@@ -14,6 +14,19 @@ function rules.is_differentiable(tensor)
   return kind == "float" or kind == "complex"
 end
 
+--- Raises unless `reader` only stores a tensor. A number that is read from one carries no derivative.
+---@param reader string
+---@param transform string
+function rules.check_reader(reader, transform)
+  if reader == "save" then return end
+  errors.raise(
+    "%s would drop the derivative of a tensor that %s is differentiating; call detach() first if that is meant, or "
+      .. "write the loop over elements with tn.kernel",
+    reader,
+    transform
+  )
+end
+
 --- Sums `change` over the dims along which `template` was broadcast, and repeats it along those that it lacks.
 ---@param change tenon.Tensor
 ---@param template tenon.Tensor

@@ -1,4 +1,5 @@
 -- Control flow that every transform can follow. Where the values are known, each construct is the plain Lua one.
+local carries = require("tenon.transforms.control.carry")
 local constructors = require("tenon.tensor.constructors")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
@@ -10,8 +11,12 @@ local control = {}
 
 local aten = namespaces.table("aten")
 
+local function aliases() return require("tenon.transforms.control.aliases") end
+
 ---@return boolean
 local function is_recording() return stack.any(stack.current(), "records") end
+
+local function invoke(f, ...) return f(...) end
 
 --- Gives a predicate as a 0-d bool tensor.
 ---@param predicate any
@@ -37,63 +42,6 @@ local function decide(predicate, name)
   if is_known then return value end
 end
 
---- Turns the numbers in a carry into tensors, which is what a recorded loop can change.
----@param value any
----@param convert fun(number: number|boolean, template: any): tenon.Tensor
----@param template any What stands in the same place elsewhere.
----@param depth integer?
----@return any
-local function with_tensors(value, convert, template, depth)
-  if type(value) == "number" or type(value) == "boolean" then return convert(value, template) end
-  if type(value) ~= "table" or getmetatable(value) then return value end
-  if not depth then tree.flatten(value) end -- refuses tables that contain themselves
-  local copy = {}
-  for key, item in pairs(value) do
-    copy[key] = with_tensors(item, convert, type(template) == "table" and template[key] or nil, 1)
-  end
-  return copy
-end
-
-local function tensor_from(number, template)
-  if core.is_tensor(template) then return aten.full(template.shape, number, { dtype = template.dtype }) end
-  return constructors.tensor(number)
-end
-
---- The first carry of a plain loop. Its tensors are copies, so that the body may change them in place.
----@param init any
----@return any
-local function first_carry(init)
-  local leaves, structure = tree.flatten(with_tensors(init, tensor_from))
-  return tree.unflatten(structure, tree.map(leaves, function(leaf) return leaf:clone() end))
-end
-
---- The first carry of a recorded loop, taken apart. A number in it takes the shape and dtype that one step gives it.
----@param init any
----@param step fun(carry: any): any
----@return tenon.Tensor[]
----@return tenon.Structure
-local function recorded_carry(init, step)
-  local has_numbers = false
-  local carry = with_tensors(init, function(number)
-    has_numbers = true
-    return constructors.tensor(number)
-  end)
-  if has_numbers then
-    carry = with_tensors(init, tensor_from, (require("tenon.transforms.recording").eval_shape(step, carry)))
-  end
-  return tree.flatten(carry)
-end
-
----@param structure tenon.Structure
----@param templates tenon.Tensor[]
----@param carry any
----@param name string
----@return tenon.Tensor[]
-local function next_carry(structure, templates, carry, name)
-  local converted = with_tensors(carry, tensor_from, tree.unflatten(structure, templates))
-  return tree.align_like(structure, templates, converted, ("the carry that the body of %s gave"):format(name))
-end
-
 --- Calls `if_true(...)` or `if_false(...)`. Recorded, both must give tensors of the same shapes and dtypes.
 ---@param predicate boolean|tenon.Tensor
 ---@param if_true function
@@ -108,7 +56,7 @@ function control.cond(predicate, if_true, if_false, ...)
   local operands = table.pack(...)
   local templates, structure ---@type tenon.Tensor[], tenon.Structure
   local function results_of(branch) return table.pack(branch(table.unpack(operands, 1, operands.n))) end
-  local results = require("tenon.transforms.control.cond")(as_mask(predicate, "tn.cond"), function()
+  local results, captured = require("tenon.transforms.control.cond")(as_mask(predicate, "tn.cond"), function()
     templates, structure = tree.flatten(results_of(if_true))
     return templates
   end, function()
@@ -116,6 +64,7 @@ function control.cond(predicate, if_true, if_false, ...)
     tree.check_constants(structure, results, "the branches of tn.cond")
     return tree.align_like(structure, templates, results, "what the second branch of tn.cond gave")
   end)
+  aliases().link_branches(captured, results)
   return tree.unpack(structure, results)
 end
 
@@ -124,24 +73,33 @@ end
 ---@param body fun(carry: any): any
 ---@param init any
 ---@return any
-function control.while_loop(test, body, init)
+function control.while_loop(test, body, init, ...)
   errors.check_callable(test, "tn.while_loop")
   errors.check_callable(body, "tn.while_loop")
+  errors.check_no_options("tn.while_loop", ...)
   if not is_recording() then
-    init = first_carry(init)
-    local decision = decide(test(init), "tn.while_loop")
+    local carry, call = carries.first(init, true)
+    local decision = decide((call or invoke)(test, carry), "tn.while_loop")
     while decision do
-      init = with_tensors(body(init), tensor_from)
-      decision = decide(test(init), "tn.while_loop")
+      init = carries.with_tensors((call or invoke)(body, carry), carry)
+      carry, call = init, nil
+      decision = decide(test(carry), "tn.while_loop")
     end
-    if decision == false then return init end
+    if decision == false then
+      return (call or invoke)(function() return carry end)
+    end
   end
-  local templates, structure = recorded_carry(init, body)
+  local templates, structure = carries.recorded(init, function(carry)
+    test(carry)
+    return body(carry)
+  end)
   local function flat_test(carry) return as_mask(test(tree.unflatten(structure, carry)), "tn.while_loop") end
   local function flat_body(carry)
-    return next_carry(structure, templates, body(tree.unflatten(structure, carry)), "tn.while_loop")
+    return carries.next(structure, templates, body(tree.unflatten(structure, carry)), "tn.while_loop")
   end
-  return tree.unflatten(structure, (require("tenon.transforms.control.while_loop")(flat_test, flat_body, templates)))
+  local last, captured = require("tenon.transforms.control.while_loop")(flat_test, flat_body, templates)
+  aliases().link_carry(captured, last, {})
+  return tree.unflatten(structure, last)
 end
 
 ---@param sequences tenon.Tensor[]
@@ -156,35 +114,63 @@ local function common_length(sequences, name)
   return #errors.check(sequences[1], "%s needs at least one tensor to run over", name)
 end
 
+--- A result of the first step that was made from a number in the carry becomes like the same result of the second.
+---@param result tenon.Tensor
+---@param template any
+---@return tenon.Tensor
+local function like_later(result, template)
+  if
+    result.ndim > 0
+    or not core.is_tensor(template)
+    or core.promote_types(result.dtype, template.dtype) ~= template.dtype
+  then
+    return result
+  end
+  return aten.expand(aten.to(result, template.dtype), template.shape)
+end
+
 ---@param f function
 ---@param init any
 ---@param xs any
 ---@param length integer
+---@param is_reversed boolean
 ---@return any carry
 ---@return any stacked
-local function plain_scan(f, init, xs, length)
+local function plain_scan(f, init, xs, length, is_reversed)
   local sequences, item_structure = tree.flatten(xs)
-  local carry, steps = first_carry(init), {}
-  local structure ---@type tenon.Structure
-  for i = 1, length do
-    local result
-    carry, result = f(carry, tree.unflatten(item_structure, tree.map(sequences, function(x) return x[i - 1] end)))
-    carry, result = with_tensors(carry, tensor_from), with_tensors(result, tensor_from)
-    if i == 1 then
-      steps[1], structure = tree.flatten(result)
-    else
-      steps[i] = steps[1][1] and tree.align_like(structure, steps[1], result, "a result of the body of tn.scan") or nil
+  local carry, call = carries.first(init, true)
+  local steps, first, structure = {}, {}, {}
+  for step = 1, length do
+    local i = is_reversed and length + 1 - step or step
+    local items = tree.unflatten(item_structure, tree.map(sequences, function(x) return x[i - 1] end))
+    local following, result = (step == 1 and call or invoke)(f, carry, items)
+    following, result = carries.with_tensors(following, carry), carries.with_tensors(result)
+    if step == 1 then
+      first, structure = tree.flatten(result)
+      steps[i] = first
+      if call then
+        local before, carry_structure = tree.flatten(carry)
+        local after, successor = tree.align(carry_structure, following), {}
+        for k, leaf in ipairs(before) do
+          successor[leaf] = after[k]
+        end
+        steps[i] = tree.map(first, function(leaf) return like_later(leaf, successor[leaf]) end)
+      end
+    elseif first[1] then
+      if step == 2 and call then
+        local later = tree.align(structure, result)
+        table.move(tree.map(first, function(leaf, k) return like_later(leaf, later[k]) end), 1, #first, 1, first)
+      end
+      steps[i] = tree.align_like(structure, first, result, "a result of the body of tn.scan")
     end
-    -- The body may go on to change in place what it has just given.
-    steps[i] = steps[i] and tree.map(steps[i], function(x) return x:clone() end)
+    -- The body may go on to change in place what it has just returned.
+    steps[i] = steps[i] and tree.map(steps[i], function(x) return aten.clone(x) end)
+    first, carry = step == 1 and steps[i] or first, following
   end
-  return carry,
-    tree.unflatten(
-      structure,
-      tree.map(steps[1], function(_, k)
-        return aten.stack(tree.map(steps, function(step) return step[k] end))
-      end)
-    )
+  local stacked = tree.map(first, function(_, k)
+    return aten.stack(tree.map(steps, function(results) return results[k] end))
+  end)
+  return carry, tree.unflatten(structure, stacked)
 end
 
 ---@param name string
@@ -192,35 +178,43 @@ end
 ---@param init any
 ---@param xs any
 ---@param length integer?
+---@param is_reversed boolean
 ---@return any carry
 ---@return any stacked
-local function scan(name, f, init, xs, length)
+local function scan(name, f, init, xs, length, is_reversed)
   local sequences, item_structure = tree.flatten(xs)
   length = length or common_length(sequences, name)
-  if length > 0 and not is_recording() then return plain_scan(f, init, xs, length) end
-  local templates, structure = recorded_carry(init, function(carry)
+  if length > 0 and not is_recording() then return plain_scan(f, init, xs, length, is_reversed) end
+  local templates, structure = carries.recorded(init, function(carry)
     local items = tree.map(sequences, function(x) return x:new_zeros({ table.unpack(x.shape, 2) }) end)
     return f(carry, tree.unflatten(item_structure, items))
   end)
   local result_structure
-  local last, stacked = require("tenon.transforms.control.scan")(function(values, rows)
+  local last, stacked, captured = require("tenon.transforms.control.scan")(function(values, rows)
     local carry, result = f(tree.unflatten(structure, values), tree.unflatten(item_structure, rows))
     local leaves
-    leaves, result_structure = tree.flatten(with_tensors(result, tensor_from))
-    return next_carry(structure, templates, carry, name), leaves
-  end, templates, sequences, length, false)
+    leaves, result_structure = tree.flatten(carries.with_tensors(result))
+    return carries.next(structure, templates, carry, name), leaves
+  end, templates, sequences, length, is_reversed)
+  if length == 0 then
+    last = tree.map(last, function(x) return aten.clone(x) end)
+  else
+    aliases().link_carry(captured, last, sequences)
+  end
   return tree.unflatten(structure, last), tree.unflatten(result_structure, stacked)
 end
 
---- Runs `carry, y = f(carry, x)` for each `x` along dim 0 of `xs`. Gives the last carry, and the `y`s stacked.
+--- Runs `carry, y = f(carry, x)` for each `x` along dim 0 of `xs`. Returns the last carry, and the `y`s stacked. In
+--- reverse, it starts from the last `x`, and each `y` still takes the place of its `x`.
 ---@param f fun(carry: any, x: any): any, any
 ---@param init any
 ---@param xs any A tensor, or tables of them.
+---@param options { reverse: boolean? }?
 ---@return any carry
 ---@return any ys
-function control.scan(f, init, xs)
+function control.scan(f, init, xs, options)
   errors.check_callable(f, "tn.scan")
-  return scan("tn.scan", f, init, xs)
+  return scan("tn.scan", f, init, xs, nil, errors.options(options, { reverse = "boolean" }, "tn.scan").reverse == true)
 end
 
 --- A fold: runs `carry = f(carry, x)` for each `x` along dim 0 of `xs`, and gives the last carry.
@@ -228,9 +222,10 @@ end
 ---@param f fun(carry: any, x: any): any
 ---@param init any
 ---@return any
-function control.foreach_loop(xs, f, init)
+function control.foreach_loop(xs, f, init, ...)
+  errors.check_no_options("tn.foreach_loop", ...)
   errors.check_callable(f, "tn.foreach_loop")
-  return (scan("tn.foreach_loop", function(carry, x) return (f(carry, x)) end, init, xs))
+  return (scan("tn.foreach_loop", function(carry, x) return (f(carry, x)) end, init, xs, nil, false))
 end
 
 --- Runs `carry = body(i, carry)` for each `i` from `first` up to but not including `stop`, as a 0-d int64 tensor.
@@ -239,7 +234,8 @@ end
 ---@param body fun(i: tenon.Tensor, carry: any): any
 ---@param init any
 ---@return any
-function control.fori_loop(first, stop, body, init)
+function control.fori_loop(first, stop, body, init, ...)
+  errors.check_no_options("tn.fori_loop", ...)
   errors.check_callable(body, "tn.fori_loop")
   for _, bound in pairs({ first or false, stop or false }) do
     local is_tensor = core.is_tensor(bound) and bound.ndim == 0 and core.dtypes[bound.dtype].kind == "integer"
@@ -259,7 +255,7 @@ function control.fori_loop(first, stop, body, init)
   ---@cast stop integer
   local rounds = stop > first and stop - first or 0
   if rounds < 0 then errors.raise("tn.fori_loop cannot count the 2^63 or more rounds from %d to %d", first, stop) end
-  return scan("tn.fori_loop", step, state, nil, rounds).carry
+  return scan("tn.fori_loop", step, state, nil, rounds, false).carry
 end
 
 return control

@@ -42,7 +42,7 @@ end
 local function record(step, init, sequences)
   local rows = map(sequences, function(x) return core.meta(x.dtype, { table.unpack(x.shape, 2) }) end)
   local function body(operands) return join(step(cut(operands, #operands, #init))) end
-  local captured = subgraphs.record("tn.scan", { body }, join(init, rows))
+  local captured = subgraphs.record("tn.scan", { body }, join(init, rows), #init)
   local recorder, is_row = captured.recorders[1], {}
   for i = #init + 1, #init + #rows do
     is_row[recorder.inputs[i]] = true

@@ -54,16 +54,23 @@ end
 ---@param name string
 ---@param functions (fun(operands: tenon.Tensor[]): tenon.Tensor[])[]
 ---@param examples tenon.Tensor[]
+---@param carry_count integer? How many of the operands are a loop's carry. By default, all.
 ---@return tenon.CapturedSubgraphs
-function subgraphs.record(name, functions, examples)
+function subgraphs.record(name, functions, examples, carry_count)
   local captured = { name = name, operand_count = #examples, read = {}, written = {}, is_target = {} }
   captured.keeps_rules = will_be_transformed(stack.current())
   captured.recorders = tree.map(functions, function(f)
     local operands = tree.map(examples, function(x) return core.dense_like(x) end)
-    local settings = { name = name, keeps_rules = captured.keeps_rules }
+    local function call(...)
+      local given = { ... }
+      for i = 1, carry_count or #given do
+        core.trace_of(given[i]).base.is_private = true
+      end
+      return table.unpack(f(given))
+    end
     return recording.record(
-      settings,
-      function(...) return table.unpack(f({ ... })) end,
+      { name = name, keeps_rules = captured.keeps_rules },
+      call,
       table.pack(table.unpack(operands))
     )
   end)

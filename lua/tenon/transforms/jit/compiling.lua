@@ -4,7 +4,7 @@ local backends = require("tenon.backends")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local graphs = require("tenon.graph")
-local Tracing = require("tenon.transforms.tracer")
+local views = require("tenon.transforms.views")
 local namespaces = require("tenon.registry.namespaces")
 local recording = require("tenon.transforms.recording")
 local tree = require("tenon.util.tree")
@@ -115,7 +115,7 @@ local function build(compilation, recorder, inputs)
   for i, tracer in ipairs(outcome.tracers) do
     local trace = core.trace_of(tracer)
     local base = trace.base
-    if base.external and strided.same(strided.whole(base.external), Tracing.layout(base)) then
+    if base.external and strided.same(strided.whole(base.external), views.layout(base)) then
       sources[i] = { input = position_of[base.initial], view = trace.view }
     else
       outputs[#outputs + 1] = outcome.traced_values[i]
