@@ -104,7 +104,7 @@ end
 ---@param clusters_in table<any, tenon.Cluster[]> For each memory, its clusters in order.
 ---@param base tenon.Base
 local function index(clusters_in, base)
-  local memory, start = whereabouts(base.external)
+  local memory, start = aliasing.whereabouts(base.external)
   local _, low, high = core.locate(base.external)
   local cluster, clusters = { low = start + low, high = start + high, bases = { base } }, clusters_in[memory] or {}
   clusters_in[memory], base.cluster = clusters, cluster
