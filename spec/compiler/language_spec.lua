@@ -59,8 +59,8 @@ describe("a kernel's numbers", function()
 
   it("give what the unary operators and roundings give", function()
     for expression in
-      ([[-a ~a a^2 a<<3 a>>-70 1<<a a*0 a-0 math.abs(a) math.floor(a) math.ceil(a) math.floor(a)+1
-        math.tointeger(a) math.modf(a) select(2,math.modf(a)) math.sqrt(a) math.deg(a) math.rad(a) math.max(0,a)*-1
+      ([[-a ~a a^2 a<<3 a>>-70 1<<a a*0 a-0 math.abs(a) math.floor(a) math.ceil(a) math.floor(a)+1 math.floor(a)-1 math.floor(a)+1023 math.floor(a)+1024
+        a-math.floor(a) math.ceil(a)-a a*a math.tointeger(a) math.modf(a) select(2,math.modf(a)) math.sqrt(a) math.deg(a) math.rad(a) math.max(0,a)*-1
         math.floor(math.min(math.max(a,-3),5)) math.ceil(math.max(-3,math.min(a,5.5)))-1]]):gmatch("%S+")
     do
       try_edges(expression, { 1 })
@@ -158,6 +158,20 @@ describe("a kernel's tensors", function()
     for _, d in ipairs({ 1, -3, 2.0, 3, -4, 0.5 }) do
       output(describe, 7, x, d)
     end
+  end)
+
+  it("may be numbers that an op was given, and their methods may be captured", function()
+    local get = tn.ones(1).get
+    local scale = tn.kernel(function(y, factor)
+      local rows, columns = table.unpack(y.shape)
+      y:set(rows - 1, columns - 1, factor.dtype == "float32" and get(factor) or 0)
+    end)
+    tn.Library("language"):op("scaled(Tensor factor) -> Tensor", function(factor)
+      local y = zeros("float64", 1, 2)
+      scale(y, factor)
+      return y
+    end)
+    expect.equal(tn.ops.language.scaled(0.1), { 0, 0.1 })
   end)
 
   it("may be swapped, chosen between, and missing at first", function()
@@ -392,6 +406,15 @@ describe("a kernel's IR", function()
     for _, unwanted in ipairs({ "bool", "select", "pow", "convert", "if" }) do
       assert.not_matches(unwanted, text:gsub("%-%-[^\n]*", ""))
     end
+  end)
+
+  it("has a path with no flags for an index from math.floor", function()
+    local text = text_of(function(x, y)
+      for i = 0, #x - 1 do
+        y:set(math.floor(x:get(i)) % #y, 1)
+      end
+    end, tn.ones(3), tn.ones(3))
+    assert.not_matches("float64", text:match("\n    if (.-)\n    else"))
   end)
 
   it("keeps a counted loop where its bounds come from math.floor", function()

@@ -22,6 +22,7 @@ describe("a parallel loop", function()
     "y:set(2 * i, y:get(2 * i + 1)) y:set(i * 2 + 1, i)",
     "put(x[i], x:get(i, 0) + x[i][1]:get())",
     "local row = k > 0 and x[i] or x[i + 0] row:set(0, row:get(1))",
+    "local function pick(v) if v > 9 then return i + 1, v end return 1 + i, 0 end y:set(pick(y:get(i + 1)))",
     "for j in tn.parallel(3) do x:set(i, j, i * j) end",
     "local s = tn.scratch('int64', 2) s:set(i % 2, i) y:set(i, s:get(0))",
     "local v if i % 2 == 0 then goto continue end v = i y:set(i, v) ::continue::",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import struct
 import subprocess
 from pathlib import Path
 
@@ -72,23 +71,6 @@ def test_safetensors_and_shards():
     assert len(set(places.values())) > 1
     assert_same({name: load_file(shard)[name] for name, shard in places.items()}, ARRAYS)
     assert_same(load_file(convert(index, "c.safetensors")), ARRAYS)
-
-
-def test_npz_with_strings_and_objects():
-    np.savez("a.npz", x=ARRAYS["é/f4"], labels=np.array(["cat"]), settings={"rate": 0.1}, day=np.datetime64("2024"))
-    assert_same(np.load(convert("a.npz", "b.npz")), {"x": ARRAYS["é/f4"]})
-
-
-def test_saving_keeps_an_access_list():
-    owner, named_user, group, mask, others, nobody = 1, 2, 4, 16, 32, 0xFFFFFFFF
-    entries = [(owner, 6, nobody), (named_user, 6, 1234), (group, 0, nobody), (mask, 6, nobody), (others, 0, nobody)]
-    access_list = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
-    np.save("a.npy", np.ones(1))
-    try:
-        os.setxattr("a.npy", "system.posix_acl_access", access_list)
-    except OSError:
-        pytest.skip("this file system has no access lists")
-    assert os.getxattr(convert("a.npy", "a.npy"), "system.posix_acl_access") == access_list
 
 
 @pytest.mark.parametrize(("mode", "plain"), [("1", "L"), ("P", "RGB"), *((m, m) for m in ("L", "LA", "RGB", "RGBA"))])

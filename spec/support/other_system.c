@@ -19,39 +19,39 @@
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
-int fsync(int fd) {
+int fsync(int descriptor) {
   struct stat status;
-  if (getenv("SPEC_TRACE") && fstat(fd, &status) == 0) printf(S_ISDIR(status.st_mode) ? "folder " : "file ");
-  return REAL(fsync)(fd);
+  if (getenv("SPEC_TRACE") && fstat(descriptor, &status) == 0) printf(S_ISDIR(status.st_mode) ? "folder " : "file ");
+  return REAL(fsync)(descriptor);
 }
 
-int rename(const char *old, const char *new) {
+int rename(const char *from, const char *to) {
   if (getenv("SPEC_TRACE")) printf("rename ");
-  return REAL(rename)(old, new);
+  return REAL(rename)(from, to);
 }
 
-int open(const char *file, int oflag, ...) {
-  bool is_nameless = (oflag & O_TMPFILE) == O_TMPFILE;
+int open(const char *path, int flags, ...) {
+  bool is_nameless = (flags & O_TMPFILE) == O_TMPFILE;
   va_list rest;
-  va_start(rest, oflag);
-  mode_t mode = is_nameless || oflag & O_CREAT ? va_arg(rest, mode_t) : 0;
+  va_start(rest, flags);
+  mode_t mode = is_nameless || flags & O_CREAT ? va_arg(rest, mode_t) : 0;
   va_end(rest);
-  if (!is_nameless || !getenv("SPEC_NAMED_ONLY")) return openat(AT_FDCWD, file, oflag, mode);
+  if (!is_nameless || !getenv("SPEC_NAMED_ONLY")) return openat(AT_FDCWD, path, flags, mode);
   errno = EOPNOTSUPP;
   return -1;
 }
 
-FILE *fopen(const char *filename, const char *modes) {
+FILE *fopen(const char *path, const char *mode) {
   const char *root = getenv("SPEC_ROOT");
   char moved[PATH_MAX];
-  bool is_moved = root && (strncmp(filename, "/proc/", 6) == 0 || strncmp(filename, "/sys/", 5) == 0);
-  snprintf(moved, sizeof moved, "%s%s", is_moved ? root : "", filename);
-  return REAL(fopen)(moved, modes);
+  bool is_moved = root && (strncmp(path, "/proc/", 6) == 0 || strncmp(path, "/sys/", 5) == 0);
+  snprintf(moved, sizeof moved, "%s%s", is_moved ? root : "", path);
+  return REAL(fopen)(moved, mode);
 }
 
-int sched_getaffinity(pid_t pid, size_t cpusetsize, cpu_set_t *cpuset) {
-  if (!getenv("SPEC_ROOT")) return REAL(sched_getaffinity)(pid, cpusetsize, cpuset);
-  CPU_ZERO_S(cpusetsize, cpuset);
-  for (int i = 0; i < 64; i++) CPU_SET_S(i, cpusetsize, cpuset);
+int sched_getaffinity(pid_t process, size_t size, cpu_set_t *allowed) {
+  if (!getenv("SPEC_ROOT")) return REAL(sched_getaffinity)(process, size, allowed);
+  CPU_ZERO_S(size, allowed);
+  for (int i = 0; i < 64; i++) CPU_SET_S(i, size, allowed);
   return 0;
 }

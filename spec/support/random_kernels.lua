@@ -103,6 +103,8 @@ local NUMBERS = lines_of([[
   math.sqrt($n)
   math.floor($n)
   math.ceil($n)
+  (c - math.floor(c))
+  (a * a)
   (math.modf($n))
   select(2, math.modf($n))
   math.min($n, $n)

@@ -31,8 +31,7 @@ bool tn_may_be_comment(const tn_cursor *cursor, const tn_cell *first) {
   return first->end - first->start > 1 && !is_failed_formula(first);
 }
 
-/* A line that starts with # is a row if the # is a cell of its own, or begins a word and a value follows, or is
-   like an earlier row. */
+/* A line that starts with # is a row if the # is a cell of its own, or begins a word and a value follows. */
 static bool starts_comment(tn_cursor cursor) {
   if (*cursor.at != '#' || cursor.comments == TN_COMMENTS_NEVER) return false;
   char next = cursor.at[1];
@@ -40,12 +39,11 @@ static bool starts_comment(tn_cursor cursor) {
   if (is_failed_formula(&cell)) return false;
   if (cursor.comments == TN_COMMENTS_ALWAYS || tn_is_padding(&cursor, next)) return true;
   if (next == cursor.separator) return false;
-  int64_t cells = 1;
-  for (; !cell.is_last; cells++) {
+  while (!cell.is_last) {
     cell = tn_take_cell(&cursor);
     if (tn_holds_number(&cell) || tn_holds_missing(&cell)) return false;
   }
-  return cells != cursor.label_width;
+  return true;
 }
 
 bool tn_find_row(tn_cursor *cursor) {

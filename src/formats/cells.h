@@ -14,7 +14,6 @@ typedef struct {
   int64_t line;
   char separator; /* a space stands for any run of spaces and tabs */
   tn_comments comments;
-  int64_t label_width; /* the cells of a row, once one has had a label that starts with # */
 } tn_cursor;
 
 /* Without its quotes and the spaces around it. */

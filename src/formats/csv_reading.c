@@ -136,17 +136,10 @@ static tn_status skip_if_comment(reader *job, bool *is_skipped) {
   if (!tn_may_be_comment(&ahead, &first.cell)) return TN_OK;
   int64_t cells = 1;
   for (tn_cell cell = first.cell; !cell.is_last; cells++) cell = tn_take_cell(&ahead);
-  bool is_read = job->targets[0] >= 0;
-  if (!job->starts_with_numbers && !is_read && cells >= job->width) {
-    job->cursor.label_width = job->width;
-    return TN_OK;
-  }
+  if (!job->starts_with_numbers && cells >= job->width) return TN_OK;
   tn_cell rest = {.start = first.cell.start + 1, .end = first.cell.end};
-  bool is_disabled_row = is_read && tn_holds_number(&rest);
+  bool is_disabled_row = job->targets[0] >= 0 && tn_holds_number(&rest);
   *is_skipped = job->starts_with_numbers && (ahead.separator == ' ' || cells != job->width || is_disabled_row);
-  if (!*is_skipped && is_read) {
-    return refuse(job, &first, "is not a number; give {comments = true}, or leave its column out with {columns = ...}");
-  }
   if (!*is_skipped) return refuse(job, &first, "may start a row or a comment; give {comments = true} or false");
   job->cursor.at = (const char *)memchr(first.cell.start, '\n', (size_t)(ahead.end - first.cell.start)) + 1;
   job->cursor.line++;

@@ -14,7 +14,7 @@ tn_cursor tn_check_cursor(lua_State *L) {
   luaL_argcheck(L, position >= 1 && (size_t)position <= length + 1, 2, "outside the text");
   tn_comments given = lua_toboolean(L, 5) ? TN_COMMENTS_ALWAYS : TN_COMMENTS_NEVER;
   return (tn_cursor){text + position - 1, text + length, luaL_checkinteger(L, 3), *luaL_checkstring(L, 4),
-                     .comments = lua_isnoneornil(L, 5) ? TN_COMMENTS_UNLESS_ROWS : given};
+                     lua_isnoneornil(L, 5) ? TN_COMMENTS_UNLESS_ROWS : given};
 }
 
 /* The letters are listed in formats/csv_layout.lua. */

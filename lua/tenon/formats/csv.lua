@@ -51,7 +51,7 @@ end
 
 ---@param name string
 ---@return string
-local function folded(name) return name:lower():match("%S.*%S") or name:lower():match("%S") or "" end
+local function folded(name) return name:lower():match("^%s*(.*%S)") or "" end
 
 --- Gives a function that finds a column's index by its exact name, or else in another case or with other padding.
 ---@param names string[]

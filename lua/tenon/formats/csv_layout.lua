@@ -33,11 +33,10 @@ local function skip_preamble(text, skip_lines, fail)
 end
 
 --- Ranks a separator by what it cuts the rows into: nothing but numbers, then a header over numbers, and then the most
---- numbers. One that makes no columns gets 0. Text has spaces, so their numbers are counted only in a .txt file.
+--- numbers. One that makes no columns gets 0.
 ---@param sample tenon.CsvSample
----@param ending string
 ---@return number
-local function rank(sample, ending)
+local function rank(sample)
   if sample.width < 2 then return 0 end
   local first, numbers, balance = sample.has_header and 2 or 1, 0, 0
   for i = first, #sample.rows do
@@ -47,7 +46,6 @@ local function rank(sample, ending)
   end
   local header = first == 2 and sample.rows[1].filled > 1 and 1 or 0
   if balance > 0 then return 4 + header end
-  if sample.separator == " " and ending ~= "txt" then numbers = math.min(numbers, 1) end
   return numbers > 0 and 3 + header - 1 / (numbers + 1) or 1
 end
 
@@ -82,10 +80,9 @@ local function sample_by_best_separator(text, start, options, ending, fail)
   local allows_commas = options.decimal ~= "," or text:find('%d",', start.position) or text:find('"[%d.+-]+,%d+"\n')
   local best, best_rank = nil, 0
   for _, separator in ipairs(ending == "txt" and TXT_SEPARATORS or csv_layout.SEPARATORS) do
-    local occurs = text:find(separator, start.position, true) or (separator == " " and text:find("\t", 1, true))
-    if occurs and (separator ~= "," or allows_commas) then
+    if separator ~= "," or allows_commas then
       local sample = csv_sample.take(text, start, separator, options)
-      local sample_rank = rank(sample, ending)
+      local sample_rank = rank(sample)
       if sample_rank > best_rank then
         best, best_rank = sample, sample_rank
       end

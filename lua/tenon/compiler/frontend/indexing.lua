@@ -51,11 +51,13 @@ local function list_item(t, owner, key)
     local text = "only a plain list of numbers or booleans can take a key that varies, and '%s' is none; pass a tensor"
     values.refuse(b, text, owner.name)
   end
-  local index, is_inside = position_of(b, key, part("first"), part("last"))
+  local first = values.integer(math.tointeger(t:text_of(part("first"))) --[[@as integer]])
+  local index, is_inside = position_of(b, key, first, part("last"))
+  if type(is_inside) == "table" then is_inside.is_likely = true end
   local function load(name, type, unused)
     local tensor, item = part(name).tensor, b:op("move", unused)
     b:branch(is_inside, function()
-      local offset = b:fold("sub", index, part("first").integer)
+      local offset = b:fold("sub", index, first.integer)
       b:assign(item, "move", b:define(type, { op = "load", cannot_fail = true, tensor, offset }))
     end)
     return item

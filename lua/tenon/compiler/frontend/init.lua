@@ -1,4 +1,5 @@
 -- The front end: from a Lua function and its arguments to a program of the kernel IR, and the arguments for that.
+local add_fast_paths = require("tenon.compiler.passes.fast_paths")
 local bytecode = require("tenon.util.bytecode")
 local calls = require("tenon.compiler.frontend.calls")
 local captures = require("tenon.compiler.frontend.captures")
@@ -25,7 +26,6 @@ local MAX_VARIANTS = 16
 ---@field program tenon.ir.Program
 ---@field reads tenon.Read[]
 ---@field sources integer[] For each parameter, the read that gives it, or its argument's place negated.
----@field written integer[] The places of the parameters that the program may write.
 
 --- Keeps the parameters that are arguments or that the program uses, and gives their sources.
 ---@param program tenon.ir.Program
@@ -75,33 +75,34 @@ local function translate(f, prototype, given)
   clean_up(program)
   check_lifetimes(program)
   independence.check(program)
-  local sources, written = choose_parameters(program, captured), {}
-  local _, is_written = ir.accesses(program)
-  for i, parameter in ipairs(program.parameters) do
-    if is_written[parameter] then written[#written + 1] = i end
-  end
-  return { program = program, reads = captured.reads, sources = sources, written = written }, captured.found
+  if add_fast_paths(program) then clean_up(program) end
+  return { program = program, reads = captured.reads, sources = choose_parameters(program, captured) }, captured.found
 end
 
 --- For each prototype, a tree whose keys are the types of the arguments in turn. Each node lists its specialisations.
 ---@type table<tenon.Prototype, table>
 local cache = setmetatable({}, { __mode = "k" })
 
---- Gives the program for a call of `f`, the arguments for its parameters, and the places of those that it may write.
+---@param parent table
+---@param key any
+---@return table
+local function add_node(parent, key)
+  parent[key] = { variants = {} }
+  return parent[key]
+end
+
+--- Gives the program for a call of `f`, and the arguments for its parameters.
 --- Calls with the same types share one program, so leave it unchanged. So do the closures of one prototype.
 ---@param f function A Lua function.
 ---@param ... any
 ---@return tenon.ir.Program program
 ---@return any[] arguments
----@return integer[] written
 function frontend.specialise(f, ...)
-  local prototype, given = assert(bytecode.read(f)), table.pack(...)
-  local node = cache[prototype] or { variants = {} }
-  cache[prototype] = node
-  for i = 1, given.n do
+  local prototype, given, count = assert(bytecode.read(f)), { ... }, select("#", ...)
+  local node = cache[prototype] or add_node(cache, prototype)
+  for i = 1, count do
     local code = type_code(given[i])
-    node[code] = node[code] or { variants = {} }
-    node = node[code]
+    node = node[code] or add_node(node, code)
   end
   local variants, chosen, found = node.variants, nil, nil
   for i = 1, #variants do
@@ -109,21 +110,25 @@ function frontend.specialise(f, ...)
     if found then break end
   end
   if not found then
-    chosen, found = translate(f, prototype, given)
+    chosen, found = translate(f, prototype, table.pack(...))
     table.insert(variants, 1, chosen)
     variants[MAX_VARIANTS + 1] = nil
   end
   ---@cast chosen -?
-  local arguments, sources = {}, chosen.sources
+  -- The arguments come first and in order, so they can move down in place.
+  local sources = chosen.sources
   for i = 1, #sources do
     local source = sources[i]
     if source < 0 then
-      arguments[i] = given[-source]
+      given[i] = given[-source]
     else
-      arguments[i] = found[source]
+      given[i] = found[source]
     end
   end
-  return chosen.program, arguments, chosen.written
+  for i = #sources + 1, count do
+    given[i] = nil
+  end
+  return chosen.program, given
 end
 
 return frontend

@@ -197,6 +197,18 @@ define(select, select_values)
 for _, iterate in ipairs({ ipairs, pairs }) do
   define(iterate, function(t) values.refuse(t.b, "a kernel cannot walk a table; use a numeric for, as in 1, #list") end)
 end
+define(table.unpack, function(t, list, ...)
+  local sizes = list and list.is_object == true and not ... and list.object.sizes
+  if not sizes then values.refuse(t.b, "in a kernel table.unpack takes just a shape; index anything else") end
+  local results = {}
+  for i in ipairs(sizes) do
+    results[i] = tensors.pick_size(t.b, sizes, i, 1)
+  end
+  return table.unpack(results)
+end)
+for name, method in pairs(tensors.METHODS) do
+  if type(core.methods[name]) == "function" then define(core.methods[name], method.object.apply) end
+end
 define(error, failures.error)
 define(assert, failures.assert)
 define(errors.check, failures.check)

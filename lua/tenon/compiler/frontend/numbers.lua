@@ -114,15 +114,15 @@ function numbers.expect_integer(b, value, need)
   return values.integer(result)
 end
 
---- Whether an op on floats gives just the float of its result on integers. It must not round, and must not give -0.0.
+--- Whether an op on floats gives just the float of its result on integers, if that does not wrap around. Both round the
+--- same exact result, but a product of floats may be -0.0.
 ---@param op string
 ---@param x tenon.Value
 ---@param y tenon.Value
----@param result tenon.Value
 ---@return boolean
-local function floats_agree(op, x, y, result)
-  if not (ranges.is_small(x) and ranges.is_small(y) and ranges.is_small(result)) then return false end
-  if op == "mul" then return not (ranges.has_zero(x) and y.low < 0 or ranges.has_zero(y) and x.low < 0) end
+local function floats_agree(op, x, y)
+  if not (numbers.is_exact(x) and numbers.is_exact(y)) then return false end
+  if op == "mul" then return x == y or not (ranges.has_zero(x) and y.low < 0 or ranges.has_zero(y) and x.low < 0) end
   return op == "add" or op == "sub"
 end
 
@@ -142,12 +142,17 @@ function numbers.arithmetic(b, op, x, y)
   if not (x.is_integer and y.is_integer) then return values.float(b:fold(op, as_float(b, x), as_float(b, y))) end
   local flag = b:fold("and", x.is_integer, y.is_integer)
   if BY_ZERO[op] and ranges.has_zero(y) then b:fail_if(b:fold("and", flag, b:fold("eq", y.integer, 0)), BY_ZERO[op]) end
-  local integer = values.integer(b:fold(op, x.integer, y.integer), ranges.of(op, x, y))
+  local low, high, may_wrap = ranges.of(op, x, y)
+  local is_fraction = op == "sub" and (y.unrounded == x or x.unrounded == y)
+  local integer = is_fraction and ZERO or values.integer(b:fold(op, x.integer, y.integer), low, high)
   if flag == true then return integer end
   -- Beside an integer, the other operand matters to `real` only where it is a float.
-  local agrees = floats_agree(op, x, y, integer)
+  local agrees = is_fraction or not may_wrap and floats_agree(op, x, y)
   local left = not (agrees or y.is_float) and x.real or as_float(b, x)
-  local real = b:fold(op, left, not (agrees or x.is_float) and y.real or as_float(b, y))
+  local right = not (agrees or x.is_float) and y.real or as_float(b, y)
+  local real = BY_ZERO[op] and b:op("move", 0.0) or b:fold(op, left, right)
+  -- A float's remainder is slow, and seldom needed where it may be an integer's.
+  if BY_ZERO[op] then b:branch(flag, nil, function() b:assign(real, op, left, right) end) end
   local result = numbers.either(b, flag, integer, real, agrees and real or nil)
   if op == "add" or op == "sub" then
     result.is_huge = x.is_huge and not y.is_float and y.low > -NUDGE and y.high < NUDGE

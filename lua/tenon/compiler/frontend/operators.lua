@@ -51,6 +51,19 @@ for name, op in pairs({ BAND = "and", BOR = "or", BXOR = "xor", SHL = "shift_lef
   operators.BINARY[name] = function(b, x, y) return operators.bitwise(b, op, x, y) end
 end
 
+--- Compares numbers. Where only their ranges decide, the answer is kept from the translator, so that which branches it
+--- checks does not depend on how much it can prove.
+---@param b tenon.ir.Builder
+---@param op "lt"|"le"|"eq"
+---@param x tenon.Value
+---@param y tenon.Value
+---@return tenon.ir.Operand
+local function compare(b, op, x, y)
+  local result = numbers.compare(b, op, x, y)
+  local is_by_range = type(result) == "boolean" and (x.low ~= x.high or y.low ~= y.high)
+  return is_by_range and b:op("move", result) or result
+end
+
 --- `<` or `<=`
 ---@param b tenon.ir.Builder
 ---@param op "lt"|"le"
@@ -59,7 +72,7 @@ end
 ---@return tenon.ir.Operand
 function operators.order(b, op, x, y)
   local need = "a comparison needs a number"
-  return numbers.compare(b, op, numbers.expect(b, x, need), numbers.expect(b, y, need))
+  return compare(b, op, numbers.expect(b, x, need), numbers.expect(b, y, need))
 end
 
 ---@param b tenon.ir.Builder
@@ -87,7 +100,7 @@ function operators.equal(b, x, y)
   if x.is_boolean and y.is_boolean then allow(x.is_boolean, y.is_boolean, b:fold("eq", x.truth, y.truth)) end
   if x.is_string and y.is_string then allow(x.is_string, y.is_string, b:fold("eq", x.text, y.text)) end
   local left, right = values.narrow(x, NUMBER), values.narrow(y, NUMBER)
-  if left and right then allow(is_number(b, x, left), is_number(b, y, right), numbers.compare(b, "eq", left, right)) end
+  if left and right then allow(is_number(b, x, left), is_number(b, y, right), compare(b, "eq", left, right)) end
   return result
 end
 

@@ -10,7 +10,7 @@ local ranges = {}
 local LEAST, MOST = math.mininteger, math.maxinteger
 local min, max = math.min, math.max
 
---- Bounds below this size, worked out in floats, show that the integers have not wrapped around.
+--- Products below this size, worked out in floats, show that the integers have not wrapped around.
 local SAFE = 2.0 ^ 62
 
 ---@param x tenon.Range
@@ -30,12 +30,13 @@ function ranges.has_zero(x) return x.low <= 0 and x.high >= 0 end
 local RULES = {}
 
 function RULES.add(x, y)
-  if magnitude(x) + magnitude(y) < SAFE then return x.low + y.low, x.high + y.high end
+  local low, high = x.low + y.low, x.high + y.high
+  if (low < x.low) == (y.low < 0) and (high < x.high) == (y.high < 0) then return low, high end
 end
 
 function RULES.sub(x, y)
-  local cannot_wrap = magnitude(x) + magnitude(y) < SAFE or (x.low >= 0 and y.low >= 0)
-  if cannot_wrap then return x.low - y.high, x.high - y.low end
+  local low, high = x.low - y.high, x.high - y.low
+  if (low < x.low) == (y.high > 0) and (high < x.high) == (y.low > 0) then return low, high end
 end
 
 function RULES.mul(x, y)
@@ -93,9 +94,10 @@ end
 ---@param y tenon.Range?
 ---@return integer low
 ---@return integer high
+---@return boolean may_wrap
 function ranges.of(op, x, y)
   local low, high = RULES[op](x, y or x)
-  return low or LEAST, high or MOST
+  return low or LEAST, high or MOST, not low
 end
 
 --- What `lt`, `le` or `eq` gives for all integers of two ranges, or nil if that depends on which they are.

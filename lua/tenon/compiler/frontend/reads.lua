@@ -36,6 +36,7 @@ end
 function reads.plain(from) return is_kernel(from) and from.plain or nil end
 
 --- A list as tensors, for indices that only the run knows. `numbers` has its floats, and its integers as floats.
+--- Its first key, which is nearly always 1, is a string so that programs are specialised on it.
 ---@param list table
 ---@return table
 function reads.list(list)
@@ -53,7 +54,7 @@ function reads.list(list)
   end
   local has_one_kind = counts.boolean == count or (counts.integer or 0) + (counts.float or 0) == count
   if last - first + 1 ~= count or not has_one_kind or getmetatable(list) then return {} end
-  local items, tensors = table.move(list, first, last, 1, {}), { first = first, last = last }
+  local items, tensors = table.move(list, first, last, 1, {}), { first = tostring(first), last = last }
   if counts.boolean then tensors.booleans = core.tensor(items, "bool") end
   if counts.float or count == 0 then tensors.numbers = core.tensor(items, "float64") end
   if counts.integer then

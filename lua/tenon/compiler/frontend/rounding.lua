@@ -6,6 +6,7 @@ local values = require("tenon.compiler.frontend.values")
 local rounding = {}
 
 local LIMIT, EXACT_LIMIT = 2.0 ^ 63, 2.0 ^ 53
+local LAST_WHOLE = math.maxinteger - 1023 -- the greatest integer that a double holds
 local as_float = numbers.as_float
 
 --- The least and the most that a number may be, and whether it is sure not to be NaN.
@@ -80,11 +81,12 @@ function rounding.rounded(b, x, whole)
     if not is_exact then
       flag, operand = b:fold("or", x.is_integer, flag), b:fold("select", x.is_integer, x.integer, operand)
     end
-    integer = values.integer(operand)
+    integer = values.integer(operand, math.mininteger, is_exact and LAST_WHOLE or math.maxinteger)
   end
+  if type(flag) == "table" then flag.is_likely = true end
   -- Adding 0.0 makes -0.0 the float of the integer 0.
   local result = numbers.either(b, flag, integer, whole, b:fold("add", whole, 0.0))
-  result.is_exact, result.is_huge = is_exact, true
+  result.is_exact, result.is_huge, result.unrounded = is_exact, true, x
   return result
 end
 

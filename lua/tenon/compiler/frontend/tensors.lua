@@ -191,14 +191,15 @@ function METHODS.dim(_, x) return values.integer(x.ndim) end
 function METHODS.is_floating_point(_, x) return values.boolean(core.dtypes[x.dtype].kind == "float") end
 
 --- Each method as a value, which checks that it is called on a tensor.
-local METHOD_VALUES = {}
+---@type table<string, tenon.Value>
+tensors.METHODS = {}
 for name, method in pairs(METHODS) do
   local function apply(t, self, ...)
     local x = values.expect(t.b, self or values.NIL, TENSOR, name .. " is called with a colon, and needs a tensor")
     local result = x and method(t.b, x.tensor, ...)
     if result then return result end
   end
-  METHOD_VALUES[name] = values.object({ apply = apply })
+  tensors.METHODS[name] = values.object({ apply = apply })
 end
 
 --- `x.name`
@@ -217,7 +218,7 @@ function tensors.field(t, x, name)
   elseif type(core.methods[name]) ~= "function" then
     values.refuse(t.b, "tn.register_function has replaced the method '%s', so a kernel cannot use it; restore it", name)
   end
-  return METHOD_VALUES[name]
+  return tensors.METHODS[name]
 end
 
 --- `x[index]`

@@ -21,6 +21,7 @@
 ---@field is_huge boolean? Whether the float is NaN or beyond the integers, as one from `math.floor` is.
 ---@field least number? Bounds on the number, unless it is NaN, as `math.min` and `math.max` give them.
 ---@field most number?
+---@field unrounded tenon.Value? The number that this one was rounded from.
 ---@field text tenon.ir.Operand The string's place among the kernel's strings.
 ---@field tensor tenon.ir.Variable
 ---@field dtype string? What `x.dtype` gives, where that is not the tensor's.
@@ -108,11 +109,22 @@ function values.copy(value)
   return copy
 end
 
+---@param value tenon.Value
+---@param kinds table<string, any>
+---@return boolean
+local function is_surely_of(value, kinds)
+  for kind, is_allowed in next, kinds do
+    if value[kind] == true then return is_allowed and true end
+  end
+  return false
+end
+
 --- The same value, where it is known to have one of the kinds in a set. Nil if it cannot have any.
 ---@param value tenon.Value
 ---@param kinds table<string, true>
 ---@return tenon.Value?
 function values.narrow(value, kinds)
+  if is_surely_of(value, kinds) then return value end
   local narrowed, count, last = value, 0, nil
   for i = 1, #KINDS do
     local kind = KINDS[i]
@@ -134,6 +146,7 @@ end
 ---@param need string Such as "arithmetic needs a number".
 ---@return tenon.Value?
 function values.expect(b, value, kinds, need)
+  if is_surely_of(value, kinds) then return value end
   for i = 1, #KINDS do
     local flag = value[KINDS[i]]
     if flag and not kinds[KINDS[i]] then

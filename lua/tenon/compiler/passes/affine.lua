@@ -28,6 +28,7 @@ local function combine(a, factor, b)
   return (is_modest or b.scale == 0) and count <= MAX_TERMS and sum or nil
 end
 
+local LINEAR = { move = true, neg = true, add = true, sub = true, mul = true }
 local ZERO = { scale = 0, offset = 0, terms = {} }
 
 --- Whether two forms differ only by their offsets.
@@ -37,6 +38,25 @@ local ZERO = { scale = 0, offset = 0, terms = {} }
 function affine.is_parallel(a, b)
   local difference = combine(a, -1, b)
   return difference ~= nil and difference.scale == 0 and next(difference.terms) == nil
+end
+
+---@param a tenon.Affine|false|nil
+---@param b tenon.Affine|false|nil
+---@return boolean
+function affine.is_same(a, b) return a and b and a.offset == b.offset and affine.is_parallel(a, b) or false end
+
+---@param statement tenon.ir.Statement
+---@param form_of fun(operand: tenon.ir.Operand): tenon.Affine?
+---@return tenon.Affine?
+local function form_of_result(statement, form_of)
+  local op, first, second = statement.op, statement[1], statement[2]
+  if statement.result.type ~= "int64" or not LINEAR[op] then return nil end
+  local a, b = form_of(first), second and form_of(second)
+  if not a or (second and not b) then return nil end
+  if not b then return combine(ZERO, op == "neg" and -1 or 1, a) end
+  if op ~= "mul" then return combine(a, op == "add" and 1 or -1, b) end
+  if math.type(first) then return combine(ZERO, a.offset, b) end
+  return math.type(second) and combine(ZERO, b.offset, a)
 end
 
 --- Gives a function that finds the form of an operand in a loop's body, or nil if it has none.
@@ -65,27 +85,22 @@ function affine.finder(loop, assignments)
     return forms[operand] or invariant and { scale = 0, offset = 0, terms = { [invariant] = 1 } } or nil
   end
 
+  -- A variable with several assignments has a form once they have all been seen to agree.
+  local agreed = {}
   ir.walk(loop.body, function(statement)
-    local result, op = statement.result, statement.op
-    if not result or #assignments[result] > 1 or not ir.is_pure(statement) then return end
-    local key = op .. (statement.name or statement.dim or "") .. result.type
-    for _, operand in ipairs(statement) do
-      local invariant = key and invariant_of(operand)
-      key = invariant and key .. " " .. invariant
+    local result = statement.result
+    if not result then return end
+    local own, form = assignments[result], form_of_result(statement, form_of)
+    if #own == 1 and ir.is_pure(statement) then
+      local key = statement.op .. (statement.name or statement.dim or "") .. result.type
+      for _, operand in ipairs(statement) do
+        local invariant = key and invariant_of(operand)
+        key = invariant and key .. " " .. invariant
+      end
+      invariants[result] = key and number_of(key)
     end
-    invariants[result] = key and number_of(key)
-    if result.type ~= "int64" or not (op == "add" or op == "sub" or op == "mul" or op == "neg" or op == "move") then
-      return
-    end
-    local a, b = form_of(statement[1]), statement[2] and form_of(statement[2])
-    if a and (op == "move" or op == "neg") then
-      forms[result] = combine(ZERO, op == "neg" and -1 or 1, a)
-    elseif a and b and op ~= "mul" then
-      forms[result] = combine(a, op == "add" and 1 or -1, b)
-    elseif a and b and (math.type(statement[1]) or math.type(statement[2])) then
-      forms[result] = math.type(statement[1]) and combine(ZERO, a.offset, b)
-        or math.type(statement[2]) and combine(ZERO, b.offset, a)
-    end
+    agreed[result] = (statement == own[1] or affine.is_same(form, agreed[result])) and form or nil
+    if statement == own[#own] then forms[result] = agreed[result] end
   end)
   return form_of
 end

@@ -25,8 +25,7 @@ local function add_view(views, root, prefix)
   local known, has_changed = views[root], not views[root]
   views[root] = known or prefix
   for dim, form in ipairs(known or {}) do
-    local other = prefix[dim]
-    if form and not (other and other.offset == form.offset and affine.is_parallel(form, other)) then
+    if form and not affine.is_same(form, prefix[dim]) then
       known[dim], has_changed = false, true
     end
   end

@@ -7,8 +7,6 @@ local frontend = require("tenon.compiler.frontend")
 
 local kernels = {}
 
-local is_read_only = core.methods.is_read_only
-
 ---@param count integer
 ---@param i integer
 ---@return integer?
@@ -58,20 +56,15 @@ function Kernel:ir(...)
   return require("tenon.compiler.ir.printer").format((frontend.specialise(self.plain, ...)))
 end
 
---- Whether a program can simply run: no transform follows it, its tensors are on the CPU, and it may write its results.
+--- Whether a program can simply run: no transform follows it, and its tensors are on the CPU.
 ---@param program tenon.ir.Program
 ---@param arguments any[]
----@param written integer[]
 ---@return boolean
-local function is_plain_call(program, arguments, written)
+local function is_plain_call(program, arguments)
   if core.is_traced() then return false end
   local parameters = program.parameters
   for i = 1, #parameters do
     if parameters[i].dtype and arguments[i].device ~= "cpu" then return false end
-  end
-  for i = 1, #written do
-    local tensor = arguments[written[i]]
-    if is_read_only(tensor) or core.overlaps_itself(tensor) then return false end
   end
   return true
 end
@@ -81,8 +74,8 @@ local compiled = setmetatable({}, { __mode = "k" })
 
 ---@param ... any
 function Kernel:__call(...)
-  local program, arguments, written = frontend.specialise(self.plain, ...)
-  if not is_plain_call(program, arguments, written) then
+  local program, arguments = frontend.specialise(self.plain, ...)
+  if not is_plain_call(program, arguments) then
     return require("tenon.transforms.kernel.call")(program, arguments, self.plain)
   end
   compiled[program] = compiled[program] or require("tenon.compiler.targets.cpu").compile(program)
