@@ -1,20 +1,20 @@
 /* The passes that tidy a lowered function for a target. */
 #include "compiler/liveness.h"
 
-/* Marks every value that an effect depends on. A phi's moves are chained through `copy`. */
+/* Marks every value that an effect depends on. */
 static void mark_needed(tn_compilation *compilation, tn_lowered *code) {
   size_t count = 0, pending_count = 0;
   TN_FOR_NODES(node, code) {
     count++;
-    if (node->op == TN_NODE_MOVE) node->target->copy = NULL;
+    if (node->op == TN_NODE_MOVE) node->target->earlier_move = NULL;
   }
   tn_node **pending = tn_temporary(compilation, count, sizeof(tn_node *));
   TN_FOR_NODES(node, code) {
     node->is_marked = node->op > TN_NODE_MOVE;
     if (node->is_marked) pending[pending_count++] = node;
     if (node->op != TN_NODE_MOVE) continue;
-    node->copy = node->target->copy;
-    node->target->copy = node;
+    node->earlier_move = node->target->earlier_move;
+    node->target->earlier_move = node;
   }
   while (pending_count > 0) {
     const tn_node *node = pending[--pending_count];
@@ -23,7 +23,7 @@ static void mark_needed(tn_compilation *compilation, tn_lowered *code) {
       if (value->is_marked || tn_is_constant(value)) continue;
       value->is_marked = true;
       if (value->op != TN_NODE_PHI) pending[pending_count++] = value;
-      for (tn_node *move = value->op == TN_NODE_PHI ? value->copy : NULL; move; move = move->copy) {
+      for (tn_node *move = value->op == TN_NODE_PHI ? value->earlier_move : NULL; move; move = move->earlier_move) {
         move->is_marked = true;
         pending[pending_count++] = move;
       }

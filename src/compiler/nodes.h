@@ -63,10 +63,10 @@ struct tn_node {
   uint8_t op, value_class;
   bool is_vector;
   uint8_t condition;
-  uint8_t dtype, scale;   /* of a load or store, whose address is base + index * scale + offset */
-  bool is_cold;           /* of a label: its block seldom runs */
-  bool is_innermost_loop; /* of a label: it starts one */
-  bool is_marked;         /* for whichever pass is running */
+  uint8_t dtype, scale;            /* of a load or store, whose address is base + index * scale + offset */
+  bool is_cold;                    /* of a label: its block seldom runs */
+  bool is_loop, is_innermost_loop; /* of a label: it starts one */
+  bool is_marked;                  /* for whichever pass is running */
   int count;
   tn_node **operands;
   union {
@@ -84,12 +84,14 @@ struct tn_node {
   int64_t epoch;          /* of a load: which state of memory it reads */
   struct tn_scope *scope; /* where it may be reused */
   tn_node *same_hash;
-  bool is_truth;  /* an AND or an OR of values that are 0 or 1 */
-  tn_node *bound; /* if it is known to be from 0 to bound - 1 */
-  tn_node *copy;  /* its form in a vector loop */
+  bool is_truth;          /* an AND or an OR of values that are 0 or 1 */
+  tn_node *bound;         /* if it is known to be from 0 to bound - 1 */
+  const tn_node *region;  /* of an address or an access: memory of two different regions never overlaps */
+  struct tn_forms *forms; /* in a vector loop */
 
   /* For the targets. */
   int number;
+  tn_node *earlier_move; /* of a phi or a move: a chain of the phi's moves */
   struct tn_lifetime *lifetime;
   uint32_t live_registers, live_vectors; /* of a call: those that hold values across it, and that hold vectors */
 };

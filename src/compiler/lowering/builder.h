@@ -77,6 +77,9 @@ static inline tn_node *tn_apply_to_constant(tn_builder *b, tn_node_op op, tn_nod
 /* Gives x and sets *constant, such that the node is x + *constant. */
 tn_node *tn_split_constant(tn_builder *b, tn_node *node, int64_t *constant);
 
+/* Whether an integer is known to be from `low` to `high`. */
+bool tn_is_between(const tn_node *value, int64_t low, int64_t high);
+
 tn_node *tn_compare(tn_builder *b, tn_condition condition, tn_node *x, tn_node *y);
 
 static inline tn_node *tn_negation(tn_builder *b, tn_node *truth) {

@@ -142,6 +142,11 @@ static interval range_of(const tn_node *node, int depth) {
   }
 }
 
+bool tn_is_between(const tn_node *value, int64_t low, int64_t high) {
+  interval range = range_of(value, 0);
+  return range.low >= low && range.high <= high;
+}
+
 enum { UNKNOWN = -1 };
 
 /* Gives 0 or 1 where the ranges of two integers decide a condition that is not negated. */

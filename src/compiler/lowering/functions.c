@@ -32,6 +32,7 @@ int tn_receive(tn_lowering *l, int variable, int word) {
   for (int k = 0; k < tn_words_of(v); k++) {
     tn_slots_of(l, variable)[k] = tn_load(b, dtype, arguments, word++ * (int64_t)sizeof(tn_word));
   }
+  if (v->kind == TN_IR_TENSOR) (*tn_slots_of(l, variable))->region = l->worker;
   tn_fix_unit_stride(l, variable);
   return word;
 }

@@ -72,6 +72,7 @@ static void lower_iterations(tn_lowering *l, loop *self, tn_node *header) {
   b->epoch++;
   if (frequency < HIGHEST_FREQUENCY) b->frequency *= USUAL_ITERATIONS;
   tn_place_label(b, header);
+  header->is_loop = true;
   header->is_innermost_loop =
       !tn_holds_loop(l->ir, self->statement, TN_IR_for) && !tn_holds_loop(l->ir, self->statement, TN_IR_loop);
   tn_write_slots(l, exit->slots, exit->phis);

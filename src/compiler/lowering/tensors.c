@@ -85,6 +85,7 @@ static tn_node element_of(tn_lowering *l, const tn_ir_statement *statement, tn_n
                    .scale = (uint8_t)sum.scale,
                    .offset = sum.offset,
                    .epoch = b->epoch,
+                   .region = tn_operand_value(l, statement, 0)->region,
                    .count = 2,
                    .operands = operands};
 }
@@ -119,6 +120,7 @@ static void lower_row(tn_lowering *l, const tn_ir_statement *statement) {
   if (sum.index) add_term(b, &sum, tn_apply_to_constant(b, TN_NODE_MUL, sum.index, sum.scale));
   tn_node **row = tn_slots_of(l, statement->result), **tensor = tn_operand_slots(l, statement, 0);
   row[0] = tn_apply_to_constant(b, TN_NODE_ADD, tn_apply(b, TN_NODE_ADD, sum.invariant, sum.varying), sum.offset);
+  if (tensor[0]->region) row[0]->region = tensor[0]->region;
   int ndim = l->ir->variables[statement->result].ndim;
   for (int d = 0; d < ndim; d++) {
     row[1 + d] = tensor[2 + d];
@@ -133,6 +135,7 @@ static void lower_scratch(tn_lowering *l, const tn_ir_statement *statement) {
   tn_node **tensor = tn_slots_of(l, statement->result);
   tensor[0] =
       tn_lower_service(l, statement, tn_serve_scratch, b->compilation->kernel->buffer_count++, TN_INTEGER_VALUE);
+  tensor[0]->region = tensor[0];
   tn_node *stride = tn_integer_constant(b, tn_dtype_size(variable->dtype));
   for (int d = variable->ndim - 1; d >= 0; d--) {
     tensor[1 + d] = tn_operand_value(l, statement, d);
