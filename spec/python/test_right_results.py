@@ -140,3 +140,13 @@ def test_a_compiled_graph_follows_a_reload_that_changes_shapes(vm, tmp_path):
     assert count(torch.ones(1)).item() == 1
     load("x:rep(3)")
     assert count(torch.ones(1)).item() == 3
+
+
+def test_a_pickled_fused_op_takes_its_state(vm):
+    vm.run("""
+      local cell = { weights = tn.ones(1):frozen() }
+      tn.Library("mine"):op("f(Tensor x) -> Tensor", function(x) return x * cell.weights end, { fuse = true })
+      function retrain() cell.weights = tn.full({ 1 }, 4.0) end
+    """)
+    vm.find("retrain")()
+    assert copy_of(vm.ops.mine.f)(np.ones(1)).item() == 4

@@ -13,7 +13,7 @@ static int compare_keys(const void *a, const void *b) {
 }
 
 static void drop_repeats(void) {
-  if (written.count < 2) return;
+  if (!written.keys || written.count < 2) return;
   qsort(written.keys, written.count, sizeof *written.keys, compare_keys);
   size_t kept = 1;
   for (size_t i = 1; i < written.count; i++) {

@@ -46,7 +46,7 @@ def watch_export(tensor: Tensor, exported: Any, is_shared: bool) -> Any:
 
 def count_writes(keys: bytes) -> None:
     torch = sys.modules.get("torch")
-    references = [reference for key in memoryview(keys).cast("N") for reference in list(_sharers.get(key, {}).values())]
+    references = [reference for key in memoryview(keys).cast("P") for reference in list(_sharers.get(key, {}).values())]
     sharers = [sharer for reference in references if (sharer := reference()) is not None]
     constants = [sharer for sharer in sharers if not (torch and isinstance(sharer, torch.Tensor))]
     if torch:

@@ -153,7 +153,8 @@ end
 ---@param words table<string, true>
 ---@param state table
 local function restore(namespaces, words, state)
-  local made, claimed, cells, value_of = {}, {}, {}, nil
+  local made, claimed, cells = {}, {}, {}
+  local value_of ---@type fun(reference: any, present: any, name: string): any
 
   local function fill_function(f, node, name)
     for i, cell in ipairs(node.cells) do

@@ -124,6 +124,7 @@ function rules.vjp(op, cotangents, results, arguments, wanted, transpose)
     return transpose(push, domain, cotangents)
   end
   stack.depend_on_rule(op, op.rules.vjp)
+  ---@type table
   local filled = tree.select_tensors(
     schema.results,
     results,
