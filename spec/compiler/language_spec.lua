@@ -249,6 +249,28 @@ describe("a kernel's control flow", function()
     expect.equal(output(locate, 2, x, 7), { 0, 0 })
   end)
 
+  it("passes on as many results as the path taken gives", function()
+    local function some(n)
+      if n == 0 then return end
+      if n == 1 then return 7 end
+      return 2, 9.5
+    end
+    local function more(n)
+      if n < 3 then return 1, some(n) end
+      return select(2, some(n))
+    end
+    local function count(y, n)
+      y:set(0, select("#", more(n)))
+      y:set(1, math.max(more(n)))
+      y:set(2, some(n))
+    end
+    expect.equal(output(count, 3, 1), { 2, 7, 7 })
+    for n = 0, 3 do
+      output(count, 3, n)
+      output(function(y, m) y:set(select("#", more(m)), math.max(more(m))) end, 4, n)
+    end
+  end)
+
   it("calls closures, varargs functions, methods and other kernels", function()
     local model = setmetatable({ gain = 3 }, { __index = { apply = function(self, v) return self.gain * v end } })
     local double = tn.kernel(function(y, i) y:set(i, y:get(i) * 2) end)

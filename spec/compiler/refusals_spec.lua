@@ -45,7 +45,6 @@ describe("a kernel refuses", function()
     ["local z = n > 1 and x or y; z:set(0, 1)"] = "'z' may hold tensors of different dtypes or ranks",
     ["local f = n > 1 and math.min or math.max; y:set(0, f(1, 2))"] = "several functions",
     ["local f do local v = n f = function() return v end end y:set(0, f())"] = "outlives",
-    ["y:set(0, math.max(1, (function() if n > 1 then return 2 end end)()))"] = "parentheses",
     ["y:set(0, select(n, 1, 2))"] = "constant",
     ["local s <close> = nil"] = "<close>",
     ["local s = tn.scratch('complex64', 2)"] = "real dtype",

@@ -129,6 +129,7 @@ local NUMBERS = lines_of([[
   (taps[$n] or 9)
   (grid.shape[$n] or -1)
   ($h($n, $n))
+  math.max($n, outer($n, $n))
   settings.gain
 ]])
 
@@ -272,7 +273,7 @@ end
 local SIMPLE = {
   6, simple("$v = $n"),
   2, simple("$v, $v = $v, $n"),
-  1, simple("$v, $v = $h($n, $n)"),
+  1, simple("$v, $a = $h($n, $n)"),
   2, function(scope) add(scope, (("@ = @ " .. pick({ "+", "*", "-" }) .. " $n"):gsub("@", pick(scope.numbers)))) end,
   2, function(scope) add(scope, pick({ "$a = $c", "$a = $c and $n", "$a = nil", "$a = $a or $n", "$a = math.tointeger($n)" })) end,
   5, simple("record(log, $n)"),
@@ -303,7 +304,7 @@ end
 local PRELUDE = [[
 local tn = require("tenon")
 local taps, settings = { 2, 0.5, -3, 0 }, { gain = 1.5 }
-local function outer(a, b) if a < b then return b, 1 end return a - b, a end
+local function outer(a, b) if a < b then return b end return a - b, a end
 local function spend(fuel) fuel:set(fuel:get() - 1) return fuel:get() < 0 end
 return function(floats, longs, bytes, grid, work, spare, log, exact, fuel, flag, m, r)
 local function record(rows, value)

@@ -18,7 +18,7 @@ local function piece_of(operand) return ir.is_variable(operand) and { variable =
 
 --- The forms that a value may take, each with its condition.
 ---@param t tenon.Translator
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@return { condition: tenon.ir.Operand, piece: tenon.Piece }[]
 local function forms_of(t, value)
   local b, forms = t.b, {}
@@ -43,7 +43,7 @@ end
 
 --- Calls `finish` with a piece for each value, in a branch for each combination of their forms.
 ---@param t tenon.Translator
----@param given tenon.Value[]
+---@param given tenon.LuaValue[]
 ---@param pieces tenon.Piece[]
 ---@param finish fun(pieces: tenon.Piece[])
 local function for_each_form(t, given, pieces, finish)
@@ -106,7 +106,7 @@ local function fail_formatted(b, pieces)
     if conversion == "%%" then return nil end
     used = used + 1
     local piece, letter = pieces[used], conversion:sub(-1)
-    local operand = piece.variable
+    local operand = piece.variable ---@type any
     if piece.sizes then return plain_format(piece, operands) end
     if not operand or letter == "p" then return escape(conversion:format(piece.constant)) end
     if letter:find("[cdiouxX]") and operand.type == "float64" then
@@ -121,7 +121,7 @@ local function fail_formatted(b, pieces)
 end
 
 ---@param t tenon.Translator
----@param message tenon.Value
+---@param message tenon.LuaValue
 local function fail_plainly(t, message)
   for_each_form(t, { message }, {}, function(pieces)
     local operands = {}
@@ -131,9 +131,9 @@ end
 
 --- Emits `fail()` for where a value is nil or false, and gives the value that is left.
 ---@param t tenon.Translator
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param fail function
----@return tenon.Value
+---@return tenon.LuaValue
 local function unless(t, value, fail)
   local truth = values.truth(t.b, value)
   if truth == false then fail() end
@@ -142,12 +142,12 @@ local function unless(t, value, fail)
 end
 
 ---@param t tenon.Translator
----@param message tenon.Value?
----@param level tenon.Value?
+---@param message tenon.LuaValue?
+---@param level tenon.LuaValue?
 function failures.error(t, message, level)
   local b, frame = t.b, t.frame
   local levels, where = level and math.type(level.integer) and level.integer or 1, b.where
-  while levels > 1 and frame.caller do
+  while levels > 1 and frame and frame.caller do
     b.where, frame, levels = frame.called_at, frame.caller, levels - 1
   end
   local first = #b.body + 1
@@ -159,19 +159,19 @@ function failures.error(t, message, level)
 end
 
 ---@param t tenon.Translator
----@param condition tenon.Value?
----@param ... tenon.Value
----@return tenon.Value ...
+---@param condition tenon.LuaValue?
+---@param ... tenon.LuaValue
+---@return tenon.LuaValue ...
 function failures.assert(t, condition, ...)
   local message = ... or t:constant("assertion failed!")
   return unless(t, condition or values.NIL, function() fail_plainly(t, message) end), ...
 end
 
 ---@param t tenon.Translator
----@param condition tenon.Value?
----@param format tenon.Value?
----@param ... tenon.Value
----@return tenon.Value
+---@param condition tenon.LuaValue?
+---@param format tenon.LuaValue?
+---@param ... tenon.LuaValue
+---@return tenon.LuaValue
 function failures.check(t, condition, format, ...)
   local given = { format or values.NIL, ... }
   return unless(t, condition or values.NIL, function()

@@ -117,7 +117,7 @@ end
 local function find_loops(code)
   local last_jumps, for_ends = {}, {}
   for position, instruction in ipairs(code) do
-    local op, target = instruction.op, instruction.target
+    local op, target = instruction.op, instruction.target or 0
     if op == "JMP" and target <= position then last_jumps[target] = position end
     if op == "FORLOOP" or op == "TFORLOOP" then for_ends[target - 1] = position end
   end

@@ -10,9 +10,9 @@ local NUMBER = { is_integer = true, is_float = true }
 
 --- Gives the tensor, table or string that a value must be, or nil after a failure.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param need string
----@return tenon.Value?
+---@return tenon.LuaValue?
 local function container_of(b, value, need)
   local container = values.expect(b, value, CONTAINER, need)
   if not container then return nil end
@@ -28,9 +28,9 @@ end
 
 --- A key as an integer, and whether it is one from `first` to `last`.
 ---@param b tenon.ir.Builder
----@param key tenon.Value
----@param first tenon.Value
----@param last tenon.Value
+---@param key tenon.LuaValue
+---@param first tenon.LuaValue
+---@param last tenon.LuaValue
 ---@return tenon.ir.Operand index
 ---@return tenon.ir.Operand is_inside
 local function position_of(b, key, first, last)
@@ -42,8 +42,8 @@ end
 --- An item of a captured list, at an index that only the run knows.
 ---@param t tenon.Translator
 ---@param owner table
----@param key tenon.Value
----@return tenon.Value
+---@param key tenon.LuaValue
+---@return tenon.LuaValue
 local function list_item(t, owner, key)
   local b, list = t.b, t.captures:list(t, owner)
   local function part(name) return t.captures:field(t, list, name) end
@@ -80,7 +80,7 @@ end
 
 --- The constant that a value is, if it is a string, a boolean or a number other than NaN.
 ---@param t tenon.Translator
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@return any
 local function constant_of(t, value)
   if value.is_boolean == true and type(value.truth) == "boolean" then return value.truth end
@@ -89,9 +89,9 @@ local function constant_of(t, value)
 end
 
 ---@param t tenon.Translator
----@param value tenon.Value
----@param key tenon.Value
----@return tenon.Value
+---@param value tenon.LuaValue
+---@param key tenon.LuaValue
+---@return tenon.LuaValue
 function indexing.index(t, value, key)
   local b = t.b
   local container = container_of(b, value, "indexing needs a tensor or a table")
@@ -111,8 +111,8 @@ function indexing.index(t, value, key)
 end
 
 ---@param t tenon.Translator
----@param value tenon.Value
----@return tenon.Value
+---@param value tenon.LuaValue
+---@return tenon.LuaValue
 function indexing.length(t, value)
   local container = container_of(t.b, value, "# needs a tensor or a table")
   if not container then return values.NIL end

@@ -13,7 +13,7 @@ local NIL = values.NIL
 
 ---@param t tenon.Translator
 ---@param index integer
----@return tenon.Value
+---@return tenon.LuaValue
 local function constant(t, index) return t:constant(t.frame.prototype.constants[index]) end
 
 -- Moves and constants
@@ -51,7 +51,7 @@ local function cell_of(callee, index) return callee.cells and callee.cells[index
 
 ---@param t tenon.Translator
 ---@param index integer
----@return tenon.Value
+---@return tenon.LuaValue
 local function upvalue(t, index)
   local cell = cell_of(t.frame.callee, index)
   return cell.slot and (t.state[cell.slot] or NIL) or t.captures:upvalue(t, cell.owner, cell.index)
@@ -129,7 +129,7 @@ function I.NOT(t, i) t:set(i.a, values.boolean(t.b:fold("not", values.truth(t.b,
 ---@param t tenon.Translator
 ---@param position integer
 ---@return integer
----@return tenon.Value?
+---@return tenon.LuaValue?
 local function destination(t, position)
   local target, detour = assert(t.frame.prototype.code[position].target), t.frame.flow.detours[position]
   local first = detour or target
@@ -147,7 +147,7 @@ end
 ---@param i tenon.Instruction
 ---@param position integer
 ---@param condition tenon.ir.Operand
----@param learn fun(state: table<integer, tenon.Value>, outcome: boolean)? Notes what an outcome shows about the slots.
+---@param learn fun(state: table<integer, tenon.LuaValue>, outcome: boolean)? Notes what an outcome shows about the slots.
 ---@return integer?
 local function test(t, i, position, condition, learn)
   local code, state = t.frame.prototype.code, assert(t.state)
@@ -220,14 +220,14 @@ I.FORPREP, I.TFORPREP = loops.numeric, loops.parallel
 ---@param t tenon.Translator
 ---@param first integer
 ---@param count integer -1 for none.
----@return tenon.Value[]
+---@return tenon.LuaValues
 local function take(t, first, count)
   local list = {}
   for register = first, count < 0 and t.open.first - 1 or first + count - 1 do
     list[#list + 1] = t:peek(register)
   end
   if count >= 0 then return list end
-  list.is_ragged = t.open.list.is_ragged
+  list.missing = t.open.list.missing
   return table.move(t.open.list, 1, #t.open.list, #list + 1, list)
 end
 
@@ -235,7 +235,7 @@ end
 ---@param t tenon.Translator
 ---@param first integer
 ---@param count integer -1 for none.
----@param list tenon.Value[]
+---@param list tenon.LuaValues
 local function give(t, first, count, list)
   t.open = { first = first, list = list }
   for n = 1, t.state and count or 0 do

@@ -9,26 +9,26 @@ local rounding = require("tenon.compiler.frontend.rounding")
 local tensors = require("tenon.compiler.frontend.tensors")
 local values = require("tenon.compiler.frontend.values")
 
----@alias tenon.Builtin fun(t: tenon.Translator, ...: tenon.Value): tenon.Value?, tenon.Value?, tenon.Value?
+---@alias tenon.Builtin fun(t: tenon.Translator, ...: tenon.LuaValue): tenon.LuaValue?, tenon.LuaValue?, tenon.LuaValue?
 
 local NIL = values.NIL
 local as_float = numbers.as_float
 
 ---@param b tenon.ir.Builder
----@param value tenon.Value?
+---@param value tenon.LuaValue?
 ---@param name string
----@return tenon.Value
+---@return tenon.LuaValue
 local function number_for(b, value, name) return numbers.expect(b, value or NIL, "math." .. name .. " needs a number") end
 
 ---@param b tenon.ir.Builder
----@param value tenon.Value?
+---@param value tenon.LuaValue?
 ---@param name string
 ---@return tenon.ir.Operand
 local function float_for(b, value, name) return as_float(b, number_for(b, value, name)) end
 
 --- An argument that may be nil, as a float.
 ---@param b tenon.ir.Builder
----@param value tenon.Value?
+---@param value tenon.LuaValue?
 ---@param default number
 ---@param name string
 ---@return tenon.ir.Operand
@@ -88,6 +88,7 @@ MATH.atan2 = MATH.atan
 function MATH.log(t, value, given_base)
   local b = t.b
   local x, base, result = float_for(b, value, "log"), optional_float(b, given_base, 1.0, "log"), { type = "float64" }
+  ---@type [tenon.ir.Operand, string][]
   local cases = {
     { not given_base or given_base.is_nil or false, "log" },
     { b:fold("eq", base, 2.0), "log2" },
@@ -95,7 +96,7 @@ function MATH.log(t, value, given_base)
   }
   local function emit_from(i)
     if not cases[i] then return b:assign(result, "div", b:op("log", x), b:op("log", base)) end
-    local condition, op = table.unpack(cases[i])
+    local condition, op = cases[i][1], cases[i][2]
     if condition == true then return b:assign(result, op, x) end
     if condition == false then return emit_from(i + 1) end
     b:branch(condition, function() b:assign(result, op, x) end, function() emit_from(i + 1) end)
@@ -134,9 +135,9 @@ end
 
 --- The name that a value's kind has in a table of names, or nil for a kind that has none.
 ---@param t tenon.Translator
----@param value tenon.Value?
+---@param value tenon.LuaValue?
 ---@param names table<string, string>
----@return tenon.Value
+---@return tenon.LuaValue
 local function name_of_kind(t, value, names)
   t.b:fail_if(not value, "a value is needed")
   local b, text, is_named = t.b, nil, false ---@type tenon.ir.Builder, tenon.ir.Operand?, tenon.ir.Operand
@@ -163,22 +164,22 @@ local function type_of(t, value)
 end
 
 ---@param t tenon.Translator
----@param choice tenon.Value?
----@param ... tenon.Value
----@return tenon.Value ...
+---@param choice tenon.LuaValue?
+---@param ... tenon.LuaValue
+---@return tenon.LuaValue ...
 local function select_values(t, choice, ...)
   local count, first = select("#", ...), choice and choice.is_integer == true and choice.integer
   if t:text_of(choice or NIL) == "#" then return values.integer(count) end
   if not math.type(first) or first == 0 or first < -count then
     values.refuse(t.b, "select needs '#' or a constant index in a kernel; name the values instead")
   end
-  return select(first, ...)
+  return select(first --[[@as integer]], ...)
 end
 
 local library = {}
 
 --- The value that stands for each built-in function.
----@type table<function, tenon.Value>
+---@type table<function, tenon.LuaValue>
 library.builtins = {}
 
 ---@param f function?
@@ -199,7 +200,7 @@ for _, iterate in ipairs({ ipairs, pairs }) do
 end
 define(table.unpack, function(t, list, ...)
   local sizes = list and list.is_object == true and not ... and list.object.sizes
-  if not sizes then values.refuse(t.b, "in a kernel table.unpack takes just a shape; index anything else") end
+  if not sizes then return values.refuse(t.b, "in a kernel table.unpack takes just a shape; index anything else") end
   local results = {}
   for i in ipairs(sizes) do
     results[i] = tensors.pick_size(t.b, sizes, i, 1)

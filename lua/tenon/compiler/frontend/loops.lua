@@ -24,7 +24,7 @@ end
 --- Widens an outline for what an iteration leaves. A range that grows is taken to go on growing, but one that goes with
 --- a float gets a second chance, since small integers need no flag there.
 ---@param outline tenon.Outline
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@return boolean has_changed
 local function widen(outline, value)
   local has_changed, has_grown = phis.include(outline, value)
@@ -39,7 +39,7 @@ end
 ---@param t tenon.Translator
 ---@param outlines table<integer, tenon.Outline>
 ---@param position integer
----@return { phi: tenon.Value, value: tenon.Value, slot: integer }[]
+---@return { phi: tenon.LuaValue, value: tenon.LuaValue, slot: integer }[]
 local function enter(t, outlines, position)
   local carried = {}
   for slot = 1, t.frame.top do
@@ -58,7 +58,7 @@ end
 --- Compares the slots at the end of an iteration with those at its start, and says whether the phis hold them all.
 ---@param t tenon.Translator
 ---@param outlines table<integer, tenon.Outline>
----@param start table<integer, tenon.Value>
+---@param start table<integer, tenon.LuaValue>
 ---@param position integer
 ---@return boolean
 local function is_stable(t, outlines, start, position)
@@ -83,7 +83,7 @@ end
 ---@param statement tenon.ir.Statement The loop, without its body.
 ---@param translate_body function
 ---@param finish function? Emits what follows the phis' assignments.
----@return { phi: tenon.Value, slot: integer }[] carried
+---@return { phi: tenon.LuaValue, slot: integer }[] carried
 ---@return table<integer|string, tenon.Edge[]> exits
 local function translate(t, key, position, statement, translate_body, finish)
   local b, outlines, outer_pending = t.b, child(t.frame.site, key), t.pending
@@ -148,7 +148,7 @@ end
 ---@param first integer
 ---@param last integer The instruction that ends an iteration.
 ---@param register integer
----@param variable fun(): tenon.Value
+---@param variable fun(): tenon.LuaValue
 ---@return function
 local function for_body(t, first, last, register, variable)
   return function()
@@ -161,9 +161,9 @@ end
 ---@param t tenon.Translator
 ---@param instruction tenon.Instruction
 ---@param position integer
----@param from tenon.Value
----@param limit tenon.Value
----@param step tenon.Value
+---@param from tenon.LuaValue
+---@param limit tenon.LuaValue
+---@param step tenon.LuaValue
 local function integer_for(t, instruction, position, from, limit, step)
   local b, last = t.b, instruction.target - 1
   local count, low, high = trip_count(b, from, limit, step)

@@ -13,9 +13,9 @@ local NUDGE = 512
 
 --- Gives the value as a number. It fails at run time where the value is nil or a boolean.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param need string
----@return tenon.Value
+---@return tenon.LuaValue
 function numbers.expect(b, value, need)
   if value.is_integer == true or value.is_float == true then return value end
   if value.is_tensor then
@@ -28,36 +28,36 @@ end
 
 --- The number as a float, as Lua converts it.
 ---@param b tenon.ir.Builder
----@param x tenon.Value
+---@param x tenon.LuaValue
 ---@return tenon.ir.Operand
 function numbers.as_float(b, x) return x.is_float and x.number or b:convert("float64", x.integer) end
 
 local as_float = numbers.as_float
 
 --- Whether `as_float` loses nothing.
----@param x tenon.Value
+---@param x tenon.LuaValue
 ---@return boolean
 function numbers.is_exact(x) return not x.is_integer or x.is_exact or ranges.is_small(x) end
 
----@param x tenon.Value
----@return tenon.Value
+---@param x tenon.LuaValue
+---@return tenon.LuaValue
 function numbers.integer_case(x)
   local integer = values.integer(x.integer, x.low, x.high)
   integer.is_exact = x.is_exact
   return integer
 end
 
----@param x tenon.Value
----@return tenon.Value
+---@param x tenon.LuaValue
+---@return tenon.LuaValue
 function numbers.float_case(x) return values.float(x.real or x.number) end
 
 --- A number that is `integer` where the flag holds, and otherwise the float `real`.
 ---@param b tenon.ir.Builder
 ---@param flag tenon.ir.Operand
----@param integer tenon.Value
+---@param integer tenon.LuaValue
 ---@param real tenon.ir.Operand
 ---@param number tenon.ir.Operand? Either of them as a float, if that is at hand.
----@return tenon.Value
+---@return tenon.LuaValue
 function numbers.either(b, flag, integer, real, number)
   if flag == true then return integer end
   if flag == false then return values.float(real) end
@@ -79,8 +79,8 @@ end
 
 --- Any value as an integer, and whether it is a number that equals that integer.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
----@return tenon.Value integer
+---@param value tenon.LuaValue
+---@return tenon.LuaValue integer
 ---@return tenon.ir.Operand is_whole
 function numbers.to_integer(b, value)
   local is_integer = value.is_integer or false
@@ -92,9 +92,9 @@ end
 
 --- Gives the value as an integer. It fails at run time where no integer equals it.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param need string Such as "an index must be an integer".
----@return tenon.Value
+---@return tenon.LuaValue
 function numbers.expect_integer(b, value, need)
   local x = numbers.expect(b, value, need)
   if not x.is_float then return x end
@@ -117,8 +117,8 @@ end
 --- Whether an op on floats gives just the float of its result on integers, if that does not wrap around. Both round the
 --- same exact result, but a product of floats may be -0.0.
 ---@param op string
----@param x tenon.Value
----@param y tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
 ---@return boolean
 local function floats_agree(op, x, y)
   if not (numbers.is_exact(x) and numbers.is_exact(y)) then return false end
@@ -135,9 +135,9 @@ local BY_ZERO = {
 --- An op that gives an integer for two integers, and otherwise a float.
 ---@param b tenon.ir.Builder
 ---@param op "add"|"sub"|"mul"|"floor_div"|"mod"|"fmod"
----@param x tenon.Value
----@param y tenon.Value
----@return tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
+---@return tenon.LuaValue
 function numbers.arithmetic(b, op, x, y)
   if not (x.is_integer and y.is_integer) then return values.float(b:fold(op, as_float(b, x), as_float(b, y))) end
   local flag = b:fold("and", x.is_integer, y.is_integer)
@@ -163,9 +163,9 @@ end
 --- `/` or `^`, which work on floats.
 ---@param b tenon.ir.Builder
 ---@param op "div"|"pow"
----@param x tenon.Value
----@param y tenon.Value
----@return tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
+---@return tenon.LuaValue
 function numbers.float_arithmetic(b, op, x, y)
   local left, right = as_float(b, x), as_float(b, y)
   if op == "pow" and right == 2 then return values.float(b:fold("mul", left, left)) end -- as Lua does
@@ -174,8 +174,8 @@ end
 
 ---@param b tenon.ir.Builder
 ---@param op "neg"|"abs"
----@param x tenon.Value
----@return tenon.Value
+---@param x tenon.LuaValue
+---@return tenon.LuaValue
 function numbers.unary(b, op, x)
   if not x.is_integer then return values.float(b:fold(op, x.number)) end
   local integer = values.integer(b:fold(op, x.integer), ranges.of(op, x))
@@ -186,7 +186,7 @@ function numbers.unary(b, op, x)
 end
 
 --- Whether rounding another number to a float cannot change how it compares with this one.
----@param x tenon.Value
+---@param x tenon.LuaValue
 ---@return boolean
 local function is_clear_of_rounding(x)
   if not x.is_float then return ranges.is_small(x) end
@@ -208,8 +208,8 @@ end
 --- Compares two numbers by their true values, as Lua does.
 ---@param b tenon.ir.Builder
 ---@param op "lt"|"le"|"eq"
----@param x tenon.Value
----@param y tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
 ---@return tenon.ir.Operand
 function numbers.compare(b, op, x, y)
   if not (x.is_float or y.is_float) then

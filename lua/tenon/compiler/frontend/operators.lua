@@ -8,15 +8,15 @@ local operators = {}
 local NUMBER = { is_integer = true, is_float = true }
 
 ---@param b tenon.ir.Builder
----@param value tenon.Value
----@return tenon.Value
+---@param value tenon.LuaValue
+---@return tenon.LuaValue
 function operators.operand(b, value) return numbers.expect(b, value, "arithmetic needs a number") end
 
 ---@param b tenon.ir.Builder
 ---@param op string
----@param left tenon.Value
----@param right tenon.Value? None for `not`.
----@return tenon.Value
+---@param left tenon.LuaValue
+---@param right tenon.LuaValue? None for `not`.
+---@return tenon.LuaValue
 function operators.bitwise(b, op, left, right)
   local need = "a bitwise operator needs a number that has an integer representation"
   local x = numbers.expect_integer(b, left, need)
@@ -30,7 +30,7 @@ function operators.bitwise(b, op, left, right)
 end
 
 --- The binary operators, by the names of their instructions.
----@type table<string, fun(b: tenon.ir.Builder, x: tenon.Value, y: tenon.Value): tenon.Value>
+---@type table<string, fun(b: tenon.ir.Builder, x: tenon.LuaValue, y: tenon.LuaValue): tenon.LuaValue>
 operators.BINARY = {}
 
 for name, op in pairs({
@@ -55,8 +55,8 @@ end
 --- checks does not depend on how much it can prove.
 ---@param b tenon.ir.Builder
 ---@param op "lt"|"le"|"eq"
----@param x tenon.Value
----@param y tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
 ---@return tenon.ir.Operand
 local function compare(b, op, x, y)
   local result = numbers.compare(b, op, x, y)
@@ -67,8 +67,8 @@ end
 --- `<` or `<=`
 ---@param b tenon.ir.Builder
 ---@param op "lt"|"le"
----@param x tenon.Value
----@param y tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
 ---@return tenon.ir.Operand
 function operators.order(b, op, x, y)
   local need = "a comparison needs a number"
@@ -76,8 +76,8 @@ function operators.order(b, op, x, y)
 end
 
 ---@param b tenon.ir.Builder
----@param value tenon.Value
----@param number tenon.Value? The value, narrowed to its numbers.
+---@param value tenon.LuaValue
+---@param number tenon.LuaValue? The value, narrowed to its numbers.
 ---@return tenon.ir.Operand
 local function is_number(b, value, number)
   return number == value or b:fold("or", value.is_integer or false, value.is_float or false)
@@ -85,8 +85,8 @@ end
 
 --- `==`
 ---@param b tenon.ir.Builder
----@param x tenon.Value
----@param y tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
 ---@return tenon.ir.Operand
 function operators.equal(b, x, y)
   if (x.is_tensor and y.is_tensor) or (x.is_object and y.is_object) then

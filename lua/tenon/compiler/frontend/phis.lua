@@ -9,7 +9,9 @@ local phis = {}
 
 local KINDS = values.KINDS
 
----@class tenon.Outline: tenon.Range
+---@class tenon.Outline
+---@field low integer?
+---@field high integer?
 ---@field [string] any A flag for each kind, and `tensor`, `object` and `conflict` as a value has them.
 ---@field is_inexact boolean?
 ---@field is_modest boolean? Whether its float may lie within the integers.
@@ -35,7 +37,7 @@ end
 
 --- Widens an outline so that it holds a value. Says whether anything changed, and whether the range did.
 ---@param outline tenon.Outline
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@return boolean has_changed
 ---@return boolean has_grown
 function phis.include(outline, value)
@@ -68,7 +70,7 @@ function phis.include(outline, value)
 end
 
 --- The fields of a phi that paths assign.
----@param outline tenon.Outline|tenon.Value
+---@param outline tenon.Outline|tenon.LuaValue
 ---@return string[]
 local function fields_of(outline)
   local fields, kinds = {}, {}
@@ -82,7 +84,7 @@ end
 
 --- What a path gives a field of a phi, or nil if the field does not matter on that path.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param field string
 ---@return tenon.ir.Operand?
 local function operand_for(b, value, field)
@@ -97,7 +99,7 @@ end
 --- A phi that has no variables yet.
 ---@param outline tenon.Outline
 ---@param name string?
----@return tenon.Value
+---@return tenon.LuaValue
 local function blank(outline, name)
   local phi = values.new({ low = outline.low, high = outline.high, object = outline.object, name = name })
   phi.is_exact, phi.is_huge = not outline.is_inexact, not outline.is_modest
@@ -121,7 +123,7 @@ end
 ---@param t tenon.Translator
 ---@param variable tenon.ir.Variable
 ---@param field string
----@return tenon.ir.Operand
+---@return any
 local function filler(t, variable, field) return field == "tensor" and t:placeholder(variable) or UNUSED[field] end
 
 --- The value that a slot has after forward edges meet. It assigns the phi's variables at the end of each edge.
@@ -129,7 +131,7 @@ local function filler(t, variable, field) return field == "tensor" and t:placeho
 ---@param edges tenon.Edge[]
 ---@param slot integer
 ---@param name string?
----@return tenon.Value
+---@return tenon.LuaValue
 function phis.merge(t, edges, slot, name)
   local b, outline, body = t.b, {}, t.b.body
   for _, edge in ipairs(edges) do
@@ -138,7 +140,7 @@ function phis.merge(t, edges, slot, name)
   if outline.conflict then return values.new({ conflict = outline.conflict }) end
   local phi = blank(outline, name)
   for _, field in ipairs(fields_of(outline)) do
-    local operands, common, is_common = {}, nil, true
+    local operands, common, is_common = {}, nil, true ---@type any[], any, boolean
     for i, edge in ipairs(edges) do
       b.body = edge.body
       local operand = operand_for(b, edge.state[slot], field)
@@ -155,7 +157,8 @@ function phis.merge(t, edges, slot, name)
       phi[field] = new_variable(outline, field, name)
       for i, edge in ipairs(edges) do
         b.body = edge.body
-        b:assign(phi[field], "move", operands[i] == nil and filler(t, phi[field], field) or operands[i] or false)
+        if operands[i] == nil then operands[i] = filler(t, phi[field], field) end
+        b:assign(phi[field], "move", operands[i])
       end
     end
   end
@@ -166,7 +169,7 @@ end
 --- A phi for the start of a loop, which `phis.assign` then assigns.
 ---@param outline tenon.Outline
 ---@param name string?
----@return tenon.Value
+---@return tenon.LuaValue
 function phis.new(outline, name)
   if outline.conflict then return values.new({ conflict = outline.conflict }) end
   local phi = blank(outline, name)
@@ -178,7 +181,7 @@ function phis.new(outline, name)
 end
 
 --- The variables of a phi that `phis.new` made, and their fields.
----@param phi tenon.Value
+---@param phi tenon.LuaValue
 ---@return tenon.ir.Variable[]
 ---@return string[]
 function phis.variables(phi)
@@ -193,7 +196,7 @@ end
 
 --- Assigns phis all at once, so that one may take what another held.
 ---@param t tenon.Translator
----@param assignments { phi: tenon.Value, value: tenon.Value }[]
+---@param assignments { phi: tenon.LuaValue, value: tenon.LuaValue }[]
 function phis.assign(t, assignments)
   local b, moves, is_assigned = t.b, {}, {}
   for _, assignment in ipairs(assignments) do
@@ -203,7 +206,7 @@ function phis.assign(t, assignments)
       if operand == nil then operand = filler(t, variable, fields[i]) end
       if operand ~= variable then
         if ir.is_variable(operand) and is_assigned[operand] then
-          operand = b:assign(ir.like(operand), "move", operand)
+          operand = b:assign(ir.like(operand --[[@as tenon.ir.Variable]]), "move", operand)
         end
         moves[#moves + 1], is_assigned[variable] = { op = "move", result = variable, operand }, true
       end

@@ -10,7 +10,7 @@ local LAST_WHOLE = math.maxinteger - 1023 -- the greatest integer that a double 
 local as_float = numbers.as_float
 
 --- The least and the most that a number may be, and whether it is sure not to be NaN.
----@param x tenon.Value
+---@param x tenon.LuaValue
 ---@return number least
 ---@return number most
 ---@return boolean is_ordered
@@ -22,11 +22,11 @@ local function bounds_of(x)
 end
 
 --- Sets the bounds of `math[op](x, y)`, which is `x` wherever either is NaN.
----@param result tenon.Value
+---@param result tenon.LuaValue
 ---@param op "min"|"max"
----@param x tenon.Value
----@param y tenon.Value
----@return tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
+---@return tenon.LuaValue
 local function with_bounds(result, op, x, y)
   local x_least, x_most = bounds_of(x)
   local y_least, y_most, is_ordered = bounds_of(y)
@@ -38,9 +38,9 @@ end
 --- `math.min` or `math.max`, which give one of their operands as it is.
 ---@param b tenon.ir.Builder
 ---@param op "min"|"max"
----@param x tenon.Value
----@param y tenon.Value
----@return tenon.Value
+---@param x tenon.LuaValue
+---@param y tenon.LuaValue
+---@return tenon.LuaValue
 function rounding.extreme(b, op, x, y)
   if not (x.is_integer or y.is_integer) then
     return with_bounds(values.float(b:fold(op, x.number, y.number)), op, x, y)
@@ -67,9 +67,9 @@ end
 
 --- What Lua's `math` makes of a whole float: an integer if it fits one.
 ---@param b tenon.ir.Builder
----@param x tenon.Value The number that was rounded.
+---@param x tenon.LuaValue The number that was rounded.
 ---@param whole tenon.ir.Operand
----@return tenon.Value
+---@return tenon.LuaValue
 function rounding.rounded(b, x, whole)
   local least, most = bounds_of(x)
   local operand, is_exact = b:convert("int64", whole), numbers.is_exact(x)

@@ -7,13 +7,12 @@ local values = require("tenon.compiler.frontend.values")
 
 ---@class tenon.Edge
 ---@field body tenon.ir.Statement[]
----@field state table<integer, tenon.Value> What the slots hold.
+---@field state table<integer, tenon.LuaValue> What the slots hold.
 ---@field where string
 ---@field loop tenon.ir.Statement? The outermost loop that it leaves.
----@field count integer? For a return, the number of its results.
----@field is_ragged boolean? For a return, whether some of those may be missing.
+---@field results tenon.LuaValues? For a return.
 
----@class tenon.Structure
+---@class tenon.Structurer
 ---@field b tenon.ir.Builder
 ---@field parents table<table, table> The statement that each body belongs to, and the body that each statement is in.
 local Structure = {}
@@ -110,5 +109,5 @@ function Structure:join(edges)
 end
 
 ---@param b tenon.ir.Builder
----@return tenon.Structure
+---@return tenon.Structurer
 return function(b) return setmetatable({ b = b, parents = {} }, Structure) end

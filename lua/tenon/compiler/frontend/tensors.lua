@@ -28,7 +28,7 @@ end
 ---@param b tenon.ir.Builder
 ---@param x tenon.ir.Variable
 ---@param dim integer
----@return tenon.Value
+---@return tenon.LuaValue
 local function size_of(b, x, dim) return values.integer(b:size(x, dim), 0, MAX_SIZE) end
 
 --- The item of a list of sizes that an index picks, counting from `first`. Any index beyond the list picks some item.
@@ -36,7 +36,7 @@ local function size_of(b, x, dim) return values.integer(b:size(x, dim), 0, MAX_S
 ---@param sizes tenon.ir.Operand[]
 ---@param index tenon.ir.Operand
 ---@param first integer
----@return tenon.Value
+---@return tenon.LuaValue
 function tensors.pick_size(b, sizes, index, first)
   local size = sizes[1] or 0
   for i = 2, #sizes do
@@ -59,7 +59,7 @@ end
 --- The indices of an element, or nil after a failure if there is not one for each dim.
 ---@param b tenon.ir.Builder
 ---@param x tenon.ir.Variable
----@param given tenon.Value[]
+---@param given tenon.LuaValue[]
 ---@param method string
 ---@return tenon.ir.Operand[]?
 local function indices_of(b, x, given, method)
@@ -77,7 +77,7 @@ end
 ---@param b tenon.ir.Builder
 ---@param x tenon.ir.Variable
 ---@param indices tenon.ir.Operand[]
----@return tenon.Value
+---@return tenon.LuaValue
 function tensors.load(b, x, indices)
   local traits = core.dtypes[x.dtype]
   if traits.kind == "bool" then return values.boolean(b:load("bool", x, indices)) end
@@ -87,7 +87,7 @@ end
 
 --- Fails as `set` does for an integer that does not fit. An unsigned dtype takes a small negative one as its bits.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param traits tenon.DtypeTraits
 local function check_fit(b, value, traits)
   if traits.kind ~= "integer" then return end
@@ -99,7 +99,7 @@ local function check_fit(b, value, traits)
 end
 
 --- Whether storing a number's float does just what storing its integer would.
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param traits tenon.DtypeTraits
 ---@return boolean
 local function can_store_as_float(value, traits)
@@ -116,7 +116,7 @@ end
 ---@param b tenon.ir.Builder
 ---@param x tenon.ir.Variable
 ---@param indices tenon.ir.Operand[]
----@param value tenon.Value
+---@param value tenon.LuaValue
 local function store(b, x, indices, value)
   local traits = core.dtypes[x.dtype]
   local function store_case(kinds) store(b, x, indices, assert(values.narrow(value, kinds))) end
@@ -142,7 +142,7 @@ local function store(b, x, indices, value)
   end
 end
 
----@type table<string, fun(b: tenon.ir.Builder, x: tenon.ir.Variable, ...: tenon.Value): tenon.Value?>
+---@type table<string, fun(b: tenon.ir.Builder, x: tenon.ir.Variable, ...: tenon.LuaValue): tenon.LuaValue?>
 local METHODS = {}
 
 function METHODS.get(b, x, ...)
@@ -191,7 +191,7 @@ function METHODS.dim(_, x) return values.integer(x.ndim) end
 function METHODS.is_floating_point(_, x) return values.boolean(core.dtypes[x.dtype].kind == "float") end
 
 --- Each method as a value, which checks that it is called on a tensor.
----@type table<string, tenon.Value>
+---@type table<string, tenon.LuaValue>
 tensors.METHODS = {}
 for name, method in pairs(METHODS) do
   local function apply(t, self, ...)
@@ -204,9 +204,9 @@ end
 
 --- `x.name`
 ---@param t tenon.Translator
----@param x tenon.Value
+---@param x tenon.LuaValue
 ---@param name string
----@return tenon.Value
+---@return tenon.LuaValue
 function tensors.field(t, x, name)
   if name == "ndim" then return values.integer(x.tensor.ndim) end
   if name == "dtype" then return t:constant(x.dtype or x.tensor.dtype) end
@@ -224,8 +224,8 @@ end
 --- `x[index]`
 ---@param b tenon.ir.Builder
 ---@param x tenon.ir.Variable
----@param index tenon.Value
----@return tenon.Value
+---@param index tenon.LuaValue
+---@return tenon.LuaValue
 function tensors.row(b, x, index)
   if index.is_boolean or index.is_tensor then
     values.refuse(b, "in a kernel a tensor's index is an integer; use ops outside the kernel for any other")
@@ -238,7 +238,7 @@ end
 --- `#x`
 ---@param b tenon.ir.Builder
 ---@param x tenon.ir.Variable
----@return tenon.Value
+---@return tenon.LuaValue
 function tensors.length(b, x)
   b:fail_if(x.ndim == 0, "a 0-d tensor has no length")
   return x.ndim == 0 and values.NIL or size_of(b, x, 0)
@@ -246,9 +246,9 @@ end
 
 --- `tn.scratch(dtype, ...)`
 ---@param t tenon.Translator
----@param dtype tenon.Value?
----@param ... tenon.Value
----@return tenon.Value
+---@param dtype tenon.LuaValue?
+---@param ... tenon.LuaValue
+---@return tenon.LuaValue
 function tensors.scratch(t, dtype, ...)
   local b, sizes = t.b, {}
   local traits = core.dtypes[t:text_of(dtype or values.NIL) or ""]

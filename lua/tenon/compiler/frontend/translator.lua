@@ -16,7 +16,7 @@ local values = require("tenon.compiler.frontend.values")
 ---@field flow tenon.Flow
 ---@field base integer The slot of its first register.
 ---@field top integer Its last slot, which is for the spare register of its flow.
----@field varargs tenon.Value[]
+---@field varargs tenon.LuaValues
 ---@field site table What the loops of this call have learnt, and the sites of the calls in it. It outlasts the frame.
 ---@field caller tenon.Frame?
 ---@field called_at string
@@ -24,15 +24,15 @@ local values = require("tenon.compiler.frontend.values")
 
 ---@class tenon.Translator
 ---@field b tenon.ir.Builder
----@field structure tenon.Structure
+---@field structure tenon.Structurer
 ---@field captures tenon.Captures
 ---@field instructions table<string, fun(t: tenon.Translator, instruction: tenon.Instruction, position: integer): integer?>
 ---@field repeat_from fun(t: tenon.Translator, first: integer): integer Translates a loop that jumps make.
 ---@field frame tenon.Frame
 ---@field position integer
----@field state table<integer, tenon.Value>? The slots, or nil where the code cannot be reached.
+---@field state table<integer, tenon.LuaValue>? The slots, or nil where the code cannot be reached.
 ---@field pending table<integer|string, tenon.Edge[]> The edges by their targets. That of a backward jump is negated.
----@field open { first: integer, list: tenon.Value[] } The results of the last call that gave all its results.
+---@field open { first: integer, list: tenon.LuaValues } The results of the last call that gave all its results.
 ---@field assigned_at table<integer, string> The place of each slot's latest assignment.
 ---@field strings table<string|integer, string|integer> Each string's number, and each number's string.
 ---@field prologue tenon.ir.Builder
@@ -54,9 +54,9 @@ function Translator:spend(steps)
 end
 
 --- Gives a value that is about to be used.
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param name string?
----@return tenon.Value
+---@return tenon.LuaValue
 function Translator:usable(value, name)
   if value.conflict then
     values.refuse(self.b, "%s %s", name and "'" .. name .. "'" or "a value here", value.conflict)
@@ -66,12 +66,12 @@ end
 
 --- What a register holds, to be passed on.
 ---@param register integer
----@return tenon.Value
+---@return tenon.LuaValue
 function Translator:peek(register) return self.state[self.frame.base + register] or values.NIL end
 
 --- What a register holds, to be used.
 ---@param register integer
----@return tenon.Value
+---@return tenon.LuaValue
 function Translator:get(register)
   local value = self.state[self.frame.base + register] or values.NIL
   if not value.conflict then return value end
@@ -79,14 +79,14 @@ function Translator:get(register)
 end
 
 ---@param register integer
----@param value tenon.Value?
+---@param value tenon.LuaValue?
 function Translator:set(register, value)
   local slot = self.frame.base + register
   self.state[slot], self.assigned_at[slot] = value, self.b.where
 end
 
 ---@param constant string|number|boolean|nil
----@return tenon.Value
+---@return tenon.LuaValue
 function Translator:constant(constant)
   local kind, strings = type(constant), self.strings
   if kind == "number" then return values.number(constant) end
@@ -100,7 +100,7 @@ function Translator:constant(constant)
 end
 
 --- The string that a value is, if it is always the same one.
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@return string?
 function Translator:text_of(value)
   return value.is_string == true and self.strings[value.text] --[[@as string]] or nil
@@ -119,7 +119,7 @@ function Translator:placeholder(like)
   return placeholder
 end
 
----@return table<integer, tenon.Value>
+---@return table<integer, tenon.LuaValue>
 function Translator:copy_state()
   self:spend(self.frame.top // 64)
   return { table.unpack(self.state, 1, self.frame.top) }
@@ -127,7 +127,7 @@ end
 
 ---@param target integer|string
 ---@param body tenon.ir.Statement[]
----@param state table<integer, tenon.Value>
+---@param state table<integer, tenon.LuaValue>
 function Translator:add_edge(target, body, state)
   local edges = self.pending[target] or {}
   edges[#edges + 1] = { body = body, state = state, where = self.b.where }
@@ -145,8 +145,8 @@ end
 ---@param condition tenon.ir.Operand
 ---@param target integer|string
 ---@param other_target integer|string
----@return table<integer, tenon.Value> if_true
----@return table<integer, tenon.Value> if_false
+---@return table<integer, tenon.LuaValue> if_true
+---@return table<integer, tenon.LuaValue> if_false
 function Translator:branch(condition, target, other_target)
   local body, otherwise = self.structure:branch(condition)
   local state, other_state = self:copy_state(), assert(self.state)
@@ -177,7 +177,7 @@ end
 ---@param edges tenon.Edge[]
 ---@param slot integer
 ---@param position integer?
----@return tenon.Value?
+---@return tenon.LuaValue?
 function Translator:merge(edges, slot, position)
   local first = edges[1].state[slot]
   local original, is_same, is_alike = first.original or first, true, true

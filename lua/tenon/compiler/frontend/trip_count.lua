@@ -8,9 +8,9 @@ local LEAST, MOST, LIMIT = math.mininteger, math.maxinteger, 2.0 ^ 63
 --- A limit as an integer, rounded towards the start and clipped, and whether it is too far off for the loop to run.
 --- As in Lua, NaN counts as below every integer.
 ---@param b tenon.ir.Builder
----@param limit tenon.Value
+---@param limit tenon.LuaValue
 ---@param is_rising tenon.ir.Operand
----@return tenon.Value
+---@return tenon.LuaValue
 ---@return tenon.ir.Operand is_skipped
 local function clip(b, limit, is_rising)
   if not limit.is_float then return limit, false end
@@ -40,9 +40,9 @@ end
 --- Gives the count, which is 0 or less if the loop does not run, and the range of the loop's variable. A count that
 --- does not fit is cut to the greatest integer, since no loop gets that far.
 ---@param b tenon.ir.Builder
----@param from tenon.Value
----@param limit tenon.Value
----@param step tenon.Value
+---@param from tenon.LuaValue
+---@param limit tenon.LuaValue
+---@param step tenon.LuaValue
 ---@return tenon.ir.Operand count
 ---@return integer low
 ---@return integer high

@@ -5,7 +5,7 @@
 -- emitted, and those that nothing reads are removed later. That is how `local total = 0` followed by float sums loses
 -- its flags: a float sum reads only `number`. Values never change once they are made.
 
----@class tenon.Value: tenon.Range
+---@class tenon.LuaValue: tenon.Range
 ---@field is_nil tenon.ir.Operand?
 ---@field is_boolean tenon.ir.Operand?
 ---@field is_integer tenon.ir.Operand?
@@ -21,14 +21,19 @@
 ---@field is_huge boolean? Whether the float is NaN or beyond the integers, as one from `math.floor` is.
 ---@field least number? Bounds on the number, unless it is NaN, as `math.min` and `math.max` give them.
 ---@field most number?
----@field unrounded tenon.Value? The number that this one was rounded from.
+---@field unrounded tenon.LuaValue? The number that this one was rounded from.
 ---@field text tenon.ir.Operand The string's place among the kernel's strings.
 ---@field tensor tenon.ir.Variable
 ---@field dtype string? What `x.dtype` gives, where that is not the tensor's.
 ---@field object table A function, a table or a shape, which is known at compile time.
 ---@field conflict string? Why the value cannot be used. Holding it does no harm.
 ---@field name string? For errors.
----@field original tenon.Value? The value that this one is, with fewer kinds.
+---@field original tenon.LuaValue? The value that this one is, with fewer kinds.
+
+--- Arguments or results.
+---@class tenon.LuaValues
+---@field [integer] tenon.LuaValue
+---@field missing tenon.LuaValue? If some paths have fewer, how many nils at the end only stand in for values.
 
 local values = {}
 
@@ -40,7 +45,7 @@ local KINDS = values.KINDS
 local KIND_NAMES = { "nil", "a boolean", "a number", "a number", "a string", "a tensor", "a table or a function" }
 
 ---@param fields table
----@return tenon.Value
+---@return tenon.LuaValue
 function values.new(fields) return fields end
 
 values.NIL = values.new({ is_nil = true })
@@ -52,13 +57,13 @@ values.NIL = values.new({ is_nil = true })
 function values.refuse(b, format, ...) error(b.where .. ": " .. format:format(...), 0) end
 
 ---@param truth tenon.ir.Operand
----@return tenon.Value
+---@return tenon.LuaValue
 function values.boolean(truth) return values.new({ is_boolean = true, truth = truth }) end
 
 ---@param operand tenon.ir.Operand
 ---@param low integer?
 ---@param high integer?
----@return tenon.Value
+---@return tenon.LuaValue
 function values.integer(operand, low, high)
   if math.type(operand) then
     ---@cast operand integer
@@ -69,26 +74,26 @@ function values.integer(operand, low, high)
 end
 
 ---@param operand tenon.ir.Operand
----@return tenon.Value
+---@return tenon.LuaValue
 function values.float(operand) return values.new({ is_float = true, number = operand }) end
 
 ---@param number number
----@return tenon.Value
+---@return tenon.LuaValue
 function values.number(number) return math.type(number) == "integer" and values.integer(number) or values.float(number) end
 
 ---@param variable tenon.ir.Variable
----@return tenon.Value
+---@return tenon.LuaValue
 function values.tensor(variable) return values.new({ is_tensor = true, tensor = variable }) end
 
 ---@param object table
----@return tenon.Value
+---@return tenon.LuaValue
 function values.object(object) return values.new({ is_object = true, object = object }) end
 
 --- A value that is nil where the condition fails.
 ---@param b tenon.ir.Builder
 ---@param condition tenon.ir.Operand
----@param value tenon.Value
----@return tenon.Value
+---@param value tenon.LuaValue
+---@return tenon.LuaValue
 function values.or_nil(b, condition, value)
   if condition == false then return values.NIL end
   local result = values.copy(value)
@@ -99,8 +104,8 @@ function values.or_nil(b, condition, value)
   return result
 end
 
----@param value tenon.Value
----@return tenon.Value
+---@param value tenon.LuaValue
+---@return tenon.LuaValue
 function values.copy(value)
   local copy = {}
   for key, field in pairs(value) do
@@ -109,7 +114,7 @@ function values.copy(value)
   return copy
 end
 
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param kinds table<string, any>
 ---@return boolean
 local function is_surely_of(value, kinds)
@@ -120,9 +125,9 @@ local function is_surely_of(value, kinds)
 end
 
 --- The same value, where it is known to have one of the kinds in a set. Nil if it cannot have any.
----@param value tenon.Value
----@param kinds table<string, true>
----@return tenon.Value?
+---@param value tenon.LuaValue
+---@param kinds table<string, any>
+---@return tenon.LuaValue?
 function values.narrow(value, kinds)
   if is_surely_of(value, kinds) then return value end
   local narrowed, count, last = value, 0, nil
@@ -135,16 +140,16 @@ function values.narrow(value, kinds)
       narrowed[kind], narrowed.original = nil, value.original or value
     end
   end
-  if count == 1 and narrowed ~= value then narrowed[last] = true end
+  if last and count == 1 and narrowed ~= value then narrowed[last] = true end
   return count > 0 and narrowed or nil
 end
 
 --- Emits a failure for each kind of the value that is not in the set, and gives the value that is left, if any.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
----@param kinds table<string, true>
+---@param value tenon.LuaValue
+---@param kinds table<string, any>
 ---@param need string Such as "arithmetic needs a number".
----@return tenon.Value?
+---@return tenon.LuaValue?
 function values.expect(b, value, kinds, need)
   if is_surely_of(value, kinds) then return value end
   for i = 1, #KINDS do
@@ -164,7 +169,7 @@ function values.escape(text) return (text:gsub("%%", "%%%%")) end
 
 --- Whether the value is neither nil nor false.
 ---@param b tenon.ir.Builder
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@return tenon.ir.Operand
 function values.truth(b, value)
   if value.is_boolean == true then return value.truth end
@@ -177,14 +182,14 @@ for i = 2, #KINDS do
   NOT_NIL[KINDS[i]] = true
 end
 
----@param value tenon.Value
----@return tenon.Value
+---@param value tenon.LuaValue
+---@return tenon.LuaValue
 function values.assume_not_nil(value) return values.narrow(value, NOT_NIL) or value end
 
 --- The same value, on a path where it is known to count as true, or as false.
----@param value tenon.Value
+---@param value tenon.LuaValue
 ---@param truth boolean
----@return tenon.Value
+---@return tenon.LuaValue
 function values.assume(value, truth)
   local kinds = values.copy(truth and NOT_NIL or FALSY)
   kinds.is_boolean = value.truth ~= not truth
