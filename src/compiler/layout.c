@@ -31,8 +31,35 @@ static void mark_needed(tn_compilation *compilation, tn_lowered *code) {
   }
 }
 
+enum { CLEARLY_RARER = 4 }; /* for a block within a loop, whose frequency is the least sure */
+
+static void note_reads(const tn_node *node, tn_node *label) {
+  for (int k = 0; k < node->count; k++) {
+    tn_node *value = node->operands[k];
+    value->reader = !value->reader || value->reader == label ? label : value;
+  }
+}
+
+/* Moves a pure node that only one block reads to that block, if it runs less often. */
+static void sink(tn_lowered *code) {
+  for (tn_node *last = code->ends.previous, *label; last != &code->ends; last = label->previous) {
+    for (label = last; label->op != TN_NODE_LABEL;) label = label->previous;
+    for (tn_node *node = last, *previous; node != label; node = previous) {
+      previous = node->previous;
+      tn_node *reader = node->reader;
+      bool sinks = tn_is_pure_node(node) && reader && reader != node &&
+                   reader->frequency * (reader->depth > label->depth ? CLEARLY_RARER : 1) < label->frequency;
+      if (node->is_marked) note_reads(node, sinks ? reader : label);
+      if (!sinks) continue;
+      tn_remove_node(node);
+      tn_insert_node(node, reader->next);
+    }
+  }
+}
+
 void tn_lay_out(tn_compilation *compilation, tn_lowered *code) {
   mark_needed(compilation, code);
+  sink(code);
   tn_node cold = {.previous = &cold, .next = &cold};
   bool is_cold = false;
   for (tn_node *node = code->ends.next, *next; node != &code->ends; node = next) {

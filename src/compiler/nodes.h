@@ -84,13 +84,15 @@ struct tn_node {
   int64_t epoch;          /* of a load: which state of memory it reads */
   struct tn_scope *scope; /* where it may be reused */
   tn_node *same_hash;
-  bool is_truth;          /* an AND or an OR of values that are 0 or 1 */
-  tn_node *bound;         /* if it is known to be from 0 to bound - 1 */
-  const tn_node *region;  /* of an address or an access: memory of two different regions never overlaps */
-  struct tn_forms *forms; /* in a vector loop */
+  struct tn_scope *true_in; /* of a truth: where a branch has shown that it holds */
+  bool is_truth;            /* an AND or an OR of values that are 0 or 1 */
+  tn_node *bound;           /* if it is known to be from 0 to bound - 1 */
+  const tn_node *region;    /* of an address or an access: memory of two different regions never overlaps */
+  struct tn_forms *forms;   /* in a vector loop */
 
   /* For the targets. */
   int number;
+  tn_node *reader;       /* the label of the one block that reads it; itself if there are several */
   tn_node *earlier_move; /* of a phi or a move: a chain of the phi's moves */
   struct tn_lifetime *lifetime;
   uint32_t live_registers, live_vectors; /* of a call: those that hold values across it, and that hold vectors */

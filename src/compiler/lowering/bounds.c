@@ -75,6 +75,16 @@ bool tn_assume_in_range(tn_builder *b, tn_node *index, tn_node *size, tn_affine 
   return true;
 }
 
+bool tn_assume(tn_builder *b, tn_node *truth) {
+  tn_assumptions *assumptions = b->nest ? b->nest->assumptions : NULL;
+  if (!assumptions || tn_is_constant(truth) || !is_invariant(b, truth) || assumptions->guard_count == TN_MAX_GUARDS)
+    return false;
+  /* A check under a condition may be one that would fail. */
+  if (assumptions->conditions > 0 || assumptions->may_have_left) return false;
+  add_guard(assumptions, truth);
+  return true;
+}
+
 void tn_branch_unless_all(tn_builder *b, tn_node *const *guards, int count, tn_node *label) {
   tn_node *earlier = tn_integer_constant(b, 1);
   for (int depth = 0; depth < tn_depth(b); depth++) {

@@ -27,6 +27,9 @@ bool tn_is_affine(tn_builder *b, tn_node *value, tn_affine *affine);
 /* Gives whether `index` is from 0 to size - 1 if the guards hold, and adds those that it needs. */
 bool tn_assume_in_range(tn_builder *b, tn_node *index, tn_node *size, tn_affine *affine);
 
+/* Likewise for a truth that is nearly always true. */
+bool tn_assume(tn_builder *b, tn_node *truth);
+
 /* Branches to `label` unless all the guards are true. Those that are the same in outer loops are combined there. */
 void tn_branch_unless_all(tn_builder *b, tn_node *const *guards, int count, tn_node *label);
 

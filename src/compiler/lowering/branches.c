@@ -1,5 +1,6 @@
 /* Lowers `if`, `block` and `break`. Where paths meet, a slot whose values differ gets a phi. */
 #include "compiler/lowering/bounds.h"
+#include "compiler/lowering/facts.h"
 #include "compiler/lowering/lowering.h"
 
 enum { MOST_SPECULATED = 8 }; /* nodes, in an `if` that becomes selects */
@@ -61,14 +62,25 @@ void tn_lower_break(tn_lowering *l, const tn_ir_statement *statement) {
   }
 }
 
-void tn_lower_block(tn_lowering *l, const tn_ir_statement *statement) {
+/* Whether a `break` so far goes further than the present statement, within the innermost loop. */
+static bool may_have_left_iteration(const tn_lowering *l) {
+  const tn_exit *exit = l->exit;
+  while (!exit->is_used && !exit->phis) exit = exit->outer;
+  return exit->is_used;
+}
+
+void tn_lower_block(tn_lowering *l, const tn_ir_statement *statement, int turns) {
   tn_builder *b = &l->builder;
   tn_exit exit = new_exit(l, statement);
   tn_scope *outer = b->scope, *inner = tn_open_scope(b);
   l->exit = &exit;
-  l->lower_body(l, tn_ir_number(l->ir, statement) + 1, statement->end);
+  for (int turn = 0; turn < turns && b->is_reached; turn++) {
+    if (statement->result != TN_IR_NONE) *tn_slots_of(l, statement->result) = tn_integer_constant(b, turn);
+    l->lower_body(l, tn_ir_number(l->ir, statement) + 1, statement->end);
+  }
   l->exit = exit.outer;
   b->scope = outer;
+  if (b->nest && b->nest->assumptions) b->nest->assumptions->may_have_left = may_have_left_iteration(l);
   if (!exit.is_used) {
     inner->joined = outer;
     return;
@@ -79,6 +91,8 @@ void tn_lower_block(tn_lowering *l, const tn_ir_statement *statement) {
 }
 
 typedef struct {
+  tn_node *truth;
+  bool sense; /* the value that `truth` has in it */
   tn_node *label, *last;
   tn_scope *scope;
   tn_edge *edge; /* NULL unless it reaches the end of the `if` */
@@ -98,6 +112,7 @@ static void lower_arm(tn_lowering *l, arm *self, tn_exit *exit, int first, int e
   self->scope = tn_open_scope(b);
   b->frequency *= share;
   tn_place_label(b, self->label);
+  tn_learn(b, self->truth, self->sense);
   l->lower_body(l, first, end);
   self->is_rare = !b->is_reached && l->has_left_rarely;
   self->edge = take_edge(l, exit);
@@ -121,7 +136,7 @@ static int speculation_cost(const arm *self) {
   for (const tn_node *node = self->label->next; node != self->last && cost <= MOST_SPECULATED; node = node->next) {
     bool is_slow = node->op == TN_NODE_CALL || node->op == TN_NODE_QUOTIENT || node->op == TN_NODE_FLOAT_DIV ||
                    node->op == TN_NODE_SQRT;
-    cost += tn_is_pure_node(node) && !is_slow ? 1 : MOST_SPECULATED + 1;
+    cost += tn_is_pure_node(node) && !is_slow ? node->op != TN_NODE_COMPARE : MOST_SPECULATED + 1;
   }
   return cost;
 }
@@ -137,9 +152,10 @@ static bool convert_to_selects(tn_lowering *l, const tn_exit *exit, tn_node *tru
     tn_remove_node(arms[0].label->previous);
   }
   for (int k = 0; k < 2; k++) {
+    /* The arm's scope stays closed, since its facts no longer hold. */
+    for (tn_node *node = arms[k].label->next; node != arms[k].last; node = node->next) node->scope = b->scope;
     tn_remove_node(arms[k].label);
     tn_remove_node(arms[k].last);
-    arms[k].scope->joined = b->scope;
   }
   b->is_reached = true;
   for (int i = 0; i < exit->slots.count; i++) {
@@ -148,26 +164,13 @@ static bool convert_to_selects(tn_lowering *l, const tn_exit *exit, tn_node *tru
   return true;
 }
 
-/* Each part of a condition that is nearly always false gets a branch of its own, which costs less than combining them.
- */
-static void branch_rarely(tn_builder *b, tn_node *truth, bool sense, tn_node *label, int parts) {
-  if (truth->op == TN_NODE_COMPARE && truth->condition == TN_EQUAL && tn_is_integer(truth->operands[1], 0) &&
-      truth->operands[0]->is_truth) {
-    branch_rarely(b, truth->operands[0], !sense, label, parts);
-  } else if (parts > 1 && truth->is_truth && truth->depth == tn_depth(b) &&
-             truth->op == (sense ? TN_NODE_OR : TN_NODE_AND)) {
-    branch_rarely(b, truth->operands[0], sense, label, parts / 2);
-    branch_rarely(b, truth->operands[1], sense, label, parts / 2);
-  } else {
-    tn_branch(b, sense ? truth : tn_negation(b, truth), label);
-  }
-}
-
 void tn_lower_if(tn_lowering *l, const tn_ir_statement *statement) {
-  enum { MOST_PARTS = 8 };
   tn_builder *b = &l->builder;
-  tn_node *truth = tn_operand_value(l, statement, 0);
+  tn_node *truth = tn_given_facts(b, tn_operand_value(l, statement, 0));
   int bounds[] = {tn_ir_number(l->ir, statement) + 1, statement->middle, statement->end};
+  bool fails[] = {ends_in_failure(l->ir, bounds[0], bounds[1]), ends_in_failure(l->ir, bounds[1], bounds[2])};
+  bool is_check = fails[0] || fails[1];
+  if (is_check && tn_assume(b, fails[0] ? tn_negation(b, truth) : truth)) truth = tn_integer_constant(b, !fails[0]);
   if (tn_is_constant(truth)) {
     int taken = tn_is_integer(truth, 0);
     l->lower_body(l, bounds[taken], bounds[taken + 1]);
@@ -175,10 +178,9 @@ void tn_lower_if(tn_lowering *l, const tn_ir_statement *statement) {
   }
   tn_exit exit = new_exit(l, statement);
   tn_node **before = tn_read_slots(l, exit.slots);
-  arm arms[2] = {{.label = tn_new_label(b)}, {.label = tn_new_label(b)}};
-  bool fails[] = {ends_in_failure(l->ir, bounds[0], bounds[1]), ends_in_failure(l->ir, bounds[1], bounds[2])};
-  bool is_check = fails[0] || fails[1];
-  branch_rarely(b, truth, !fails[1], arms[fails[1]].label, is_check ? MOST_PARTS : 1);
+  arm arms[2] = {{.truth = truth, .sense = true, .label = tn_new_label(b)}, {.truth = truth, .label = tn_new_label(b)}};
+  if (is_check) tn_branch_rarely(b, truth, !fails[1], arms[fails[1]].label);
+  else tn_branch(b, truth, arms[0].label);
   tn_jump(b, arms[!fails[1]].label);
 
   tn_assumptions *assumptions = b->nest && !is_check ? b->nest->assumptions : NULL;

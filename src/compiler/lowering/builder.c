@@ -8,11 +8,13 @@ tn_scope *tn_open_scope(tn_builder *b) {
   return b->scope;
 }
 
-bool tn_is_in_scope(const tn_builder *b, const tn_node *node) {
-  if (tn_is_constant(node)) return true;
-  const tn_scope *scope = node->scope;
+bool tn_is_open(const tn_builder *b, const tn_scope *scope) {
   while (scope->joined) scope = scope->joined;
   return !scope->is_closed && scope->code == b->code;
+}
+
+bool tn_is_in_scope(const tn_builder *b, const tn_node *node) {
+  return tn_is_constant(node) || tn_is_open(b, node->scope);
 }
 
 tn_node *tn_new_node(tn_builder *b, const tn_node *model) {
@@ -55,6 +57,7 @@ static bool is_like(const tn_node *a, const tn_node *b) {
 static tn_node *append_invariant(tn_builder *b, const tn_node *model) {
   int depth = 0;
   for (int k = 0; k < model->count; k++) depth = (int)tn_max(depth, model->operands[k]->depth);
+  if (model->is_vector) depth = (int)tn_max(depth, tn_depth(b) - 1); /* its loop may well not run */
   if (depth >= tn_depth(b)) return tn_append(b, model);
   const tn_nest *nest = b->nest;
   while (nest->depth > depth + 1) nest = nest->outer;
@@ -130,6 +133,7 @@ void tn_place_label(tn_builder *b, tn_node *label) {
   if (b->is_reached) tn_jump(b, label);
   tn_insert_node(label, b->before);
   label->frequency = b->frequency;
+  label->depth = tn_depth(b);
   b->is_reached = true;
 }
 

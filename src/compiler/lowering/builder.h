@@ -42,6 +42,7 @@ typedef struct {
 static inline int tn_depth(const tn_builder *b) { return b->nest ? b->nest->depth : 0; }
 
 tn_scope *tn_open_scope(tn_builder *b);
+bool tn_is_open(const tn_builder *b, const tn_scope *scope);
 bool tn_is_in_scope(const tn_builder *b, const tn_node *node);
 
 /* Gives a node like `model`, which is in no list yet. */

@@ -178,8 +178,14 @@ tn_node *tn_select_node(tn_builder *b, tn_node *truth, tn_node *x, tn_node *y) {
   if (tn_is_constant(truth) || x == y) return tn_is_integer(truth, 0) ? y : x;
   if (tn_is_integer(x, 1) && tn_is_integer(y, 0)) return truth;
   if (tn_is_integer(x, 0) && tn_is_integer(y, 1)) return tn_negation(b, truth);
+  if (is_zero_or_one(y) && (tn_is_integer(x, 0) || tn_is_integer(x, 1))) {
+    return tn_is_integer(x, 1) ? tn_apply(b, TN_NODE_OR, truth, y) : tn_apply(b, TN_NODE_AND, tn_negation(b, truth), y);
+  }
+  if (is_zero_or_one(x) && (tn_is_integer(y, 0) || tn_is_integer(y, 1)))
+    return tn_select_node(b, tn_negation(b, truth), y, x);
   tn_node *left = truth->operands[0], *right = truth->operands[1];
-  if (truth->condition & 1) return tn_select_node(b, tn_negation(b, truth), y, x);
+  if (truth->condition == TN_NOT_LESS && ((x == left && y == right) || (x == right && y == left)))
+    return tn_select_node(b, tn_negation(b, truth), y, x);
   if (truth->condition == TN_LESS && x == left && y == right) {
     return tn_apply(b, tn_is_float_node(x) ? TN_NODE_FLOAT_MIN : TN_NODE_MIN, right, left);
   }

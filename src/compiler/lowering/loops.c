@@ -7,9 +7,36 @@
 #define FALLBACK_SHARE (1.0 / 16)
 #define HIGHEST_FREQUENCY 1e100
 
+enum { MOST_UNROLLED_TURNS = 16, LARGEST_UNROLLED = 320 }; /* the second counts statements */
+
+/* Gives more than LARGEST_UNROLLED for a loop that is not to be unrolled. */
+static int unrolled_size(const tn_ir *ir, const tn_ir_statement *statement) {
+  const int too_large = LARGEST_UNROLLED + 1;
+  int first = tn_ir_number(ir, statement) + 1, size = 1;
+  if (statement->op == TN_IR_loop || statement->flags != 0 || statement->end - first > LARGEST_UNROLLED)
+    return too_large;
+  int64_t turns = 1;
+  if (statement->op == TN_IR_for) {
+    const tn_ir_variable *count = tn_ir_operand_variable(ir, statement, 0);
+    turns = count->kind == TN_IR_CONSTANT ? count->constant.integer : 0;
+    if (turns < 1 || turns > MOST_UNROLLED_TURNS) return too_large;
+  }
+  for (int s = first; s < statement->end && size < too_large; s = ir->statements[s].end) {
+    size += (int)turns * unrolled_size(ir, &ir->statements[s]);
+  }
+  return size < too_large ? size : too_large;
+}
+
+int tn_unrolled_count(const tn_ir *ir, const tn_ir_statement *statement) {
+  if (statement->op != TN_IR_for || unrolled_size(ir, statement) > LARGEST_UNROLLED) return 0;
+  return (int)tn_ir_operand_variable(ir, statement, 0)->constant.integer;
+}
+
 bool tn_holds_loop(const tn_ir *ir, const tn_ir_statement *statement, tn_ir_opcode op) {
   for (int s = tn_ir_number(ir, statement) + 1; s < statement->end; s++) {
-    if (ir->statements[s].op == op) return true;
+    if (ir->statements[s].op != op) continue;
+    if (tn_unrolled_count(ir, &ir->statements[s]) == 0) return true;
+    s = ir->statements[s].end - 1;
   }
   return false;
 }

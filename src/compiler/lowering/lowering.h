@@ -87,12 +87,17 @@ void tn_lower_stack_statement(tn_lowering *l, const tn_ir_statement *statement);
 
 /* branches.c */
 void tn_lower_if(tn_lowering *l, const tn_ir_statement *statement);
-void tn_lower_block(tn_lowering *l, const tn_ir_statement *statement);
+void tn_lower_block(tn_lowering *l, const tn_ir_statement *statement, int turns); /* also a `for` that is unrolled */
 void tn_lower_break(tn_lowering *l, const tn_ir_statement *statement);
 
 /* loops.c. A `for` counts from `first` up to `end`, and `first` is not negative. */
 void tn_lower_loop(tn_lowering *l, const tn_ir_statement *statement);
 void tn_lower_for(tn_lowering *l, const tn_ir_statement *statement, tn_node *first, tn_node *end);
+
+/* The count of a `for` that is small enough to be unrolled whole, or else 0. */
+int tn_unrolled_count(const tn_ir *ir, const tn_ir_statement *statement);
+
+/* Unrolled loops do not count. */
 bool tn_holds_loop(const tn_ir *ir, const tn_ir_statement *statement, tn_ir_opcode op);
 
 /* functions.c */

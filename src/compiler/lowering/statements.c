@@ -14,12 +14,15 @@ static void lower_fail(tn_lowering *l, const tn_ir_statement *statement) {
 static void lower_control(tn_lowering *l, const tn_ir_statement *statement) {
   switch (statement->op) {
   case TN_IR_if: tn_lower_if(l, statement); break;
-  case TN_IR_block: tn_lower_block(l, statement); break;
+  case TN_IR_block: tn_lower_block(l, statement, 1); break;
   case TN_IR_break: tn_lower_break(l, statement); break;
   case TN_IR_loop: tn_lower_loop(l, statement); break;
   case TN_IR_for:
-    if (tn_outline_parallel(l, statement)) break;
-    tn_lower_for(l, statement, tn_integer_constant(&l->builder, 0), tn_operand_value(l, statement, 0));
+    if (tn_unrolled_count(l->ir, statement) > 0) {
+      tn_lower_block(l, statement, tn_unrolled_count(l->ir, statement));
+    } else if (!tn_outline_parallel(l, statement)) {
+      tn_lower_for(l, statement, tn_integer_constant(&l->builder, 0), tn_operand_value(l, statement, 0));
+    }
     break;
   default: lower_fail(l, statement); break;
   }

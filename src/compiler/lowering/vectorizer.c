@@ -8,7 +8,7 @@
 
 enum { LONGEST_PATH = 512, MOST_ACCESSES = 48, MOST_PHIS = 16 };
 
-#define LEAST_SPEEDUP 1.4
+#define LEAST_SPEEDUP 1.7
 
 typedef struct {
   tn_builder *builder;
@@ -32,6 +32,7 @@ static tn_node *pass_branch(vectorizer *v, tn_node *branch) {
     next = branch->target;
     branch = tn_new_node(v->builder, branch);
     branch->condition ^= 1;
+    branch->depth = next->depth;
   }
   v->path[v->length++] = branch;
   return next;
@@ -40,7 +41,7 @@ static tn_node *pass_branch(vectorizer *v, tn_node *branch) {
 static bool note(vectorizer *v, tn_node *node) {
   if (node->op == TN_NODE_LOAD || node->op == TN_NODE_STORE) {
     if (v->access_count == MOST_ACCESSES) return false;
-    v->accesses[v->access_count++] = tn_describe_access(v->builder, node);
+    v->accesses[v->access_count++].node = node;
   } else if (node->op == TN_NODE_MOVE) {
     if (v->phi_count == MOST_PHIS || !tn_is_in_scope(v->builder, node->target)) return false;
     v->phis[v->phi_count] = node->target;
@@ -216,9 +217,7 @@ static void widen_body(vectorizer *v, tn_widening *w, bool defers_stores) {
 
 static bool find_guards(vectorizer *v, bool defers_stores) {
   tn_builder *b = v->builder;
-  tn_node *count = tn_apply(b, TN_NODE_SUB, v->loop->end, v->loop->first);
-  v->guards[0] = tn_compare(b, TN_NOT_LESS, count, tn_integer_constant(b, TN_VECTOR_LANES));
-  v->guard_count = 1;
+  v->guard_count = 0;
   for (const tn_access *later = v->accesses; later < v->accesses + v->access_count; later++) {
     for (const tn_access *earlier = v->accesses; earlier < later; earlier++) {
       if (earlier->node->op == TN_NODE_LOAD && later->node->op == TN_NODE_LOAD) continue;
@@ -229,7 +228,7 @@ static bool find_guards(vectorizer *v, bool defers_stores) {
       if (is_new) v->guards[v->guard_count++] = guard;
     }
   }
-  return !tn_is_integer(v->guards[0], 0);
+  return true;
 }
 
 /* Roughly the instructions of a node, if anything needs it. The nodes are to be visited from the last. */
@@ -245,7 +244,9 @@ static int cost_of(tn_node *node) {
   case TN_NODE_CALL: return 30;
   case TN_NODE_FLOAT_DIV:
   case TN_NODE_SQRT: return 6;
-  case TN_NODE_PACK: return 3;
+  case TN_NODE_PACK: return 5;
+  case TN_NODE_BRANCH: return node->operands[0]->is_vector ? 3 : 1;
+  case TN_NODE_SELECT: return 2;
   case TN_NODE_LANE: return (node->offset > 0) + !tn_is_float_node(node);
   case TN_NODE_MOVE: return 0;
   default: return 1;
@@ -259,27 +260,52 @@ static bool is_worthwhile(const vectorizer *v, tn_node *first, tn_node *end) {
   return vector_cost * LEAST_SPEEDUP <= scalar_cost * TN_VECTOR_LANES;
 }
 
-/* Builds the vector loop before `header`, from the label `entry` on. Gives false if it is not to be used. */
-static bool build(vectorizer *v, tn_node *entry, tn_node *header, tn_node *exit, bool defers_stores) {
+static bool runs_backwards(const vectorizer *v) {
+  for (int i = 0; i < v->access_count; i++) {
+    if (tn_is_consecutive(&v->accesses[i], 1)) return false;
+    if (tn_is_consecutive(&v->accesses[i], -1)) return true;
+  }
+  return false;
+}
+
+/* Ends the present block with a jump to `next`, and makes it the one that gets the loop's invariants. */
+static void start_preheader(tn_builder *b, tn_node *next) {
+  b->nest->outer_scope = b->scope;
+  b->nest->preheader = tn_jump(b, next);
+}
+
+/* Leaves the loop to the scalar version if it is too short for a vector, or if its accesses overlap. */
+static bool build_guards(vectorizer *v, tn_node *header, bool defers_stores) {
   tn_builder *b = v->builder;
   tn_nest *nest = b->nest;
-  tn_node *counter = v->loop->counter, *start = tn_new_label(b);
-  tn_widening w = {.builder = b, .counter = counter, .fallback = tn_new_label(b)};
-  for (int i = v->access_count - 1; i >= 0; i--) {
-    if (tn_is_consecutive(&v->accesses[i], 1) || tn_is_consecutive(&v->accesses[i], -1)) {
-      w.is_reversed = tn_is_consecutive(&v->accesses[i], -1);
-    }
-  }
-  double outer_frequency = b->frequency;
-  tn_place_label(b, entry);
+  tn_node *checks = tn_new_label(b);
   b->nest = nest->outer;
+  tn_node *count = tn_apply(b, TN_NODE_SUB, v->loop->end, v->loop->first);
+  tn_branch(b, tn_compare(b, TN_LESS, count, tn_integer_constant(b, TN_VECTOR_LANES)), header);
+  b->nest = nest;
+  start_preheader(b, checks);
+  for (int i = 0; i < v->access_count; i++) v->accesses[i] = tn_describe_access(b, v->accesses[i].node);
+  if (!find_guards(v, defers_stores)) return false;
+  b->nest = nest->outer;
+  tn_place_label(b, checks);
   tn_branch_unless_all(b, v->guards, v->guard_count, header);
   b->nest = nest;
+  return true;
+}
+
+/* Builds the vector loop before `header`. Gives false if it is not to be used. */
+static bool build(vectorizer *v, tn_node *header, tn_node *exit, bool defers_stores) {
+  tn_builder *b = v->builder;
+  if (!build_guards(v, header, defers_stores)) return false;
+  tn_node *counter = v->loop->counter, *start = tn_new_label(b);
+  tn_widening w = {.builder = b, .counter = counter, .fallback = tn_new_label(b), .is_reversed = runs_backwards(v)};
   reset_forms(v);
   start_sums(v, &w);
+  start_preheader(b, start);
 
+  double outer_frequency = b->frequency;
   tn_scope *outer = b->scope, *body = tn_open_scope(b);
-  b->frequency = header->frequency * 2;
+  b->frequency = header->frequency;
   start->is_loop = start->is_innermost_loop = true;
   tn_place_label(b, start);
   widen_body(v, &w, defers_stores);
@@ -299,25 +325,27 @@ static bool build(vectorizer *v, tn_node *entry, tn_node *header, tn_node *exit,
 }
 
 /* Stores stay in their places if they can. Otherwise they wait for the last chance of falling back. */
-void tn_vectorize(tn_builder *b, tn_nest *nest, tn_node *header, tn_node *exit) {
-  const tn_builder before = *b;
-  vectorizer *v = tn_temporary(b->compilation, 1, sizeof *v);
-  v->builder = b;
+void tn_vectorize(tn_builder *outer, const tn_nest *nest, tn_node *header, tn_node *exit) {
+  vectorizer *v = tn_temporary(outer->compilation, 1, sizeof *v);
+  v->builder = outer;
   v->loop = nest->assumptions;
-  b->nest = nest;
-  b->before = header;
-  bool is_possible = find_path(v, header);
-  for (int defers_stores = 0; is_possible && defers_stores < 2 && find_guards(v, defers_stores); defers_stores++) {
-    tn_node *entry = tn_new_label(b);
-    tn_scope *scope = tn_open_scope(b);
-    bool is_used = build(v, entry, header, exit, defers_stores);
+  if (!find_path(v, header)) return;
+  for (int defers_stores = 0; defers_stores < 2; defers_stores++) {
+    tn_builder b = *outer;
+    tn_nest own = *nest;
+    v->builder = &b;
+    b.before = header;
+    tn_scope *scope = tn_open_scope(&b);
+    tn_node *entry = tn_new_label(&b);
+    tn_place_label(&b, entry);
+    b.nest = &own;
+    bool is_used = build(v, header, exit, defers_stores);
     scope->is_closed = true;
     if (is_used) {
       nest->preheader->target = entry;
-      break;
+      return;
     }
     entry->previous->next = header;
     header->previous = entry->previous;
   }
-  *b = before;
 }
