@@ -52,6 +52,29 @@ describe("a CPU target", function()
     assert.is_true(failures > SEEDS / 20 and failures < SEEDS / 2, "too many or too few of the programs raise")
   end)
 
+  it("agrees with the interpreter as C too", function()
+    local threads = tn.get_num_threads()
+    finally(function() tn.set_num_threads(threads) end)
+    tn.set_num_threads(1)
+    for seed = 1, SEEDS // 100 do
+      math.randomseed(seed)
+      local program, make = random_ir(math.random)
+      agree(program, make, { "native" })
+    end
+  end)
+
+  it("writes no text of a program into its C, and the same C each time", function()
+    local function source(text)
+      local failure = { op = "fail", format = text, where = text }
+      local encoded =
+        internal("tenon.compiler.targets.encoding").encode({ name = text, parameters = {}, body = { failure } })
+      local kernel = core.compile_kernel(encoded, "native")
+      assert.error_matches(kernel, "has no code yet")
+      return core.kernel_source(kernel)
+    end
+    assert.equal(source("plain"), source('*/ "); system("'))
+  end)
+
   it("loads and stores every real dtype as every type, aligned or not", function()
     for dtype in REAL_DTYPES:gmatch("%S+") do
       for _, type in ipairs(SCALAR_TYPES) do

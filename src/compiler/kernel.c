@@ -1,5 +1,8 @@
+#include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "compiler/native/source.h"
 #include "compiler/portable/instructions.h"
 #include "compiler/x86_64/emitter.h"
 
@@ -8,11 +11,13 @@ static void run_passes(tn_compilation *compilation) {
   if (setjmp(compilation->on_failure)) return;
   tn_kernel *kernel = compilation->kernel;
   tn_lower(compilation);
-  if (kernel->target == TN_TARGET_MACHINE) {
-    if (!tn_emit_x86_64(compilation)) kernel->main = NULL;
-    return;
+  if (kernel->target == TN_TARGET_PORTABLE) {
+    for (tn_lowered *code = compilation->functions; code; code = code->next) tn_emit_portable(compilation, code);
+  } else if (kernel->target == TN_TARGET_NATIVE) {
+    tn_emit_source(compilation);
+  } else if (!tn_emit_x86_64(compilation)) {
+    kernel->main = NULL;
   }
-  for (tn_lowered *code = compilation->functions; code; code = code->next) tn_emit_portable(compilation, code);
 }
 
 static tn_status compile_for(tn_context *context, tn_kernel *kernel, tn_kernel_target target) {
@@ -20,7 +25,8 @@ static tn_status compile_for(tn_context *context, tn_kernel *kernel, tn_kernel_t
   kernel->target = target;
   kernel->buffer_count = 1;
   kernel->argument_words = 0;
-  tn_compilation compilation = {.context = context, .kernel = kernel, .has_vectors = target == TN_TARGET_MACHINE};
+  tn_compilation compilation = {
+      .context = context, .kernel = kernel, .has_vectors = target != TN_TARGET_PORTABLE && tn_can_run_x86_64()};
   run_passes(&compilation);
   tn_arena_free(&compilation.temporary);
   tn_heap_charge(context->heap, -compilation.charged);
@@ -34,7 +40,7 @@ tn_status tn_kernel_compile(tn_context *context, const char *bytes, size_t size,
   if (!made) return tn_out_of_memory(&context->error);
   atomic_init(&made->references, 1);
   tn_status status = tn_ir_open(bytes, size, &made->ir, &context->error);
-  if (status == TN_OK && target == TN_TARGET_MACHINE && tn_can_run_x86_64())
+  if (status == TN_OK && (target != TN_TARGET_MACHINE || tn_can_run_x86_64()))
     status = compile_for(context, made, target);
   if (status == TN_OK && !made->main) status = compile_for(context, made, TN_TARGET_PORTABLE);
   if (status != TN_OK) {
@@ -46,12 +52,32 @@ tn_status tn_kernel_compile(tn_context *context, const char *bytes, size_t size,
   return TN_OK;
 }
 
+const char *tn_kernel_source(const tn_kernel *kernel) { return kernel->source; }
+
+tn_status tn_kernel_load(tn_kernel *kernel, const char *path, tn_error *error) {
+  if (kernel->library) return tn_fail(error, "the kernel has its code already");
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) return tn_fail(error, "%s", dlerror());
+  int number = 0;
+  for (tn_function *function = kernel->functions; function; function = function->next) {
+    char name[32];
+    snprintf(name, sizeof name, "function%d", number++);
+    function->run = (void (*)(tn_worker *, const tn_function *))dlsym(library, name);
+    if (function->run) continue;
+    dlclose(library);
+    return tn_fail(error, "%s has no %s", path, name);
+  }
+  kernel->library = library;
+  return TN_OK;
+}
+
 void tn_kernel_retain(tn_kernel *kernel) {
   if (kernel) atomic_fetch_add_explicit(&kernel->references, 1, memory_order_relaxed);
 }
 
 void tn_kernel_release(tn_kernel *kernel) {
   if (!kernel || atomic_fetch_sub_explicit(&kernel->references, 1, memory_order_acq_rel) > 1) return;
+  if (kernel->library) dlclose(kernel->library);
   tn_free_executable(&kernel->code);
   tn_arena_free(&kernel->memory);
   tn_ir_close(&kernel->ir);

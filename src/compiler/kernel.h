@@ -10,11 +10,16 @@ typedef struct tn_kernel tn_kernel;
 typedef enum {
   TN_TARGET_PORTABLE, /* instructions for the VM */
   TN_TARGET_MACHINE,  /* machine code, where there is an emitter and executable memory; and otherwise portable */
+  TN_TARGET_NATIVE,   /* C, which the caller has compiled and loaded before the kernel can run */
 } tn_kernel_target;
 
 /* Verifies an encoded program, and compiles it. The caller releases *kernel. */
 tn_status tn_kernel_compile(tn_context *context, const char *bytes, size_t size, tn_kernel_target target,
                             tn_kernel **kernel);
+
+/* For a native kernel: its C, and the step that gives it the shared library which was compiled from that. */
+const char *tn_kernel_source(const tn_kernel *kernel);
+tn_status tn_kernel_load(tn_kernel *kernel, const char *path, tn_error *error);
 
 /* Both accept NULL, and any thread. */
 void tn_kernel_retain(tn_kernel *kernel);

@@ -77,6 +77,7 @@ static void drop_huge_buffers(tn_kept_buffer *buffers, int64_t count) {
 }
 
 tn_status tn_kernel_run(tn_context *context, const tn_kernel *kernel, const tn_kernel_argument *arguments) {
+  if (kernel->source && !kernel->library) return tn_fail(&context->error, "the native kernel has no code yet");
   int64_t buffer_count = (int64_t)kernel->buffer_count * (kernel->is_parallel ? tn_max(context->threads, 1) : 1);
   TN_TRY(reserve_table(context, buffer_count));
   tn_kept_buffer *buffers = tn_buffers_of(context, kernel, 0);

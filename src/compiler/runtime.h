@@ -18,7 +18,8 @@ typedef struct tn_worker tn_worker;
 typedef struct tn_function {
   /* Reads the worker's arguments and its range of iterations. On failure it sets the worker's status. */
   void (*run)(tn_worker *worker, const struct tn_function *function);
-  const void *portable; /* the VM's form of it */
+  const void *data;         /* the VM's form of it, or the addresses that its C needs */
+  struct tn_function *next; /* among a native kernel's */
 } tn_function;
 
 /* A tensor is passed as its address, its sizes, and its strides in bytes. */
@@ -35,9 +36,14 @@ struct tn_kernel {
   int buffer_count; /* that each worker needs. Buffer 0 holds the arguments. */
   bool is_parallel;
   tn_word nowhere; /* the element of a 0-d tensor variable that is not assigned yet */
+  int64_t bytes;
   tn_arena_list memory;
   tn_executable code;
-  int64_t bytes;
+
+  /* For the native target. */
+  const char *source;
+  tn_function *functions;
+  void *library;
 };
 
 struct tn_worker {

@@ -1,7 +1,7 @@
 ---@meta
--- Compiled kernels, in src/bind/jit/kernel.c.
+-- Compiled kernels, in src/bind/jit.
 
----@alias tenon.KernelTarget "portable"|"machine"
+---@alias tenon.KernelTarget "portable"|"machine"|"native"
 
 ---@class tenon.CompiledKernel
 ---@field writes fun(self: tenon.CompiledKernel, parameter: integer): boolean
@@ -24,3 +24,5 @@
 ---@field compile_kernel fun(encoded: string, target: tenon.KernelTarget): tenon.CompiledKernel
 ---@field verify_kernel fun(encoded: string)
 ---@field kernel_numbers fun(): tenon.KernelNumbers
+---@field kernel_source fun(kernel: tenon.CompiledKernel): string
+---@field load_kernel fun(kernel: tenon.CompiledKernel, path: string): boolean?, string?

@@ -7,6 +7,7 @@ local tree = require("tenon.util.tree")
 ---@field meta_of fun(view: tenon.BufferView): tenon.Tensor The meta tensor by which the binding knows a view.
 ---@field nested fun(schedule: tenon.Schedule): userdata A plan for a step to hold.
 ---@field anchors table<any, boolean> Its keys live as long as the outermost plan.
+---@field kernel_target tenon.KernelTarget?
 
 ---@param step tenon.Step
 ---@param plan userdata
@@ -22,19 +23,20 @@ end
 
 ---@param schedule tenon.Schedule
 ---@param description table What the plan keeps. It has the `anchors` already.
+---@param kernel_target tenon.KernelTarget?
 ---@return userdata plan
-local function assemble(schedule, description)
+local function assemble(schedule, description, kernel_target)
   local buffer_of = {}
   description.inputs, description.constants, description.outputs = schedule.inputs, schedule.constants, schedule.outputs
   description.arena_bytes, description.buffer_of = schedule.arena_bytes, buffer_of
-  local plan, assembler = core.new_plan(description), { anchors = description.anchors }
+  local plan, assembler = core.new_plan(description), { anchors = description.anchors, kernel_target = kernel_target }
   function assembler.meta_of(view)
     local number, offset = schedules.locate(schedule, view)
     local meta = core.meta(view.dtype, view.shape, view.strides, offset, view.is_weak)
     buffer_of[meta] = number
     return meta
   end
-  function assembler.nested(inner) return assemble(inner, { anchors = description.anchors }) end
+  function assembler.nested(inner) return assemble(inner, { anchors = description.anchors }, kernel_target) end
   for _, step in ipairs(schedule.steps) do
     if step.kind == "program" then
       step.group:emit(plan, assembler.meta_of)
@@ -49,5 +51,8 @@ local function assemble(schedule, description)
 end
 
 ---@param schedule tenon.Schedule
+---@param kernel_target tenon.KernelTarget?
 ---@return userdata plan
-return function(schedule) return assemble(schedule, { anchors = {}, steps = schedules.describe(schedule) }) end
+return function(schedule, kernel_target)
+  return assemble(schedule, { anchors = {}, steps = schedules.describe(schedule) }, kernel_target)
+end

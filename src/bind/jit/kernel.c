@@ -13,7 +13,8 @@ typedef struct {
   int64_t charged;
 } kernel_box;
 
-static const char *const target_names[] = {[TN_TARGET_PORTABLE] = "portable", [TN_TARGET_MACHINE] = "machine", NULL};
+static const char *const target_names[] = {
+    [TN_TARGET_PORTABLE] = "portable", [TN_TARGET_MACHINE] = "machine", [TN_TARGET_NATIVE] = "native", NULL};
 
 tn_kernel *tn_test_kernel(lua_State *L, int index) {
   const kernel_box *box = tn_test_userdata(L, index, KERNEL_MAGIC, sizeof *box);

@@ -123,5 +123,5 @@ void tn_emit_portable(tn_compilation *compilation, tn_lowered *code) {
   e.function->instructions = e.instructions;
   e.function->constants = constants;
   e.function->frame_buffer = compilation->kernel->buffer_count++;
-  *code->function = (tn_function){tn_run_portable, e.function};
+  *code->function = (tn_function){.run = tn_run_portable, .data = e.function};
 }

@@ -16,10 +16,10 @@
 /* X(number, condition, whether it is on floats) */
 #define ON_CONDITIONS(X) \
   X(0, TN_EQUAL, false) \
-  X(1, TN_NOT_EQUAL, false) X(2, TN_LESS, false) X(3, TN_NOT_LESS, false) X(4, TN_AT_MOST, false) \
-      X(5, TN_NOT_AT_MOST, false) X(6, TN_BELOW, false) X(7, TN_NOT_BELOW, false) X(8, TN_EQUAL, true) \
-          X(9, TN_NOT_EQUAL, true) X(10, TN_LESS, true) X(11, TN_NOT_LESS, true) X(12, TN_AT_MOST, true) \
-              X(13, TN_NOT_AT_MOST, true)
+  X(1, TN_NOT_EQUAL, false) \
+  X(2, TN_LESS, false) X(3, TN_NOT_LESS, false) X(4, TN_AT_MOST, false) X(5, TN_NOT_AT_MOST, false) \
+      X(6, TN_BELOW, false) X(7, TN_NOT_BELOW, false) X(8, TN_EQUAL, true) X(9, TN_NOT_EQUAL, true) \
+          X(10, TN_LESS, true) X(11, TN_NOT_LESS, true) X(12, TN_AT_MOST, true) X(13, TN_NOT_AT_MOST, true)
 
 #define SPEND_FUEL \
   if (__builtin_expect((fuel -= at->result) < 0, false)) { \
@@ -146,7 +146,7 @@ finish:
 /* NOLINTEND(performance-no-int-to-ptr) */
 
 void tn_run_portable(tn_worker *worker, const tn_function *function) {
-  const tn_vm_function *self = function->portable;
+  const tn_vm_function *self = function->data;
   tn_kept_buffer *frame = &worker->buffers[self->frame_buffer];
   size_t constant_bytes = (size_t)self->constant_count * sizeof(tn_word);
   int64_t value_bytes = self->first_constant * (int64_t)sizeof(tn_word);

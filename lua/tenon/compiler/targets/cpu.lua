@@ -16,6 +16,11 @@ function cpu.verify(program) core.verify_kernel(encoding.encode(program)) end
 ---@param program tenon.ir.Program
 ---@param target tenon.KernelTarget?
 ---@return tenon.CompiledKernel
-function cpu.compile(program, target) return core.compile_kernel(encoding.encode(program), target or cpu.default_target) end
+function cpu.compile(program, target)
+  target = target or cpu.default_target
+  local kernel = core.compile_kernel(encoding.encode(program), target)
+  if target == "native" then require("tenon.compiler.targets.c")(kernel) end
+  return kernel
+end
 
 return cpu

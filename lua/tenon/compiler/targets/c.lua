@@ -1,0 +1,132 @@
+-- The native target: a program's lowered form, which src/compiler/native writes as C, compiled by the system's compiler.
+-- That text is made of the macros below, so they are this target's whole meaning of a node.
+local core = require("tenon.core")
+local toolchain = require("tenon.compiler.targets.toolchain")
+
+local SCALARS = [[
+#include <stdint.h>
+#define INLINE static inline __attribute__((always_inline))
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+typedef int64_t integer;
+typedef double real;
+typedef union { integer integer; real real; } word;
+INLINE word integer_word(integer value) { return (word){.integer = value}; }
+INLINE word real_word(real value) { return (word){.real = value}; }
+#define WORD(value) _Generic(value, real: real_word, default: integer_word)(value)
+INLINE integer constant_integer(uint64_t bits) { return bits; }
+INLINE real constant_real(uint64_t bits) { return integer_word(bits).real; }
+
+INLINE integer tn_min(integer a, integer b) { return a < b ? a : b; }
+INLINE integer tn_max(integer a, integer b) { return a > b ? a : b; }
+INLINE integer tn_lua_shift(uint64_t value, uint64_t left) { return left < 64 ? value << left : -left < 64 ? value >> -left : 0; }
+INLINE integer tn_saturate(real a) { return RARELY(!(__builtin_fabs(a) < 0x1p63)) ? a > 0 ? INT64_MAX : a < 0 ? INT64_MIN : 0 : (integer)a; }
+INLINE real tn_mul_or_zero(real a, real b) { return RARELY(a * b != a * b) && (a == 0 || b == 0) ? 0 : a * b; }
+#define PARAMETERS_1 word a
+#define PARAMETERS_2 word a, word b
+#define OPERATION(name, result, operands, expression) INLINE result name(PARAMETERS_##operands) { return expression; }
+#define EQUAL(a, b) ((a) == (b))
+#define LESS(a, b) ((a) < (b))
+#define AT_MOST(a, b) ((a) <= (b))
+#define BELOW(a, b) ((uint64_t)(a) < (uint64_t)(b))
+#define SELECT(condition, a, b) ((condition) ? (a) : (b))
+#define CALL_UNARY(f, a) ((real (*)(real))f)(a)
+#define CALL_BINARY(f, a, b) ((real (*)(real, real))f)(a, b)
+#define CALL_ON_INTEGERS(f, a, b) ((integer (*)(integer, integer))f)(a, b)
+
+#define EACH_DTYPE(X) X(int8, int8_t, integer) X(int16, int16_t, integer) X(int32, int32_t, integer) \
+  X(int64, int64_t, integer) X(uint8, uint8_t, integer) X(uint16, uint16_t, integer) X(uint32, uint32_t, integer) \
+  X(uint64, int64_t, integer) X(float32, float, real) X(float64, double, real)
+#define ADDRESS(scale, offset, base, index) ((char *)((base) + (index) * (scale) + (offset)))
+#define ACCESS(dtype, Element, Value) \
+  INLINE Value load_##dtype(char *at) { Element e; __builtin_memcpy(&e, at, sizeof e); return e; } \
+  INLINE void store_##dtype(char *at, Value value) { Element e = value; __builtin_memcpy(at, &e, sizeof e); }
+EACH_DTYPE(ACCESS)
+
+#define FIELD(Type, base, offset) (*(Type *)((char *)(base) + (offset)))
+#define FUNCTION(name) void name(char *worker, char *function)
+#define BEGIN void *const *links = FIELD(void **, function, FUNCTION_DATA); integer fuel = FIELD(integer, worker, WORKER_FUEL)
+#define RETURN { FIELD(integer, worker, WORKER_FUEL) = fuel; return; }
+typedef word service(void *worker, void *site, const word *operands);
+#define SERVE(site, ...) ({ \
+  FIELD(integer, worker, WORKER_FUEL) = fuel; \
+  word served = FIELD(service *, site, SITE_SERVE)(worker, site, (word[]){{0}, __VA_ARGS__} + 1); \
+  if (RARELY(FIELD(integer, worker, WORKER_STATUS))) return; \
+  fuel = FIELD(integer, worker, WORKER_FUEL); \
+  served; })
+#define COLD(label) ({ __label__ label; label: __attribute__((cold, unused)); })
+#define POLL(site, cost) if (RARELY((fuel -= (cost)) < 0)) { COLD(poll); SERVE(site); }
+#define CHECK_INDEX(site, index, size) ({ \
+  integer checked = index; \
+  if (RARELY(!BELOW(checked, size)) && !BELOW(checked += size, size)) { SERVE(site, WORD(index), WORD(size)); return; } \
+  checked; })
+#define CHECK_STACK(site, bytes, top, buffer) \
+  if (RARELY(top - (bytes) < FIELD(integer, buffer, BUFFER_DATA))) { SERVE(site); return; }
+#define STACK_ROOM(site, top, buffer) (RARELY(top >= FIELD(integer, buffer, BUFFER_LIMIT)) \
+  ? ({ COLD(grow); SERVE(site, WORD(top), WORD(buffer)).integer; }) : top)
+]]
+
+local VECTORS = [[
+#include <immintrin.h>
+#define VECTOR(Element) Element __attribute__((vector_size(4 * sizeof(Element))))
+typedef VECTOR(integer) integers;
+typedef VECTOR(uint64_t) naturals;
+typedef VECTOR(real) reals;
+#define pack_integers(...) ((integers){__VA_ARGS__})
+#define pack_reals(...) ((reals){__VA_ARGS__})
+INLINE integers broadcast_integers(integer a) { return (integers){a, a, a, a}; }
+INLINE reals broadcast_reals(real a) { return (reals){a, a, a, a}; }
+#define constant_integers(bits) broadcast_integers(bits)
+#define constant_reals(bits) broadcast_reals(constant_real(bits))
+#define VECTOR_EQUAL(a, b) ((integers)((a) == (b)))
+#define VECTOR_LESS(a, b) ((integers)((a) < (b)))
+#define VECTOR_AT_MOST(a, b) ((integers)((a) <= (b)))
+#define VECTOR_BELOW(a, b) ((integers)((naturals)(a) < (naturals)(b)))
+#define VECTOR_SELECT(mask, a, b) ((__typeof__(a))_mm256_blendv_pd((reals)(b), (reals)(a), (reals)(mask)))
+#define ANY(mask) _mm256_movemask_pd((reals)(mask))
+#define VECTOR_ADD(a, b) ((a) + (b))
+#define VECTOR_SUB(a, b) ((a) - (b))
+#define VECTOR_AND(a, b) ((a) & (b))
+#define VECTOR_OR(a, b) ((a) | (b))
+#define VECTOR_XOR(a, b) ((a) ^ (b))
+#define VECTOR_SHIFT_LEFT(a, b) ((integers)((naturals)(a) << (naturals)(b)))
+#define VECTOR_SHIFT_RIGHT(a, b) ((integers)((naturals)(a) >> (naturals)(b)))
+#define VECTOR_TRUNCATE(a) ((integers)_mm256_cvtepi32_epi64(_mm256_cvttpd_epi32(a)))
+#define VECTOR_BITS_OF(a) ((integers)(a))
+#define VECTOR_FROM_BITS(a) ((reals)(a))
+#define VECTOR_FLOAT_ADD VECTOR_ADD
+#define VECTOR_FLOAT_SUB VECTOR_SUB
+#define VECTOR_FLOAT_MUL(a, b) ((a) * (b))
+#define VECTOR_FLOAT_DIV(a, b) ((a) / (b))
+#define VECTOR_FLOAT_MIN(a, b) _mm256_min_pd(b, a)
+#define VECTOR_FLOAT_MAX(a, b) _mm256_max_pd(b, a)
+#define VECTOR_FLOAT_NEG(a) (-(a))
+#define VECTOR_FLOAT_ABS(a) ((reals)((integers)(a) & INT64_MAX))
+#define VECTOR_SQRT _mm256_sqrt_pd
+#define VECTOR_FLOOR _mm256_floor_pd
+#define VECTOR_CEIL _mm256_ceil_pd
+#define VECTOR_ROUND_TO_SINGLE(a) _mm256_cvtps_pd(_mm256_cvtpd_ps(a))
+INLINE reals VECTOR_MUL_OR_ZERO(reals a, reals b) {
+  reals product = a * b;
+  return RARELY(ANY(product != product)) ? (reals)((integers)product & (a != 0) & (b != 0)) : product;
+}
+#define VECTOR_ACCESS(dtype, Element, Value) \
+  INLINE Value##s load_vector_##dtype(char *at) { \
+    VECTOR(Element) e; \
+    __builtin_memcpy(&e, at, sizeof e); \
+    return (Value##s){e[0], e[1], e[2], e[3]}; \
+  } \
+  INLINE void store_vector_##dtype(char *at, Value##s value) { \
+    VECTOR(Element) e = __builtin_convertvector(value, VECTOR(Element)); \
+    __builtin_memcpy(at, &e, sizeof e); \
+  }
+EACH_DTYPE(VECTOR_ACCESS)
+#define load_vector_float32(at) _mm256_cvtps_pd(_mm_loadu_ps((float *)(at)))
+]]
+
+--- Compiles and loads the code of a kernel that was made for the target "native".
+---@param kernel tenon.CompiledKernel
+return function(kernel)
+  local functions = core.kernel_source(kernel)
+  local source = SCALARS .. (functions:find("  %a+s v%d") and VECTORS or "") .. functions
+  toolchain.load(source, function(path) return core.load_kernel(kernel, path) end)
+end
