@@ -189,7 +189,7 @@ describe("a compiled program", function()
     expect.raises(function() kernel(good:double(), good, 1) end, "2-d tensor of float32")
     expect.raises(function() kernel(good[0], good, 1) end, "2-d tensor of float32")
     expect.raises(function() kernel(good.T, good, 1) end, "stride 1")
-    expect.raises(function() kernel(good:to("meta"), good, 1) end, "no elements")
+    expect.raises(function() kernel(tn.empty({ 2, 2 }, { device = "meta" }), good, 1) end, "no elements")
   end)
 
   it("finds no elements in a tensor variable that is not assigned", function()

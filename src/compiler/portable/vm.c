@@ -17,9 +17,10 @@
 #define ON_CONDITIONS(X) \
   X(0, TN_EQUAL, false) \
   X(1, TN_NOT_EQUAL, false) \
-  X(2, TN_LESS, false) X(3, TN_NOT_LESS, false) X(4, TN_AT_MOST, false) X(5, TN_NOT_AT_MOST, false) \
-      X(6, TN_BELOW, false) X(7, TN_NOT_BELOW, false) X(8, TN_EQUAL, true) X(9, TN_NOT_EQUAL, true) \
-          X(10, TN_LESS, true) X(11, TN_NOT_LESS, true) X(12, TN_AT_MOST, true) X(13, TN_NOT_AT_MOST, true)
+  X(2, TN_LESS, false) \
+  X(3, TN_NOT_LESS, false) X(4, TN_AT_MOST, false) X(5, TN_NOT_AT_MOST, false) X(6, TN_BELOW, false) \
+      X(7, TN_NOT_BELOW, false) X(8, TN_EQUAL, true) X(9, TN_NOT_EQUAL, true) X(10, TN_LESS, true) \
+          X(11, TN_NOT_LESS, true) X(12, TN_AT_MOST, true) X(13, TN_NOT_AT_MOST, true)
 
 #define SPEND_FUEL \
   if (__builtin_expect((fuel -= at->result) < 0, false)) { \
