@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "bind/allocator.h"
+
 _Static_assert((int)TENON_ERROR == TN_INVALID && (int)TENON_NO_MEMORY == TN_NO_MEMORY &&
                    (int)TENON_TIMED_OUT == TN_TIMED_OUT && (int)TENON_CANCELLED == TN_CANCELLED,
                "statuses are converted by casts");
@@ -61,7 +63,20 @@ static void write_traceback(lua_State *L, char *traceback) {
   traceback[length] = '\0';
 }
 
+/* Whether the error that is being handled comes from a script's own code, or from its call of `error` or `assert`. */
+static bool is_raised_by_script(lua_State *L) {
+  lua_Debug frame;
+  if (!lua_getstack(L, 1, &frame) || !lua_getinfo(L, "Sn", &frame)) return false;
+  if (*frame.what == 'C') {
+    bool is_raiser = frame.name && (strcmp(frame.name, "error") == 0 || strcmp(frame.name, "assert") == 0);
+    if (!is_raiser || !lua_getstack(L, 2, &frame) || !lua_getinfo(L, "S", &frame)) return false;
+  }
+  return *frame.what != 'C' && !tn_is_engine_frame(&frame);
+}
+
 static int handle_error(lua_State *L) {
+  tn_vm *vm = tn_find_vm(L);
+  if (vm && is_raised_by_script(L)) vm->ran_out = false;
   if (!lua_isstring(L, 1) && luaL_getmetafield(L, 1, "__tostring") == LUA_TNIL) {
     lua_pushfstring(L, "the script raised a %s value as its error", luaL_typename(L, 1));
   } else {
@@ -69,6 +84,26 @@ static int handle_error(lua_State *L) {
   }
   write_traceback(L, last.traceback);
   return 1;
+}
+
+/* A script can raise the very string that Lua takes for its own memory error, so the allocator is asked if it can be.
+ */
+static bool has_refused_lua(lua_State *L, const tn_vm *vm, int outcome) {
+  if (vm && vm->allocate) return vm->has_refused_lua;
+  void *allocator;
+  if (lua_getallocf(L, &allocator) == tn_allocate_block) return ((const tn_allocator *)allocator)->has_refused;
+  return outcome == LUA_ERRMEM;
+}
+
+/* Memory runs out in an allocator or in the core, and each records that. No wording can claim this status without such
+   a record. A script may catch the error and fail for another reason, so the record counts only if what reaches the
+   host is that error, with any context that coroutines and transforms have added. `ran_out` covers Lua's libraries,
+   which report a stack that cannot grow in words of their own. */
+static bool is_for_want_of_memory(lua_State *L, int outcome, const char *error) {
+  static const char luas_own[] = "not enough memory";
+  const tn_vm *vm = tn_find_vm(L);
+  if (has_refused_lua(L, vm, outcome) && strstr(error, luas_own)) return true;
+  return vm && (vm->ran_out || (*vm->memory_error.message && strstr(error, vm->memory_error.message)));
 }
 
 tenon_status tn_protect(lua_State *L, lua_CFunction function, void *data) {
@@ -83,8 +118,7 @@ tenon_status tn_protect(lua_State *L, lua_CFunction function, void *data) {
     const char *message = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "the script failed";
     snprintf(last.message, sizeof last.message, "%s", message);
     if (outcome != LUA_ERRRUN) *last.traceback = '\0';
-    /* Only its text survives an error's way through coroutines and transforms. */
-    status = strstr(message, "out of memory") || strstr(message, "not enough memory") ? TENON_NO_MEMORY : TENON_ERROR;
+    status = is_for_want_of_memory(L, outcome, message) ? TENON_NO_MEMORY : TENON_ERROR;
   }
   lua_settop(L, top);
   return status;

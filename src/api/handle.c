@@ -165,7 +165,6 @@ static tenon_status run_protected(tenon_vm *vm, entry *call) {
   state->traced_thread = traced_thread;
   if (status != TENON_OK) leave_open_scopes(L, state);
   lua_settop(L, top);
-  if (status == TENON_ERROR && state->ran_out) status = TENON_NO_MEMORY;
   tn_status stop = state->context.stop.reason;
   /* A sandbox refuses memory to work that must stop, and Lua words that in its own way. */
   if (status == TENON_NO_MEMORY && stop != TN_OK) tn_failure((tenon_status)stop, tn_stop_text(stop));
