@@ -125,6 +125,7 @@
 ---@field columns? (string|integer)[] CSV: names, or indices from 0.
 ---@field dtype? tenon.Dtype CSV: float64 by default.
 ---@field missing? number CSV: what stands for a missing value.
+---@field skip_footer? integer CSV: how many lines stand below the table.
 ---@field empty_rows? "skip"|"keep" CSV: for rows of nothing but separators.
 
 ---@class tenon.SaveOptions

@@ -12,6 +12,24 @@ describe("CSV files", function()
   local function load(text, options) return tn.load(folder:write("x.csv", text), options) end
   local function matrix(rows) return tn.tensor(rows, { dtype = "float64" }) end
 
+  it("do not take a row of totals for data unasked", function()
+    local text, values = "name,x\na,1\nb,2\n,\nTotal:,3\n,\n\n", { "x" }
+    expect.raises(function() load(text, { columns = values }) end, "'Total:', may be totals or data")
+    assert.same({ { 1 }, { 2 } }, load(text, { columns = values, skip_footer = 1 }):totable())
+    assert.same({ { 1 }, { 2 }, { 3 } }, load(text, { columns = values, skip_footer = 0 }):totable())
+    assert.same({ { 1 }, { 2 } }, load("name,x\ntotal,1\ntotal,2\n", { columns = values }):totable())
+    assert.same({ { 1, 2 } }, load("a,b\n1,2\n\nSource: ONS\nTable 4\n", { skip_footer = 2 }):totable())
+    expect.raises(function() load("a,b\n1,2\n", { skip_footer = 2 }) end, "no more than the 2 lines")
+    expect.raises(function() load("a,b\n1,2\n", { skip_footer = -1 }) end, "must be a count")
+  end)
+
+  it("pass over a year as a title, and know the missing values of old programs", function()
+    for _, text in ipairs({ "2024\na,b\n1,?\n3,4\n", "2024,\na,b\n1,-1.#IND\n3,4\n" }) do
+      assert.same({ { 1, 0 }, { 3, 4 } }, load(text, { missing = 0 }):totable())
+    end
+    assert.same({ { 2024, 0 }, { 3, 4 } }, load("2024,\n3,4\n", { missing = 0 }):totable())
+  end)
+
   it("give the same table however they are spelled", function()
     local wanted = matrix({ { 1.5, -2 }, { 3, 4000 } })
     for _, text in ipairs({

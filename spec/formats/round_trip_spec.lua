@@ -111,6 +111,19 @@ describe("what tn.save writes, tn.load gives back:", function()
     end
   end)
 
+  it("arrays that compress past the limit on expansion", function()
+    local Input = require("spec.support.internal")("tenon.formats.input")
+    local allowance = Input.EXPANSION_ALLOWANCE
+    finally(function() Input.EXPANSION_ALLOWANCE = allowance end)
+    Input.EXPANSION_ALLOWANCE = 1000
+    local black = tn.zeros(600, 600, 3, { dtype = "uint8" })
+    assert.same(black.shape, reloaded("x.png", black).shape)
+    assert.same(black.shape, reloaded("x.jpg", black).shape)
+    assert.same(black.shape, reloaded("x.npz", { a = black, b = black }, { compress = true }).b.shape)
+    Input.EXPANSION_ALLOWANCE = 0
+    expect.raises(function() tn.load(folder.path .. "/x.png") end, "would expand")
+  end)
+
   it("CSV files, with any separator, decimal mark and names", function()
     local dtypes, rounds, refused = words(REAL .. NARROW), 600, 0
     for round = 1, rounds do

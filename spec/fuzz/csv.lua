@@ -13,6 +13,7 @@ local OPTIONS = {
   { dtype = "uint64", separator = "\t" },
   { columns = { 1 }, comments = false },
   { comments = true, header = true },
+  { columns = { -1 }, skip_footer = 1 },
 }
 
 local STYLES = { { ",", "." }, { ";", "." }, { ";", "," }, { " ", "." }, { " ", "," }, { "\t", "," }, { "|", "." } }
@@ -58,6 +59,7 @@ return {
     '\0Title,,\n\nid,2020,2021\n1,"1,234.5",12 000\n#3,4,5\n#N/A,na,<NA>\n',
     '\0"1";"0,5"\n1.234;1.234.567,5\n',
     "\8tag,n\n#1,2\n# note\nweb,3\n",
+    "\8a,1\nb,2\nTotal,3\n",
     '\9# x\n""\n1\n',
   },
   -- stylua: ignore

@@ -86,8 +86,7 @@ static int handle_error(lua_State *L) {
   return 1;
 }
 
-/* A script can raise the very string that Lua takes for its own memory error, so the allocator is asked if it can be.
- */
+/* A script can raise the very string that Lua takes for its memory error, so ask the allocator if it is Tenon's. */
 static bool has_refused_lua(lua_State *L, const tn_vm *vm, int outcome) {
   if (vm && vm->allocate) return vm->has_refused_lua;
   void *allocator;

@@ -6,7 +6,9 @@
 #include "formats/numeral.h"
 
 bool tn_holds_missing(const tn_cell *cell) {
-  static const char *const words[] = {"", "na", "n/a", "#n/a", "#na", "<na>", "null", "none", "nil", "missing", "\\n"};
+  static const char *const words[] = {"",     "na",       "n/a",    "#n/a",    "#na",     "<na>",
+                                      "null", "none",     "nil",    "missing", "\\n",     "n.a.",
+                                      "?",    "#n/a n/a", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"};
   for (int i = 0; i < TN_COUNT_OF(words); i++) {
     if (tn_spells(cell->start, cell->end, words[i])) return true;
   }

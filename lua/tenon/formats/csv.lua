@@ -1,5 +1,6 @@
 -- Tables of numbers as text. csv_layout.lua finds the separator and the header, and C reads and writes the numbers.
 local core = require("tenon.core")
+local csv_footer = require("tenon.formats.csv_footer")
 local csv_layout = require("tenon.formats.csv_layout")
 local detection = require("tenon.formats.detection")
 local errors = require("tenon.util.errors")
@@ -13,6 +14,7 @@ local csv = {
     header = "boolean",
     comments = "boolean",
     skip_lines = "number",
+    skip_footer = "number",
     columns = "table",
     dtype = "string",
     missing = "number",
@@ -101,8 +103,9 @@ end
 function csv.read(input)
   local options, fail = input.options, input.fail
   check_choices(options, fail)
-  local text = read_text(input)
+  local text = csv_footer.cut(read_text(input), options.skip_footer, fail)
   local found = csv_layout.find(text, options, detection.ending(input.path), fail)
+  if not options.skip_footer then csv_footer.refuse_totals(text, found, fail) end
   local targets, names = choose_columns(options.columns, found, fail)
   local count = options.columns and #names or found.width
   local function read_as(dtype)

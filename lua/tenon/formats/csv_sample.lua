@@ -147,8 +147,9 @@ local function count_titles(rows, width, filled)
   while count + 1 < #rows do
     local row, following = rows[count + 1], rows[count + 2]
     local fits, is_parted = row.filled >= filled and row.filled <= width, following.line > row.after.line
-    if not row.kinds:find("t") or (fits and not (is_parted and not has_numbers(following))) then break end
-    local is_words = not has_numbers(row) and not row.cells[1]:find("^[+-]?%.?%d")
+    local may_be_title = row.kinds:find("t") or (row.filled == 1 and not fits) -- A year alone is one.
+    if not may_be_title or (fits and not (is_parted and not has_numbers(following))) then break end
+    local is_words = row.kinds:find("^[^nq]*t[^nq]*$") and not row.cells[1]:find("^[+-]?%.?%d")
     if plain_count == count and is_words and (#row.cells == 1 or is_parted) then plain_count = count + 1 end
     count = count + 1
   end

@@ -1,4 +1,5 @@
 -- PNG and JPEG images, as tensors of [height, width, channels].
+local Input = require("tenon.formats.input")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local layout = require("tenon.formats.layout")
@@ -84,6 +85,17 @@ local function pixels_of(format, image, fail)
   return floats_to_bytes(image, fail)
 end
 
+---@param encode function
+---@param pixels tenon.Tensor
+---@param quality integer?
+---@return tenon.Write
+local function writing(encode, pixels, quality)
+  return function(file, check)
+    check(encode(file, pixels, quality))
+    Input.pad_for_expansion(file, layout.bytes(pixels.dtype, pixels.shape), check)
+  end
+end
+
 local png = {
   name = "a PNG image",
   load_options = { upright = "boolean" },
@@ -96,10 +108,7 @@ local png = {
 ---@param image any
 ---@param fail tenon.Fail
 ---@return tenon.Write
-function png.writer(image, _, fail)
-  local pixels = pixels_of(png, image, fail)
-  return function(file) return core.write_png(file, pixels) end
-end
+function png.writer(image, _, fail) return writing(core.write_png, pixels_of(png, image, fail)) end
 
 local jpeg = {
   name = "a JPEG image",
@@ -120,8 +129,7 @@ function jpeg.writer(image, options, fail)
   if not quality or quality < 1 or quality > 100 then
     fail("the quality must be a whole number from 1 to 100, not %s", options.quality)
   end
-  local pixels = pixels_of(jpeg, image, fail)
-  return function(file) return core.write_jpeg(file, pixels, quality) end
+  return writing(core.write_jpeg, pixels_of(jpeg, image, fail), quality)
 end
 
 return { png = png, jpeg = jpeg }

@@ -11,7 +11,7 @@ local Input = {}
 Input.__index = Input
 
 -- Unless `max_bytes` says otherwise, compressed data may grow to this much, plus this many times the file's size.
-local EXPANSION_ALLOWANCE, EXPANSION_RATIO = 1 << 30, 16
+Input.EXPANSION_ALLOWANCE, Input.EXPANSION_RATIO = 1 << 30, 16
 
 ---@param path string
 ---@param fail tenon.Fail
@@ -79,9 +79,22 @@ end
 --- Raises if compressed data would grow past the limit.
 ---@param bytes number
 function Input:allow_expansion(bytes)
-  local limit = self.options.max_bytes or EXPANSION_ALLOWANCE + EXPANSION_RATIO * self.size
+  local limit = self.options.max_bytes or Input.EXPANSION_ALLOWANCE + Input.EXPANSION_RATIO * self.size
   if bytes <= limit then return end
   self.fail("it would expand to %.0f bytes, over the limit of %.0f; raise that with {max_bytes = ...}", bytes, limit)
+end
+
+--- Adds zeros to a file that is being saved, if it would otherwise be too small for `allow_expansion` to pass.
+---@param file file* At its end.
+---@param bytes integer What its compressed data expands to.
+---@param check fun(...): any
+---@return integer size
+function Input.pad_for_expansion(file, bytes, check)
+  local size, least = check(file:seek()), (bytes - Input.EXPANSION_ALLOWANCE) // Input.EXPANSION_RATIO + 1
+  if size >= least then return size end
+  check(file:seek("set", least - 1))
+  check(file:write("\0"))
+  return least
 end
 
 return Input

@@ -1,4 +1,5 @@
 -- NumPy's .npz format: a zip archive of .npy files.
+local Input = require("tenon.formats.input")
 local core = require("tenon.core")
 local files = require("tenon.util.files")
 local layout = require("tenon.formats.layout")
@@ -128,7 +129,7 @@ function npz.writer(tensors, options, fail)
   end
 
   return function(file, check)
-    local members, offset = {}, 0
+    local members, offset, expanded = {}, 0, 0
     for i, name in ipairs(names) do
       local tensor = tensors[name]
       local member = {
@@ -143,10 +144,12 @@ function npz.writer(tensors, options, fail)
       member.checksum = check(core.write_member(file, tensor, headers[i], options.compress))
       offset = check(file:seek())
       members[i], member.stored_size = member, offset - data_start
+      if options.compress then expanded = expanded + member.size end
       check(file:seek("set", member.offset))
       check(file:write(zip.local_header(member)))
     end
     check(file:seek("set", offset))
+    offset = Input.pad_for_expansion(file, expanded, check)
     check(file:write(zip.directory(members, offset)))
   end
 end
