@@ -15,6 +15,7 @@ local partials = require("tenon.compiler.passes.autodiff.partials")
 ---@field sums table<tenon.ir.Operand, tenon.ir.Operand> What this body has added to each adjoint so far.
 ---@field summed tenon.ir.Variable[] The keys of `sums`, in order.
 ---@field arrivals table<tenon.ir.Variable, tenon.ir.Variable> The adjoints of the slots that the source updates.
+---@field writes { statement: tenon.ir.Statement, tensor: tenon.ir.Variable }[] To shadows, since the last read of one.
 
 ---@class tenon.ir.Adjoint
 ---@field b tenon.ir.Builder
@@ -36,7 +37,7 @@ function Adjoint:add(value, change)
   sums[value] = sums[value] and self.b:op("add", sums[value], change) or change
 end
 
---- The variable for the adjoint of a slot, or of a value of an outer body. It is zero as the mirror of that body begins.
+--- The variable for the adjoint of a slot, or of a value of an outer body. It starts as -0, which a sum can leave out.
 ---@param value tenon.ir.Variable
 ---@return tenon.ir.Variable
 function Adjoint:total(value)
@@ -46,7 +47,7 @@ function Adjoint:total(value)
       mirror = mirror.outer
     end
     self.totals[value] = activity.new_shadow(value)
-    table.insert(mirror.prologue, { op = "move", result = self.totals[value], 0.0 })
+    table.insert(mirror.prologue, { op = "move", result = self.totals[value], -0.0 })
   end
   return self.totals[value]
 end
@@ -95,21 +96,57 @@ function Adjoint:slot(statement)
   self:add(statement[#statement], change)
 end
 
+---@param a tenon.ir.Statement
+---@param b tenon.ir.Statement
+---@return boolean
+local function has_same_address(a, b)
+  for k = 1, 1 + a[1].ndim do
+    if a[k] ~= b[k] then return false end
+  end
+  return true
+end
+
+--- Adds to an element of a tensor's shadow. If that was written a moment ago, one write does for both.
+---@param tensor tenon.ir.Variable
+---@param indices tenon.ir.Operand[]
+---@param change tenon.ir.Operand
+function Adjoint:accumulate(tensor, indices, change)
+  local b, writes, may_alias = self.b, self.mirror.writes, false
+  local write = b:store(self.shadows[tensor], indices, change, "accumulate")
+  for i = #writes, 1, -1 do
+    local earlier = writes[i].statement
+    -- A sum can move past other sums, but a store cannot.
+    if has_same_address(earlier, write) and not (may_alias and earlier.op == "store") then
+      table.remove(b.body)
+      local before = earlier[#earlier]
+      write = b:store(earlier[1], indices, before == 0 and change or b:op("add", before, change), earlier.op)
+      earlier.is_superseded = true
+      table.remove(writes, i)
+      break
+    end
+    may_alias = may_alias or self.facts:may_alias(writes[i].tensor, tensor)
+  end
+  writes[#writes + 1] = { statement = write, tensor = tensor }
+end
+
 ---@param statement tenon.ir.Statement An access to an active tensor.
 function Adjoint:access(statement)
   local b, tensor = self.b, statement[1]
   local shadow, indices = self.shadows[tensor], { table.unpack(statement, 2, 1 + tensor.ndim) }
   if statement.op == "load" then
     local change = self:take(statement.result)
-    if change then b:store(shadow, indices, change, "accumulate") end
+    if change then self:accumulate(tensor, indices, change) end
     return
   end
   local value, is_kept = statement[#statement], true
+  self.mirror.writes = {}
   if self.active[value] then self:add(value, b:load("float64", shadow, indices)) end
   for origin in pairs(self.facts.origins[tensor]) do
     is_kept = is_kept and self.keeps[origin]
   end
-  if statement.op == "store" and not is_kept then b:store(shadow, indices, 0.0) end
+  if statement.op == "store" and not is_kept then
+    self.mirror.writes[1] = { statement = b:store(shadow, indices, 0.0), tensor = tensor }
+  end
 end
 
 --- The shadow of a stack has an adjoint for each of its floats. Like every stack of the engine's, it ends empty.
@@ -139,7 +176,9 @@ function Adjoint:control(statement)
   twin.body = self:body(statement.body, twin)
   twin.otherwise = statement.otherwise and self:body(statement.otherwise, twin)
   self.b.where = statement.where
-  if #twin.body + #(twin.otherwise or {}) > 0 then self.b:emit(twin) end
+  if #twin.body + #(twin.otherwise or {}) == 0 then return end
+  self.b:emit(twin)
+  self.mirror.writes = {}
 end
 
 ---@param statement tenon.ir.Statement
@@ -182,7 +221,7 @@ end
 ---@param owner tenon.ir.Statement?
 ---@return tenon.ir.Statement[]
 function Adjoint:body(source, owner)
-  local mirror, sweep = { source = source, owner = owner, outer = self.mirror, prologue = {} }, {}
+  local mirror, sweep = { source = source, owner = owner, outer = self.mirror, prologue = {}, writes = {} }, {}
   mirror.sums, mirror.summed, mirror.arrivals, self.mirror = {}, {}, {}, mirror
   for _, statement in ipairs(source) do
     if self.shadows[statement.result] then table.insert(mirror.prologue, ir.copy({ statement }, self.shadows)[1]) end
@@ -194,7 +233,11 @@ function Adjoint:body(source, owner)
     self:finish()
   end)
   self.mirror = mirror.outer
-  return #sweep == 0 and sweep or table.move(sweep, 1, #sweep, #mirror.prologue + 1, mirror.prologue)
+  local whole = sweep[1] and mirror.prologue or {}
+  for _, statement in ipairs(sweep) do
+    if not statement.is_superseded then whole[#whole + 1] = statement end
+  end
+  return whole
 end
 
 ---@param body tenon.ir.Statement[]

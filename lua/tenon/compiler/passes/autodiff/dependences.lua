@@ -62,6 +62,17 @@ function Dependences:defines(outer, operand)
   return definition ~= nil and self:contains(outer, definition)
 end
 
+--- Whether two tensor variables may show the same origin.
+---@param a tenon.ir.Variable
+---@param b tenon.ir.Variable
+---@return boolean
+function Dependences:may_alias(a, b)
+  for origin in pairs(self.origins[a]) do
+    if self.origins[b][origin] then return true end
+  end
+  return false
+end
+
 --- The loops around a statement, from the inside out, up to but without `outer`.
 ---@param statement tenon.ir.Statement
 ---@param outer tenon.ir.Statement?

@@ -6,18 +6,21 @@
 -- rows go instead, and `pick tag, origin, ..., index, ...` makes the view again. A loop with an `exit` also gets
 -- `trips`, which is defined after it as the count of its iterations. `lowering.lua` turns all this back into plain IR.
 local builder = require("tenon.compiler.ir.builder")
-local find_merges = require("tenon.compiler.passes.autodiff.merges")
 local ir = require("tenon.compiler.ir")
+local liveness = require("tenon.compiler.passes.autodiff.liveness")
 local partials = require("tenon.compiler.passes.autodiff.partials")
 local structure = require("tenon.compiler.passes.autodiff.structure")
 
 --- An `if` with no more than this many cheap statements runs both arms and selects, so that it needs no recording.
 local MOST_SPECULATED = 6
 
+--- The value of a variable that nothing will read.
+local FORGOTTEN = {}
+
 ---@class tenon.ir.Renamer
 ---@field b tenon.ir.Builder
 ---@field values table<tenon.ir.Variable, tenon.ir.Operand> What each variable of the source holds now.
----@field merges table<tenon.ir.Statement, tenon.ir.Variable[]>
+---@field liveness tenon.ir.Liveness
 ---@field origins table<tenon.ir.Variable, tenon.ir.Variables>
 ---@field visible { source: tenon.ir.Variable, value: tenon.ir.Variable, tag: integer }[] The origins in scope.
 ---@field addresses table<tenon.ir.Variable, tenon.ir.Operand[]> Of each tensor: its origin's tag, then its indices.
@@ -49,7 +52,7 @@ end
 function Renamer:read(operand)
   if not ir.is_variable(operand) then return operand end
   local value = self.values[operand]
-  if value == nil then return self:zero(operand.type) end
+  if value == nil or value == FORGOTTEN then return self:zero(operand.type) end
   return value
 end
 
@@ -59,6 +62,19 @@ function Renamer:add_origin(source, value)
   self.tags = self.tags + 1
   self.addresses[value] = { self.tags }
   table.insert(self.visible, { source = source, value = value, tag = self.tags })
+end
+
+--- Lists the variables that an `if` or a loop assigns, and that are read later or by a later iteration.
+---@param statement tenon.ir.Statement
+---@return tenon.ir.Variable[]
+function Renamer:merged_at(statement)
+  local live, merged, is_listed = self.liveness.between[statement] or self.liveness.after[statement], {}, {}
+  ir.walk({ statement }, function(inner)
+    local variable = inner.result
+    if not live[variable] or is_listed[variable] then return end
+    merged[#merged + 1], is_listed[variable] = variable, true
+  end)
+  return merged
 end
 
 --- The scalars that stand for a variable's value.
@@ -132,9 +148,33 @@ local function is_worth_speculating(branch)
   return is_cheap
 end
 
+--- Gives the slots or values that hold the parts of a variable after an `if`. An arm that forgot it gives false.
+---@param branch tenon.ir.Statement
+---@param variable tenon.ir.Variable
+---@param firsts tenon.ir.Operand[]|false
+---@param seconds tenon.ir.Operand[]|false
+---@return tenon.ir.Operand[]
+function Renamer:merge(branch, variable, firsts, seconds)
+  local sources = {}
+  for k, part in ipairs(firsts or seconds or {}) do
+    local first, second = part, (seconds or firsts)[k]
+    if math.max(self.depths[first] or 0, self.depths[second] or 0) > self.depth then
+      sources[k] = self:new_slot(self:zero(ir.type_of(part)), variable.name)
+      if firsts then table.insert(branch.body, update(sources[k], first)) end
+      if seconds then table.insert(branch.otherwise, update(sources[k], second)) end
+    elseif first ~= second or (first == 0 and 1 / first ~= 1 / second) then
+      local value = self:new_value(ir.variable(ir.type_of(part), variable.name))
+      sources[k] = self.b:assign(value, "select", branch[1], first, second)
+    else
+      sources[k] = part
+    end
+  end
+  return sources
+end
+
 ---@param statement tenon.ir.Statement
 function Renamer:branch(statement)
-  local b, condition, merged = self.b, self:read(statement[1]), self.merges[statement]
+  local b, condition, merged = self.b, self:read(statement[1]), self:merged_at(statement)
   if not ir.is_variable(condition) then return self:body(condition and statement.body or statement.otherwise) end
   local branch, ends = { op = "if", where = statement.where, body = {}, otherwise = {}, condition }, {}
   for _, arm in ipairs({ "body", "otherwise" }) do
@@ -142,7 +182,7 @@ function Renamer:branch(statement)
     self:inside(branch[arm], function()
       self:body(statement[arm])
       for i, variable in ipairs(merged) do
-        ends[arm][i] = self:take_apart(variable)
+        ends[arm][i] = self.values[variable] ~= FORGOTTEN and self:take_apart(variable)
       end
     end)
   end
@@ -152,24 +192,14 @@ function Renamer:branch(statement)
       if inner ~= branch then self.depths[b:emit(inner).result] = self.depth end
     end)
   end
-  local function is_outside(value) return (self.depths[value] or 0) <= self.depth end
-  local selects = ends.body
+  local sources = {}
   for i, variable in ipairs(merged) do
-    for k, first in ipairs(ends.body[i]) do
-      local second = ends.otherwise[i][k]
-      if not (is_outside(first) and is_outside(second)) then
-        selects[i][k] = self:new_slot(self:zero(ir.type_of(first)), variable.name)
-        table.insert(branch.body, update(selects[i][k], first))
-        table.insert(branch.otherwise, update(selects[i][k], second))
-      elseif first ~= second or first == 0 and math.type(first) == "float" then -- 0.0 equals -0.0
-        local value = self:new_value(ir.variable(ir.type_of(first), variable.name))
-        selects[i][k] = b:assign(value, "select", condition, first, second)
-      end
-    end
+    sources[i] = self:merge(branch, variable, ends.body[i], ends.otherwise[i])
   end
   if not is_speculated then b:emit(branch) end
   for i, variable in ipairs(merged) do
-    self:read_slots(variable, selects[i])
+    self.values[variable] = FORGOTTEN
+    if sources[i][1] ~= nil then self:read_slots(variable, sources[i]) end
   end
 end
 
@@ -214,7 +244,7 @@ end
 
 ---@param statement tenon.ir.Statement
 function Renamer:loop(statement)
-  local b, merged, slots = self.b, self.merges[statement], {}
+  local b, merged, slots = self.b, self:merged_at(statement), {}
   local loop = { op = statement.op, where = statement.where, body = {}, statement[1] and self:read(statement[1]) }
   for i, variable in ipairs(merged) do
     slots[i] = self:take_apart(variable)
@@ -256,8 +286,8 @@ function Renamer:simple(statement)
     statement[i] = self:read(operand)
   end
   -- Moves of tensors stay, since a parallel loop tells tensors apart by their variables.
-  if op == "move" and result.type ~= "tensor" then
-    self.values[result] = statement[1]
+  if op == "forget" or (op == "move" and result.type ~= "tensor") then
+    self.values[result] = op == "forget" and FORGOTTEN or statement[1]
     return
   end
   self.b:emit(statement)
@@ -296,7 +326,7 @@ end
 ---@return tenon.ir.Statement[]
 return function(program)
   local body = structure(program.body)
-  local renamer = { b = builder.new(), merges = find_merges(body), origins = ir.origins(program), depth = 0, tags = 0 }
+  local renamer = { b = builder.new(), liveness = liveness(body), origins = ir.origins(program), depth = 0, tags = 0 }
   renamer.values, renamer.visible, renamer.addresses, renamer.depths = {}, {}, {}, {}
   setmetatable(renamer, Renamer)
   for _, parameter in ipairs(program.parameters) do

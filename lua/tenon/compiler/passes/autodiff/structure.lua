@@ -1,13 +1,16 @@
 -- Replaces each `break` by a flag, so that every body runs to its end and can be walked backwards.
 --
 -- What followed a `break` runs under an `if` on the flags. A loop that can be left gets an `exit`: an operand that is
--- read after its body, and ends the loop if it holds. No `block` remains.
+-- read after its body, and ends the loop if it holds. No `block` remains. An arm that is only there for the flags'
+-- sake says `forget` of the variables that are dead on its path, so that they need not be merged.
 local builder = require("tenon.compiler.ir.builder")
 local ir = require("tenon.compiler.ir")
+local liveness = require("tenon.compiler.passes.autodiff.liveness")
 
 ---@class tenon.ir.Structurer
 ---@field b tenon.ir.Builder
 ---@field flags table<tenon.ir.Statement, tenon.ir.Variable> True while the statement is being left.
+---@field live_after table<tenon.ir.Statement, tenon.ir.Variables>
 local Structurer = {}
 Structurer.__index = Structurer
 
@@ -37,6 +40,36 @@ function Structurer:is_leaving(targets)
   return condition
 end
 
+--- Forgets the scalars that some statements assign, unless they are live after one of the `continuations`.
+---@param skipped tenon.ir.Statement[]
+---@param continuations tenon.ir.Statement[]
+function Structurer:forget(skipped, continuations)
+  ir.walk(skipped, function(statement)
+    local variable = statement.result
+    local is_dead = variable and variable.type ~= "tensor" and variable.type ~= "stack"
+    for _, continuation in ipairs(continuations) do
+      is_dead = is_dead and not self.live_after[continuation][variable]
+    end
+    if is_dead then self.b:emit({ op = "forget", result = variable }) end
+  end)
+end
+
+---@param statement tenon.ir.Statement
+---@return tenon.ir.Statement[] targets
+function Structurer:branch(statement)
+  local b, branch, targets = self.b, self.b:branch(statement[1]), {}
+  for _, arm in ipairs({ "body", "otherwise" }) do
+    b:inside(branch[arm], function() targets[arm] = self:body(statement[arm], 1) end)
+  end
+  local all = union(targets.body, targets.otherwise)
+  for arm, other in pairs(all[1] and { body = "otherwise", otherwise = "body" } or {}) do
+    local last = statement[arm][#statement[arm]]
+    local continuations = union(targets[arm], last and last.op == "break" and {} or { statement })
+    b:inside(branch[arm], self.forget, self, statement[other], continuations)
+  end
+  return all
+end
+
 ---@param statement tenon.ir.Statement A `for` or a `loop`.
 ---@return tenon.ir.Statement[] targets
 function Structurer:loop(statement)
@@ -64,13 +97,7 @@ function Structurer:statement(statement)
     b:assign(self.flags[statement.target], "move", true)
     return { statement.target }
   elseif op == "if" then
-    local first, second = {}, {}
-    b:branch(
-      statement[1],
-      function() first = self:body(statement.body, 1) end,
-      function() second = self:body(statement.otherwise, 1) end
-    )
-    return union(first, second)
+    return self:branch(statement)
   elseif not statement.body then
     b:emit(ir.copy({ statement })[1])
     return {}
@@ -89,7 +116,11 @@ function Structurer:body(body, from)
     local targets = self:statement(body[i])
     if #targets > 0 then
       if i < #body and body[i].op ~= "break" then
-        self.b:branch(self:is_leaving(targets), nil, function() targets = union(targets, self:body(body, i + 1)) end)
+        self.b:branch(
+          self:is_leaving(targets),
+          function() self:forget(table.move(body, i + 1, #body, 1, {}), targets) end,
+          function() targets = union(targets, self:body(body, i + 1)) end
+        )
       end
       return targets
     end
@@ -100,7 +131,7 @@ end
 ---@param body tenon.ir.Statement[]
 ---@return tenon.ir.Statement[]
 return function(body)
-  local structurer = setmetatable({ b = builder.new(), flags = {} }, Structurer)
+  local structurer = setmetatable({ b = builder.new(), flags = {}, live_after = liveness(body).after }, Structurer)
   structurer:body(body, 1)
   return structurer.b.body
 end
