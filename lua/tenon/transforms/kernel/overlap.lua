@@ -41,7 +41,7 @@ local function find(program, tensors)
       if matters then
         first, second = aliasing.common_ground(tensors[i], tensors[j])
       end
-      if first and strided.same(first, second) then
+      if first and second and strided.same(first, second) then
         originals[j] = originals[j] or originals[i] or i
       elseif first then
         partial[i], partial[j] = true, true
@@ -57,7 +57,7 @@ end
 local function merged(program, originals)
   local by_position, key = {}, { "merged" }
   for index, position in ipairs(program.positions) do
-    by_position[position], key[index + 1] = program.positions[originals[index]], originals[index] or 0
+    by_position[position], key[index + 1] = program.positions[originals[index]], tostring(originals[index] or 0)
   end
   return program:derive(
     table.concat(key, " "),
@@ -106,7 +106,7 @@ local function flattened(program, tensors, partial)
   end
   if not aliases.with_alternatives(program.ir, positions) then refuse(program, "and swaps with scratch") end
   for index, position in ipairs(program.positions) do
-    moved[index], key[#key + 1] = positions[position] and tensors[index], positions[position] and index
+    moved[index], key[#key + 1] = positions[position] and tensors[index], positions[position] and tostring(index)
   end
   local starts, length = lay_out(moved, #tensors)
   local function view_in(flat, index)

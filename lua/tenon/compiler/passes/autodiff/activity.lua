@@ -11,7 +11,7 @@ local activity = {}
 ---@param operand tenon.ir.Operand?
 ---@return boolean
 local function is_smooth(operand)
-  if not ir.is_variable(operand) then return false end
+  if type(operand) ~= "table" then return false end
   return operand.type == "stack" or (operand.dtype or operand.type):find("^b?float") ~= nil
 end
 

@@ -6,12 +6,14 @@ local activity = require("tenon.compiler.passes.autodiff.activity")
 local builder = require("tenon.compiler.ir.builder")
 local ir = require("tenon.compiler.ir")
 local partials = require("tenon.compiler.passes.autodiff.partials")
+local values = require("tenon.compiler.passes.autodiff.values")
+
+local MOST_WRITES_COMPARED = 32
 
 ---@class tenon.ir.Mirror
 ---@field source tenon.ir.Statement[]
 ---@field owner tenon.ir.Statement? The mirrored `if` or loop.
 ---@field outer tenon.ir.Mirror?
----@field prologue tenon.ir.Statement[] It declares the shadows and the totals of the source's variables.
 ---@field sums table<tenon.ir.Operand, tenon.ir.Operand> What this body has added to each adjoint so far.
 ---@field summed tenon.ir.Variable[] The keys of `sums`, in order.
 ---@field arrivals table<tenon.ir.Variable, tenon.ir.Variable> The adjoints of the slots that the source updates.
@@ -22,9 +24,10 @@ local partials = require("tenon.compiler.passes.autodiff.partials")
 ---@field facts tenon.ir.Dependences
 ---@field active tenon.ir.Variables
 ---@field shadows tenon.ir.Shadows Of the active tensors and stacks.
----@field keeps tenon.ir.Variables
+---@field plan tenon.ir.Reversal
 ---@field totals tenon.ir.Shadows Variables for the adjoints that more than one body adds to.
 ---@field mirror tenon.ir.Mirror
+---@field prologues table<table, tenon.ir.Statement[]> By source: what declares its variables' shadows and totals.
 local Adjoint = {}
 Adjoint.__index = Adjoint
 
@@ -42,12 +45,8 @@ end
 ---@return tenon.ir.Variable
 function Adjoint:total(value)
   if not self.totals[value] then
-    local mirror = self.mirror
-    while mirror.source ~= self.facts.homes[value] do
-      mirror = mirror.outer
-    end
     self.totals[value] = activity.new_shadow(value)
-    table.insert(mirror.prologue, { op = "move", result = self.totals[value], -0.0 })
+    table.insert(self.prologues[self.facts.homes[value]], { op = "move", result = self.totals[value], -0.0 })
   end
   return self.totals[value]
 end
@@ -73,13 +72,13 @@ function Adjoint:hand_out(value, sum)
       loop.reduces, loop.is_reduced[total] = loop.reduces or {}, true
       table.insert(loop.reduces, { variable = total, op = "add" })
     end
-    mirror = mirror.outer
+    mirror = mirror.outer --[[@as tenon.ir.Mirror]]
   end
 end
 
 ---@param statement tenon.ir.Statement It declares, updates or reads an active slot.
 function Adjoint:slot(statement)
-  local b, slot = self.b, statement.result
+  local b, slot = self.b, statement.result --[[@as tenon.ir.Variable]]
   if not slot.is_slot then
     local change = self:take(slot)
     slot = statement[1] --[[@as tenon.ir.Variable]]
@@ -100,7 +99,7 @@ end
 ---@param b tenon.ir.Statement
 ---@return boolean
 local function has_same_address(a, b)
-  for k = 1, 1 + a[1].ndim do
+  for k = 1, #a - 1 do
     if a[k] ~= b[k] then return false end
   end
   return true
@@ -113,13 +112,13 @@ end
 function Adjoint:accumulate(tensor, indices, change)
   local b, writes, may_alias = self.b, self.mirror.writes, false
   local write = b:store(self.shadows[tensor], indices, change, "accumulate")
-  for i = #writes, 1, -1 do
+  for i = #writes, math.max(#writes - MOST_WRITES_COMPARED, 1), -1 do
     local earlier = writes[i].statement
     -- A sum can move past other sums, but a store cannot.
     if has_same_address(earlier, write) and not (may_alias and earlier.op == "store") then
       table.remove(b.body)
       local before = earlier[#earlier]
-      write = b:store(earlier[1], indices, before == 0 and change or b:op("add", before, change), earlier.op)
+      write = b:store(self.shadows[tensor], indices, before == 0 and change or b:op("add", before, change), earlier.op)
       earlier.is_superseded = true
       table.remove(writes, i)
       break
@@ -131,20 +130,21 @@ end
 
 ---@param statement tenon.ir.Statement An access to an active tensor.
 function Adjoint:access(statement)
-  local b, tensor = self.b, statement[1]
+  local b, tensor = self.b, statement[1] --[[@as tenon.ir.Variable]]
   local shadow, indices = self.shadows[tensor], { table.unpack(statement, 2, 1 + tensor.ndim) }
   if statement.op == "load" then
     local change = self:take(statement.result)
-    if change then self:accumulate(tensor, indices, change) end
+    if change and self.facts:shows_only(tensor, self.plan.is_written_once) then
+      b:store(shadow, indices, change)
+    elseif change then
+      self:accumulate(tensor, indices, change)
+    end
     return
   end
-  local value, is_kept = statement[#statement], true
+  local value = statement[#statement]
   self.mirror.writes = {}
   if self.active[value] then self:add(value, b:load("float64", shadow, indices)) end
-  for origin in pairs(self.facts.origins[tensor]) do
-    is_kept = is_kept and self.keeps[origin]
-  end
-  if statement.op == "store" and not is_kept then
+  if statement.op == "store" and not self.facts:shows_only(tensor, self.plan.is_read_once) then
     self.mirror.writes[1] = { statement = b:store(shadow, indices, 0.0), tensor = tensor }
   end
 end
@@ -161,7 +161,8 @@ end
 ---@param statement tenon.ir.Statement
 function Adjoint:arithmetic(statement)
   local change, rules = self:take(statement.result), partials.of(statement)
-  for k, operand in ipairs(change and statement or {}) do
+  if not change then return end
+  for k, operand in ipairs(statement) do
     if rules[k] and self.active[operand] then
       self:add(operand, rules[k](self.b, change, statement.result, table.unpack(statement)))
     end
@@ -190,13 +191,16 @@ function Adjoint:statement(statement)
   elseif op == "load" or op == "store" or op == "accumulate" then
     if self.active[first] then self:access(statement) end
     if statement.replaced then
-      self.b:store(first, { table.unpack(statement, 2, #statement - 1) }, statement.replaced)
+      self.b:store(
+        first --[[@as tenon.ir.Variable]],
+        { table.unpack(statement, 2, #statement - 1) },
+        statement.replaced
+      )
     end
   elseif op == "push" or op == "pop" then
     if self.active[first] then self:stack(statement) end
   elseif self.active[result] and not self.shadows[result] then
-    local uses_slot = result.is_slot or (ir.is_variable(first) and first.is_slot)
-    if uses_slot then return self:slot(statement) end
+    if values.is_slot(result) or values.is_slot(first) then return self:slot(statement) end
     self:arithmetic(statement)
   end
 end
@@ -221,10 +225,12 @@ end
 ---@param owner tenon.ir.Statement?
 ---@return tenon.ir.Statement[]
 function Adjoint:body(source, owner)
-  local mirror, sweep = { source = source, owner = owner, outer = self.mirror, prologue = {}, writes = {} }, {}
+  local mirror, sweep = { source = source, owner = owner, outer = self.mirror, writes = {} }, {}
+  local prologue = {}
+  self.prologues[source] = prologue
   mirror.sums, mirror.summed, mirror.arrivals, self.mirror = {}, {}, {}, mirror
   for _, statement in ipairs(source) do
-    if self.shadows[statement.result] then table.insert(mirror.prologue, ir.copy({ statement }, self.shadows)[1]) end
+    if self.shadows[statement.result] then table.insert(prologue, ir.copy({ statement }, self.shadows)[1]) end
   end
   self.b:inside(sweep, function()
     for i = #source, 1, -1 do
@@ -233,7 +239,7 @@ function Adjoint:body(source, owner)
     self:finish()
   end)
   self.mirror = mirror.outer
-  local whole = sweep[1] and mirror.prologue or {}
+  local whole = sweep[1] and prologue or {}
   for _, statement in ipairs(sweep) do
     if not statement.is_superseded then whole[#whole + 1] = statement end
   end
@@ -245,7 +251,7 @@ end
 ---@param plan tenon.ir.Reversal
 ---@return tenon.ir.Statement[]
 return function(body, facts, plan)
-  local adjoint = { b = builder.new(), facts = facts, totals = {} }
-  adjoint.active, adjoint.shadows, adjoint.keeps = plan.active, plan.shadows, plan.keeps
+  local adjoint = { b = builder.new(), facts = facts, plan = plan, totals = {}, prologues = {} }
+  adjoint.active, adjoint.shadows = plan.active, plan.shadows
   return setmetatable(adjoint, Adjoint):body(body, nil)
 end

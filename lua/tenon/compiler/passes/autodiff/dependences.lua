@@ -12,17 +12,23 @@ local dependences = {}
 ---@field firsts table<tenon.ir.Statement, integer> Positions in the text.
 ---@field lasts table<tenon.ir.Statement, integer> That of the last statement inside, or its own.
 ---@field accesses table<tenon.ir.Variable, tenon.ir.Statement[]> The loads and writes of each origin, in order.
+---@field writes table<tenon.ir.Variable, tenon.ir.Statement[]> Likewise, without the loads.
+---@field partitions table<tenon.ir.Statement, table<tenon.ir.Variable, boolean>> The answers of `is_partitioned`.
 local Dependences = {}
 Dependences.__index = Dependences
 
 local ACCESSES = { load = true, store = true, accumulate = true }
 
+--- Comparing accesses takes quadratic time, so an origin with more of them is not examined.
+local MOST_COMPARED = 16
+
 ---@param parameters tenon.ir.Variable[]
 ---@param program_body tenon.ir.Statement[]
 ---@return tenon.ir.Dependences
 function dependences.new(parameters, program_body)
-  local self = { definitions = {}, homes = {}, parents = {}, firsts = {}, lasts = {}, accesses = {} }
+  local self = { definitions = {}, homes = {}, parents = {}, firsts = {}, lasts = {}, accesses = {}, writes = {} }
   self.origins = ir.origins({ name = "", parameters = parameters, body = lowering.expand(program_body) })
+  self.partitions = {}
   local position = 0
   local function visit(body, parent)
     self.parents[body] = parent
@@ -33,8 +39,9 @@ function dependences.new(parameters, program_body)
         self.definitions[statement.result], self.homes[statement.result] = statement, statement.body or body
       end
       for origin in pairs(ACCESSES[statement.op] and self.origins[statement[1]] or {}) do
-        self.accesses[origin] = self.accesses[origin] or {}
+        self.accesses[origin], self.writes[origin] = self.accesses[origin] or {}, self.writes[origin] or {}
         table.insert(self.accesses[origin], statement)
+        if statement.op ~= "load" then table.insert(self.writes[origin], statement) end
       end
       if statement.body then visit(statement.body, statement) end
       if statement.otherwise then visit(statement.otherwise, statement) end
@@ -55,22 +62,51 @@ function Dependences:contains(outer, statement)
 end
 
 ---@param outer tenon.ir.Statement
----@param operand tenon.ir.Operand
+---@param operand tenon.ir.Operand?
 ---@return boolean
 function Dependences:defines(outer, operand)
   local definition = self.definitions[operand]
   return definition ~= nil and self:contains(outer, definition)
 end
 
+--- Whether one of some statements, which are in order, lies inside `outer` and after a position.
+---@param statements tenon.ir.Statement[]?
+---@param position integer
+---@param outer tenon.ir.Statement? It begins no later than the position.
+---@return boolean
+function Dependences:any_after(statements, position, outer)
+  if not statements then return false end
+  local low, high = 1, #statements + 1
+  while low < high do
+    local middle = (low + high) // 2
+    if self.firsts[statements[middle]] > position then
+      high = middle
+    else
+      low = middle + 1
+    end
+  end
+  return statements[low] ~= nil and self:contains(outer, statements[low])
+end
+
 --- Whether two tensor variables may show the same origin.
----@param a tenon.ir.Variable
----@param b tenon.ir.Variable
+---@param a tenon.ir.Operand
+---@param b tenon.ir.Operand
 ---@return boolean
 function Dependences:may_alias(a, b)
   for origin in pairs(self.origins[a]) do
     if self.origins[b][origin] then return true end
   end
   return false
+end
+
+---@param tensor tenon.ir.Operand
+---@param origins tenon.ir.Variables
+---@return boolean
+function Dependences:shows_only(tensor, origins)
+  for origin in pairs(self.origins[tensor]) do
+    if not origins[origin] then return false end
+  end
+  return true
 end
 
 --- The loops around a statement, from the inside out, up to but without `outer`.
@@ -92,12 +128,12 @@ end
 ---@return tenon.ir.Variable
 ---@return tenon.ir.Operand[]
 function Dependences:address(access, outer)
-  local tensor = access[1]
+  local tensor = access[1] --[[@as tenon.ir.Variable]]
   local indices = { table.unpack(access, 2, 1 + tensor.ndim) }
   local view = self.definitions[tensor]
   while view and (view.op == "row" or view.op == "move") and self:contains(outer, view) do
     if view.op == "row" then table.insert(indices, 1, view[2]) end
-    tensor = view[1]
+    tensor = view[1] --[[@as tenon.ir.Variable]]
     view = self.definitions[tensor]
   end
   return tensor, indices
@@ -128,7 +164,17 @@ end
 ---@param origin tenon.ir.Variable
 ---@return boolean
 function Dependences:is_partitioned(loop, origin)
-  if self:defines(loop, origin) then return true end
+  local known = self.partitions[loop] or {}
+  if known[origin] == nil then known[origin] = self:defines(loop, origin) or self:finds_partition(loop, origin) end
+  self.partitions[loop] = known
+  return known[origin]
+end
+
+--- Looks for a dim whose index is the same function of the counter at every access.
+---@param loop tenon.ir.Statement
+---@param origin tenon.ir.Variable
+---@return boolean
+function Dependences:finds_partition(loop, origin)
   local viewed, dims = nil, {}
   for _, access in ipairs(self.accesses[origin] or {}) do
     if self:contains(loop, access) then
@@ -147,14 +193,34 @@ function Dependences:is_partitioned(loop, origin)
   return not viewed or next(dims) ~= nil
 end
 
---- Whether the origin has only one access, which touches no element twice.
+--- Whether two accesses start from one tensor, and have different constant indices in some dim.
+---@param a tenon.ir.Statement
+---@param b tenon.ir.Statement
+---@return boolean
+function Dependences:are_apart(a, b)
+  local tensor, indices = self:address(a)
+  local other, others = self:address(b)
+  for dim, index in ipairs(tensor == other and indices or {}) do
+    if math.type(index) and math.type(others[dim]) and index ~= others[dim] and (index < 0) == (others[dim] < 0) then
+      return true
+    end
+  end
+  return false
+end
+
+--- Whether no element of an origin is touched twice.
 ---@param origin tenon.ir.Variable
 ---@return boolean
 function Dependences:is_touched_once(origin)
   local accesses = self.accesses[origin] or {}
-  if #accesses ~= 1 then return false end
-  for _, loop in ipairs(self:loops_around(accesses[1])) do
-    if not self:is_partitioned(loop, origin) then return false end
+  if #accesses > MOST_COMPARED then return false end
+  for i, access in ipairs(accesses) do
+    for _, loop in ipairs(self:loops_around(access)) do
+      if not self:is_partitioned(loop, origin) then return false end
+    end
+    for k = 1, i - 1 do
+      if not self:are_apart(accesses[k], access) then return false end
+    end
   end
   return true
 end

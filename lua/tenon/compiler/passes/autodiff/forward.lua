@@ -12,7 +12,8 @@ local MIRRORED = { row = true, scratch = true, stack = true }
 ---@param statement tenon.ir.Statement
 ---@param tangents tenon.ir.Shadows
 local function differentiate_arithmetic(b, statement, tangents)
-  local variable, rules = statement.result, partials.of(statement)
+  local variable = statement.result --[[@as tenon.ir.Variable]]
+  local rules = partials.of(statement)
   if statement.op == "add" then -- A sum goes straight to its variable, as a loop that reduces it requires.
     b:assign(tangents[variable], "add", tangents[statement[1]] or -0.0, tangents[statement[2]] or -0.0)
     b:emit(statement)

@@ -27,8 +27,8 @@ end
 local function walk_back(body, live, found, is_thorough)
   for i = #body, 1, -1 do
     local statement = body[i]
-    local op, after = statement.op, statement.body and include({}, live)
-    found.after[statement] = after
+    local op, after = statement.op, statement.body and include({}, live) or {}
+    found.after[statement] = statement.body and after
     if op == "break" then
       live = include({}, found.after[statement.target])
     elseif op == "if" then
@@ -36,7 +36,7 @@ local function walk_back(body, live, found, is_thorough)
       include(live, walk_back(statement.otherwise, include({}, after), found, is_thorough))
     elseif op == "block" then
       live = walk_back(statement.body, live, found, is_thorough)
-    elseif after then
+    elseif statement.body then
       local exit = ir.is_variable(statement.exit) and { [statement.exit] = true } or {}
       local needed = walk_back(statement.body, include({}, exit), found, false)
       needed[statement.result or false] = nil

@@ -10,7 +10,7 @@ local lowering = {}
 local function choose(b, pick, k)
   local count = #pick.tags
   local function show()
-    local view = pick[1 + k]
+    local view = pick[1 + k] --[[@as tenon.ir.Variable]]
     for depth = view.ndim - pick.result.ndim, 1, -1 do
       view = b:row(view, pick[1 + count + depth])
     end

@@ -55,10 +55,7 @@ function Scope:is_overwritten(origin, statement)
   if self.plan.undone[origin] then
     start, around = facts.firsts[statement], statement.body and statement or facts.parents[statement]
   end
-  for _, access in ipairs(facts.accesses[origin] or {}) do
-    if access.op ~= "load" and facts.firsts[access] > start and facts:contains(around, access) then return true end
-  end
-  return false
+  return facts:any_after(facts.writes[origin], start, around)
 end
 
 --- Whether a `load` or a `size` would give the same in the reverse sweep.
@@ -89,9 +86,7 @@ function Scope:is_last_use(outer)
     if statement.is_update and not facts:defines(outer, assigned) then is_last = false end
     if changed and changed.type == "stack" and not facts:defines(outer, changed) then is_last = false end
     for origin in pairs(changed and facts.origins[changed] or {}) do
-      for _, access in ipairs(facts.accesses[origin]) do
-        if facts.firsts[access] > facts.lasts[outer] and facts:contains(self.owner, access) then is_last = false end
-      end
+      if facts:any_after(facts.accesses[origin], facts.lasts[outer], self.owner) then is_last = false end
     end
   end)
   return is_last
@@ -146,10 +141,7 @@ function Scope:is_written_later(live, outer)
   local facts = self.facts
   for statement in pairs(live) do
     for origin in pairs(statement.op == "load" and facts.origins[statement[1]] or {}) do
-      for _, access in ipairs(facts.accesses[origin]) do
-        local is_later = facts.firsts[access] > facts.lasts[outer] and facts:contains(self.owner, access)
-        if is_later and access.op ~= "load" then return true end
-      end
+      if facts:any_after(facts.writes[origin], facts.lasts[outer], self.owner) then return true end
     end
   end
   return false

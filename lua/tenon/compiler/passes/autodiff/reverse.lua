@@ -12,7 +12,8 @@ local undoing = require("tenon.compiler.passes.autodiff.undoing")
 ---@class tenon.ir.Reversal
 ---@field active tenon.ir.Variables
 ---@field shadows tenon.ir.Shadows Of the active tensors and stacks.
----@field keeps tenon.ir.Variables The origins whose shadows nothing reads after the adjoint of a store.
+---@field is_read_once tenon.ir.Variables The origins whose adjoints nothing reads after a store's has, and so need no clearing.
+---@field is_written_once tenon.ir.Variables The origins whose adjoints are still zero when a load's adds to them.
 ---@field undone tenon.ir.Variables The origins whose writes the reverse sweep undoes.
 ---@field overwritten_loads tenon.ir.Statement[] Those that the reverse sweep needs, and cannot run again.
 
@@ -43,6 +44,21 @@ local function find_wide(facts)
   return wide
 end
 
+---@param facts tenon.ir.Dependences
+---@param origins tenon.ir.Variable[]
+---@param exceptions tenon.ir.Variable[]
+---@return tenon.ir.Variables
+local function touched_once(facts, origins, exceptions)
+  local found = {}
+  for _, origin in ipairs(origins) do
+    found[origin] = facts:is_touched_once(origin) or nil
+  end
+  for _, origin in ipairs(exceptions) do
+    found[origin] = nil
+  end
+  return found
+end
+
 --- Gives the program's body in SSA form, with only what the outputs depend on.
 ---@param program tenon.ir.Program
 ---@param sinks tenon.ir.Variable[]
@@ -61,20 +77,16 @@ end
 ---@param sinks tenon.ir.Variable[]
 ---@return tenon.ir.Reversal
 local function plan_reversal(body, facts, sources, sinks)
-  local active, wide, shadows, keeps = activity.find(body, sources, sinks), find_wide(facts), {}, {}
+  local active, wide, shadows = activity.find(body, sources, sinks), find_wide(facts), {}
   for variable in pairs(active) do
     if variable.type == "tensor" or variable.type == "stack" then
       shadows[variable] = activity.new_shadow(variable)
       if wide[variable] then shadows[variable].dtype = "float64" end
     end
   end
-  for _, sink in ipairs(sinks) do
-    keeps[sink] = facts:is_touched_once(sink)
-  end
-  for _, source in ipairs(sources) do
-    keeps[source] = nil
-  end
-  return { active = active, shadows = shadows, keeps = keeps, undone = {}, overwritten_loads = {} }
+  local plan = { active = active, shadows = shadows, undone = {}, overwritten_loads = {} }
+  plan.is_read_once, plan.is_written_once = touched_once(facts, sinks, sources), touched_once(facts, sources, sinks)
+  return plan
 end
 
 --- Gives a program that takes the same parameters and then the adjoints of some, and the positions of those. An adjoint
@@ -82,7 +94,7 @@ end
 --- ones. What the program leaves in the other tensors is unspecified. Written tensors must overlap no others.
 ---@param program tenon.ir.Program
 ---@param inputs integer[] The positions of the tensors whose gradients are wanted.
----@param outputs integer[] The positions of the tensors whose cotangents may not be zero.
+---@param outputs integer[] The positions of the tensors whose cotangents are given. Those of the others must be zero.
 ---@return tenon.ir.Program
 ---@return integer[] shadowed
 return function(program, inputs, outputs)

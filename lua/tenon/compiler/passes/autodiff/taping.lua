@@ -8,6 +8,7 @@ local ir = require("tenon.compiler.ir")
 local partials = require("tenon.compiler.passes.autodiff.partials")
 local replaying = require("tenon.compiler.passes.autodiff.replaying")
 local tapes = require("tenon.compiler.passes.autodiff.tapes")
+local values = require("tenon.compiler.passes.autodiff.values")
 
 ---@param body tenon.ir.Statement[]
 ---@param statements tenon.ir.Statement[]
@@ -31,7 +32,7 @@ local function can_recompute(scope, statement)
   local op, first = statement.op, statement[1]
   if op == "load" or op == "size" then return scope:can_read_again(statement) end
   if statement.result.type == "tensor" then return true end
-  return partials.is_cheap(statement) and not (ir.is_variable(first) and first.is_slot)
+  return partials.is_cheap(statement) and not values.is_slot(first)
 end
 
 --- Chooses what a body records, and gives the statements that restore those of its values that `sweep` uses.
@@ -46,9 +47,9 @@ local function restore(scope, source, sweep)
     return definition and not definition.body and definition
   end
 
-  --- Lists the values that would have to be recorded, beyond those that are, for a value to be recomputed.
+  --- Lists up to two values that would have to be recorded, beyond those that are, for a value to be recomputed.
   local function find_gaps(value, gaps, is_seen)
-    local definition = not (ways[value] or is_seen[value]) and definition_of(value)
+    local definition = not (ways[value] or is_seen[value] or gaps[2]) and definition_of(value)
     if not definition then return gaps end
     is_seen[value] = true
     if not can_recompute(scope, definition) then table.insert(gaps, value) end
@@ -58,16 +59,18 @@ local function restore(scope, source, sweep)
     return gaps
   end
 
-  local function provide(value)
+  --- Recording a value is worth it where it saves recording two or more of those that it is computed from.
+  local function provide(value, is_judged)
     local definition = not ways[value] and definition_of(value)
     if not definition then return end
-    if value.type ~= "tensor" and (not can_recompute(scope, definition) or #find_gaps(value, {}, {}) > 1) then
+    local is_scalar = value.type ~= "tensor"
+    if not can_recompute(scope, definition) or (is_scalar and not is_judged and #find_gaps(value, {}, {}) > 1) then
       ways[value], recorded[#recorded + 1] = "record", value
       return
     end
     ways[value] = "recompute"
     for _, operand in ipairs(definition) do
-      provide(operand)
+      provide(operand, is_judged or is_scalar)
     end
   end
 
@@ -117,15 +120,14 @@ end
 ---@return boolean shares_sums
 ---@return boolean is_ordered
 local function find_sharing(facts, primal, shadows)
-  local shares_sums, is_ordered, is_partitioned = false, false, {}
+  local shares_sums, is_ordered = false, false
   ir.walk(primal.body, function(statement)
     local op, first = statement.op, statement[1]
     is_ordered = is_ordered or statement.replaced ~= nil
     if not shadows[first or false] then return end
     if op == "push" or op == "pop" then is_ordered = is_ordered or not facts:defines(primal, first) end
     for origin in pairs((op == "load" or op == "store" or op == "accumulate") and facts.origins[first] or {}) do
-      if is_partitioned[origin] == nil then is_partitioned[origin] = facts:is_partitioned(primal, origin) end
-      if not is_partitioned[origin] then
+      if not facts:is_partitioned(primal, origin) then
         shares_sums, is_ordered = shares_sums or op == "load", is_ordered or op ~= "load"
       end
     end

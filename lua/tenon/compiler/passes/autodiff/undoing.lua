@@ -9,15 +9,15 @@ local undoing = {}
 ---@param recorded_loads tenon.ir.Statement[]
 ---@return tenon.ir.Variables
 function undoing.choose(facts, recorded_loads)
-  local undone = {}
+  local undone, deepest = {}, {}
+  for origin, writes in pairs(facts.writes) do
+    for _, write in ipairs(writes) do
+      deepest[origin] = math.max(deepest[origin] or 0, #facts:loops_around(write))
+    end
+  end
   for _, load in ipairs(recorded_loads) do
-    local depth = #facts:loops_around(load)
     for origin in pairs(facts.origins[load[1]]) do
-      local is_deepest = true
-      for _, access in ipairs(facts.accesses[origin]) do
-        is_deepest = is_deepest and (access.op == "load" or #facts:loops_around(access) < depth)
-      end
-      undone[origin] = undone[origin] or is_deepest or nil
+      if #facts:loops_around(load) > (deepest[origin] or 0) then undone[origin] = true end
     end
   end
   return undone
