@@ -124,6 +124,46 @@ describe("control flow", function()
     expect.raises(function() tn.while_loop(tn.any, tn.neg, 0, { limit = 2 }) end, "'limit'")
   end)
 
+  it("makes one kernel of a long scan over scalars, with the plain scan's bits", function()
+    local gain, taps = T(0.3), T({ 0.5, -0.25, 0.125 })
+    local bodies = {
+      { T(0.0), function(c, x) return c * 0.9 + x * gain, c end },
+      { T(0.5):double(), function(c, x) return tn.add(c:tanh(), x, { alpha = 0.1 }):clamp(-1, 1), c:exp() / 3 end },
+      { { T(1.0), T(2.0) }, function(c, x) return { c[2], (c[1] * x):sin() }, x:gt(c[1]) end },
+      { T(0), function(c, x) return (c * 7 + x:gt(0) + 1) % 11, tn.where(c:lt(5) & x:le(0.1), x, c) end },
+      {
+        T(0.0),
+        function(c, x)
+          return tn.cond(x:gt(c), tn.maximum, function(a) return a * 0.99 end, c, x), c:long()
+        end,
+      },
+      {
+        tn.zeros(2),
+        function(z, x)
+          local y = taps[0] * x + z[0]
+          z[0] = taps[1] * y + z[1]
+          z[1] = taps[2] * x
+          return z, tn.stack({ y, x }) * z
+        end,
+      },
+    }
+    tn.manual_seed(2)
+    local xs = tn.randn(200)[{ "::2" }]
+    for i, case in ipairs(bodies) do
+      local function f(t)
+        local last, ys = tn.scan(case[2], case[1], t, { reverse = i % 2 == 0 })
+        return type(last) == "table" and tn.stack(last) or last, ys
+      end
+      local compiled, wanted = tn.jit(f), { f(xs) }
+      for k, got in ipairs({ compiled(xs) }) do
+        assert.same({ wanted[k].dtype, wanted[k]:tobytes() }, { got.dtype, got:tobytes() })
+      end
+      assert.equal(1, tn.profile(compiled, xs).ops["tenon::scan"].calls)
+    end
+    local slope = tn.grad(function(t) return select(2, tn.scan(bodies[1][2], t[0], t)):square():sum() end)
+    expect.close(tn.jit(slope)(xs), slope(xs), 1e-5)
+  end)
+
   it("profiles each step inside a compiled loop, with its labels", function()
     local summed = tn.with_metadata({ part = "inner" }, function(x) return x:cumsum(0) end)
     local f = tn.jit(function(xs)

@@ -111,7 +111,7 @@ local function updated_operands(node)
   return operand_of
 end
 
-kinds.cond = { assemble = assemble }
+kinds.cond = { assemble = assemble, is_branch = true }
 
 function kinds.cond.overwrites(node)
   local positions = {}
@@ -159,7 +159,24 @@ function kinds.while_loop.plan(planner, node)
   return new_step("while_loop", writes, reads, schedules, { predicate = 1 })
 end
 
-kinds.scan = { assemble = assemble, overwrites = overwrites_carry }
+kinds.scan = { overwrites = overwrites_carry }
+
+-- A shorter scan runs in less time than a kernel takes to compile.
+local LEAST_KERNEL_LENGTH = 64
+
+--- Compiled kernels by target and encoding. The length is an argument, so scans of all lengths share one.
+---@type table<string, tenon.CompiledKernel>
+local kernels = setmetatable({}, { __mode = "v" })
+
+function kinds.scan.assemble(step, plan, assembler)
+  if not step.program then return assemble(step, plan, assembler) end
+  local cpu = require("tenon.compiler.targets.cpu")
+  local target = assembler.kernel_target or cpu.default_target
+  local key = target .. require("tenon.compiler.targets.encoding").encode(step.program)
+  local kernel = kernels[key] or cpu.compile(step.program, target)
+  kernels[key], assembler.anchors[kernel] = kernel, true
+  core.add_kernel(plan, kernel, map(join(step.writes, step.reads), assembler.meta_of), { step.length })
+end
 
 --- Returns a sequence's memory if its rows have the strides of `row`, and else a copy whose rows have.
 ---@param planner tenon.Planner
@@ -174,6 +191,12 @@ end
 
 function kinds.scan.plan(planner, node)
   local carry, sequences, constants, body, length, is_reversed = table.unpack(node.arguments, 1, 6)
+  local program = length >= LEAST_KERNEL_LENGTH and require("tenon.backends.planner.scalar_loops")(node)
+  if program then
+    local reads = map(join(sequences, constants), function(value) return planner:view_of(value) end)
+    local writes = map(node.results[1], function(result) return planner:result(result, result.meta) end)
+    return { program = program, length = length, reads = reads, writes = writes, fused = body.nodes }
+  end
   local reads = join(
     map(sequences, function(sequence, i) return sequence_view(planner, sequence, body.inputs[#carry + i]) end),
     operand_views(planner, constants, body, #carry + #sequences + 1)

@@ -16,6 +16,7 @@ local within = buffers.within
 
 ---@class tenon.StepKind How an engine op becomes one step. It is the `step` of the op's record.
 ---@field overwrites? fun(node: tenon.Node): table<integer, integer> For each of `node:outputs()` that starts as a copy of one of `node:inputs()`, the position of that input.
+---@field is_branch? boolean It is that of `cond`.
 ---@field plan fun(planner: tenon.Planner, node: tenon.Node): table Returns the step's `reads`, `writes` and other fields.
 ---@field assemble fun(step: tenon.Step, plan: userdata, assembler: tenon.Assembler) Adds the step to a CPU plan.
 

@@ -10,6 +10,7 @@ local tree = require("tenon.util.tree")
 ---@field group? tenon.Group For a program.
 ---@field node? tenon.Node For a primitive, or for an engine op, whose record's `step` planned it.
 ---@field arguments? any[] For a primitive, with buffer views for its tensors.
+---@field fused? tenon.Node[] For control flow that has become one kernel: the nodes of its body.
 ---@field schedules? tenon.Schedule[] For control flow.
 ---@field [string] any
 
@@ -171,7 +172,7 @@ function schedules.describe(schedule, descriptions, depth)
     descriptions[#descriptions + 1] = {
       name = #nodes > 1 and ("fused(%s)"):format(table.concat(names, ", ")) or names[1] or "copy",
       folded = step.node and step.node.folded,
-      labels = tree.map(nodes, function(node) return node.metadata end),
+      labels = tree.map(step.fused or nodes, function(node) return node.metadata end),
       bytes = bytes,
       depth = depth,
       holds_steps = step.schedules ~= nil,
