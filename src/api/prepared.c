@@ -41,22 +41,32 @@ static void swap_replay(tenon_prepared *prepared, tn_replay *replay) {
 
 static void withdraw(void *prepared) { swap_replay(prepared, NULL); }
 
-tenon_status tenon_prepared_run(tenon_prepared *prepared) {
-  TN_NEED(prepared);
+/* Without `length`, it runs at the full one. */
+static tenon_status run(tenon_prepared *prepared, void *const *buffers, size_t count, const int64_t *length) {
   if (atomic_fetch_or(&prepared->phase, 1) % 2 == 1) {
     return tn_failure(TENON_BUSY, "another thread is running this prepared call");
   }
   tn_replay *replay = prepared->replay;
   tenon_status status;
   if (replay) {
-    const tn_error *error;
-    tn_status outcome = tn_replay_run(replay, &error);
-    status = tn_report(outcome, error);
+    tn_status outcome = tn_replay_run(replay, buffers, count, length ? *length : replay->longest);
+    status = tn_report(outcome, &replay->context.error);
   } else {
     status = tenon_fail("the prepared call's VM is closed");
   }
   prepared->phase++;
   return status;
+}
+
+tenon_status tenon_prepared_run(tenon_prepared *prepared) {
+  TN_NEED(prepared);
+  return run(prepared, NULL, 0, NULL);
+}
+
+tenon_status tenon_prepared_run_on(tenon_prepared *prepared, void *const *buffers, size_t count, int64_t length) {
+  TN_NEED(prepared);
+  if (count > 0) TN_NEED(buffers);
+  return run(prepared, buffers, count, &length);
 }
 
 const tenon_tensor *tenon_prepared_result(const tenon_prepared *prepared, size_t result) {
@@ -101,6 +111,7 @@ typedef struct {
   const char *name;
   const tenon_value *args;
   size_t count;
+  const int *dims;
   tenon_prepared *prepared;
 } request;
 
@@ -115,6 +126,13 @@ static void prepare(lua_State *L, tenon_vm *vm, void *data) {
   luaL_setmetatable(L, METATABLE);
   prepared->references++;
   lua_pushstring(L, call->name);
+  if (call->dims) lua_newtable(L);
+  else lua_pushboolean(L, false);
+  for (size_t i = 0; call->dims && i < call->count; i++) {
+    if (call->dims[i] == TENON_FIXED) continue;
+    lua_pushinteger(L, call->dims[i]);
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
   tn_push_values(L, vm, call->args, call->count, GENERATORS);
   tn_call_script(L, vm, lua_gettop(L) - FUNCTION);
   if (lua_gettop(L) - ENTRY > MAX_RESULTS) tn_raise(L, "a prepared call may have at most %d results", MAX_RESULTS);
@@ -130,13 +148,18 @@ static void prepare(lua_State *L, tenon_vm *vm, void *data) {
 
 tenon_status tenon_prepare(tenon_vm *vm, const char *name, const tenon_value *args, size_t count,
                            tenon_prepared **prepared) {
+  return tenon_prepare_blocks(vm, name, args, count, NULL, prepared);
+}
+
+tenon_status tenon_prepare_blocks(tenon_vm *vm, const char *name, const tenon_value *args, size_t count,
+                                  const int *dims, tenon_prepared **prepared) {
   TN_NEED(prepared);
   *prepared = NULL;
   TN_NEED(name);
   tenon_prepared *made = calloc(1, sizeof *made);
   if (!made) return tn_failure(TENON_NO_MEMORY, "out of memory");
   made->references = 1;
-  tenon_status status = tn_enter(vm, prepare, &(request){name, args, count, made});
+  tenon_status status = tn_enter(vm, prepare, &(request){name, args, count, dims, made});
   if (status == TENON_OK) *prepared = made;
   else tenon_prepared_free(made);
   return status;
@@ -146,5 +169,4 @@ void tn_open_prepared_calls(lua_State *L, tn_vm *vm) {
   tn_new_metatable(L, vm, METATABLE, (luaL_Reg[]){{"__gc", finalize}, {0}});
   lua_setfield(L, LUA_REGISTRYINDEX, METATABLE);
   tn_set_functions(L, vm, (luaL_Reg[]){{"publish", publish}, {"is_wanted", is_wanted}, {0}});
-  tn_open_replays(L, vm);
 }

@@ -1,5 +1,7 @@
 #include "exec/control.h"
 
+#include "exec/plan_walk.h"
+
 static bool is_sequence(const tn_control *control, int view) {
   return view >= control->first_sequence && view - control->first_sequence < control->sequence_count;
 }
@@ -110,6 +112,16 @@ static tn_status run_scan(tn_context *context, tn_step *step, tn_run_mode mode) 
   return TN_OK;
 }
 
-const tn_step_kind tn_cond_step = {decision_fits, run_cond};
-const tn_step_kind tn_while_step = {decision_fits, run_while};
-const tn_step_kind tn_scan_step = {scan_fits, run_scan};
+static void walk(tn_step *step, tn_plan_walker *walker) {
+  tn_control *control = step->state;
+  tn_walk_structure(walker, control->shared_count);
+  tn_walk_structure(walker, control->predicate);
+  tn_walk_structure(walker, control->first_sequence);
+  tn_walk_structure(walker, control->sequence_count);
+  tn_walk_structure(walker, control->is_reversed);
+  walker->words(walker, &control->length, 1);
+}
+
+const tn_step_kind tn_cond_step = {decision_fits, run_cond, walk};
+const tn_step_kind tn_while_step = {decision_fits, run_while, walk};
+const tn_step_kind tn_scan_step = {scan_fits, run_scan, walk};

@@ -166,7 +166,8 @@ static tn_status run_program(tn_context *context, tn_step *step, tn_run_mode mod
   return tn_program_run(context, step->program, step->extent.shape, step->extent.ndim, operands);
 }
 
-const tn_step_kind tn_primitive_step = {primitive_fits, run_primitive}, tn_program_step = {program_fits, run_program};
+const tn_step_kind tn_primitive_step = {primitive_fits, run_primitive, NULL};
+const tn_step_kind tn_program_step = {program_fits, run_program, NULL};
 
 tn_status tn_plan_run_nested(tn_context *context, const tn_plan *plan, tn_run_mode mode) {
   tn_status outcome = TN_OK;

@@ -26,12 +26,17 @@ typedef enum {
   TN_WARM_UP, /* run each step at least once, on every path, only so that it asks for its memory */
 } tn_run_mode;
 
+typedef struct tn_plan_walker tn_plan_walker;
+
 typedef struct {
   /* Whether the step can run on its views without reaching outside them, or writing to one that it only reads. */
   bool (*fits)(tn_context *context, const tn_step *step);
 
   /* The step's views are bound when this is called. */
   tn_status (*run)(tn_context *context, tn_step *step, tn_run_mode mode);
+
+  /* Shows all of the step's `state` to a walker: see exec/plan_walk.h. NULL for a kind that has no state. */
+  void (*walk)(tn_step *step, tn_plan_walker *walker);
 } tn_step_kind;
 
 extern const tn_step_kind tn_primitive_step, tn_program_step;

@@ -316,7 +316,7 @@ TENON_API tenon_status tenon_repl(tenon_vm *vm, const tenon_repl_options *option
 
 /* ---- Prepared calls ---- */
 
-/* Compiles a call, as tn.jit would, and rehearses it on other memory. Its tensors stay bound, and each run reads them
+/* Compiles a call, as tn.jit would, and warms it up on other memory. Its tensors stay bound, and each run reads them
    afresh, so a number that changes belongs in a 0-d tensor. It draws from its own copy of each random state. A call
    that would need Lua in order to run is refused. */
 TENON_API tenon_status tenon_prepare(tenon_vm *vm, const char *name, const tenon_value *args, size_t count,
@@ -326,6 +326,21 @@ TENON_API tenon_status tenon_prepare(tenon_vm *vm, const char *name, const tenon
    time limit and tenon_cancel do not reach it. Another thread may meanwhile use or close the VM, and load libraries:
    from the next run on, the call uses their ops. Once the VM is closed, it fails. */
 TENON_API tenon_status tenon_prepared_run(tenon_prepared *prepared);
+
+enum { TENON_FIXED = -1 };
+
+/* Like tenon_prepare, for a call that takes blocks of any length up to that of `args`. dims[i] is the dim of args[i]
+   that has the length, counted from 0, or TENON_FIXED. It compiles the call once for each length, so the time that it
+   takes, here and at each load, grows with the longest. It fails if the call does so for any length from 1 on. */
+TENON_API tenon_status tenon_prepare_blocks(tenon_vm *vm, const char *name, const tenon_value *args, size_t count,
+                                            const int *dims, tenon_prepared **prepared);
+
+/* Like tenon_prepared_run, on other memory and with another length. `buffers` has a pointer for each argument and then
+   for each result. One that is NULL, or beyond `count`, means the prepared tensor. A buffer has the dtype and the
+   strides of the tensor that it replaces, and needs room only for `length`. A result's buffer may overlap those that
+   the call only reads. A length of 0 does nothing, and a call from tenon_prepare ignores the length. */
+TENON_API tenon_status tenon_prepared_run_on(tenon_prepared *prepared, void *const *buffers, size_t count,
+                                             int64_t length);
 
 /* The tensor that each run writes a result to, counted from 0, or NULL if there are fewer. It is borrowed from the
    prepared call, stays the same across loads, and is row-major unless it is an argument that the op writes. */

@@ -22,7 +22,8 @@
 ---@field private_folder fun(path: string?): boolean?, string?
 ---
 --- Hosts.
----@field new_replay fun(plan: any, ...: tenon.Tensor): userdata
+---@field split_plan fun(plan: any): string, string, tenon.Tensor[]
+---@field new_replay fun(description: table): userdata
 ---@field give_streams fun(replay: userdata, previous: userdata?)
 ---@field publish fun(slot: userdata, replay: userdata)
 ---@field is_wanted fun(slot: userdata): boolean

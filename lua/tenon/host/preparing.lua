@@ -1,6 +1,7 @@
--- Compiles a host's prepared call to one plan that writes its results to lasting tensors, and does so again whenever a
--- library is loaded.
+-- Compiles a host's prepared call to a plan that writes its results to lasting tensors, and does so again whenever a
+-- library is loaded. A call that takes blocks gets a plan for each length.
 local backends = require("tenon.backends")
+local blocks = require("tenon.host.blocks")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local host = require("tenon.host")
@@ -16,7 +17,12 @@ local preparing = {}
 ---@class tenon.PreparedCall
 ---@field slot userdata Its C side.
 ---@field name string
----@field tensors tenon.Tensor[] Those among its arguments.
+---@field wholes tenon.Tensor[] The tensors among its arguments.
+---@field tensors tenon.Tensor[] The same, cut to the length that is being compiled.
+---@field whole_of table<tenon.Tensor, tenon.Tensor> For each tensor that has been cut to that length, the whole one.
+---@field is_shortened boolean Whether that length is less than the longest.
+---@field dim_of? table<tenon.Tensor, integer> For a call that takes blocks, the dim that varies in each whole tensor.
+---@field longest integer
 ---@field structure table
 ---@field results? tenon.Tensor[]
 ---@field replay userdata|false The one that it runs now.
@@ -57,7 +63,8 @@ local function make_results(call, results, is_op)
     for _, tensor in ipairs(is_op and call.tensors or {}) do
       call.is_target[i] = call.is_target[i] or rawequal(tensor, result)
     end
-    call.results[i] = call.is_target[i] and result or stack.run(nil, tn.zeros, result.shape, { dtype = result.dtype })
+    call.results[i] = call.is_target[i] and (call.whole_of[result] or result)
+      or stack.run(nil, tn.zeros, result.shape, { dtype = result.dtype })
   end
 end
 
@@ -69,13 +76,16 @@ local function store_results(call, results)
   end
   for i, kept in ipairs(call.results) do
     local result = results[i]
-    if result.dtype ~= kept.dtype or not strided.same_shape(result.shape, kept.shape) then
+    local fits = (call.is_shortened and blocks.fits or strided.same_shape)(result.shape, kept.shape)
+    if result.dtype ~= kept.dtype or not fits then
       refuse(call, "result %d was %s, and would now be %s", i, core.describe(kept), core.describe(result))
     end
-    if call.is_target[i] and not rawequal(result, kept) then refuse(call, "result %d is no longer its argument", i) end
+    if call.is_target[i] and not rawequal(call.whole_of[result] or result, kept) then
+      refuse(call, "result %d is no longer its argument", i)
+    end
   end
   for i, kept in ipairs(call.results) do
-    if not call.is_target[i] then core.assign(kept, results[i]) end
+    if not call.is_target[i] then core.assign(stack.run(nil, blocks.cut, call, kept, results[i].shape), results[i]) end
   end
 end
 
@@ -94,8 +104,9 @@ local function run(call)
 end
 
 ---@param call tenon.PreparedCall
----@return userdata replay
-local function compile(call)
+---@return userdata plan
+---@return tenon.Tensor[] inputs
+local function compile_plan(call)
   local settings = { name = "tenon_prepare", has_exact_inputs = true }
   local recorder = recording.record(settings, function() run(call) end, { n = 0 })
   if recorder.has_aliases then refuse(call, "it writes to a tensor that overlaps another in part") end
@@ -106,7 +117,14 @@ local function compile(call)
   if graph.outputs[1] then refuse(call, "it resizes or replaces a tensor") end
   local plan, node = backends.whole_plan(graph)
   if node then refuse(call, "%s would run Lua, as a CPU body in Lua does", node.overload.name) end
-  local replay = core.new_replay(plan, table.unpack(recorder.sources))
+  return plan, --[[@as userdata]]
+    recorder.sources
+end
+
+---@param call tenon.PreparedCall
+---@return userdata replay
+local function compile(call)
+  local replay = core.new_replay(blocks.compile_each(call, compile_plan))
   core.give_streams(replay, call.replay)
   return replay
 end
@@ -135,19 +153,21 @@ end
 
 ---@param slot userdata
 ---@param name string
+---@param dims table<integer, integer>|false By argument, the dim whose length varies.
 ---@param ... any
 ---@return tenon.PreparedCall
 ---@return tenon.Tensor ... Its results.
-function preparing.prepare(slot, name, ...)
+function preparing.prepare(slot, name, dims, ...)
   local tensors, structure = tree.flatten(table.pack(...))
   local call = {
     slot = slot,
     name = name,
-    tensors = with_twins_merged(tensors),
+    wholes = with_twins_merged(tensors),
     structure = structure,
     is_target = {},
     replay = false,
   }
+  blocks.set_dims(call, dims)
   publish(call, compile(call))
   calls[call] = true
   return call, table.unpack(call.results)

@@ -1,6 +1,7 @@
 /* The step of a plan that runs a compiled kernel. */
 #include "bind/jit/kernel.h"
 #include "bind/jit/plan.h"
+#include "exec/plan_walk.h"
 
 typedef struct {
   const tn_kernel *kernel;
@@ -19,7 +20,15 @@ static tn_status run(tn_context *context, tn_step *step, tn_run_mode mode) {
   return tn_kernel_run(context, call->kernel, call->arguments);
 }
 
-static const tn_step_kind kernel_step = {fits, run};
+static void walk(tn_step *step, tn_plan_walker *walker) {
+  kernel_call *call = step->state;
+  tn_walk_structure(walker, call->kernel);
+  for (int i = 0; i < tn_kernel_parameter_count(call->kernel); i++) {
+    if (tn_kernel_parameter(call->kernel, i)->kind != TN_IR_TENSOR) walker->words(walker, &call->arguments[i], 1);
+  }
+}
+
+static const tn_step_kind kernel_step = {fits, run, walk};
 
 static tn_kernel_argument read_scalar(lua_State *L, int list, int position, const tn_ir_variable *parameter) {
   tn_kernel_argument argument;
