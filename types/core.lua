@@ -101,6 +101,7 @@
 ---@field weak fun(number: any): tenon.Tensor
 ---@field is_tensor fun(value: any): boolean
 ---@field is_weak fun(x: tenon.Tensor): boolean
+---@field is_frozen fun(x: tenon.Tensor): boolean
 ---@field can_view fun(x: tenon.Tensor, shape: integer[]): boolean
 ---@field may_overlap fun(x: tenon.Tensor, y: tenon.Tensor): boolean
 ---@field overlaps_itself fun(x: tenon.Tensor): boolean

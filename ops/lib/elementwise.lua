@@ -50,16 +50,26 @@ local function promote_batched_scalars(batched, arguments, first)
   end
 end
 
+local traits = nil
+
+---@param primitive string
+---@return string
+local function promotion_of(primitive)
+  traits = traits or core.elementwise_ops()
+  return traits[primitive].promotion
+end
+
 ---@param op function
----@param kernel string
+---@param primitive string
 ---@param batched boolean[]
 ---@param ... any
 ---@return tenon.Tensor
-local function run_batch(op, kernel, batched, ...)
+local function run_batch(op, primitive, batched, ...)
   local arguments, ndim = table.pack(...), 0
-  local is_comparison = ({ eq = true, ne = true, lt = true, le = true, gt = true, ge = true })[kernel]
+  local promotion = promotion_of(primitive)
+  local is_comparison = promotion == "compare"
   local compares_integers = is_comparison and not (support.is_inexact(arguments[1]) or support.is_inexact(arguments[2]))
-  if not compares_integers then promote_batched_scalars(batched, arguments, kernel == "where" and 2 or 1) end
+  if not compares_integers then promote_batched_scalars(batched, arguments, promotion == "select" and 2 or 1) end
   for i = 1, arguments.n do
     if core.is_tensor(arguments[i]) then ndim = math.max(ndim, arguments[i].ndim + (batched[i] and 0 or 1)) end
   end
@@ -71,14 +81,14 @@ local function run_batch(op, kernel, batched, ...)
   return core.invoke(op, table.unpack(arguments, 1, arguments.n))
 end
 
---- Defines an op whose kernel is a row of src/kernels/elementwise.def. `options[i]` is the derivative for argument i:
+--- Defines an op whose primitive is in src/kernels/elementwise.def. `options[i]` is the derivative for argument i:
 --- `function(change, result, ...)` gives how the result changes when that argument changes by `change`. An argument
 --- without one has no gradient. An op that is not holomorphic gives its own `vjp` and `jvp` instead.
 ---@param library tenon.BundledLibrary
 ---@param schema string
----@param kernel string
+---@param primitive string
 ---@param options table
-return function(library, schema, kernel, options)
+return function(library, schema, primitive, options)
   if not options.vjp then
     local derivatives = { options[1], options[2], options[3] }
     options.stops_gradient = next(derivatives) == nil
@@ -86,7 +96,7 @@ return function(library, schema, kernel, options)
   end
   function options.batch(...)
     local name, overload = schema:match("^([%w_]+)%.?([%w_]*)")
-    return run_batch(library[name][overload == "" and "default" or overload], kernel, ...)
+    return run_batch(library[name][overload == "" and "default" or overload], primitive, ...)
   end
-  library:op(schema, kernel, options)
+  library:op(schema, primitive, options)
 end

@@ -33,7 +33,7 @@ end
 function windows.extent(x, count) return support.sub(x.shape, x.ndim - count + 1) end
 
 --- Defines a primitive that is linear in `self`, and that runs as its own adjoint when given `adjoint_size`.
----@param name string Also that of its kernel.
+---@param name string Also that of its primitive.
 ---@param parameters string The rest of its schema, starting with a list that has an item for each dim.
 ---@param examples fun(): any[][]
 function windows.linear_primitive(name, parameters, examples)

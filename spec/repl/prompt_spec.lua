@@ -135,7 +135,7 @@ describe("the prompt", function()
     end
     assert.equal(#names, count)
     assert.matches('^[^\n]*\nactivation%("softplus%(.*log1p', (prompt.pipe("??softplus")))
-    assert.matches('^[^\n]*\nanalytic%("sin", [^\n]*\n\n[^\n]*kernel in C.\n$', (prompt.pipe("??sin")))
+    assert.matches('^[^\n]*\nanalytic%("sin", [^\n]*\n\n[^\n]*primitive in C.\n$', (prompt.pipe("??sin")))
     assert.matches("%-d convolution", (prompt.pipe("??conv2d"))) -- whose name is computed
   end)
 

@@ -57,9 +57,7 @@ static tn_generator *stream_for(lua_State *L, const tn_generator *original) {
   return stream;
 }
 
-/* Another thread may run the replay, so it draws from streams of its own. Returns whether the plan uses the default
- * one.
- */
+/* Another thread may run the replay, so it gets copies of the generators. Returns whether it uses the default one. */
 static bool take_over_generators(lua_State *L, const tn_plan *plan, tn_generator *own, const tn_generator *usual) {
   bool uses_default = false;
   for (tn_step *step = plan->first; step; step = step->following) {
@@ -92,7 +90,7 @@ static int give_streams(lua_State *L) {
   return 0;
 }
 
-/* Frozen inputs are read for real, so that kernels pack them now. Another thread may be writing to the others. */
+/* Frozen inputs are read for real, so that primitives pack them now. Another thread may be writing to the others. */
 static tn_status bind_stand_in(tn_context *context, tn_buffer *buffer, tn_tensor *stand_in, int number) {
   const tn_tensor *input = buffer->bound;
   if (input->storage->frozen) return TN_OK;

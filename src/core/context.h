@@ -1,4 +1,4 @@
-/* Everything mutable that one interpreter's kernels use. A context belongs to one thread at a time. */
+/* Everything mutable that one interpreter's primitives and kernels use. A context belongs to one thread at a time. */
 #ifndef TN_CORE_CONTEXT_H
 #define TN_CORE_CONTEXT_H
 
@@ -20,14 +20,14 @@ typedef struct {
 
 typedef struct {
   tn_heap *heap;
-  tn_storage *workspace;      /* lent to one kernel at a time */
+  tn_storage *workspace;      /* lent to one primitive at a time */
   tn_storage *arena;          /* lent to one plan at a time, for the values between its steps */
   tn_storage *kernel_buffers; /* an array of tn_kept_buffer */
   int threads;
   tn_dtype default_dtype;
   tn_generator generator;
   tn_stop stop;
-  bool is_real_time; /* kernels must take no lock, and get memory only from the heap */
+  bool is_real_time; /* primitives must take no lock, and get memory only from the heap */
   bool is_in_host_kernel;
   tn_error error;
 } tn_context;
@@ -46,7 +46,7 @@ static inline tn_status tn_poll(tn_context *context) {
 }
 
 /* Lends at least `bytes` of scratch memory, aligned to 64, until the next call of this function. It is kept between
-   calls, so that warm kernels allocate nothing. Only fused programs and primitives ask for it, so a primitive may
+   calls, so that warm calls allocate nothing. Only fused programs and primitives ask for it, so a primitive may
    copy, convert and reduce while it holds the memory. */
 tn_status tn_workspace(tn_context *context, int64_t bytes, char **memory);
 

@@ -39,7 +39,7 @@ typedef struct {
   int size;
   tn_kind kind;
   bool is_signed;
-  tn_dtype compute; /* the type that kernels work in, which holds every value of this one */
+  tn_dtype compute; /* the type that the loops work in, which holds every value of this one */
   tn_dtype real;    /* the type of a complex value's parts; otherwise this type */
 } tn_dtype_traits;
 

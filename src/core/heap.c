@@ -175,7 +175,7 @@ tn_memory tn_heap_memory(tn_heap *heap) {
 
 static void put_in_use(tn_heap *heap, tn_storage *storage, int64_t bytes) {
   storage->bytes = bytes;
-  storage->frozen = storage->revocable = false;
+  storage->frozen = storage->is_evictable = storage->revocable = false;
   atomic_init(&storage->revoked, false);
   atomic_init(&storage->on_write, NULL);
   atomic_init(&storage->watch_key, 0);

@@ -27,6 +27,7 @@ typedef struct tn_storage {
   char *data;
   int64_t bytes;
   bool frozen;         /* its bytes never change again */
+  bool is_evictable;   /* it is a frozen mapping of a file, whose pages come back when they are next read */
   bool revocable;      /* its owner may take it back, so no bare pointer to it may be handed out */
   atomic_bool revoked; /* it has done so, and `data` must not be used */
   _Atomic(void (*)(uintptr_t key)) on_write; /* or NULL; its owner is told before anything is written to it */

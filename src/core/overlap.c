@@ -17,7 +17,7 @@ bool tn_same_elements(const tn_tensor *a, const tn_tensor *b) {
          tn_same_strides(a, b);
 }
 
-/* Settles it by marking every element. */
+/* Decides it by marking every element. */
 static bool visits_twice(const int64_t *sizes, const int64_t *strides, int count, int64_t span) {
   uint8_t *seen = span <= LARGEST_EXACT_SPAN ? calloc((size_t)span / 8 + 1, 1) : NULL;
   if (!seen) return true;

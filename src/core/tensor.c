@@ -1,5 +1,8 @@
 #include "core/tensor.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 tn_status tn_shape(tn_tensor *tensor, tn_dtype dtype, const int64_t *shape, int64_t ndim, tn_error *error) {
   tensor->data = NULL;
   tensor->storage = NULL;
@@ -20,16 +23,16 @@ tn_status tn_shape(tn_tensor *tensor, tn_dtype dtype, const int64_t *shape, int6
   return TN_OK;
 }
 
-void tn_order_like(tn_tensor *tensor, const tn_tensor *model) {
+void tn_order_like(tn_tensor *tensor, const tn_tensor *other) {
   /* Innermost first. Dims whose stride says nothing keep their row-major place. */
   int order[TN_MAX_DIMS], movable[TN_MAX_DIMS], count = 0;
   for (int place = 0; place < tensor->ndim; place++) {
     int d = order[place] = tensor->ndim - 1 - place;
-    if (model->shape[d] > 1 && model->strides[d] != 0) movable[count++] = place;
+    if (other->shape[d] > 1 && other->strides[d] != 0) movable[count++] = place;
   }
   for (int i = 1; i < count; i++) {
     int d = order[movable[i]], j = i;
-    for (; j > 0 && tn_abs(model->strides[order[movable[j - 1]]]) > tn_abs(model->strides[d]); j--) {
+    for (; j > 0 && tn_abs(other->strides[order[movable[j - 1]]]) > tn_abs(other->strides[d]); j--) {
       order[movable[j]] = order[movable[j - 1]];
     }
     order[movable[j]] = d;
@@ -142,4 +145,12 @@ tn_packing tn_packing_of(const tn_tensor *tensor, const void *packer, uint64_t v
     digest = absorb(absorb(digest, (uint64_t)tensor->shape[d]), (uint64_t)tensor->strides[d]);
   }
   return (tn_packing){packer, digest};
+}
+
+void tn_evict(const tn_tensor *view) {
+  tn_span span = tn_span_of(view);
+  if (!view->storage || !view->storage->is_evictable || span.high == 0) return;
+  /* A mapping is made of whole pages, and any neighbours on the first and the last come back too. */
+  int64_t lead = (int64_t)((uintptr_t)(view->data + span.low) % (uintptr_t)sysconf(_SC_PAGESIZE));
+  madvise(view->data + span.low - lead, (size_t)(lead + span.high - span.low), MADV_DONTNEED);
 }

@@ -46,6 +46,11 @@ static inline bool tn_is_revoked(const tn_tensor *tensor) {
   return tensor->storage && atomic_load_explicit(&tensor->storage->revoked, memory_order_relaxed);
 }
 
+/* Whether the elements can never change. Nothing else can reach those that a tensor's owner holds itself. */
+static inline bool tn_is_frozen(const tn_tensor *tensor) {
+  return tensor->storage ? tensor->storage->frozen : tensor->flags == TN_READ_ONLY;
+}
+
 /* Tells whoever watches the tensor's storage that it is about to be written. */
 static inline void tn_announce_write(const tn_tensor *tensor) {
   void (*on_write)(uintptr_t) = tensor->storage ? tensor->storage->on_write : NULL;
@@ -110,8 +115,8 @@ static inline bool tn_is_aligned(const tn_tensor *tensor) {
 /* Makes *tensor a row-major tensor with no storage yet. Refuses negative sizes, too many dims and overflow. */
 tn_status tn_shape(tn_tensor *tensor, tn_dtype dtype, const int64_t *shape, int64_t ndim, tn_error *error);
 
-/* Gives the tensor dense strides, with its dims in the same memory order as those of `model`, of the same rank. */
-void tn_order_like(tn_tensor *tensor, const tn_tensor *model);
+/* Gives the tensor dense strides, with its dims in the same memory order as those of `other`, of the same rank. */
+void tn_order_like(tn_tensor *tensor, const tn_tensor *other);
 
 /* Sets the strides of a shaped tensor. Refuses those whose span overflows. */
 tn_status tn_set_strides(tn_tensor *tensor, const int64_t *strides, int64_t count, tn_error *error);
@@ -152,5 +157,9 @@ tn_status tn_broadcast_to(const tn_tensor *tensor, const int64_t *shape, int ndi
 
 /* The key of the copy that `packer` makes of this view of frozen storage. `variant` tells its layouts apart. */
 tn_packing tn_packing_of(const tn_tensor *tensor, const void *packer, uint64_t variant);
+
+/* Says that a view's elements will not be read again soon, as when a packed copy takes their place. If its storage is
+   evictable, the pages that it spans stop counting as the process's memory. */
+void tn_evict(const tn_tensor *view);
 
 #endif

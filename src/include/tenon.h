@@ -331,7 +331,8 @@ enum { TENON_FIXED = -1 };
 
 /* Like tenon_prepare, for a call that takes blocks of any length up to that of `args`. dims[i] is the dim of args[i]
    that has the length, counted from 0, or TENON_FIXED. It compiles the call once for each length, so the time that it
-   takes, here and at each load, grows with the longest. It fails if the call does so for any length from 1 on. */
+   takes, here and at each load, grows with the longest, which may be up to 8192. It fails if the call does so for any
+   length from 1 on. */
 TENON_API tenon_status tenon_prepare_blocks(tenon_vm *vm, const char *name, const tenon_value *args, size_t count,
                                             const int *dims, tenon_prepared **prepared);
 

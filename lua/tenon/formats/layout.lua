@@ -1,7 +1,7 @@
 -- What the formats share about the tensors that they hold.
 local core = require("tenon.core")
 
-local layout = { MAX_DIMS = 16 }
+local layout = { MAX_DIMS = core.limits.dims }
 
 local MAX_EXTENT = core.limits.extent
 

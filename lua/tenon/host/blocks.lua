@@ -7,6 +7,9 @@ local tree = require("tenon.util.tree")
 
 local blocks = {}
 
+-- Each length is compiled and warmed up, so more would take minutes.
+local MAX_LENGTH = 8192
+
 --- Checks which dims of a call's arguments vary, and notes them and the longest length.
 ---@param call tenon.PreparedCall
 ---@param dims table<integer, integer>|false
@@ -42,6 +45,7 @@ function blocks.set_dims(call, dims)
     check(is_alike, "args[%d] is given twice, with different dims", i - 1)
   end
   check(longest and longest > 0, "a call that takes blocks needs a dim that varies, with a length of at least 1")
+  check(longest <= MAX_LENGTH, "a block may have a length of at most %d, not %d; cut it in pieces", MAX_LENGTH, longest)
   call.longest = longest --[[@as integer]]
 end
 

@@ -17,7 +17,7 @@ local function resolve(op, ...)
   local found = {}
   local spy = { __close = stack.resume }
   function spy.call(_, overload, arguments)
-    -- Before an op with a kernel, the binding may convert numbers to tensors.
+    -- Before an op with a primitive, the binding may convert numbers to tensors.
     if overload.name == namespaces.INTERNAL .. "::convert" and core.record_of(op).name ~= overload.name then
       return stack.run(nil, stack.call, overload, arguments)
     end

@@ -102,7 +102,7 @@ local function behaviour_of(definition, stack)
   local behaviour = impls.resolve(definition, stack)
   local twin = behaviour.is_bundled and definition.options.same_as
   if twin then
-    -- It borrows its twin's kernel, unless a user has overridden the twin.
+    -- It borrows its twin's primitive, unless a user has overridden the twin.
     local twin_stack = stacks[id_of(definition.name, twin)]
     behaviour.primitive = #twin_stack == 1 and twin_stack[1].primitive or nil
     behaviour.is_forwarding = true

@@ -220,7 +220,7 @@ function source.of_op(definitions)
     end
     return bodies_in[chunk_name]
   end
-  local index, declarations, kernels = require("op_index"), {}, {}
+  local index, declarations, primitives = require("op_index"), {}, {}
   local family = index[name] and "@tenon:" .. index[name]:gsub("%.", "/") .. ".lua"
   if family then bodies_of(family) end
   for line in index.declarations:gmatch(" " .. name .. "=(%d+)") do
@@ -231,7 +231,7 @@ function source.of_op(definitions)
       local chunk_name, first, last = system.locate(impl.body)
       local is_own = chunk_name and (bodies_in[chunk_name] or not impl.library.is_bundled)
       if is_own then table.insert(bodies_of(chunk_name), { first, last }) end
-      if impl.primitive and impl.library.is_bundled then kernels[#kernels + 1] = impl.primitive end
+      if impl.primitive and impl.library.is_bundled then primitives[#primitives + 1] = impl.primitive end
     end
   end
   local parts = {}
@@ -242,7 +242,7 @@ function source.of_op(definitions)
     parts[#parts + 1] = ranges[1] and excerpt(chunk_name, text, ranges)
   end
   if not parts[1] then errors.raise("%s has no Lua source", name) end
-  parts[#parts + 1] = kernels[1] and style.paint("dim", ("-- '%s' names a kernel in C."):format(kernels[1]))
+  parts[#parts + 1] = primitives[1] and style.paint("dim", ("-- '%s' names a primitive in C."):format(primitives[1]))
   return table.concat(parts, "\n\n")
 end
 

@@ -45,7 +45,7 @@ local function take_apart(value, leaves, depth)
   return structure
 end
 
---- Tables are walked in the order of `next`, as the signature of a compiled function is.
+--- Tables are walked in the order of `next`, as the cache key of a compiled function is.
 ---@param value any
 ---@return tenon.Tensor[] leaves
 ---@return tenon.Structure

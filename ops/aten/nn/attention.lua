@@ -1,4 +1,4 @@
--- Scaled dot-product attention. The kernel and the rules all take the queries a block at a time.
+-- Scaled dot-product attention. The primitive and the rules all take the queries a block at a time.
 local bundled = require("tenon.registry.bundled")
 local samples = require("ops.lib.samples")
 local stacks = require("ops.lib.stacks")
@@ -79,10 +79,10 @@ local function extended(x, dim, size)
   return x:constant_pad_nd(dim == -1 and { 0, size - x:size(dim) } or { 0, 0, 0, size - x:size(dim) })
 end
 
---- Sums `x` over the dims but the last along which `model` broadcasts to it.
-local function summed_like(x, model)
+--- Sums `x` over the dims but the last along which `other` broadcasts to it.
+local function summed_like(x, other)
   for dim = -x.ndim, -2 do
-    if -dim > model.ndim or model:size(dim) == 1 then x = x:sum(dim, true) end
+    if -dim > other.ndim or other:size(dim) == 1 then x = x:sum(dim, true) end
   end
   return x
 end
@@ -158,7 +158,7 @@ prims:op(SCHEMA, "attention", {
 
 local function attention(query, key, value, mask, dropout_p, is_causal, scale)
   if dropout_p == 0 then return prims.attention(query, key, value, mask, is_causal, scale) end
-  -- The kernel checks the arguments, and on shapes alone does nothing else.
+  -- The primitive checks the arguments, and on shapes alone does nothing else.
   local function shape_only(x) return x and prims.empty(x.shape, x.dtype, true) end
   prims.attention(shape_only(query), shape_only(key), shape_only(value), shape_only(mask), is_causal, scale)
   return attend(query, key, value, mask, is_causal, scale, dropout_p)

@@ -1,4 +1,4 @@
--- Reading images at arbitrary points. The kernel computes values; gradients come from the form here.
+-- Reading images at arbitrary points. The primitive computes values; gradients come from the form here.
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
 local samples = require("ops.lib.samples")

@@ -1,5 +1,5 @@
 -- Weighted sums of tensors, as optimisers use them. Their weights often change from call to call, so they reach the
--- fused kernels as 0-d tensors, for which nothing is compiled again.
+-- fused passes as 0-d tensors, for which nothing is compiled again.
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
 local floats = require("ops.lib.floats")

@@ -8,7 +8,7 @@ local support = require("ops.lib.support")
 local aten, prims = bundled.aten, bundled.prims
 local check, concat, sub = support.check, support.concat, support.sub
 
-local LARGEST_SIZE = 1 << 58
+local LARGEST_SIZE = core.limits.extent
 
 local function small_integers(...) return samples.integers(3, ...) end
 

@@ -6,7 +6,7 @@ local support = require("ops.lib.support")
 local aten, prims = bundled.aten, bundled.prims
 local check, max = support.check, math.max
 
-local LONGEST_ROW = 1 << 18 -- that the kernel takes in every dtype
+local LONGEST_ROW = 1 << 18 -- that the primitive takes in every dtype
 
 local function on(shape, ...) return samples.call(samples.real, shape, ...) end
 
@@ -95,7 +95,7 @@ prims:op("pad_edges(Tensor self, int[] pads, int mode) -> Tensor", "pad_edges", 
   end,
 })
 
---- Adds the positive pads, filled with elements of `x`. Long rows gain nothing from the kernel.
+--- Adds the positive pads, filled with elements of `x`. Long rows gain nothing from the primitive.
 local function with_edges(x, pads, mode)
   for dim, before, after in sides(pads) do
     local size, widest = x:size(dim), max(before, after, 0)

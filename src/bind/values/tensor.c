@@ -197,6 +197,7 @@ void tn_give_storage(lua_State *L, tn_vm *vm, int index) {
   tn_storage *storage;
   tn_check(L, vm, tn_storage_allocate(vm->context.heap, span.high - span.low, &storage, &vm->context.error));
   memcpy(storage->data, box_of(tensor)->elements, (size_t)storage->bytes);
+  storage->frozen = tn_is_frozen(tensor);
   tensor->data = storage->data + tensor->offset;
   hold(holder, tensor, storage);
 }

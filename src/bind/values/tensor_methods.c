@@ -137,6 +137,7 @@ static int free_now(lua_State *L) {
 
 static int is_tensor(lua_State *L) { return push_boolean(L, tn_test_tensor(L, 1) != NULL); }
 static int is_weak(lua_State *L) { return push_boolean(L, self(L)->flags & TN_WEAK); }
+static int is_frozen(lua_State *L) { return push_boolean(L, tn_is_frozen(self(L))); }
 static int overlaps_itself(lua_State *L) { return push_boolean(L, tn_overlaps_itself(self(L))); }
 
 static int may_overlap(lua_State *L) {
@@ -223,6 +224,7 @@ void tn_open_tensors(lua_State *L, tn_vm *vm) {
       {"weak", new_weak},
       {"can_view", can_view},
       {"may_overlap", may_overlap},
+      {"is_frozen", is_frozen},
       {"overlaps_itself", overlaps_itself},
       {"result_type", result_type},
       {"promote_types", promote_types},

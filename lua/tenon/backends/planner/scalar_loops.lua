@@ -156,10 +156,7 @@ end
 ---@return tenon.ir.Operand[]
 function Lowering:elementwise(node)
   local b, op, result = self.b, ELEMENTWISE[node.overload.primitive], node.results[1]
-  local dtype, columns, elements =
-    compute_dtype(node), --[[@as string]]
-    {},
-    {}
+  local dtype, columns, elements = assert(compute_dtype(node)), {}, {}
   for i = 1, op.inputs do
     local argument, type_here = node.arguments[i], i == 1 and op.promotion == "select" and "bool" or dtype
     -- An argument that the schema calls a number is one in the node too.

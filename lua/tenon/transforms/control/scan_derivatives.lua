@@ -2,7 +2,7 @@
 --
 -- A change that is known to be zero is a hole, and is never multiplied by anything, since zero times an infinite slope
 -- would be NaN where the plain loop has none. A recorded loop needs the same holes in its carry at every step, so the
--- first steps are peeled off until the holes settle.
+-- first steps are peeled off until the holes stop changing.
 local forward = require("tenon.transforms.autodiff.forward")
 local namespaces = require("tenon.registry.namespaces")
 local reverse = require("tenon.transforms.autodiff.reverse")
