@@ -99,9 +99,9 @@ TEST(blocks_that_do_not_fit_are_refused_before_anything_is_written) {
   REFUSED(tenon_prepare_blocks(r.vm, "aten::neg", &number, 1, dims, &other), "no dim 0");
   REFUSED(tenon_prepare_blocks(r.vm, "aten::neg", &number, 1, dims + 1, &other), "a dim that varies");
   static float long_block[8193];
-  tenon_value too_long = tenon_tensor_value(wrap_floats(long_block, 8193, 0));
-  REFUSED(tenon_prepare_blocks(r.vm, "aten::neg", &too_long, 1, dims, &other), "at most 8192");
-  tenon_value_free(&too_long);
+  tenon_tensor *too_long = wrap_floats(long_block, 8193, 0);
+  REFUSED(tenon_prepare_blocks(r.vm, "aten::neg", VALUES(tenon_tensor_value(too_long)), dims, &other), "at most 8192");
+  tenon_tensor_free(too_long);
   tear_down(&r);
 }
 
