@@ -224,7 +224,7 @@ end
 local function jump(scope)
   local way =
     pick({ scope.is_in_loop and "break" or scope.leave, scope.label and "goto " .. scope.label or scope.leave })
-  add(scope, "if $c then " .. way .. " end")
+  if way ~= "return" or random(8) == 1 then add(scope, "if $c then " .. way .. " end") end
 end
 
 local function choice(scope)
@@ -298,6 +298,7 @@ function block(scope, first, last)
   for _ = 1, random(scope.depth == 1 and 6 or 1, scope.depth == 1 and 10 or 3) do
     choose(scope.depth < 4 and random(scope.depth + 2) == 1 and COMPOUND or SIMPLE, scope)
   end
+  add(scope, "record(log, " .. scope.numbers[#scope.numbers] .. ")")
   add(scope, last)
 end
 
