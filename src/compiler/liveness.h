@@ -26,12 +26,12 @@ typedef struct tn_lifetime {
    number of lifetimes. */
 int tn_find_lifetimes(tn_compilation *compilation, tn_lowered *code);
 
-enum { TN_MAX_REGISTERS_OF_TARGET = 32, TN_FIRST_SPILL = TN_MAX_REGISTERS_OF_TARGET };
+enum { TN_MAX_REGISTERS_OF_TARGET = 64, TN_FIRST_SPILL = TN_MAX_REGISTERS_OF_TARGET };
 
 /* Sets of registers, as bits. */
 typedef struct {
-  uint32_t integers, floats; /* those that may be allocated. Vectors use the floats'. */
-  uint32_t preserved;        /* by a C function */
+  uint64_t integers, floats; /* those that may be allocated. Vectors use the floats'. */
+  uint64_t preserved;        /* by a C function */
 } tn_register_file;
 
 /* Makes each lifetime's location a register, or TN_FIRST_SPILL plus a word of the frame, and gives the number of such

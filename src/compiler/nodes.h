@@ -95,7 +95,7 @@ struct tn_node {
   tn_node *reader;       /* the label of the one block that reads it; itself if there are several */
   tn_node *earlier_move; /* of a phi or a move: a chain of the phi's moves */
   struct tn_lifetime *lifetime;
-  uint32_t live_registers, live_vectors; /* of a call: those that hold values across it, and that hold vectors */
+  uint64_t live_registers, live_vectors; /* of a call: those that hold values across it, and that hold vectors */
 };
 
 typedef struct tn_lowered {
@@ -168,6 +168,10 @@ static inline int64_t tn_lua_shift(int64_t value, int64_t left) {
   if ((uint64_t)left < 64) return (int64_t)((uint64_t)value << left);
   return (uint64_t)-left < 64 ? (int64_t)((uint64_t)value >> -left) : 0;
 }
+
+static inline int64_t tn_lua_shift_right(int64_t value, int64_t right) { return tn_lua_shift(value, -right); }
+static inline double tn_lua_min(double a, double b) { return b < a ? b : a; }
+static inline double tn_lua_max(double a, double b) { return a < b ? b : a; }
 
 static inline int64_t tn_saturate(double value) {
   if (value > -0x1p63 && value < 0x1p63) return (int64_t)value;

@@ -7,8 +7,8 @@
 typedef struct {
   tn_compilation *compilation;
   const tn_register_file *file;
-  uint32_t *occupied; /* the registers that are taken at each position */
-  uint32_t *vectors;  /* those that vectors take, after each node */
+  uint64_t *occupied; /* the registers that are taken at each position */
+  uint64_t *vectors;  /* those that vectors take, after each node */
   double *calls;      /* the summed frequencies of the calls before each node */
 } allocator;
 
@@ -24,8 +24,8 @@ static int compare_priorities(const void *a, const void *b) {
   return x->lifetime->location - y->lifetime->location;
 }
 
-static uint32_t free_registers(const allocator *a, const tn_lifetime *lifetime) {
-  uint32_t free = tn_is_float_node(lifetime->value) || lifetime->value->is_vector ? a->file->floats : a->file->integers;
+static uint64_t free_registers(const allocator *a, const tn_lifetime *lifetime) {
+  uint64_t free = tn_is_float_node(lifetime->value) || lifetime->value->is_vector ? a->file->floats : a->file->integers;
   for (const tn_live_range *range = lifetime->ranges; range && free; range = range->next) {
     int position = range->first;
     for (; position <= range->last && free; position++) free &= ~a->occupied[position];
@@ -46,20 +46,21 @@ static double cost_of_calls(const allocator *a, const tn_lifetime *lifetime) {
 enum { UNPLACED = -1 };
 
 static int choose_register(const allocator *a, const tn_lifetime *lifetime) {
-  uint32_t free = free_registers(a, lifetime), preserved = free & a->file->preserved;
+  uint64_t free = free_registers(a, lifetime), preserved = free & a->file->preserved;
   double cost = cost_of_calls(a, lifetime);
   if (cost > 0 && (preserved || cost >= lifetime->weight)) free = preserved;
   if (!free) return UNPLACED;
   int hinted = lifetime->hint ? lifetime->hint->location : UNPLACED;
   if (hinted != UNPLACED && hinted < TN_FIRST_SPILL && free >> hinted & 1) return hinted;
-  return __builtin_ctz(free & ~preserved ? free & ~preserved : free);
+  return __builtin_ctzll(free & ~preserved ? free & ~preserved : free);
 }
 
 static void occupy(const allocator *a, const tn_lifetime *lifetime) {
   for (const tn_live_range *range = lifetime->ranges; range; range = range->next) {
     for (int position = range->first; position <= range->last; position++) {
-      a->occupied[position] |= 1u << lifetime->location;
-      if (lifetime->value->is_vector && position % 2 == 1) a->vectors[position / 2] |= 1u << lifetime->location;
+      a->occupied[position] |= (uint64_t)1 << lifetime->location;
+      if (lifetime->value->is_vector && position % 2 == 1)
+        a->vectors[position / 2] |= (uint64_t)1 << lifetime->location;
     }
   }
 }
@@ -71,6 +72,7 @@ static void note_hints_and_calls(allocator *a, tn_lowered *code) {
     const tn_node *result = tn_assigned_by(node);
     if (!result || node->count == 0 || node->op == TN_NODE_LOAD) continue;
     const tn_node *operand = node->operands[node->op == TN_NODE_SELECT ? 3 : 0];
+    if (tn_is_constant(operand)) operand = node->operands[node->count - 1];
     if (tn_is_constant(operand) || operand->lifetime == result->lifetime) continue;
     if (!result->lifetime->hint) result->lifetime->hint = operand->lifetime;
     if (!operand->lifetime->hint) operand->lifetime->hint = result->lifetime;
@@ -92,8 +94,8 @@ static candidate *by_priority(tn_compilation *compilation, const tn_lowered *cod
 }
 
 int tn_allocate_registers(tn_compilation *compilation, tn_lowered *code, const tn_register_file *file) {
-  allocator a = {compilation, file, tn_temporary(compilation, 2 * (size_t)code->node_count, sizeof(uint32_t)),
-                 tn_temporary(compilation, (size_t)code->node_count, sizeof(uint32_t)),
+  allocator a = {compilation, file, tn_temporary(compilation, 2 * (size_t)code->node_count, sizeof(uint64_t)),
+                 tn_temporary(compilation, (size_t)code->node_count, sizeof(uint64_t)),
                  tn_temporary(compilation, (size_t)code->node_count + 1, sizeof(double))};
   note_hints_and_calls(&a, code);
   size_t count;
@@ -112,7 +114,7 @@ int tn_allocate_registers(tn_compilation *compilation, tn_lowered *code, const t
   }
   TN_FOR_NODES(node, code) {
     if (node->op != TN_NODE_CALL) continue;
-    uint32_t result = node->lifetime->location < TN_FIRST_SPILL ? 1u << node->lifetime->location : 0;
+    uint64_t result = node->lifetime->location < TN_FIRST_SPILL ? (uint64_t)1 << node->lifetime->location : 0;
     node->live_registers = a.occupied[2 * node->number + 1] & ~result & ~file->preserved;
     node->live_vectors = a.vectors[node->number];
   }

@@ -99,10 +99,10 @@ typedef struct {
   bool is_rare;
 } arm;
 
-static bool ends_in_failure(const tn_ir *ir, int first, int end) {
+static bool ends_in(const tn_ir *ir, int first, int end, tn_ir_opcode op) {
   int last = first;
   for (int s = first; s < end; s = ir->statements[s].end) last = s;
-  return first < end && ir->statements[last].op == TN_IR_fail;
+  return first < end && ir->statements[last].op == op;
 }
 
 static void lower_arm(tn_lowering *l, arm *self, tn_exit *exit, int first, int end, double share) {
@@ -142,14 +142,15 @@ static int speculation_cost(const arm *self) {
 }
 
 /* Replaces a small `if` by selects, which cannot be mispredicted and can be vectorised. */
-static bool convert_to_selects(tn_lowering *l, const tn_exit *exit, tn_node *truth, const arm *arms) {
+static bool convert_to_selects(tn_lowering *l, const tn_exit *exit, tn_node *truth, const arm *arms,
+                               const tn_node *before_branches) {
   tn_builder *b = &l->builder;
   if (!arms[0].edge || !arms[1].edge) return false;
   int cost = speculation_cost(&arms[0]) + speculation_cost(&arms[1]);
   for (int i = 0; i < exit->slots.count; i++) cost += arms[0].edge->values[i] != arms[1].edge->values[i];
   if (cost > MOST_SPECULATED) return false;
-  while (arms[0].label->previous->target == arms[0].label || arms[0].label->previous->target == arms[1].label) {
-    tn_remove_node(arms[0].label->previous);
+  for (tn_node *node = before_branches->next; node != arms[0].label; node = node->next) {
+    if (!tn_is_pure_node(node)) tn_remove_node(node);
   }
   for (int k = 0; k < 2; k++) {
     /* The arm's scope stays closed, since its facts no longer hold. */
@@ -168,7 +169,7 @@ void tn_lower_if(tn_lowering *l, const tn_ir_statement *statement) {
   tn_builder *b = &l->builder;
   tn_node *truth = tn_given_facts(b, tn_operand_value(l, statement, 0));
   int bounds[] = {tn_ir_number(l->ir, statement) + 1, statement->middle, statement->end};
-  bool fails[] = {ends_in_failure(l->ir, bounds[0], bounds[1]), ends_in_failure(l->ir, bounds[1], bounds[2])};
+  bool fails[] = {ends_in(l->ir, bounds[0], bounds[1], TN_IR_fail), ends_in(l->ir, bounds[1], bounds[2], TN_IR_fail)};
   bool is_check = fails[0] || fails[1];
   if (is_check && tn_assume(b, fails[0] ? tn_negation(b, truth) : truth)) truth = tn_integer_constant(b, !fails[0]);
   if (tn_is_constant(truth)) {
@@ -179,9 +180,12 @@ void tn_lower_if(tn_lowering *l, const tn_ir_statement *statement) {
   tn_exit exit = new_exit(l, statement);
   tn_node **before = tn_read_slots(l, exit.slots);
   arm arms[2] = {{.truth = truth, .sense = true, .label = tn_new_label(b)}, {.truth = truth, .label = tn_new_label(b)}};
-  if (is_check) tn_branch_rarely(b, truth, !fails[1], arms[fails[1]].label);
-  else tn_branch(b, truth, arms[0].label);
-  tn_jump(b, arms[!fails[1]].label);
+  /* An arm that leaves is likely to be cold, and the vectoriser needs every branch to go aside to that one. */
+  bool goes_aside_if =
+      is_check ? !fails[1] : truth->op != TN_NODE_AND || ends_in(l->ir, bounds[0], bounds[1], TN_IR_break);
+  tn_node *before_branches = b->before->previous;
+  tn_branch_by_parts(b, truth, goes_aside_if, arms[!goes_aside_if].label);
+  tn_jump(b, arms[goes_aside_if].label);
 
   tn_assumptions *assumptions = b->nest && !is_check ? b->nest->assumptions : NULL;
   if (assumptions) assumptions->conditions++;
@@ -191,7 +195,7 @@ void tn_lower_if(tn_lowering *l, const tn_ir_statement *statement) {
   }
   if (assumptions) assumptions->conditions--;
 
-  if (convert_to_selects(l, &exit, truth, arms)) return;
+  if (convert_to_selects(l, &exit, truth, arms, before_branches)) return;
   for (int k = 0; k < 2; k++) {
     if (arms[k].is_rare && !arms[!k].is_rare) make_cold(b, &arms[k]);
     if (arms[k].edge && !arms[!k].edge) arms[k].scope->joined = b->scope;

@@ -48,6 +48,6 @@ static void branch_by_parts(tn_builder *b, tn_node *truth, bool sense, tn_node *
   }
 }
 
-void tn_branch_rarely(tn_builder *b, tn_node *truth, bool sense, tn_node *label) {
+void tn_branch_by_parts(tn_builder *b, tn_node *truth, bool sense, tn_node *label) {
   branch_by_parts(b, truth, sense, label, 0);
 }

@@ -11,8 +11,8 @@ void tn_learn(tn_builder *b, tn_node *truth, bool sense);
 /* Gives a truth that is equal to this one here, and perhaps simpler or constant. */
 tn_node *tn_given_facts(tn_builder *b, tn_node *truth);
 
-/* Branches if the truth has the value `sense`, which is rare. Each part of it then gets a branch of its own, which
+/* Branches if the truth has the value `sense`. Each part that decides this gets a branch of its own, which
    costs less than combining them. */
-void tn_branch_rarely(tn_builder *b, tn_node *truth, bool sense, tn_node *label);
+void tn_branch_by_parts(tn_builder *b, tn_node *truth, bool sense, tn_node *label);
 
 #endif

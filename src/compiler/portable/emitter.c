@@ -54,7 +54,7 @@ static tn_node *add_poll(emitter *e, tn_node *poll) {
 
 static void add_access(emitter *e, tn_node *node) {
   tn_vm_instruction *access = add(e, (node->op == TN_NODE_LOAD ? TN_VM_LOAD : TN_VM_STORE) + node->dtype, node, 0);
-  access->shift = (uint16_t)__builtin_ctz(node->scale);
+  access->scale = node->scale;
   access->offset = node->offset;
   if (node->op == TN_NODE_STORE) access->result = place_of(e, node->operands[2]);
 }
@@ -97,7 +97,7 @@ static tn_node *add_node(emitter *e, tn_node *node) {
 
 void tn_emit_portable(tn_compilation *compilation, tn_lowered *code) {
   tn_lay_out(compilation, code);
-  int values = tn_find_lifetimes(compilation, code), most_operands = 0;
+  int values = tn_find_lifetimes(compilation, code), most_operands = 2;
   tn_straighten(code);
   size_t instructions = 0, operands = 0;
   TN_FOR_NODES(node, code) {

@@ -4,25 +4,12 @@
 
 #include "compiler/nodes.h"
 
-/* X(dtype, C type, member of tn_word) for each dtype that a load or a store may have. */
-#define TN_ON_STORED_TYPES(X) \
-  X(TN_INT8, int8_t, integer) \
-  X(TN_INT16, int16_t, integer) \
-  X(TN_INT32, int32_t, integer) \
-  X(TN_INT64, int64_t, integer) \
-  X(TN_UINT8, uint8_t, integer) \
-  X(TN_UINT16, uint16_t, integer) \
-  X(TN_UINT32, uint32_t, integer) \
-  X(TN_UINT64, int64_t, integer) \
-  X(TN_FLOAT32, float, real) \
-  X(TN_FLOAT64, double, real)
-
 /* An op of operations.def has the number of its node, and reads a and b. Some others are the first of a range: one for
    each dtype, or for each condition on integers and then on floats. The comments name what they read. */
 enum {
   TN_VM_COMPARE = TN_NODE_COMPARE,                       /* a, b */
   TN_VM_BRANCH = TN_VM_COMPARE + 2 * TN_CONDITION_COUNT, /* a, b, target */
-  TN_VM_LOAD = TN_VM_BRANCH + 2 * TN_CONDITION_COUNT,    /* a, b, shift, offset */
+  TN_VM_LOAD = TN_VM_BRANCH + 2 * TN_CONDITION_COUNT,    /* a, b, scale, offset */
   TN_VM_STORE = TN_VM_LOAD + TN_DTYPE_COUNT,             /* the same, and the value in `result` */
   TN_VM_SELECT = TN_VM_STORE + TN_DTYPE_COUNT,           /* a or b, by the frame's truth word */
   TN_VM_CALL_UNARY,                                      /* a, function */
@@ -43,7 +30,7 @@ enum {
 };
 
 typedef struct tn_vm_instruction {
-  uint16_t op, shift;
+  uint16_t op, scale;
   int32_t result, a, b; /* offsets into the frame, in bytes */
   union {
     int64_t offset;

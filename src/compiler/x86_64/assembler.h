@@ -16,8 +16,6 @@ typedef enum {
   IF_EQUAL = 0x4,
   IF_NOT_EQUAL = 0x5,
   IF_ABOVE = 0x7,
-  IF_SIGN = 0x8,
-  IF_NO_SIGN = 0x9,
   IF_PARITY = 0xA,
   IF_LESS = 0xC,
   IF_NOT_LESS = 0xD,

@@ -7,7 +7,7 @@
 
 enum { WORD = sizeof(tn_word), PAGE = 4096, LARGEST_FRAME = 48 << 10, LOOP_ALIGNMENT = 32 };
 
-#define BIT(reg) (1u << (reg))
+#define BIT(reg) ((uint64_t)1 << (reg))
 #define PRESERVED (BIT(RBX) | BIT(RBP) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15))
 
 static const tn_register_file registers = {
@@ -27,9 +27,9 @@ bool tn_can_run_x86_64(void) {
 enum { SAVED_BYTES = XMM0 * WORD + 16 * X86_VECTOR_BYTES };
 
 /* Stores or loads a set of registers, in the SAVED_BYTES from `offset`. Only those in `vectors` are moved whole. */
-static void transfer(x86_emitter *e, uint32_t set, uint32_t vectors, int offset, bool is_store) {
+static void transfer(x86_emitter *e, uint64_t set, uint64_t vectors, int offset, bool is_store) {
   for (; set; set &= set - 1) {
-    int reg = __builtin_ctz(set);
+    int reg = __builtin_ctzll(set);
     x86_operand place =
         x86_memory(RSP, offset + (reg < XMM0 ? reg * WORD : XMM0 * WORD + (reg - XMM0) * X86_VECTOR_BYTES));
     int form = vectors & BIT(reg) ? PACKED_DOUBLE : SCALAR_DOUBLE;
@@ -43,7 +43,7 @@ static void transfer(x86_emitter *e, uint32_t set, uint32_t vectors, int offset,
    zero flag says that the service succeeded. */
 static void emit_service_entry(x86_emitter *e) {
   x86_code *code = &e->code;
-  uint32_t clobbered = (registers.integers | registers.floats | BIT(RDX)) & ~PRESERVED;
+  uint64_t clobbered = (registers.integers | registers.floats | BIT(RDX)) & ~PRESERVED;
   int frame = SAVED_BYTES + WORD;
   e->service_entry = code->size;
   x86_op(code, X86_LEA, RSP, x86_memory(RSP, -frame));
@@ -114,11 +114,12 @@ static void emit_check(x86_emitter *e, tn_node *node) {
   x86_resume(e, tn_x86_divert(e, node, IF_LESS));
 }
 
-/* A poll that ends an iteration is the loop's own jump. */
+/* A poll that ends an iteration is the loop's own jump. The processor joins a subtraction with a jump on "less",
+   but not with one on the sign. */
 static void emit_poll(x86_emitter *e, tn_node *node) {
   tn_x86_op_immediate(&e->code, X86_SUB, x86_register(FUEL), (int32_t)node->offset);
-  if (node->next->op == TN_NODE_JUMP) tn_x86_jump(&e->code, IF_NO_SIGN, node->next->target->number);
-  x86_resume(e, tn_x86_divert(e, node, IF_SIGN));
+  if (node->next->op == TN_NODE_JUMP) tn_x86_jump(&e->code, IF_NOT_LESS, node->next->target->number);
+  x86_resume(e, tn_x86_divert(e, node, IF_LESS));
 }
 
 static void emit_branch(x86_emitter *e, tn_node *node) {

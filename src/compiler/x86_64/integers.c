@@ -35,6 +35,14 @@ static int emit_add(x86_emitter *e, tn_node *node) {
   return reg;
 }
 
+static int emit_subtract(x86_emitter *e, tn_node *node) {
+  if (!tn_is_integer(node->operands[0], 0)) return emit_binary(e, node, X86_SUB);
+  int reg = tn_x86_result_register(e, node, RAX);
+  tn_x86_fetch(e, reg, node->operands[1]);
+  x86_op(&e->code, X86_UNARY, DIGIT_NEG, x86_register(reg));
+  return reg;
+}
+
 static int shift_by(x86_emitter *e, tn_node *node, int digit, int64_t count) {
   int reg = tn_x86_result_register(e, node, RAX);
   tn_x86_fetch(e, reg, node->operands[0]);
@@ -122,7 +130,7 @@ static int emit(x86_emitter *e, tn_node *node) {
   int reg = tn_x86_result_register(e, node, RAX);
   switch (node->op) {
   case TN_NODE_ADD: return emit_add(e, node);
-  case TN_NODE_SUB: return emit_binary(e, node, X86_SUB);
+  case TN_NODE_SUB: return emit_subtract(e, node);
   case TN_NODE_AND: return emit_binary(e, node, X86_AND);
   case TN_NODE_OR: return emit_binary(e, node, X86_OR);
   case TN_NODE_XOR: return emit_binary(e, node, X86_XOR);
@@ -144,7 +152,7 @@ static int emit(x86_emitter *e, tn_node *node) {
   case TN_NODE_TRUNCATE: return emit_truncate(e, node);
   case TN_NODE_BITS_OF: tn_x86_fetch(e, reg, node->operands[0]); return reg;
   case TN_NODE_COMPARE:
-    tn_x86_load_immediate(code, RDX, 0);
+    x86_op(code, X86_XOR, RDX, x86_register(RDX));
     x86_op(code, X86_SET + (int)tn_x86_compare(e, node), 0, x86_register(RDX));
     return RDX;
   case TN_NODE_SELECT: return emit_select(e, node);

@@ -91,7 +91,12 @@ static x86_condition compare_floats(x86_emitter *e, tn_node *node) {
 
 static x86_condition compare_integers(x86_emitter *e, tn_node *node) {
   static const x86_condition conditions[] = {IF_EQUAL, IF_LESS, IF_AT_MOST, IF_BELOW};
+  static const x86_condition mirrored[] = {IF_EQUAL, IF_GREATER, IF_NOT_LESS, IF_ABOVE};
   tn_node *a = node->operands[0], *b = node->operands[1];
+  if (x86_is_immediate(a) && !tn_is_constant(b)) {
+    tn_x86_op_immediate(&e->code, X86_CMP, tn_x86_place(e, b), (int32_t)a->constant.integer);
+    return mirrored[node->condition / 2];
+  }
   if (x86_is_immediate(b) && !tn_is_constant(a)) {
     tn_x86_op_immediate(&e->code, X86_CMP, tn_x86_place(e, a), (int32_t)b->constant.integer);
   } else {

@@ -18,7 +18,15 @@ INLINE real constant_real(uint64_t bits) { return integer_word(bits).real; }
 
 INLINE integer tn_min(integer a, integer b) { return a < b ? a : b; }
 INLINE integer tn_max(integer a, integer b) { return a > b ? a : b; }
-INLINE integer tn_lua_shift(uint64_t value, uint64_t left) { return left < 64 ? value << left : -left < 64 ? value >> -left : 0; }
+INLINE integer tn_lua_shift(uint64_t value, uint64_t left) { return RARELY(left >= 64) ? -left < 64 ? value >> -left : 0 : value << left; }
+INLINE integer tn_lua_shift_right(uint64_t value, uint64_t right) { return RARELY(right >= 64) ? tn_lua_shift(value, -right) : value >> right; }
+#ifdef __AVX__ /* a compiler would often branch, on what is as hard to predict as a coin */
+INLINE real tn_lua_min(real a, real b) { __asm__("vminsd %1, %2, %0" : "=x"(a) : "xm"(a), "x"(b)); return a; }
+INLINE real tn_lua_max(real a, real b) { __asm__("vmaxsd %1, %2, %0" : "=x"(a) : "xm"(a), "x"(b)); return a; }
+#else
+INLINE real tn_lua_min(real a, real b) { return b < a ? b : a; }
+INLINE real tn_lua_max(real a, real b) { return a < b ? b : a; }
+#endif
 INLINE integer tn_saturate(real a) { return RARELY(!(__builtin_fabs(a) < 0x1p63)) ? a > 0 ? INT64_MAX : a < 0 ? INT64_MIN : 0 : (integer)a; }
 INLINE real tn_mul_or_zero(real a, real b) { return RARELY(a * b != a * b) && (a == 0 || b == 0) ? 0 : a * b; }
 #define PARAMETERS_1 word a
