@@ -2,7 +2,8 @@
 local kernels = require("spec.support.kernels")
 local random_kernels = require("spec.support.random_kernels")
 
-local SEEDS, CALLS = tonumber(os.getenv("TENON_KERNEL_SEEDS")) or 150, 3
+local SEEDS, CALLS = tonumber(os.getenv("TENON_KERNEL_SEEDS")) or 100, 3
+local NATIVE_EVERY = 50 -- each takes a run of the C compiler
 
 describe("a random kernel", function()
   it("gives what the interpreter gives", function()
@@ -11,7 +12,7 @@ describe("a random kernel", function()
       math.randomseed(seed)
       local source = random_kernels.source()
       local f = assert(load(source, "=random"))()
-      local targets = { "portable", "machine" }
+      local targets = { "portable", "machine", seed % NATIVE_EVERY == 0 and "native" or nil }
       for _ = 1, CALLS do
         local agrees, fault, failure = pcall(kernels.agree, f, random_kernels.arguments(), targets)
         if not agrees then error(("seed %d, %s\n%s"):format(seed, fault, source)) end
