@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bind/vm.h"
+#include "bind/limits.h"
 #include "include/tenon.h"
 
 enum { COUNTERS = 1 << 16 };
@@ -29,6 +29,16 @@ static void check(int status) {
   abort();
 }
 
+/* set_limits(seconds, bytes), where 0 lifts a limit. Only the engine's C looks at the time, since the hook is taken. */
+static int set_limits(lua_State *L) {
+  tn_vm *vm = tn_find_vm(L);
+  double seconds = luaL_checknumber(L, 1);
+  vm->context.stop.deadline = seconds > 0 ? tn_seconds() + seconds : 0;
+  vm->context.stop.reason = TN_OK;
+  tn_set_memory_limit(L, vm, luaL_checkinteger(L, 2));
+  return 0;
+}
+
 /* Whatever is still allocated after this has leaked. */
 static void close_state(void) {
   lua_sethook(state, NULL, 0, 0);
@@ -39,6 +49,9 @@ int LLVMFuzzerInitialize(int *count, char ***words) {
   state = luaL_newstate();
   luaL_openlibs(state);
   luaL_requiref(state, "tenon", luaopen_tenon, false);
+  luaL_getsubtable(state, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  lua_pushcfunction(state, set_limits);
+  lua_setfield(state, -2, "spec.fuzz.set_limits");
   check(luaL_dostring(state, "return require('spec.fuzz.support').prepare(os.getenv('FUZZ_TARGET'), "
                              "os.getenv('FUZZ_CORPUS'))"));
   atexit(close_state);

@@ -4,12 +4,12 @@ local support = require("spec.fuzz.support")
 local RUNS = 2000
 
 describe("the fuzz target", function()
-  for _, name in ipairs({ "schemas", "slices", "headers", "csv", "kernels" }) do
+  for _, name in ipairs({ "schemas", "slices", "headers", "csv", "kernels", "verifier", "programs" }) do
     it(name .. " survives its seeds and changes to them", function()
       local target = require("spec.fuzz." .. name)
       local run = support.runner(target)
       math.randomseed(7)
-      for i = 1, RUNS do
+      for i = 1, target.short_runs or RUNS do
         local input = target.seeds[i] or support.mutant(target)
         local survived, fault = pcall(run, input)
         if not survived then error(("%s\nfor the input %q"):format(fault, input)) end

@@ -21,6 +21,17 @@ function support.try(input, f, ...)
   return false, message
 end
 
+--- Gives whether a call of `f` came to its end within the driver's limits on time and memory, and then what `pcall`
+--- does. The specs have no driver, so nothing could stop `f` there, and it is not called.
+function support.within_limits(f, ...)
+  local set_limits = package.loaded["spec.fuzz.set_limits"]
+  if not set_limits then return false end
+  set_limits(0.02, 256 << 20)
+  local is_done, message = pcall(f, ...)
+  set_limits(0, 0)
+  return is_done or not (message:find("time limit") or message:find("memory")), is_done, message
+end
+
 function support.write(path, bytes)
   local file <close> = assert(io.open(path, "wb"))
   assert(file:write(bytes))

@@ -2,13 +2,13 @@
 .PHONY: fuzz run-fuzzers
 
 SECONDS ?= 600
-TARGETS ?= schemas slices headers csv kernels
+TARGETS ?= schemas slices headers csv kernels verifier programs
 
 fuzz:
 	@tools/packages.sh install build fuzz
-	@$(MAKE) run-fuzzers CC=clang $(call sanitized,fuzz,address$(COMMA)undefined) FORMAT_CFLAGS=-fsanitize=fuzzer-no-link
+	@$(MAKE) run-fuzzers CC=clang $(call sanitized,fuzz,address$(COMMA)undefined) COVERAGE_CFLAGS=-fsanitize=fuzzer-no-link
 
-$(BUILD)/objects/formats/%.o: COMPILE += $(FORMAT_CFLAGS)
+$(BUILD)/objects/formats/%.o $(BUILD)/objects/compiler/%.o: COMPILE += $(COVERAGE_CFLAGS)
 
 $(BUILD)/fuzzer: $(BUILD)/objects/spec/fuzz/driver.o $(LIBRARY_OBJECTS)
 	@echo "link $@"
