@@ -123,7 +123,12 @@ class Tenon(Program):
             save_file({name: x.contiguous().clone() for name, x in inputs.items()}, path)
             self.ask("prepare", path, setup, expression)
         self.setup_peak_bytes = resident_bytes(self.process.pid, "VmHWM")  # the next line resets it
-        self.first_call_bytes = rise_in_memory(self.process.pid, lambda: self.ask("call"))
+        self.first_call_bytes = rise_in_memory(self.process.pid, self.first_call)
+
+    def first_call(self) -> None:
+        start = time.perf_counter()
+        self.ask("call")
+        self.first_call_seconds = time.perf_counter() - start
 
     def results(self) -> list[torch.Tensor]:
         """Those of a warm call, as the timed ones are. A first call may take another path."""

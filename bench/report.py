@@ -91,13 +91,14 @@ def chart(runs: Runs) -> str:
     for power in range(lowest, highest + 1):
         parts.append(stroke(place(2**power), top - 12, bottom - 6, "#888" if power == 0 else "#e4e4e4"))
         parts.append(text(place(2**power), bottom + 10, f"{2**power:g}", "middle"))
-    for i, rows in enumerate(zip(*columns, strict=True)):
+    for i, first in enumerate(columns[0]):
         y = top + step * i
-        parts.append(text(left - 12, y + 4, rows[0].name.replace("`", ""), "end"))
-        if rows[0].target:
-            parts.append(stroke(place(rows[0].target), y - 8, y + 8, "#000"))
-        for row, colour, shift in zip(rows, COLOURS, (-2, 2), strict=False):
-            parts.append(f'<circle cx="{place(row.ratio)}" cy="{y + shift}" r="4" fill="{colour}"/>')
+        parts.append(text(left - 12, y + 4, first.name.replace("`", ""), "end"))
+        if first.target:
+            parts.append(stroke(place(first.target), y - 8, y + 8, "#000"))
+        for column, colour, shift in zip(columns, COLOURS, (-2, 2), strict=False):
+            ratios = [row.ratio for row in column if row.name == first.name]
+            parts += [f'<circle cx="{place(ratio)}" cy="{y + shift}" r="4" fill="{colour}"/>' for ratio in ratios]
     size = f'width="{width}" height="{bottom + 22}" font-family="sans-serif" font-size="13"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 

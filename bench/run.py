@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fused
+import loops
 import models
 import report
 import single_ops
@@ -24,6 +25,7 @@ GROUPS = {
         single_ops.overheads,
         single_ops.eager,
         fused.fused,
+        loops.loops,
         single_ops.casts,
         single_ops.matmul,
         single_ops.int4,
@@ -71,7 +73,9 @@ def measure_on(processors: list[int], build: Path, words: list[str]) -> list[Row
 def describe_setting(build: Path) -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     info = subprocess.check_output([build / "tenon", "-e", "print(tn.info().isa, tn.info().blas)"], text=True).split()
-    peers = ", ".join(f"{name} {version(name.replace('PyT', 't').lower())}" for name in ("PyTorch", "NumPy", "JAX"))
+    peers = ", ".join(
+        f"{name} {version(name.replace('PyT', 't').lower())}" for name in ("PyTorch", "NumPy", "JAX", "Numba")
+    )
     return (
         f"One run on {processor[1] if processor else 'one machine'} ({info[0]}), with {peers} and {info[1]} {info[2]}."
     )
