@@ -39,6 +39,12 @@ describe("a parallel loop", function()
     end)
   end
 
+  it("may have a constant count of one iteration or none", function()
+    for count = -1, 2 do
+      kernels.agree(kernel_of(("for i in tn.parallel(%d) do y:set(i, 7) end"):format(count)), arguments(1, 1))
+    end
+  end)
+
   it("is told from an ordinary loop that could not be one", function()
     local function holds(body)
       local f = tn.kernel(kernel_of("local v = 0 for i = 0, n do " .. body .. " end x:set(0, 0, v)")).plain

@@ -125,6 +125,7 @@ describe("the prompt at a terminal", function()
     ["a loop under pcall"] = "while true do pcall(function() while true do end end) end",
     ["a coroutine"] = "coroutine.wrap(function() while true do end end)()",
     ["a kernel"] = "local sum = tn.ones(1):expand(1 << 46):sum()",
+    ["a compiled loop"] = "tn.kernel(function() while true do end end)()",
     ["a wait for input"] = "while true do io.read() end",
   }) do
     it("stops " .. what .. " on Ctrl-C, and keeps every variable", function()

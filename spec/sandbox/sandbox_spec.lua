@@ -196,6 +196,7 @@ local HANGS = {
   "load('return ' .. ('a or '):rep(1e6) .. 'a')",
   "local function f(n) for _ = 1, n > 0 and 3 or 0 do coroutine.wrap(f)(n - 1) end end f(40)",
   "tn.ones(1):expand(1 << 38):sum()",
+  "tn.kernel(function(n) for _ = 1, n do tn.scratch('int8', 1 << 20):set(0, 1) end end)(1 << 60)",
 }
 
 local SPIN = "local function spin() while true do end end "
@@ -290,6 +291,18 @@ describe("a sandbox's limit", function()
       end
     end)
   end
+
+  it("of memory covers a kernel's scratch, and what its gradient keeps", function()
+    for _, script in ipairs({
+      "tn.kernel(function(n) tn.scratch('int8', n):set(0, 1) end)(1 << 30)",
+      [[local spin = tn.kernel(function(y) while y:get() < 1e7 do y:set(y:get() + 1 + 1 / y:get()) end end)
+        tn.grad(function(x) local y = x:clone() spin(y) return y end)(tn.tensor(1.0):double())]],
+    }) do
+      local vm <close> = sandbox.open(true)
+      fails(vm, "no memory", script, nil, 24 * MEGABYTE)
+      assert.equal("ok", vm:run(sandbox.WORK, nil, 24 * MEGABYTE))
+    end
+  end)
 
   it("of memory may fall anywhere in a first run", function()
     local refusals = 0

@@ -36,6 +36,22 @@ work.endless = {
   jit = function()
     return tn.jit(function(x) return (x:sin() * x):sum(1) end), tn.ones(1, 64 * K):expand(M, 64 * K)
   end,
+  open_kernel = function()
+    return tn.kernel(function()
+      while true do
+      end
+    end)
+  end,
+  parallel_kernel = function()
+    local function add_up(x, sums)
+      for row in tn.parallel(#x) do
+        for i = 0, x:size(1) - 1 do
+          sums:set(row, sums:get(row) + x:get(row, i))
+        end
+      end
+    end
+    return tn.kernel(add_up), ones({ 8, HUGE }), tn.zeros(8)
+  end,
   scatter = function() return tn.index_put, tn.zeros(4), { zeros({ HUGE }, "int64") }, ones({ HUGE }) end,
   scatter_add = function() return tn.index_add, tn.zeros(4, M), 0, zeros({ M }, "int64"), ones({ M, M }) end,
   index_check = function()
