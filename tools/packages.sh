@@ -43,6 +43,8 @@ for group in "$@"; do
     test)
       need lua-busted has_module busted.runner
       need g++ has "${CXX:-c++}"
+      need ladspa-sdk has applyplugin
+      need sox has sox
       ;;
     fuzz)
       need clang has clang
@@ -54,6 +56,7 @@ for group in "$@"; do
       need clang-format has clang-format
       need clang-tidy has clang-tidy
       need lua-check has luacheck
+      need ladspa-sdk has_header ladspa.h
       ;;
     python)
       need python3-venv python3 -c 'import ensurepip'

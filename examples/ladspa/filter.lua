@@ -44,6 +44,7 @@ end)
 
 local effect = tn.ops.effect
 
+-- The plug-in calls this for each block. `state` is 16 doubles that start as zeros and outlast each edit.
 lib:op(
   "process(Tensor block, Tensor cutoff, Tensor resonance, Tensor(a!) state, float rate) -> Tensor",
   function(block, cutoff, resonance, state, rate)

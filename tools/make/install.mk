@@ -44,7 +44,7 @@ INSTALL_SPEC_RUNNER = env -u MAKEFLAGS -u MAKELEVEL -u DESTDIR TENON_BUILD=$(BUI
   $(LUA) spec/support/busted.lua --output=plainTerminal
 
 run-install-specs: all libraries $(BUILD)/types/tenon.lua
-	@$(INSTALL_SPEC_RUNNER) spec/install/files.lua spec/install/hosts.lua
+	@$(INSTALL_SPEC_RUNNER) spec/install/files.lua spec/install/hosts.lua spec/install/ladspa.lua
 
 # This tests the packaging, and optimising the kernels would take most of its time.
 test-install: export KERNEL_CFLAGS = -O0
