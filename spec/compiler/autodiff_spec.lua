@@ -61,9 +61,8 @@ describe("the reverse pass", function()
 
   it("keeps the parallel loops of a nonlinear time step parallel", function()
     local _, found = derive(function(now, after)
-      local count = #now
-      for _ = 1, count do
-        for i in tn.parallel(count) do
+      for _ = 1, #now do
+        for i in tn.parallel(#now - 1) do
           after:set(i, now:get(i) * now:get(i - 1))
         end
         now, after = after, now

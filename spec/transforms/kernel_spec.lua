@@ -175,6 +175,52 @@ describe("the derivative of a kernel", function()
     end
   end)
 
+  it("is right for a stencil of any width, whichever tensors its variables show", function()
+    local function steps(old, now, speeds, is_in_place)
+      if is_in_place then old = now end
+      for _ = 1, 3 do
+        for row = 1, #now - 2 do
+          for j = 2, now:size(1) - 2 do
+            local around = now[row]:get(j - 2)
+              - now:get(row, j + 1) * 0.5
+              + now:get(row - 1, j) * now:get(row - 1, j + 1)
+            old:set(row, j, now:get(row, j) - old:get(row, j) + speeds:get(j - 1) * speeds:get(j) * around)
+          end
+        end
+        old, now = now, old
+      end
+    end
+    local function linear(x, y)
+      for i = 0, #x - 1 do
+        y:set(i, x:get(i - 1) + 2 * x:get(i) + 3 * x:get(i - 2))
+      end
+    end
+    local kernel = tn.kernel(steps)
+    tn.manual_seed(1)
+    for _, width in ipairs({ 6, 27, 62 }) do
+      local x, speeds = tn.rand({ 4, width }, { dtype = "float64" }), tn.rand({ width }, { dtype = "float64" }) / 2
+      for _, is_in_place in ipairs({ false, true }) do
+        local function loss(a, b)
+          local old, now = a:cos(), a:clone()
+          kernel(old, now, b, is_in_place)
+          return (old * now):sin():sum()
+        end
+        local by_x, by_speeds = tn.grad(loss, { wrt = { 1, 2 } })(x, speeds)
+        local _, slope = tn.jvp(loss, { x, speeds }, { x:exp(), speeds:exp() })
+        expect.close((by_x * x:exp()):sum() + (by_speeds * speeds:exp()):sum(), slope, 1e-11)
+      end
+      local weighted = gradient_of(function(a) return functional(linear)(a) * speeds end, x[0])
+      expect.close(weighted, speeds:roll(-1) + 2 * speeds + 3 * speeds:roll(-2), 1e-14)
+    end
+  end)
+
+  it("keeps its digits in the tails of tanh", function()
+    local tanh = rawget(math, "tanh")
+    local saturate = functional(function(x, y) y:set(0, tanh(x:get(0))) end)
+    expect.close(gradient_of(saturate, doubles({ 25 })) * math.exp(50), { 4 }, 1e-14)
+    expect.equal(gradient_of(saturate, doubles({ -1000 })), { 0 })
+  end)
+
   it("raises what the kernel raises, even where its result is not needed", function()
     local checked = functional(function(x, y)
       for i = 0, #x - 1 do

@@ -1,6 +1,7 @@
 -- Compiles programs for the tensors at hand, and runs them. Whatever a transform runs outside a plan comes through `run`.
 local cpu = require("tenon.compiler.targets.cpu")
 local specialise = require("tenon.compiler.passes.strides")
+local split_stencils = require("tenon.compiler.passes.stencils")
 
 local running = {}
 
@@ -17,7 +18,7 @@ function running.compiled(program, strides, target)
   end
   return program:derive(
     table.concat(key),
-    function(source) return cpu.compile(specialise(source, has_unit_stride), target) end
+    function(source) return cpu.compile(split_stencils(specialise(source, has_unit_stride)), target) end
   )
 end
 

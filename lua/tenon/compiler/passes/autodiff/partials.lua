@@ -110,7 +110,12 @@ local RULES = {
   acos = { function(b, ...) return b:op("neg", arcsine(b, ...)) end },
   sinh = { function(b, change, _, x) return times(b, change, b:op("cosh", x)) end },
   cosh = { function(b, change, _, x) return times(b, change, b:op("sinh", x)) end },
-  tanh = { function(b, change, y) return times(b, change, b:op("sub", 1.0, b:op("mul", y, y))) end },
+  tanh = { -- 1 - y * y would cancel in the tails.
+    function(b, change, _, x)
+      local secant = b:op("div", 1.0, b:op("cosh", x))
+      return times(b, change, b:op("mul", secant, secant))
+    end,
+  },
   atan2 = {
     function(b, change, _, y, x) return times(b, over_squares(b, change, y, x), x) end,
     function(b, change, _, y, x) return b:op("neg", times(b, over_squares(b, change, y, x), y)) end,

@@ -27,6 +27,31 @@ local function hoist(b, facts, value, outer, is_hoisted)
   return true
 end
 
+--- Like `hoist`, but gives a value that is no smaller, or nil. A tensor that is swapped counts as the largest.
+---@param b tenon.ir.Builder
+---@param facts tenon.ir.Dependences
+---@param count tenon.ir.Operand
+---@param outer tenon.ir.Statement
+---@param is_hoisted tenon.ir.Variables
+---@return tenon.ir.Operand?
+local function hoist_bound(b, facts, count, outer, is_hoisted)
+  if hoist(b, facts, count, outer, is_hoisted) then return count end
+  local definition = facts.definitions[count]
+  local op, first, second = definition.op, definition[1], definition[2]
+  if (op == "add" or op == "sub") and math.type(second) and not count.is_slot then
+    local bound = hoist_bound(b, facts, first, outer, is_hoisted)
+    return bound and b:op(op, bound, second)
+  elseif op ~= "size" then
+    return nil
+  end
+  local bound = 0 ---@type tenon.ir.Operand
+  for origin in pairs(facts.origins[first]) do
+    if facts:defines(outer, origin) then return nil end
+    bound = b:op("max", bound, b:size(origin, definition.dim + origin.ndim - first.ndim))
+  end
+  return bound
+end
+
 --- Gives the counters and counts of the loops around a body, from the outside in, if they index a grid of its runs.
 ---@param b tenon.ir.Builder It gets the statements that compute the counts.
 ---@param scope tenon.ir.Scope
@@ -45,8 +70,8 @@ local function find_grid(b, scope, owner)
   local counters, counts, is_hoisted = {}, {}, {}
   is_regular = is_regular and is_parallel and #loops <= MOST_DIMS
   for i, loop in ipairs(loops) do
-    is_regular = is_regular and hoist(b, facts, loop[1], loops[1], is_hoisted)
-    counters[i], counts[i] = loop.result, is_regular and b:op("max", loop[1], 0)
+    local bound = is_regular and hoist_bound(b, facts, loop[1], loops[1], is_hoisted)
+    is_regular, counters[i], counts[i] = bound and true, loop.result, bound and b:op("max", bound, 0)
   end
   return is_regular and counters or nil, counts, loops[1]
 end
@@ -62,7 +87,9 @@ function tapes.record(scope, source, values)
   local counters, counts, outermost = find_grid(before, scope, scope.facts.parents[source])
   for i, value in ipairs(values) do
     if counters then
-      local tape = before:scratch(value.type, counts)
+      local definition = scope.facts.definitions[value]
+      local is_narrow = definition.op == "load" and definition[1].dtype == "float32"
+      local tape = before:scratch(is_narrow and "float32" or value.type, counts)
       saving:store(tape, counters, value)
       loading:assign(value, "load", tape, table.unpack(counters))
     else
