@@ -6,6 +6,7 @@
 # make test-blas  test with each of Debian's builds of OpenBLAS, which it downloads but does not install
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
+# make test-opencl  run the tests of devices on PoCL (make test-cuda and make bench-cuda need a GPU)
 # make fuzz     fuzz the parsers under the same sanitizers, for SECONDS each
 # make lint     check formatting, style, types and layering (make format mends the first)
 # make bench    measure against NumPy, PyTorch, JAX and llama.cpp
@@ -58,7 +59,7 @@ KERNEL_SOURCES := $(wildcard src/kernels/*.c src/kernels/*/*.c)
 LIBRARY_SOURCES := $(filter-out src/kernels/% src/cli/% src/python/%,$(sort $(shell find src -name '*.c')))
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
 # The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
-EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/elementwise.def types/tn.cats
+EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/narrow_float.h src/kernels/elementwise.def types/tn.cats
 # The system's dkjson is compiled in, so that a host needs no Lua module.
 DKJSON := $(shell $(LUA) -e "io.write(package.searchpath('dkjson', package.path) or '')" 2>/dev/null)
 LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
@@ -153,7 +154,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include $(patsubst %,tools/make/%.mk,blas install test fuzz bench lint python resnet llama answers)
+include $(patsubst %,tools/make/%.mk,blas install test devices fuzz bench lint python resnet llama answers)
 
 clean:
 	rm -rf $(BUILD)

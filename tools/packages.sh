@@ -1,6 +1,6 @@
 #!/bin/sh
 # Checks for, or installs, the system packages that a group of make targets needs.
-# usage: tools/packages.sh check|install GROUP...     where a group is build, test, rock, fuzz, download, lint or python
+# usage: tools/packages.sh check|install GROUP...     where a group is build, test, opencl, rock, fuzz, download, lint or python
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -49,6 +49,11 @@ for group in "$@"; do
     fuzz)
       need clang has clang
       need libclang-rt-dev has_fuzzer
+      ;;
+    opencl)
+      need pocl-opencl-icd test -e /etc/OpenCL/vendors/pocl.icd
+      need ocl-icd-opencl-dev has_header CL/cl.h
+      need libclblast-dev has_header clblast_c.h
       ;;
     rock) need luarocks has luarocks ;;
     download) need curl has curl ;;

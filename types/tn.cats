@@ -16,7 +16,7 @@
 ---@field shape integer[] A Lua list, which counts from 1.
 ---@field dtype tenon.Dtype
 ---@field ndim integer
----@field device "cpu"|"meta"
+---@field device string "cpu", "meta", or one such as "cuda:0".
 ---@field T tenon.Tensor A view with the dims reversed.
 ---@field mT tenon.Tensor A view with the last two dims swapped.
 ---@field [tenon.Index] tenon.Tensor|any
@@ -165,7 +165,7 @@ tn = { ops = ops }
 
 --- A tensor from a number, from nested lists of them, or as a copy of another.
 ---@param nested any
----@param options? { dtype?: tenon.Dtype }
+---@param options? { dtype?: tenon.Dtype, device?: string }
 ---@return tenon.Tensor
 function tn.tensor(nested, options) end
 
@@ -418,6 +418,14 @@ function tn.tag(x, labels) end
 ---@return any ...
 function tn.profile(f, ...) end
 
+--- "cpu", and then the devices that the installed drivers find.
+---@return string[]
+function tn.devices() end
+
+--- Waits for the work that is queued on a device.
+---@param device string
+function tn.synchronize(device) end
+
 --- A backend by name, or the default one.
 ---@param name? string
 ---@param options? { device?: string }
@@ -436,7 +444,7 @@ function tn.set_default_backend(name) end
 
 --- A DLPack capsule that shares the tensor's memory.
 ---@param x tenon.Tensor
----@param options? { take_ownership?: boolean, legacy?: boolean }
+---@param options? { take_ownership?: boolean, legacy?: boolean, stream?: integer }
 ---@return userdata
 function tn.to_dlpack(x, options) end
 

@@ -61,6 +61,8 @@ local LAZY = {
   metadata = { "tenon.dispatch.metadata", "scope" },
   with_metadata = { "tenon.dispatch.metadata", "with_metadata" },
   tag = { "tenon.dispatch.metadata", "tag" },
+  devices = { "tenon.devices", "list" },
+  synchronize = { "tenon.devices", "synchronize" },
   profile = { "tenon.transforms.profile" },
   opcheck = { "tenon.opcheck" },
   show = { "tenon.drawing.show" },
@@ -76,17 +78,20 @@ for name, traits in pairs(core.dtypes) do
   tn[name] = traits.name
 end
 
+function core.hooks.run_device_form(...) require("tenon.devices").run_form(...) end
+function core.hooks.compile_device_program(...) return require("tenon.devices").compile_program(...) end
+
 ---@param seed integer
 ---@return tenon.Generator
 function tn.manual_seed(seed) return core.default_generator:manual_seed(seed) end
 
 ---@param x tenon.Tensor
----@param options { take_ownership: boolean?, legacy: boolean? }?
+---@param options { take_ownership: boolean?, legacy: boolean?, stream: integer? }?
 ---@return userdata capsule
 function tn.to_dlpack(x, options)
-  options = errors.options(options, { take_ownership = "boolean", legacy = "boolean" }, "to_dlpack")
+  options = errors.options(options, { take_ownership = "boolean", legacy = "boolean", stream = "number" }, "to_dlpack")
   if not core.is_tensor(x) then errors.raise("to_dlpack needs a tensor, not %s", core.describe(x)) end
-  local capsule = core.to_dlpack(core.is_weak(x) and core.hooks.materialize(x) or x, not options.legacy)
+  local capsule = core.to_dlpack(core.is_weak(x) and core.hooks.materialize(x) or x, not options.legacy, options.stream)
   if options.take_ownership then x:free() end
   return capsule
 end

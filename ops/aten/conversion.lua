@@ -1,6 +1,7 @@
 -- Copies: to another dtype, to another memory order, and into existing tensors.
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
+local errors = require("tenon.util.errors")
 local placement = require("ops.lib.placement")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
@@ -27,6 +28,14 @@ prims:op("freeze(Tensor self) -> Tensor", "freeze", {
   out = false,
 })
 
+prims:op("transfer(Tensor self, str device) -> Tensor", "transfer", {
+  vjp = function(cotangent, _, x) return prims.transfer(cotangent, x.device) end,
+  jvp = function(tangents, _, _, device) return prims.transfer(tangents[1], device) end,
+  batch = function(_, x, device) return prims.transfer(x, device) end,
+  examples = samples.call(samples.real, { 2, 3 }, "cpu"),
+  inplace = false,
+})
+
 local function copy_as(x, dtype, memory_format)
   local order, back = placement.order(x.ndim, memory_format)
   if order then return prims.convert(x:permute(order), dtype, false):permute(back) end
@@ -50,15 +59,23 @@ aten:op(
   { doc = "`self` if its elements lie in that order with no gaps, and else a copy whose do.", examples = samples.unary }
 )
 
+--- "cuda" is "cuda:0".
+local function full_name(device) return (device == "cpu" or device == "meta") and device or core.open_device(device) end
+
+local function copy_to(x, dtype, device, memory_format)
+  if full_name(device) == x.device then return copy_as(x, dtype, memory_format) end
+  support.check(x.device ~= "meta", "cannot copy from a meta tensor, which has no elements")
+  if device == "meta" then return prims.empty(x.shape, dtype, device) end
+  local is_ready = x.dtype == dtype and is_in_format(x, memory_format)
+  return prims.transfer(is_ready and x or copy_as(x, dtype, memory_format), device)
+end
+
 aten:op(
   "_to_copy(Tensor self, *, "
     .. placement.OPTIONS
     .. ", bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor",
   function(x, dtype, layout, device, _, _, memory_format)
-    local to_meta = placement.is_meta(layout, device or x.device)
-    support.check(to_meta or x.device ~= "meta", "cannot copy from a meta tensor, which has no elements")
-    if to_meta and x.device ~= "meta" then return prims.empty(x.shape, dtype or x.dtype, true) end
-    return copy_as(x, dtype or x.dtype, memory_format)
+    return copy_to(x, dtype or x.dtype, placement.device(layout, device or x.device), memory_format)
   end,
   { doc = "A copy with another dtype, device or memory format.", examples = samples.unary, inplace = false }
 )
@@ -71,15 +88,30 @@ end
 local TO_OPTIONS = "bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None) -> Tensor(a)"
 
 aten:op("to.dtype(Tensor(a) self, ScalarType dtype, " .. TO_OPTIONS, to, {
-  doc = "`self` if it has that dtype already, and else a converted copy.",
+  doc = "`self` if it has that dtype, or is on that device, already, and else a copy that has or is.",
   examples = samples.call(samples.real, { 3 }, "complex128"),
 })
 
-aten:op(
-  "to.other(Tensor(a) self, Tensor other, " .. TO_OPTIONS,
-  function(x, other, ...) return to(x, other.dtype, ...) end,
-  { examples = samples.binary }
-)
+local function to_device(x, device, dtype, non_blocking, copy, memory_format)
+  -- A string that names no dtype comes here, and is as likely a misspelt one.
+  if not (device:find("^cuda") or device:find("^opencl") or device == "cpu" or device == "meta") then
+    support.check(false, "'%s' is neither a dtype nor a device%s", device, errors.suggestion(device, core.dtypes))
+  end
+  if full_name(device) == x.device then return to(x, dtype or x.dtype, non_blocking, copy, memory_format) end
+  return copy_to(x, dtype or x.dtype, device, memory_format)
+end
+
+aten:op("to.device(Tensor(a) self, Device device, ScalarType? dtype=None, " .. TO_OPTIONS, to_device, {
+  examples = samples.call(samples.real, { 3 }, "cpu", "complex128"),
+})
+
+--- A meta tensor lends only its dtype.
+local function to_other(x, other, ...)
+  local has_elements = x.device ~= "meta" and other.device ~= "meta" and not core.is_weak(other)
+  return to_device(x, has_elements and other.device or x.device, other.dtype, ...)
+end
+
+aten:op("to.other(Tensor(a) self, Tensor other, " .. TO_OPTIONS, to_other, { examples = samples.binary })
 
 aten:op("type_as(Tensor(a) self, Tensor other) -> Tensor(a)", function(x, other) return to(x, other.dtype) end, {
   doc = "`self` in the dtype of `other`.",
@@ -88,7 +120,7 @@ aten:op("type_as(Tensor(a) self, Tensor other) -> Tensor(a)", function(x, other)
 
 aten:op(
   "copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
-  function(x, source) return prims.convert(source, x.dtype, false):expand(x.shape):contiguous() end,
+  function(x, source) return to_other(prims.convert(source, x.dtype, false), x):expand(x.shape):contiguous() end,
   { doc = "`src`, broadcast and converted to be like `self`.", examples = samples.binary }
 )
 

@@ -6,23 +6,23 @@ local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 
 local aten, prims = bundled.aten, bundled.prims
-local check, is_meta, OPTIONS = support.check, placement.is_meta, placement.OPTIONS
+local check, device_for, OPTIONS = support.check, placement.device, placement.OPTIONS
 
 local function called_with(...)
   local arguments = { ... }
   return function() return { arguments } end
 end
 
-prims:op("empty(int[] size, ScalarType dtype, bool meta, int[]? stride=None) -> Tensor", "empty", {
-  examples = called_with({ 2, 3 }, "float32", false),
+prims:op("empty(int[] size, ScalarType dtype, str device, int[]? stride=None) -> Tensor", "empty", {
+  examples = called_with({ 2, 3 }, "float32", "cpu"),
   nondeterministic = true,
 })
-prims:op("full(int[] size, ScalarType dtype, bool meta, Scalar value) -> Tensor", "full", {
+prims:op("full(int[] size, ScalarType dtype, str device, Scalar value) -> Tensor", "full", {
   role = "fill",
-  examples = called_with({ 2, 3 }, "float32", false, 1.5),
+  examples = called_with({ 2, 3 }, "float32", "cpu", 1.5),
 })
-prims:op("iota(int[] size, ScalarType dtype, bool meta, Scalar start, Scalar step) -> Tensor", "iota", {
-  examples = called_with({ 2, 3 }, "int64", false, 1, 2),
+prims:op("iota(int[] size, ScalarType dtype, str device, Scalar start, Scalar step) -> Tensor", "iota", {
+  examples = called_with({ 2, 3 }, "int64", "cpu", 1, 2),
 })
 
 --- Makes a tensor with `value` everywhere, or uninitialised for nil.
@@ -34,8 +34,8 @@ local function filled(size, value, dtype, layout, device, memory_format)
     )
   end
   dtype = dtype or core.get_default_dtype()
-  if value == nil then return prims.empty(size, dtype, is_meta(layout, device)) end
-  return prims.full(size, dtype, is_meta(layout, device), value)
+  if value == nil then return prims.empty(size, dtype, device_for(layout, device)) end
+  return prims.full(size, dtype, device_for(layout, device), value)
 end
 
 local WITH_FORMAT = OPTIONS .. ", MemoryFormat? memory_format=None"
@@ -54,7 +54,7 @@ aten:op(
 aten:op(
   "empty_strided(SymInt[] size, SymInt[] stride, *, " .. OPTIONS .. ") -> Tensor",
   function(size, stride, dtype, layout, device)
-    return prims.empty(size, dtype or core.get_default_dtype(), is_meta(layout, device), stride)
+    return prims.empty(size, dtype or core.get_default_dtype(), device_for(layout, device), stride)
   end,
   { doc = "Like `empty`, with the given strides.", examples = called_with({ 2, 3 }, { 1, 2 }), nondeterministic = true }
 )
@@ -158,7 +158,7 @@ local function arange(start, stop, step, dtype, layout, device)
   if support.kind(dtype) == "integer" then
     start, step = truncated(start), truncated(step)
   end
-  return prims.iota({ length }, dtype, is_meta(layout, device), start, step)
+  return prims.iota({ length }, dtype, device_for(layout, device), start, step)
 end
 
 aten:op("arange(Scalar end, *, " .. OPTIONS .. ") -> Tensor", function(stop, ...) return arange(0, stop, 1, ...) end, {

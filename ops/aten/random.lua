@@ -50,14 +50,16 @@ end
 keyed_with_tensor("random_choices", "Tensor weights, int samples, bool replacement", 3, false)
 keyed_with_tensor("guard_key", "Tensor values, float low, float high, str name", 0, 3, "values")
 
-local function next_key(generator, is_meta)
-  return is_meta and prims.empty({ 2 }, "int64", true) or prims.next_key(generator)
+--- The numbers are made where their key is.
+local function next_key(generator, device)
+  if device == "meta" then return prims.empty({ 2 }, "int64", device) end
+  return device == "cpu" and prims.next_key(generator) or prims.transfer(prims.next_key(generator), device)
 end
 
 --- A key that exists only if all `values` are in range, so that the check runs wherever the numbers are used.
 local function guarded_key(generator, values, low, high, name)
   check(support.kind(values) ~= "complex", "%s cannot be complex", name)
-  local key = next_key(generator, values.device == "meta")
+  local key = next_key(generator, values.device)
   if values:numel() == 0 then return key end
   values = values:contiguous() -- a broadcast too large to hold fails here, rather than after an endless search
   return prims.guard_key(key, aten.stack({ values:amin(), values:amax() }), low, high, name)
@@ -75,7 +77,7 @@ end
 
 --- A factory's body from its size on. `distribution` gets a key, the size and the dtype.
 local function draw(distribution, size, generator, dtype, layout, device)
-  return distribution(next_key(generator, placement.is_meta(layout, device)), size, dtype or core.get_default_dtype())
+  return distribution(next_key(generator, placement.device(layout, device)), size, dtype or core.get_default_dtype())
 end
 
 local function draw_like(distribution, x, generator, dtype, layout, device, _, memory_format)
@@ -181,7 +183,7 @@ with_and_without_generator(
 random_op(
   "uniform(Tensor self, float from=0, float to=1, *, Generator? generator=None) -> Tensor",
   function(x, from, to, generator)
-    return prims.random_uniform(next_key(generator, x.device == "meta"), x.shape, x.dtype, from, to)
+    return prims.random_uniform(next_key(generator, x.device), x.shape, x.dtype, from, to)
   end,
   {
     doc = "A tensor like `self` of uniform random numbers from `from` up to but not including `to`.",
@@ -190,7 +192,7 @@ random_op(
 )
 
 local function normal_like(x, mean, std, generator)
-  return normal(next_key(generator, x.device == "meta"), x.shape, x.dtype, mean, std)
+  return normal(next_key(generator, x.device), x.shape, x.dtype, mean, std)
 end
 
 -- As in PyTorch, no gradient flows from a sample to the parameters of its distribution.
@@ -248,9 +250,7 @@ end
 local function check_probability(p) check(p >= 0 and p <= 1, "p must be from 0 to 1, not %s", p) end
 
 --- Uniform numbers in the shape of `x`, to compare with a probability.
-local function noise_like(x, generator)
-  return standard_uniform(next_key(generator, x.device == "meta"), x.shape, noise_dtype(x))
-end
+local function noise_like(x, generator) return standard_uniform(next_key(generator, x.device), x.shape, noise_dtype(x)) end
 
 local function bernoulli(x, p, generator)
   check_probability(p)
@@ -286,7 +286,7 @@ random_op(
   "multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor",
   function(weights, count, replacement, generator)
     check(weights.ndim == 1 or weights.ndim == 2, "the probabilities must have 1 or 2 dims, not %d", weights.ndim)
-    return prims.random_choices(next_key(generator, weights.device == "meta"), weights, count, replacement)
+    return prims.random_choices(next_key(generator, weights.device), weights, count, replacement)
   end,
   {
     doc = "Indices drawn from each row, in proportion to its values.",

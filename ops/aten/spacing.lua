@@ -9,10 +9,10 @@ local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
 --- Each half counts from its own end, so both ends are exact.
-local function spaced(start, stop, steps, dtype, is_meta)
+local function spaced(start, stop, steps, dtype, device)
   local step, lower = (stop + 0.0 - start) / math.max(steps - 1, 1), steps == 1 and 1 or steps // 2
-  local from_start = prims.iota({ lower }, dtype, is_meta, start, step)
-  local from_stop = prims.iota({ steps - lower }, dtype, is_meta, stop, -step)
+  local from_start = prims.iota({ lower }, dtype, device, start, step)
+  local from_stop = prims.iota({ steps - lower }, dtype, device, stop, -step)
   return prims.cat({ from_start, from_stop:slice(0, nil, nil, -1) }, 0)
 end
 
@@ -30,21 +30,21 @@ end
 local function linspace(start, stop, steps, dtype, layout, device)
   check(steps >= 0, "steps cannot be negative, and is %d", steps)
   start, stop = number_of(start), number_of(stop)
-  local is_meta, natural = placement.is_meta(layout, device), core.result_type(start, stop, 0.0)
-  dtype = dtype or natural
+  local natural = core.result_type(start, stop, 0.0)
+  dtype, device = dtype or natural, placement.device(layout, device)
   local kind, first, first_imaginary = support.kind(dtype), parts(start)
   local last, last_imaginary = parts(stop)
   if kind == "complex" then
     local real = dtype == "complex64" and "float32" or "float64"
-    local imaginary = spaced(first_imaginary, last_imaginary, steps, real, is_meta)
-    return spaced(first, last, steps, real, is_meta):complex(imaginary)
+    local imaginary = spaced(first_imaginary, last_imaginary, steps, real, device)
+    return spaced(first, last, steps, real, device):complex(imaginary)
   end
   check(support.kind(natural) ~= "complex", "complex ends need a complex dtype, not %s", dtype)
   check(kind ~= "bool", "the dtype cannot be bool")
   if kind == "integer" then
     first, last = math.modf(first), (math.modf(last))
   end
-  return spaced(first, last, steps, dtype, is_meta)
+  return spaced(first, last, steps, dtype, device)
 end
 
 local function overload(name, start_type, end_type, options)

@@ -6,19 +6,13 @@ local placement = {}
 --- The keyword-only arguments of a factory.
 placement.OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
 
---- Checks a layout and a device, and tells whether the tensor is to have no elements.
+--- Checks a layout, and gives the device to make a tensor on. The primitive checks that.
 ---@param layout string?
 ---@param device string?
----@return boolean
-function placement.is_meta(layout, device)
-  if layout == nil and device == nil then return false end
-  support.check(layout == nil or layout == "strided", "the layout must be 'strided', not '%s'", layout)
-  support.check(
-    device == nil or device == "cpu" or device == "meta",
-    "the device must be 'cpu' or 'meta', not '%s'",
-    device
-  )
-  return device == "meta"
+---@return string
+function placement.device(layout, device)
+  if layout ~= nil then support.check(layout == "strided", "the layout must be 'strided', not '%s'", layout) end
+  return device or "cpu"
 end
 
 local CHANNELS_LAST_DIMS = { channels_last = 4, channels_last_3d = 5 }

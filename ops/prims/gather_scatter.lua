@@ -69,7 +69,7 @@ scatter("scatter", {
   vjp = function(cotangent, _, x, indices, places, size)
     -- Of the values for one element, only the last has any effect.
     local function values_gradient()
-      local order = prims.iota(size, "int64", x.device == "meta", 0, 1)
+      local order = prims.iota(size, "int64", x.device, 0, 1)
       local last = prims.scatter(filled_like(x, 0, "int64"), indices, places, size, order)
       local stays = prims.gather(last, indices, places, size):eq(order)
       return aten.where(stays, prims.gather(cotangent, indices, places, size), 0)

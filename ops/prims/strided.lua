@@ -16,7 +16,7 @@ prims:op("restride(Tensor(a) self, int[] size, int[] stride, int offset, ScalarT
 })
 
 local function copy_with_strides(x, strides)
-  local copy = prims.empty(x.shape, x.dtype, x.device == "meta", strides)
+  local copy = prims.empty(x.shape, x.dtype, x.device, strides)
   return copy:copy_(x)
 end
 
@@ -33,9 +33,9 @@ local function accumulate(cotangent, base, view)
   local strided = geometry()
   local _, low, high = core.locate(strided.meta(base))
   local size = core.dtypes[view.dtype].size
-  local places = prims.full({}, "int64", false, (view.offset - low) // size)
+  local places = prims.full({}, "int64", cotangent.device, (view.offset - low) // size)
   for d, length in ipairs(view.shape) do
-    places = places:unsqueeze(-1) + prims.iota({ length }, "int64", false, 0, view.strides[d])
+    places = places:unsqueeze(-1) + prims.iota({ length }, "int64", cotangent.device, 0, view.strides[d])
   end
   local flat = cotangent:new_zeros({ (high - low) // size }):index_add(0, places:flatten(), cotangent:flatten())
   return prims.as_strided(flat, { 1 }, base.shape, base.strides, -low, base.dtype)

@@ -179,8 +179,8 @@ TEST(dlpack_goes_both_ways_in_both_forms) {
   OK(tenon_tensor_share(back, TENON_READ_ONLY, &read_only));
   REFUSED(tenon_to_dlpack_legacy(read_only, &legacy), "read-only");
   OK(tenon_to_dlpack(read_only, &versioned));
-  versioned->dl_tensor.device.device_type = kDLCUDA;
-  REFUSED(tenon_from_dlpack(versioned, &again), "CUDA");
+  versioned->dl_tensor.device.device_type = kDLROCM;
+  REFUSED(tenon_from_dlpack(versioned, &again), "ROCm");
   versioned->dl_tensor.device.device_type = kDLCPU;
   OK(tenon_from_dlpack(versioned, &again));
   CHECK(tenon_tensor_data(again) == x && tenon_tensor_is_read_only(again));

@@ -101,8 +101,8 @@ def test_pytorchs_options_are_arguments(vm):
     assert aten.clone(image, memory_format=torch.channels_last).strides == wanted
     for device in ("cpu:0", "meta"):
         assert aten.ones([1], device=torch.device(device), layout=torch.strided).device == torch.device(device).type
-    with pytest.raises(tenon.LuaError, match="cuda"):
-        aten.ones([1], device=torch.device("cuda"))
+    with pytest.raises(tenon.LuaError, match="no device 'cuda:99'"):
+        aten.ones([1], device=torch.device("cuda:99"))
     generator = torch.Generator().manual_seed(1)
     first, second = (aten.rand([3], generator=generator).tolist() for _ in range(2))
     assert first == aten.rand([3], generator=generator.manual_seed(1)).tolist() != second

@@ -96,12 +96,12 @@ def test_pinned_memory_is_shared(device):
 def test_a_gpu_tensor_is_told_what_to_do(vm):
     class OnGpu:
         def __dlpack_device__(self):
-            return (2, 1)
+            return (10, 1)
 
         def __dlpack__(self, **options):
             pytest.fail("the device is to be checked first")
 
-    with pytest.raises(BufferError, match=r"on CUDA device 1.*x\.cpu\(\)"):
+    with pytest.raises(BufferError, match=r"on ROCm device 1.*x\.cpu\(\)"):
         vm.ops.aten.neg(OnGpu())
 
 

@@ -103,7 +103,7 @@ describe("DLPack", function()
   end)
 
   it("names what it cannot take", function()
-    expect.raises(function() tn.from_dlpack(floats({ shape = { 6 }, device = 2 })) end, "CUDA")
+    expect.raises(function() tn.from_dlpack(floats({ shape = { 6 }, device = 10 })) end, "ROCm")
     expect.raises(function() tn.from_dlpack(floats({ shape = { 6 }, major = 2 })) end, "version 2")
     expect.raises(function() tn.from_dlpack(floats({ shape = { 3 }, lanes = 2 })) end, "2 lanes")
     expect.raises(function() tn.from_dlpack(floats({ shape = { -1 } })) end, "negative")

@@ -345,7 +345,7 @@ describe("backends", function()
     expect.equal(y, -1)
     assert.same({ "2/2", "1/1", "1/1", "1/1" }, runs)
     expect.raises(function() tn.backend("nativ") end, "did you mean 'native'")
-    expect.raises(function() tn.backend("cpu", { device = "cuda" }) end, "cuda")
+    expect.raises(function() tn.backend("cpu", { device = "cuda:99" }) end, "no device 'cuda:99'")
     expect.raises(function() tn.backend("cpu"):compile(tn.graph(tn.sin, y))(tn.ones(2)) end, "[2]")
   end)
 

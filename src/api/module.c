@@ -9,6 +9,7 @@
 #include "bind/limits.h"
 #include "bind/sources.h"
 #include "core/isa.h"
+#include "exec/device_queue.h"
 
 #define PART(name) void tn_open_##name(lua_State *L, tn_vm *vm);
 #define SYSTEM_PART PART
@@ -59,6 +60,7 @@ static int close_vm(lua_State *L) {
   if (vm->host) tn_orphan_handle(vm->host);
   vm->host = NULL;
   tn_set_memory_limit(L, vm, 0);
+  tn_close_device_queues(&vm->context);
   tn_context_close(&vm->context);
   free(vm->key_bytes);
   vm->key_bytes = NULL;

@@ -160,7 +160,7 @@ void tenon_tensor_free(tenon_tensor *tensor) {
 }
 
 void *tenon_tensor_data(const tenon_tensor *tensor) {
-  return tn_is_revoked(tn_inner(tensor)) ? NULL : tn_inner(tensor)->data;
+  return tn_is_revoked(tn_inner(tensor)) || tn_inner(tensor)->flags & TN_ON_DEVICE ? NULL : tn_inner(tensor)->data;
 }
 
 tenon_dtype tenon_tensor_dtype(const tenon_tensor *tensor) { return (tenon_dtype)tn_inner(tensor)->dtype; }
@@ -172,46 +172,64 @@ bool tenon_tensor_is_contiguous(const tenon_tensor *tensor) { return tn_is_conti
 bool tenon_tensor_is_read_only(const tenon_tensor *tensor) { return tn_inner(tensor)->flags & TN_READ_ONLY; }
 bool tenon_tensor_is_meta(const tenon_tensor *tensor) { return tn_inner(tensor)->flags & TN_META; }
 
-static tenon_status export(const tenon_tensor *tensor, bool versioned, void **pointer) {
+static tenon_status export(const tenon_tensor *tensor, bool versioned, int64_t stream, void **pointer) {
   *pointer = NULL;
   tenon_tensor *stored;
   TENON_TRY(tenon_tensor_share(tensor, 0, &stored));
   tn_error error;
   tn_managed managed = {0};
   tn_status status = check_usable(tn_inner(stored), &error);
-  if (status == TN_OK) status = tn_dlpack_export(tn_inner(stored), versioned, &managed, &error);
+  if (status == TN_OK) status = tn_dlpack_export(tn_inner(stored), versioned, stream, &managed, &error);
   tenon_tensor_free(stored);
   *pointer = managed.pointer;
   return tn_report(status, &error);
 }
 
-tenon_status tenon_to_dlpack(const tenon_tensor *tensor, struct DLManagedTensorVersioned **managed) {
+tenon_status tenon_to_dlpack_on(const tenon_tensor *tensor, int64_t stream, struct DLManagedTensorVersioned **managed) {
   TN_NEED(managed);
-  return export(tensor, true, (void **)managed);
+  return export(tensor, true, stream, (void **)managed);
+}
+
+tenon_status tenon_to_dlpack_legacy_on(const tenon_tensor *tensor, int64_t stream, struct DLManagedTensor **managed) {
+  TN_NEED(managed);
+  return export(tensor, false, stream, (void **)managed);
+}
+
+tenon_status tenon_to_dlpack(const tenon_tensor *tensor, struct DLManagedTensorVersioned **managed) {
+  return tenon_to_dlpack_on(tensor, TENON_ANY_STREAM, managed);
 }
 
 tenon_status tenon_to_dlpack_legacy(const tenon_tensor *tensor, struct DLManagedTensor **managed) {
-  TN_NEED(managed);
-  return export(tensor, false, (void **)managed);
+  return tenon_to_dlpack_legacy_on(tensor, TENON_ANY_STREAM, managed);
 }
+
+typedef struct {
+  tn_managed managed;
+  int64_t stream;
+} offer;
 
 static tn_status fill_from_dlpack(tn_context *context, const void *source, tn_tensor *tensor) {
-  return tn_dlpack_import(context, *(const tn_managed *)source, tensor);
+  const offer *offered = source;
+  return tn_dlpack_import(context, offered->managed, offered->stream, tensor);
 }
 
-static tenon_status import(void *managed, bool versioned, tenon_tensor **tensor) {
+static tenon_status import(void *managed, bool versioned, int64_t stream, tenon_tensor **tensor) {
   TN_NEED(tensor);
   *tensor = NULL;
   TN_NEED(managed);
-  return make(fill_from_dlpack, &(tn_managed){managed, versioned}, tensor);
+  return make(fill_from_dlpack, &(offer){{managed, versioned}, stream}, tensor);
+}
+
+tenon_status tenon_from_dlpack_on(struct DLManagedTensorVersioned *managed, int64_t stream, tenon_tensor **tensor) {
+  return import(managed, true, stream, tensor);
 }
 
 tenon_status tenon_from_dlpack(struct DLManagedTensorVersioned *managed, tenon_tensor **tensor) {
-  return import(managed, true, tensor);
+  return import(managed, true, TENON_ANY_STREAM, tensor);
 }
 
 tenon_status tenon_from_dlpack_legacy(struct DLManagedTensor *managed, tenon_tensor **tensor) {
-  return import(managed, false, tensor);
+  return import(managed, false, TENON_ANY_STREAM, tensor);
 }
 
 void tn_push_host_tensor(lua_State *L, tn_vm *vm, const tenon_tensor *tensor) {

@@ -28,7 +28,9 @@ typedef struct {
   tn_generator generator;
   tn_stop stop;
   bool is_real_time; /* primitives must take no lock, and get memory only from the heap */
-  bool is_in_host_kernel;
+  bool is_in_host_kernel, is_in_device_form;
+  const struct tn_device_forms *device_forms; /* NULL where devices cannot be used */
+  struct tn_report *reports;                  /* of the devices' kernels */
   tn_error error;
 } tn_context;
 

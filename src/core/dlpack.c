@@ -27,8 +27,7 @@ static const uint8_t type_codes[TN_DTYPE_COUNT] = {
 };
 
 static const char *const device_names[] = {
-    [2] = "CUDA",  [4] = "OpenCL",    [7] = "Vulkan",        [8] = "Metal",   [9] = "VPI",
-    [10] = "ROCm", [12] = "external", [13] = "CUDA managed", [14] = "oneAPI", [15] = "WebGPU",
+    [7] = "Vulkan", [8] = "Metal", [9] = "VPI", [10] = "ROCm", [12] = "external", [14] = "oneAPI", [15] = "WebGPU",
 };
 
 typedef struct {
@@ -47,7 +46,21 @@ static void delete_exported(exported *export) {
 static void delete_exported_legacy(DLManagedTensor *self) { delete_exported(self->manager_ctx); }
 static void delete_exported_versioned(DLManagedTensorVersioned *self) { delete_exported(self->manager_ctx); }
 
-tn_status tn_dlpack_export(const tn_tensor *tensor, bool versioned, tn_managed *managed, tn_error *error) {
+static tn_status hand_to_stream(const tn_tensor *tensor, int64_t stream, DLTensor *view, tn_error *error) {
+  const tn_device *device;
+  TN_TRY(tn_use_device(tn_device_of(tensor), &device, error));
+  const tn_driver *driver = device->driver;
+  TN_TRY(tn_lead_stream(device, stream, error));
+  if (stream != TN_OWN_STREAM) tensor->storage->is_lent = true;
+  tn_location location = tn_numel(tensor) > 0 ? driver->locate(device->self, tensor->data) : (tn_location){0};
+  view->data = location.buffer;
+  view->byte_offset = (uint64_t)location.offset;
+  view->device = (DLDevice){driver->dlpack_type, device->ordinal};
+  return TN_OK;
+}
+
+tn_status tn_dlpack_export(const tn_tensor *tensor, bool versioned, int64_t stream, tn_managed *managed,
+                           tn_error *error) {
   bool read_only = tensor->flags & TN_READ_ONLY;
   if (read_only && !versioned) {
     return tn_fail(error, "legacy DLPack cannot mark a tensor as read-only; use the versioned form, or export a clone");
@@ -55,18 +68,19 @@ tn_status tn_dlpack_export(const tn_tensor *tensor, bool versioned, tn_managed *
   if (tensor->storage->revocable) {
     return tn_fail(error, "the host may revoke this tensor's memory, so it cannot be exported; export a clone");
   }
-  exported *export = malloc(sizeof *export);
-  if (!export) return tn_out_of_memory(error);
-  tn_assign(&export->tensor, tensor);
-  tn_storage_retain(tensor->storage);
   DLTensor view = {
       .data = tensor->data,
       .device = {kDLCPU, 0},
       .ndim = tensor->ndim,
       .dtype = {type_codes[tensor->dtype], (uint8_t)(8 * tn_dtype_size(tensor->dtype)), 1},
-      .shape = export->tensor.shape,
-      .strides = export->tensor.strides,
   };
+  if (tn_device_of(tensor) != TN_CPU) TN_TRY(hand_to_stream(tensor, stream, &view, error));
+  exported *export = malloc(sizeof *export);
+  if (!export) return tn_out_of_memory(error);
+  tn_assign(&export->tensor, tensor);
+  tn_storage_retain(tensor->storage);
+  view.shape = export->tensor.shape;
+  view.strides = export->tensor.strides;
   if (versioned) {
     export->versioned = (DLManagedTensorVersioned){
         {TN_DL_MAJOR, TN_DL_MINOR}, export, delete_exported_versioned, read_only ? TN_DL_READ_ONLY : 0, view};
@@ -100,18 +114,35 @@ static tn_status find_dtype(DLDataType type, tn_dtype *dtype, tn_error *error) {
                  type.lanes);
 }
 
+static tn_status find_device(const DLTensor *source, int *number, tn_error *error) {
+  DLDevice device = source->device;
+  int type = (int)device.device_type;
+  *number = TN_CPU;
+  if (type == kDLCPU || type == TN_DL_CUDA_HOST || type == TN_DL_ROCM_HOST) return TN_OK;
+  for (int i = 0; tn_driver_at(i); i++) {
+    const tn_driver *driver = tn_driver_at(i);
+    if (driver->dlpack_type != (type == TN_DL_CUDA_MANAGED ? kDLCUDA : type)) continue;
+    if (device.device_id == -1 && driver->ordinal_of)
+      TN_TRY(driver->ordinal_of(source->data, &device.device_id, error));
+    return tn_open_device(driver, device.device_id, number, error);
+  }
+  const char *name = type > 0 && type < TN_COUNT_OF(device_names) ? device_names[type] : NULL;
+  return tn_fail(error, "the tensor is on %s device %d (DLPack device type %d); copy it to the CPU first",
+                 name ? name : "unknown", device.device_id, type);
+}
+
 /* Checks everything, and describes the memory in *tensor without taking it. */
 static tn_status describe(const DLTensor *source, tn_tensor *tensor, tn_error *error) {
-  int device = (int)source->device.device_type;
-  if (device != kDLCPU && device != TN_DL_CUDA_HOST && device != TN_DL_ROCM_HOST) {
-    const char *name = device > 0 && device < TN_COUNT_OF(device_names) ? device_names[device] : NULL;
-    return tn_fail(error, "the tensor is on %s device %d (DLPack device type %d); copy it to the CPU first",
-                   name ? name : "unknown", source->device.device_id, device);
+  int device;
+  TN_TRY(find_device(source, &device, error));
+  if (device != TN_CPU && is_four_bit(source->dtype)) {
+    return tn_fail(error, "4-bit integers are widened on the CPU, but these are on %s", tn_device_name(device));
   }
   if (source->ndim < 0 || (source->ndim > 0 && !source->shape)) return tn_fail(error, "the DLPack tensor has no shape");
   tn_dtype dtype;
   TN_TRY(find_dtype(source->dtype, &dtype, error));
   TN_TRY(tn_shape(tensor, dtype, source->shape, source->ndim, error));
+  tn_set_device(tensor, device);
   if (tn_numel(tensor) == 0) return TN_OK;
   if (source->strides) TN_TRY(tn_set_strides(tensor, source->strides, source->ndim, error));
   if (!source->data) return tn_fail(error, "the DLPack tensor has elements but its data pointer is NULL");
@@ -133,7 +164,49 @@ static tn_status widen_four_bit(tn_context *context, tn_tensor *tensor, bool pad
   return TN_OK;
 }
 
-tn_status tn_dlpack_import(tn_context *context, tn_managed managed, tn_tensor *tensor) {
+typedef struct {
+  tn_managed managed;
+  int device;
+  int64_t stream;
+  char *address;
+} borrowed;
+
+/* The producer may reuse the memory at once. */
+static void give_back(void *owner) {
+  borrowed *loan = owner;
+  const tn_device *device = tn_usable_device(loan->device);
+  if (device) {
+    tn_lead_stream(device, loan->stream, &(tn_error){0});
+    device->driver->disown(device->self, loan->address);
+    tn_dlpack_delete(loan->managed);
+  }
+  free(loan);
+}
+
+static tn_status borrow_from_device(tn_context *context, tn_managed managed, const DLTensor *source, int64_t stream,
+                                    tn_tensor *tensor) {
+  const tn_device *device;
+  TN_TRY(tn_use_device(tn_device_of(tensor), &device, &context->error));
+  TN_TRY(tn_follow_stream(device, stream, &context->error));
+  tn_location location = {source->data, (int64_t)source->byte_offset};
+  TN_TRY(device->driver->adopt(device->self, location, &tensor->data, &context->error));
+  tn_span span = tn_span_of(tensor);
+  tensor->offset = -span.low;
+  borrowed *loan = malloc(sizeof *loan);
+  tn_status status = loan ? tn_storage_wrap(context->heap, tensor->data + span.low, span.high - span.low, give_back,
+                                            loan, &tensor->storage, &context->error)
+                          : tn_out_of_memory(&context->error);
+  if (status != TN_OK) {
+    device->driver->disown(device->self, tensor->data);
+    free(loan);
+    return status;
+  }
+  *loan = (borrowed){managed, tn_device_of(tensor), stream, tensor->data};
+  tn_storage_set_device(tensor->storage, loan->device);
+  return TN_OK;
+}
+
+tn_status tn_dlpack_import(tn_context *context, tn_managed managed, int64_t stream, tn_tensor *tensor) {
   const DLTensor *source = managed.pointer;
   uint64_t flags = 0;
   if (managed.versioned) {
@@ -146,9 +219,14 @@ tn_status tn_dlpack_import(tn_context *context, tn_managed managed, tn_tensor *t
     flags = versioned->flags;
   }
   TN_TRY(describe(source, tensor, &context->error));
-  if (is_four_bit(source->dtype) || tn_numel(tensor) == 0) {
-    TN_TRY(widen_four_bit(context, tensor, flags & TN_DL_SUB_BYTE_PADDED)); /* with no elements, it only allocates */
+  if (tn_numel(tensor) == 0) {
+    TN_TRY(tn_allocate(context, tensor));
     tn_dlpack_delete(managed);
+  } else if (is_four_bit(source->dtype)) {
+    TN_TRY(widen_four_bit(context, tensor, flags & TN_DL_SUB_BYTE_PADDED));
+    tn_dlpack_delete(managed);
+  } else if (tn_device_of(tensor) != TN_CPU) {
+    TN_TRY(borrow_from_device(context, managed, source, stream, tensor));
   } else {
     tn_span span = tn_span_of(tensor);
     tensor->offset = -span.low;

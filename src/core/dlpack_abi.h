@@ -25,6 +25,7 @@ typedef struct DLManagedTensorVersioned DLManagedTensorVersioned;
 enum { TN_DL_MAJOR = 1, TN_DL_MINOR = 1 };
 enum { TN_DL_READ_ONLY = 1, TN_DL_COPIED = 2, TN_DL_SUB_BYTE_PADDED = 4 };
 enum { TN_DL_CUDA_HOST = 3, TN_DL_ROCM_HOST = 11 }; /* pinned memory of the CPU */
+enum { TN_DL_CUDA_MANAGED = 13 };
 enum { TN_DL_BOOL = 6, TN_DL_E4M3FN = 10, TN_DL_E4M3FNUZ = 11, TN_DL_E5M2 = 12, TN_DL_E5M2FNUZ = 13 };
 
 #endif

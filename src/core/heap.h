@@ -8,6 +8,9 @@
 
 #include "core/error.h"
 
+/* A device's number is fixed when it is first opened, and the CPU has 0. */
+enum { TN_CPU, TN_MAX_DEVICES = 32 };
+
 typedef struct tn_heap tn_heap;
 
 typedef struct {
@@ -26,6 +29,8 @@ typedef struct {
 typedef struct tn_storage {
   char *data;
   int64_t bytes;
+  int device;          /* its number */
+  atomic_bool is_lent; /* to a library that may still have work on it queued when it is released */
   bool frozen;         /* its bytes never change again */
   bool is_evictable;   /* it is a frozen mapping of a file, whose pages come back when they are next read */
   bool revocable;      /* its owner may take it back, so no bare pointer to it may be handed out */
@@ -49,6 +54,7 @@ tn_heap *tn_heap_open(void);
 void tn_heap_close(tn_heap *heap);
 tn_memory tn_heap_memory(tn_heap *heap);
 int64_t tn_heap_live(const tn_heap *heap);
+int64_t tn_heap_live_on_devices(const tn_heap *heap); /* a part of that */
 
 /* A limit covers the heap's storage and whatever else its owner charges to it. 0 is none. */
 void tn_heap_set_limit(tn_heap *heap, int64_t bytes);
@@ -67,10 +73,14 @@ void tn_heap_make_private(tn_heap *heap);
 
 /* Gives uninitialised storage, aligned to 64 bytes. The caller releases *storage. */
 tn_status tn_storage_allocate(tn_heap *heap, int64_t bytes, tn_storage **storage, tn_error *error);
+tn_status tn_storage_allocate_on(tn_heap *heap, int device, int64_t bytes, tn_storage **storage, tn_error *error);
 
 /* Wraps foreign memory. On success, any release(owner) is called once: when the last reference goes, or on revoking. */
 tn_status tn_storage_wrap(tn_heap *heap, char *data, int64_t bytes, void (*release)(void *), void *owner,
                           tn_storage **storage, tn_error *error);
+
+/* Says that storage which has just been wrapped is a device's. */
+void tn_storage_set_device(tn_storage *storage, int device);
 
 void tn_storage_revoke(tn_storage *storage);
 

@@ -63,7 +63,8 @@ tn_status tn_set_strides(tn_tensor *tensor, const int64_t *strides, int64_t coun
 
 tn_status tn_allocate(tn_context *context, tn_tensor *tensor) {
   tn_span span = tn_span_of(tensor);
-  TN_TRY(tn_storage_allocate(context->heap, span.high - span.low, &tensor->storage, &context->error));
+  TN_TRY(tn_storage_allocate_on(context->heap, tn_device_of(tensor), span.high - span.low, &tensor->storage,
+                                &context->error));
   tensor->offset = -span.low;
   tensor->data = tensor->storage->data + tensor->offset;
   return TN_OK;

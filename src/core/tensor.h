@@ -16,6 +16,11 @@ enum {
   TN_WEAK = 1 << 2,    /* a number standing for a tensor: it keeps its full value, and yields in promotion */
   TN_TRACED = 1 << 3,  /* it stands for a value inside a transform, and has no elements of its own */
   TN_DELETED = 1 << 4, /* its owner has let go of the storage */
+
+  /* The number of its device. It is a flag so that tensors without storage have one, and one test covers a whole call.
+   */
+  TN_DEVICE_SHIFT = 8,
+  TN_ON_DEVICE = (TN_MAX_DEVICES - 1) << TN_DEVICE_SHIFT,
 };
 
 typedef struct {
@@ -41,6 +46,15 @@ static inline int64_t tn_numel(const tn_tensor *tensor) {
 }
 
 static inline bool tn_has_elements(const tn_tensor *tensor) { return !(tensor->flags & (TN_META | TN_TRACED)); }
+
+/* Unless this is TN_CPU, `data` is an address that only the device can follow. */
+static inline int tn_device_of(const tn_tensor *tensor) {
+  return (int)(tensor->flags & TN_ON_DEVICE) >> TN_DEVICE_SHIFT;
+}
+
+static inline void tn_set_device(tn_tensor *tensor, int device) {
+  tensor->flags = (tensor->flags & ~(unsigned)TN_ON_DEVICE) | (unsigned)device << TN_DEVICE_SHIFT;
+}
 
 static inline bool tn_is_revoked(const tn_tensor *tensor) {
   return tensor->storage && atomic_load_explicit(&tensor->storage->revoked, memory_order_relaxed);
@@ -134,7 +148,7 @@ static inline tn_span tn_span_of(const tn_tensor *tensor) {
   return (tn_span){low * size, high * size};
 }
 
-/* Gives a shaped tensor uninitialised storage for its strides. The caller releases it. */
+/* Gives a shaped tensor uninitialised storage for its strides, on its device. The caller releases it. */
 tn_status tn_allocate(tn_context *context, tn_tensor *tensor);
 
 /* tn_shape, then tn_allocate. *tensor may be released whether or not this succeeds. */

@@ -4,7 +4,8 @@
 
 #include "exec/value.h"
 
-/* Broadcasts `source` to `target` and converts it. The two are the very same elements, or do not overlap. */
+/* Broadcasts `source` to `target` and converts it. The two are the very same elements, or do not overlap. Either
+   may be on any device. */
 tn_status tn_copy(tn_context *context, const tn_tensor *target, const tn_tensor *source);
 
 /* The same, but they may overlap in any way: `source` is as if read first. */
@@ -12,8 +13,8 @@ tn_status tn_copy_overlapping(tn_context *context, const tn_tensor *target, cons
 
 tn_status tn_fill(tn_context *context, const tn_tensor *target, const tn_value *number);
 
-/* Gives the values of `source` as an aligned row-major tensor of `dtype`: `source` itself where that is one, and else a
-   copy. The caller releases *result, and may do so whether or not this succeeds. */
+/* Gives the values of `source` as an aligned row-major tensor of `dtype` on the CPU: `source` itself where that is one,
+   and else a copy. The caller releases *result, and may do so whether or not this succeeds. */
 tn_status tn_contiguous(tn_context *context, const tn_tensor *source, tn_dtype dtype, tn_tensor *result);
 
 #endif

@@ -1,5 +1,6 @@
 /* Runs a tile program, as exec/tiling.h has laid it out. */
 #include "core/pool.h"
+#include "exec/device_forms.h"
 #include "exec/tiling.h"
 
 enum {
@@ -203,6 +204,10 @@ static void move_tiles(void *job, int64_t task, int worker) {
 
 tn_status tn_program_run(tn_context *context, const tn_program *program, const int64_t *shape, int ndim,
                          const tn_tensor *const *operands) {
+  if (operands[0]->flags & TN_ON_DEVICE) {
+    return tn_check_devices_allowed(context)
+               ?: context->device_forms->run_program(context, program, shape, ndim, operands);
+  }
   execution run;
   tn_tiling *tiling = &run.tiling;
   tiling->program = program;

@@ -4,6 +4,8 @@
 
 #include "core/clock.h"
 #include "core/overlap.h"
+#include "exec/device_forms.h"
+#include "exec/device_queue.h"
 
 struct tn_plan_block {
   struct tn_plan_block *next;
@@ -79,9 +81,23 @@ static bool primitive_fits(tn_context *context, const tn_step *step) {
   return true;
 }
 
+/* Only primitives and programs run on a device, and on the CPU only a transfer may read from one. */
+static bool place_views(const tn_plan *plan, tn_step *step) {
+  int device = tn_device_of(&plan->buffers[TN_ARENA_BUFFER].declared);
+  bool fits = device == TN_CPU || step->kind == &tn_primitive_step || step->kind == &tn_program_step;
+  bool reads_anywhere = device != TN_CPU || (step->primitive && step->primitive->traits & TN_PLACES_RESULT);
+  for (int i = 0; i < step->view_count; i++) {
+    int own = tn_device_of(&plan->buffers[step->views[i].buffer].declared);
+    tn_set_device(&step->views[i].tensor, own);
+    fits &= own == device || (reads_anywhere && i >= step->written_count);
+  }
+  return fits;
+}
+
 tn_status tn_plan_append(tn_context *context, tn_plan *plan, tn_step *step) {
   bool fits = step->kind->fits(context, step);
   for (int i = 0; i < step->view_count; i++) fits &= lies_within(plan, &step->views[i]);
+  fits = fits && place_views(plan, step);
   if (!fits) return tn_fail(&context->error, "the graph is inconsistent: a node does not fit its operands");
   for (int i = 0; i < step->view_count; i++) {
     tn_buffer *buffer = &plan->buffers[step->views[i].buffer];
@@ -142,14 +158,14 @@ bool tn_plan_can_fill(tn_plan *plan, int output, const tn_tensor *target) {
 static tn_status run_primitive(tn_context *context, tn_step *step, tn_run_mode mode) {
   tn_tensor results[TN_MAX_RESULTS];
   for (int i = 0; i < step->written_count; i++) tn_assign(&results[i], &step->views[i].tensor);
-  if (mode != TN_WARM_UP) return step->primitive->run(&(tn_call){context, step->primitive, step->args, NULL}, results);
+  if (mode != TN_WARM_UP) return tn_run_anywhere(&(tn_call){context, step->primitive, step->args, NULL}, results);
   tn_generator usual = context->generator, spare = {0};
   tn_value args[TN_MAX_ARGUMENTS];
   for (int i = 0; i < TN_MAX_ARGUMENTS; i++) {
     args[i] = step->args[i];
     if (args[i].kind == TN_VALUE_GENERATOR) args[i].generator = &spare;
   }
-  tn_status status = step->primitive->run(&(tn_call){context, step->primitive, args, NULL}, results);
+  tn_status status = tn_run_anywhere(&(tn_call){context, step->primitive, args, NULL}, results);
   context->generator = usual;
   return status;
 }
@@ -171,11 +187,13 @@ const tn_step_kind tn_program_step = {program_fits, run_program, NULL};
 
 tn_status tn_plan_run_nested(tn_context *context, const tn_plan *plan, tn_run_mode mode) {
   tn_status outcome = TN_OK;
+  int device = tn_device_of(&plan->buffers[TN_ARENA_BUFFER].declared);
   for (tn_step *step = plan->first; step; step = step->next) {
     double start = mode == TN_RUN_TIMED ? tn_seconds() : 0;
     TN_TRY(tn_poll(context));
     for (int i = 0; i < step->view_count; i++) bind_view(plan, &step->views[i]);
     tn_status status = step->kind->run(context, step, mode);
+    if (status == TN_OK && mode == TN_RUN_TIMED && device != TN_CPU) status = tn_finish_device_work(context, device);
     if (status == TN_INVALID && mode == TN_WARM_UP) outcome = status;
     else if (status != TN_OK) return status;
     if (mode != TN_RUN_TIMED) continue;
@@ -185,13 +203,24 @@ tn_status tn_plan_run_nested(tn_context *context, const tn_plan *plan, tn_run_mo
   return outcome;
 }
 
+/* A primitive's form for a device may run other plans, so there each run has an arena of its own. */
+static tn_status run_on_device(tn_context *context, tn_plan *plan, tn_run_mode mode) {
+  tn_tensor *arena = &plan->buffers[TN_ARENA_BUFFER].declared;
+  if (arena->storage) return tn_fail(&context->error, "a compiled function was called while it ran");
+  TN_TRY(tn_allocate(context, arena));
+  tn_status status = tn_plan_run_nested(context, plan, mode);
+  tn_release(arena);
+  return status;
+}
+
 tn_status tn_plan_run(tn_context *context, tn_plan *plan, tn_run_mode mode) {
   tn_buffer *arena = &plan->buffers[TN_ARENA_BUFFER];
   arena->bound = &arena->declared;
-  if (arena->uses > 0) TN_TRY(tn_arena(context, arena->declared.shape[0], &arena->declared.data));
   for (tn_step *step = plan->first; step && mode == TN_RUN_TIMED; step = step->following) {
     step->seconds = 0;
     step->runs = 0;
   }
+  if (tn_device_of(&arena->declared) != TN_CPU) return run_on_device(context, plan, mode);
+  if (arena->uses > 0) TN_TRY(tn_arena(context, arena->declared.shape[0], &arena->declared.data));
   return tn_plan_run_nested(context, plan, mode);
 }

@@ -66,7 +66,7 @@ struct tn_step {
 };
 
 typedef struct {
-  tn_tensor declared;
+  tn_tensor declared;     /* with its device. The arena and the outputs are on one, where all the steps run. */
   const tn_tensor *bound; /* what to use in the next replay */
   const tn_step *first_writer;
   int uses;

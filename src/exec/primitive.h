@@ -13,6 +13,8 @@ enum {
   TN_UPDATES_FIRST = 1 << 3,   /* the result may be the very elements of the first argument, which `run` copies to it */
   TN_VALUE_DEPENDENT = 1 << 4, /* `infer` reads elements. `run` must stay in bounds even if they have changed. */
   TN_USES_GENERATOR = 1 << 5,  /* `run` advances a generator, so every call counts */
+  TN_ANY_DEVICE = 1 << 6,      /* `run` only copies and runs tile programs, so it needs no other form for devices */
+  TN_PLACES_RESULT = 1 << 7,   /* `infer` chooses the result's device, whatever the arguments' are */
 };
 
 typedef struct tn_primitive tn_primitive;

@@ -123,12 +123,13 @@ TENON_API tenon_status tenon_tensor_share(const tenon_tensor *tensor, uint64_t f
    first watcher. Gives that one's key, or 0 if the tensor has no buffer. `key` must not be 0. */
 TENON_API uintptr_t tenon_tensor_watch(const tenon_tensor *tensor, void (*on_write)(uintptr_t key), uintptr_t key);
 
-/* Makes a writable row-major copy. */
+/* Makes a writable row-major copy, on the CPU. */
 TENON_API tenon_status tenon_tensor_copy(const tenon_tensor *tensor, tenon_tensor **copy);
 
 TENON_API void tenon_tensor_free(tenon_tensor *tensor);
 
-/* The element at index 0 of every dim. It is NULL for a meta tensor and a revoked one, and may be for an empty one. */
+/* The element at index 0 of every dim. It is NULL for a meta tensor, a revoked one and one on a device, and may be for
+   an empty one. */
 TENON_API void *tenon_tensor_data(const tenon_tensor *tensor);
 TENON_API tenon_dtype tenon_tensor_dtype(const tenon_tensor *tensor);
 TENON_API int tenon_tensor_ndim(const tenon_tensor *tensor);
@@ -147,6 +148,37 @@ TENON_API tenon_status tenon_to_dlpack_legacy(const tenon_tensor *tensor, struct
 /* These consume `managed` if they succeed. If they fail, it stays the caller's. */
 TENON_API tenon_status tenon_from_dlpack(struct DLManagedTensorVersioned *managed, tenon_tensor **tensor);
 TENON_API tenon_status tenon_from_dlpack_legacy(struct DLManagedTensor *managed, tenon_tensor **tensor);
+
+/* ---- Devices ----
+
+   A stream is a CUstream or cudaStream_t, cast to an integer, or one of these. OpenCL has only these. */
+
+enum {
+  TENON_NO_STREAM = -1, /* the host sees to the order itself */
+  TENON_ANY_STREAM = 0, /* the calling thread waits for Tenon's work, and the host's own must be over already */
+  TENON_OWN_STREAM = 1, /* the one that Tenon queues its work on, which is CUDA's legacy default stream */
+};
+
+/* "cpu", "meta", or a device such as "cuda:0". The text lasts as long as the library. */
+TENON_API const char *tenon_tensor_device(const tenon_tensor *tensor);
+
+/* Where the element at index 0 of every dim lies. On CUDA it is a device pointer. On OpenCL it can only be compared. */
+TENON_API uintptr_t tenon_tensor_address(const tenon_tensor *tensor);
+
+/* These take the stream that the other side works on, where the functions above assume TENON_ANY_STREAM. An export
+   makes it wait for Tenon's work. An import makes Tenon wait for it, and makes it wait in turn before the deleter is
+   called, so it must last until then. A CUDA tensor whose device_id is -1 is on whichever device holds its memory. */
+TENON_API tenon_status tenon_to_dlpack_on(const tenon_tensor *tensor, int64_t stream,
+                                          struct DLManagedTensorVersioned **managed);
+TENON_API tenon_status tenon_to_dlpack_legacy_on(const tenon_tensor *tensor, int64_t stream,
+                                                 struct DLManagedTensor **managed);
+TENON_API tenon_status tenon_from_dlpack_on(struct DLManagedTensorVersioned *managed, int64_t stream,
+                                            tenon_tensor **tensor);
+
+/* For memory that stays shared. The first makes Tenon's later work on a device wait for what `stream` has been given so
+   far, and the second makes `stream` wait for Tenon's. They do nothing for "cpu". */
+TENON_API tenon_status tenon_follow_stream(const char *device, int64_t stream);
+TENON_API tenon_status tenon_lead_stream(const char *device, int64_t stream);
 
 /* ---- Values ---- */
 

@@ -2,7 +2,9 @@
 #ifndef TN_KERNELS_NARROW_FLOAT_H
 #define TN_KERNELS_NARROW_FLOAT_H
 
+#ifndef TN_FOR_DEVICE
 #include "kernels/scalar.h"
+#endif
 
 /* Codes are magnitudes, without the sign bit. */
 typedef struct {
@@ -13,11 +15,18 @@ typedef struct {
   int unsigned_zero; /* the "fnuz" formats, where the pattern of -0 is the only NaN */
 } tn_float_format;
 
-#define TN_FORMAT_FLOAT16 ((tn_float_format){16, 10, 15, 0x7BFF, 0x7C00, 0x7E00, 0})
-#define TN_FORMAT_E4M3FN ((tn_float_format){8, 3, 7, 0x7E, 0x7E, 0x7F, 0})
-#define TN_FORMAT_E5M2 ((tn_float_format){8, 2, 15, 0x7B, 0x7C, 0x7F, 0})
-#define TN_FORMAT_E4M3FNUZ ((tn_float_format){8, 3, 8, 0x7F, 0x80, 0x80, 1})
-#define TN_FORMAT_E5M2FNUZ ((tn_float_format){8, 2, 16, 0x7F, 0x80, 0x80, 1})
+/* Code for devices includes this file, and CUDA is C++. */
+#ifdef __cplusplus
+#define TN_FORMAT(a, b, c, d, e, f, g) (tn_float_format{a, b, c, d, e, f, g})
+#else
+#define TN_FORMAT(a, b, c, d, e, f, g) ((tn_float_format){a, b, c, d, e, f, g})
+#endif
+
+#define TN_FORMAT_FLOAT16 TN_FORMAT(16, 10, 15, 0x7BFF, 0x7C00, 0x7E00, 0)
+#define TN_FORMAT_E4M3FN TN_FORMAT(8, 3, 7, 0x7E, 0x7E, 0x7F, 0)
+#define TN_FORMAT_E5M2 TN_FORMAT(8, 2, 15, 0x7B, 0x7C, 0x7F, 0)
+#define TN_FORMAT_E4M3FNUZ TN_FORMAT(8, 3, 8, 0x7F, 0x80, 0x80, 1)
+#define TN_FORMAT_E5M2FNUZ TN_FORMAT(8, 2, 16, 0x7F, 0x80, 0x80, 1)
 
 TN_INLINE uint32_t tn_narrow(float value, tn_float_format format) {
   int dropped = 23 - format.fraction_bits;

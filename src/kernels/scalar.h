@@ -1,12 +1,16 @@
 /* Functions of one element, written without branches where that lets the compiler vectorise the loop around them.
-   This file includes nothing of Tenon's, because generated kernels start with its text. Signed overflow wraps. */
+   This file includes nothing of Tenon's, because generated kernels start with its text. Signed overflow wraps.
+   Code for devices starts with it too, so it must be valid CUDA C++ and OpenCL C but where TN_FOR_DEVICE leaves it out.
+   Their preludes define what they lack. */
 #ifndef TN_KERNELS_SCALAR_H
 #define TN_KERNELS_SCALAR_H
 
+#ifndef TN_FOR_DEVICE
 #include <stdint.h>
 #include <tgmath.h>
 
 #define TN_INLINE static inline __attribute__((always_inline))
+#define TN_TABLE static const
 
 #if defined(__FMA__) || defined(__aarch64__)
 #define TN_FMA(a, b, c) __builtin_fmaf(a, b, c)
@@ -21,6 +25,13 @@ typedef union {
 
 TN_INLINE uint32_t tn_bits_of(float value) { return (tn_float_bits){.value = value}.bits; }
 TN_INLINE float tn_float_of(uint32_t bits) { return (tn_float_bits){.bits = bits}.value; }
+
+/* lgamma itself writes the sign to a global. */
+TN_INLINE double tn_lgamma(double x) {
+  int sign;
+  return lgamma_r(x, &sign);
+}
+#endif
 
 /* The polynomials are minimax fits, lowest power first. spec/ops/accuracy_spec.lua bounds each function's error. */
 TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
@@ -68,7 +79,7 @@ TN_INLINE float tn_split_exponent(float x, float bias, uint32_t *exponent) {
 
 /* exp(r), with |r| <= ln(2) / 2. */
 TN_INLINE float tn_small_exp(float r) {
-  static const float tail[] = {0.49999994f, 0.166665211f, 0.041668389f, 0.00836871564f, 0.00138146023f};
+  TN_TABLE float tail[] = {0.49999994f, 0.166665211f, 0.041668389f, 0.00836871564f, 0.00138146023f};
   return TN_FMA(r * r, tn_polynomial(r, tail, 5), r) + 1.0f;
 }
 
@@ -106,8 +117,8 @@ TN_INLINE float tn_exp2(float x) {
 
 /* Sets n and f such that x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2. Gives (log(1 + f) - f) / f^2. */
 TN_INLINE float tn_split_logarithm(float x, float *n, float *f) {
-  static const float tail[] = {-0.5f,        0.333333313f, -0.250008225f, 0.200012207f,  -0.166233271f,
-                               0.142018825f, -0.13160637f, 0.127608627f,  -0.0763227642f};
+  TN_TABLE float tail[] = {-0.5f,        0.333333313f, -0.250008225f, 0.200012207f,  -0.166233271f,
+                           0.142018825f, -0.13160637f, 0.127608627f,  -0.0763227642f};
   const uint32_t root_of_half = 0x3F3504F3;
   int subnormal = x < 0x1p-126f;
   uint32_t bits = tn_bits_of(x * (subnormal ? 0x1p23f : 1.0f)) - root_of_half;
@@ -148,7 +159,7 @@ TN_INLINE float tn_choose(int condition, float if_true, float if_false) {
 
 /* 2^n (expm1(r) + 1) - 1. It is worked out at half its size, because n may be 128. */
 TN_INLINE float tn_expm1(float x) {
-  static const float tail[] = {0.5f, 0.166665435f, 0.0416664258f, 0.0083665587f, 0.00139386614f};
+  TN_TABLE float tail[] = {0.5f, 0.166665435f, 0.0416664258f, 0.0083665587f, 0.00139386614f};
   uint32_t exponent;
   float r = tn_split_exponent(tn_bounded(x, -20.0f, 89.0f), TN_BIAS - 1, &exponent);
   float half_scale = tn_power_of_two(exponent);
@@ -171,8 +182,8 @@ TN_INLINE float tn_sigmoid(float x) {
 
 /* Away from 0 it is 1 - 2 / (exp(2 size) + 1), which damps the exponential's error, so a rougher reduction will do. */
 TN_INLINE float tn_tanh(float x) {
-  static const float tail[] = {-0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505843f, -0.00571704237f};
-  static const float exp_of_twice[] = {1.0f, 2.0f, 1.99999976f, 1.33332157f, 0.666694283f, 0.267800987f, 0.0884125903f};
+  TN_TABLE float tail[] = {-0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505843f, -0.00571704237f};
+  TN_TABLE float exp_of_twice[] = {1.0f, 2.0f, 1.99999976f, 1.33332157f, 0.666694283f, 0.267800987f, 0.0884125903f};
   float size = fabsf(x), square = x * x;
   float near_zero = TN_FMA(size * square, tn_polynomial(square, tail, 5), size);
   float bounded = tn_size_at_most(size, 10.0f), shifted = TN_FMA(bounded, 2.88539008f, TN_ROUNDER + TN_BIAS);
@@ -182,10 +193,10 @@ TN_INLINE float tn_tanh(float x) {
 }
 
 TN_INLINE float tn_erf(float x) {
-  static const float tail[] = {0.128379166f,   -0.37612626f,     0.112835996f,   -0.026854435f,
-                               0.00518951844f, -0.000802070601f, 7.88870166e-05f};
-  static const float log_erfc[] = {-1.84960556f,  -2.63896751f,    -0.843107104f,   -0.0415634811f,
-                                   0.0100464523f, -0.00201196643f, 0.000289527961f, -2.16867611e-05f};
+  TN_TABLE float tail[] = {0.128379166f,   -0.37612626f,     0.112835996f,   -0.026854435f,
+                           0.00518951844f, -0.000802070601f, 7.88870166e-05f};
+  TN_TABLE float log_erfc[] = {-1.84960556f,  -2.63896751f,    -0.843107104f,   -0.0415634811f,
+                               0.0100464523f, -0.00201196643f, 0.000289527961f, -2.16867611e-05f};
   float size = fabsf(x);
   float near_zero = TN_FMA(size, tn_polynomial(x * x, tail, 7), size);
   float far = 1.0f - tn_moderate_exp(tn_polynomial(tn_size_at_most(size, 4.0f) - 1.0f, log_erfc, 8));
@@ -194,8 +205,8 @@ TN_INLINE float tn_erf(float x) {
 
 /* The normal distribution function. Its tail beyond t is exp(-t^2 / 2) times a smooth function of 4 / (t + 4). */
 TN_INLINE float tn_ndtr(float x) {
-  static const float smooth[] = {0.5f,         -1.09576583f,   1.30835319f,    -0.796842098f, 0.0672202036f,
-                                 0.197256759f, -0.0532488897f, -0.0527820028f, 0.025603123f};
+  TN_TABLE float smooth[] = {0.5f,         -1.09576583f,   1.30835319f,    -0.796842098f, 0.0672202036f,
+                             0.197256759f, -0.0532488897f, -0.0527820028f, 0.025603123f};
   float u = 4.0f / (fabsf(x) + 4.0f);
   float tail = tn_decay(-0.5f * x * x) * (u * tn_polynomial(1.0f - u, smooth, 9));
   return tn_choose(x < 0.0f, tail, 1.0f - tail);
@@ -203,11 +214,11 @@ TN_INLINE float tn_ndtr(float x) {
 
 /* erfinv(x) / x, which is smooth in w = -log(1 - x^2). The fit reaches as near to 1 as float64 does. */
 TN_INLINE float tn_erfinv_ratio(float one_less_square) {
-  static const float middle[] = {1.50140941f,      0.246640712f,     -0.00417769421f, -0.00125369395f, 0.000218597052f,
-                                 -4.40051645e-06f, -3.52813959e-06f, 3.44037971e-07f, 2.85029422e-08f};
-  static const float ends[] = {3.3354857f,       1.00736904f,     0.00327864196f,   -0.00206559408f, 0.00108403352f,
-                               -0.000670703885f, 0.000446600723f, -0.000241602975f, 6.91301248e-05f, 8.86140879e-06f,
-                               -1.40629372e-05f, 4.18405489e-06f, -4.28786763e-07f};
+  TN_TABLE float middle[] = {1.50140941f,      0.246640712f,     -0.00417769421f, -0.00125369395f, 0.000218597052f,
+                             -4.40051645e-06f, -3.52813959e-06f, 3.44037971e-07f, 2.85029422e-08f};
+  TN_TABLE float ends[] = {3.3354857f,       1.00736904f,     0.00327864196f,   -0.00206559408f, 0.00108403352f,
+                           -0.000670703885f, 0.000446600723f, -0.000241602975f, 6.91301248e-05f, 8.86140879e-06f,
+                           -1.40629372e-05f, 4.18405489e-06f, -4.28786763e-07f};
   float w = -tn_log(one_less_square);
   float ratio = tn_choose(w < 5.0f, tn_polynomial(w - 2.5f, middle, 9), tn_polynomial(sqrtf(w) - 3.5f, ends, 13));
   return tn_choose(w < INFINITY, ratio, w);
@@ -231,12 +242,6 @@ TN_INLINE double tn_hypot(double a, double b) {
   return ((fabs(a) == INFINITY) | (fabs(b) == INFINITY)) ? INFINITY : length;
 }
 
-/* lgamma itself writes the sign to a global. */
-TN_INLINE double tn_lgamma(double x) {
-  int sign;
-  return lgamma_r(x, &sign);
-}
-
 /* The series below are asymptotic, and as exact as float64 from this argument on. */
 #define TN_ASYMPTOTIC 12
 #define TN_EVEN_BERNOULLI_NUMBERS \
@@ -245,7 +250,7 @@ TN_INLINE double tn_lgamma(double x) {
 /* Stirling's series from 8 on, which a smaller size reaches in 8 steps; a negative x is reflected. Near the zeros at
    1 and 2 this keeps only as many digits as float32 needs. */
 TN_INLINE float tn_lgamma_float32(double x) {
-  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  TN_TABLE double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
   double size = fabs(x), is_small = size < 8, z = size + 8 * is_small, steps = 1, series = 0, inverse = 1 / z;
 #pragma GCC unroll 8
   for (int k = 7; k >= 0; k--) {
@@ -259,8 +264,8 @@ TN_INLINE float tn_lgamma_float32(double x) {
 }
 
 static inline double tn_digamma(double x) {
-  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
-  if (x == 0) return copysign(INFINITY, -x);
+  TN_TABLE double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  if (x == 0) return copysign((double)INFINITY, -x);
   double shift = 0;
   if (x < 0) {
     double offset = x - nearbyint(x);
@@ -275,7 +280,7 @@ static inline double tn_digamma(double x) {
 }
 
 static inline double tn_trigamma(double x) {
-  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  TN_TABLE double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
   double reflection = x < 0 ? M_PI / sin(M_PI * (x - nearbyint(x))) : 0, z = x < 0 ? 1 - x : x, sum = 0, series = 0;
   while (z < TN_ASYMPTOTIC) {
     sum += 1 / (z * z);
@@ -289,7 +294,7 @@ static inline double tn_trigamma(double x) {
 
 /* n! times the sum of (x + k)^-(n + 1) over all k from 0, by the Euler-Maclaurin formula. x is not negative. */
 static inline double tn_scaled_zeta(double n, double x) {
-  static const double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
+  TN_TABLE double bernoulli[] = TN_EVEN_BERNOULLI_NUMBERS;
   if (x == INFINITY) return 0;
   double log_factorial = tn_lgamma(n + 1), sum = 0;
   for (int k = 0; k < 1000 && x < TN_ASYMPTOTIC + 2 * n; k++) sum += exp(log_factorial - (n + 1) * log(x++));
@@ -305,7 +310,7 @@ static inline double tn_scaled_zeta(double n, double x) {
 /* For n from 1. Below 0, the terms up to 0 are the difference of two such sums, mirrored. */
 static inline double tn_polygamma(double n, double x) {
   if (n == 1) return tn_trigamma(x);
-  double sign = fmod(n, 2) == 1 ? 1 : -1;
+  double sign = fmod(n, 2.0) == 1 ? 1 : -1;
   if (!(x < 0)) return sign * tn_scaled_zeta(n, x);
   if (x == floor(x)) return sign * INFINITY;
   return sign * tn_scaled_zeta(n, x - floor(x)) + tn_scaled_zeta(n, floor(x) + 1 - x) - tn_scaled_zeta(n, 1 - x);
@@ -324,8 +329,12 @@ TN_INLINE double tn_nan_if_float64(int condition, double x) {
   return number.value;
 }
 
+#ifdef TN_FOR_DEVICE
+#define TN_KEEP_NAN(a, x) ((a) != (a) ? (a) : (x))
+#else
 #define TN_KEEP_NAN(a, x) \
   _Generic((a), float : tn_nan_if_float32((a) != (a), x), double : tn_nan_if_float64((a) != (a), x), default : (x))
+#endif
 #define TN_LARGER(a, b) TN_KEEP_NAN(a, (a) > (b) ? (a) : (b))
 #define TN_SMALLER(a, b) TN_KEEP_NAN(a, (a) < (b) ? (a) : (b))
 
@@ -342,7 +351,7 @@ TN_INLINE double tn_nan_if_float64(int condition, double x) {
   }
 TN_DEFINE_INTEGER_DIVISION(int32_t, int32)
 TN_DEFINE_INTEGER_DIVISION(int64_t, int64)
-#define TN_SIGNED_FORM(name, a, b) _Generic((a), int32_t : name##_int32, default : name##_int64)(a, b)
+#define TN_SIGNED_FORM(name, a, b) (sizeof(a) == 4 ? name##_int32(a, b) : name##_int64(a, b))
 
 /* fmod, which the C library works out a bit at a time. While the quotient is a whole number that float64 holds, it is
    right or one too large, and either way the fused product leaves an exact rest. */
@@ -381,6 +390,7 @@ TN_INLINE int64_t tn_signed_power(int64_t base, int64_t exponent) {
   return (int64_t)tn_unsigned_power((uint64_t)base, (uint64_t)exponent);
 }
 
+#ifndef TN_FOR_DEVICE
 /* The plain formula, which vectorises; C's own operator calls a library to recover infinities. */
 #define TN_COMPLEX_PRODUCT(a, b) \
   __builtin_complex(__real__(a) * __real__(b) - __imag__(a) * __imag__(b), \
@@ -396,5 +406,6 @@ TN_INLINE double _Complex tn_complex_log1p(double _Complex z) {
   if (!(fabs(z) < 0.5)) return log(1 + z);
   return __builtin_complex(log1p(x * (2 + x) + y * y) / 2, atan2(y, 1 + x));
 }
+#endif
 
 #endif

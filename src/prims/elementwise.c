@@ -76,6 +76,7 @@ static tn_status check_divisor(const tn_call *call, const tn_value *divisor) {
 static inline bool run_directly(const tn_call *call, const tn_tensor *result) {
   int64_t count = tn_numel(result), size = tn_dtype_size(result->dtype);
   if (count > DIRECT_ELEMENTS || !tn_is_contiguous(result) || !tn_is_aligned(result)) return false;
+  if (result->flags & TN_ON_DEVICE) return false;
   tn_elementwise_op op = call->primitive->variant;
   _Alignas(8) char numbers[TN_MAX_LOOP_INPUTS][DIRECT_NUMBER_BYTES];
   const void *inputs[TN_MAX_LOOP_INPUTS] = {0};
@@ -130,7 +131,8 @@ static tn_status run(const tn_call *call, const tn_tensor *result) {
 
 const tn_primitive tn_elementwise_primitives[] = {
 #define OP(name, inputs, promotion) \
-  {#name, SIGNATURE(TN_ELEMENTWISE_##name, inputs), infer, run, TN_ANY_TARGET | TN_ELEMENTWISE, TN_ELEMENTWISE_##name},
+  {#name, SIGNATURE(TN_ELEMENTWISE_##name, inputs),       infer, \
+   run,   TN_ANY_TARGET | TN_ELEMENTWISE | TN_ANY_DEVICE, TN_ELEMENTWISE_##name},
 #include "kernels/elementwise.def"
     {0},
 };

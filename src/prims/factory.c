@@ -1,19 +1,18 @@
-/* Primitives that make tensors from nothing. Each starts with (size, dtype, meta). */
+/* Primitives that make tensors from nothing. Each starts with (size, dtype, device). */
 #include <string.h>
 
 #include "core/pool.h"
 #include "exec/copy.h"
-#include "exec/primitive.h"
+#include "exec/device_forms.h"
 #include "kernels/cast.h"
 
 static tn_status infer_sized(const tn_call *call, tn_tensor *result) {
   const tn_value *args = call->args;
   TN_TRY(tn_shape(result, args[1].dtype, args[0].integers, args[0].count, &call->context->error));
-  if (args[2].integer) result->flags = TN_META;
-  return TN_OK;
+  return tn_place_result(call, &args[2], result);
 }
 
-/* empty(size, dtype, meta, stride?) */
+/* empty(size, dtype, device, stride?) */
 static tn_status infer_empty(const tn_call *call, tn_tensor *result) {
   TN_TRY(infer_sized(call, result));
   const tn_value *strides = &call->args[3];
@@ -22,7 +21,7 @@ static tn_status infer_empty(const tn_call *call, tn_tensor *result) {
 
 static tn_status run_empty(const tn_call *call, const tn_tensor *result) { return TN_OK; }
 
-/* full(size, dtype, meta, value) */
+/* full(size, dtype, device, value) */
 static tn_status infer_full(const tn_call *call, tn_tensor *result) {
   TN_TRY(tn_check_number_fits(&call->args[3], call->args[1].dtype, &call->context->error));
   return infer_sized(call, result);
@@ -32,7 +31,7 @@ static tn_status run_full(const tn_call *call, const tn_tensor *result) {
   return tn_fill(call->context, result, &call->args[3]);
 }
 
-/* iota(size, dtype, meta, start, step): start + i * step in row-major order, computed in 64 bits. */
+/* iota(size, dtype, device, start, step): start + i * step in row-major order, computed in 64 bits. */
 static tn_status infer_iota(const tn_call *call, tn_tensor *result) {
   if (call->args[3].kind == TN_VALUE_COMPLEX || call->args[4].kind == TN_VALUE_COMPLEX) {
     return tn_refuse(call, "a range cannot be complex");
@@ -89,8 +88,8 @@ static tn_status run_iota(const tn_call *call, const tn_tensor *result) {
 }
 
 const tn_primitive tn_factory_primitives[] = {
-    {"empty", "IdbI?>T", infer_empty, run_empty, 0, 0},
-    {"full", "Idbs>T", infer_full, run_full, TN_ANY_TARGET, 0},
-    {"iota", "Idbss>T", infer_iota, run_iota, 0, 0},
+    {"empty", "IdwI?>T", infer_empty, run_empty, TN_ANY_DEVICE, 0},
+    {"full", "Idws>T", infer_full, run_full, TN_ANY_TARGET | TN_ANY_DEVICE, 0},
+    {"iota", "Idwss>T", infer_iota, run_iota, 0, 0},
     {0},
 };

@@ -144,11 +144,12 @@ static void describe_loan(capsule_loan *lent, bool is_legacy_writable) {
   if (stand_in->flags & COPIED || stand_in->tensor.dtype.bits < 8) stand_in->flags |= READ_ONLY;
 }
 
-/* from_capsule(capsule, is_legacy_writable, may_copy). If it fails, the capsule is not consumed. */
+/* from_capsule(capsule, is_legacy_writable, may_copy, stream=ANY). If it fails, the capsule is not consumed. */
 PyObject *py_from_capsule(PyObject *module, PyObject *args) {
   PyObject *capsule;
   int is_legacy_writable, may_copy;
-  if (!PyArg_ParseTuple(args, "Opp", &capsule, &is_legacy_writable, &may_copy)) return NULL;
+  long long stream = TENON_ANY_STREAM;
+  if (!PyArg_ParseTuple(args, "Opp|L", &capsule, &is_legacy_writable, &may_copy, &stream)) return NULL;
   if (PyCapsule_IsValid(capsule, USED_LEGACY) || PyCapsule_IsValid(capsule, USED_VERSIONED)) {
     return PyErr_Format(PyExc_ValueError, "a DLPack tensor may be consumed at most once");
   }
@@ -167,25 +168,87 @@ PyObject *py_from_capsule(PyObject *module, PyObject *args) {
   PyCapsule_SetName(capsule, is_versioned ? USED_VERSIONED : USED_LEGACY); /* first, as the deleter may run at once */
   tenon_status status = !may_copy && lent->stand_in.tensor.dtype.bits == 4
                             ? tenon_fail("4-bit data must be copied to be widened, but copy=False")
-                            : tenon_from_dlpack((struct DLManagedTensorVersioned *)&lent->stand_in, &tensor);
+                            : tenon_from_dlpack_on((struct DLManagedTensorVersioned *)&lent->stand_in, stream, &tensor);
   if (status == TENON_OK) return py_new_tensor(tensor);
   PyCapsule_SetName(capsule, name);
   free(lent);
   return refuse(status);
 }
 
+/* ---- The CUDA array interface ---- */
+
+typedef struct {
+  py_loan loan;
+  versioned stand_in;
+  PyObject *owner;
+} array_loan;
+
+static void release_owner(py_loan *loan) { Py_DECREF(((array_loan *)loan)->owner); }
+
+/* from_cuda_array(owner, address, is_read_only, type_code, bits, shape, strides), where the last two are the bytes of
+   int64 arrays. */
+PyObject *py_from_cuda_array(PyObject *module, PyObject *args) {
+  PyObject *owner;
+  unsigned long long address;
+  int is_read_only;
+  DLDataType type = {.lanes = 1};
+  const char *shape, *strides;
+  Py_ssize_t bytes, stride_bytes;
+  if (!PyArg_ParseTuple(args, "OKpbby#y#", &owner, &address, &is_read_only, &type.code, &type.bits, &shape, &bytes,
+                        &strides, &stride_bytes)) {
+    return NULL;
+  }
+  int64_t dims[2][PyBUF_MAX_NDIM];
+  if (bytes != stride_bytes || bytes > (Py_ssize_t)sizeof *dims) {
+    return PyErr_Format(PyExc_BufferError, "the array has too many dims, or not one stride for each");
+  }
+  memcpy(dims[0], shape, (size_t)bytes);
+  memcpy(dims[1], strides, (size_t)bytes);
+  array_loan *lent = malloc(sizeof *lent);
+  if (!lent) return PyErr_NoMemory();
+  void *data = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+  DLTensor view = {data, {kDLCUDA, address ? -1 : 0}, (int)(bytes / 8), type, dims[0], dims[1], 0};
+  *lent = (array_loan){{.give_back = release_owner}, .owner = Py_NewRef(owner)};
+  lent->stand_in = (versioned){MAJOR, 0, lent, delete_stand_in, is_read_only ? READ_ONLY : 0, view};
+  tenon_tensor *tensor;
+  tenon_status status = tenon_from_dlpack((struct DLManagedTensorVersioned *)&lent->stand_in, &tensor);
+  if (status == TENON_OK) return py_new_tensor(tensor);
+  Py_DECREF(owner);
+  free(lent);
+  return refuse(status);
+}
+
+/* ---- Streams ---- */
+
+static PyObject *order(tenon_status (*wait)(const char *, int64_t), PyObject *args) {
+  const char *device;
+  long long stream;
+  if (!PyArg_ParseTuple(args, "sL", &device, &stream)) return NULL;
+  PyThreadState *python = PyEval_SaveThread();
+  tenon_status status = wait(device, stream);
+  PyEval_RestoreThread(python);
+  return status == TENON_OK ? Py_NewRef(Py_None) : refuse(status);
+}
+
+PyObject *py_follow_stream(PyObject *module, PyObject *args) { return order(tenon_follow_stream, args); }
+PyObject *py_lead_stream(PyObject *module, PyObject *args) { return order(tenon_lead_stream, args); }
+
+/* ---- Exports ---- */
+
 static void delete_if_unconsumed(PyObject *capsule) {
   if (PyCapsule_IsValid(capsule, VERSIONED)) delete_managed(PyCapsule_GetPointer(capsule, VERSIONED), true);
   else if (PyCapsule_IsValid(capsule, LEGACY)) delete_managed(PyCapsule_GetPointer(capsule, LEGACY), false);
 }
 
-/* tensor._to_capsule(is_versioned, is_copy) */
+/* tensor._to_capsule(is_versioned, is_copy, stream=ANY) */
 PyObject *py_to_capsule(PyObject *self, PyObject *args) {
   int is_versioned, is_copy;
-  if (!PyArg_ParseTuple(args, "pp", &is_versioned, &is_copy)) return NULL;
+  long long stream = TENON_ANY_STREAM;
+  if (!PyArg_ParseTuple(args, "pp|L", &is_versioned, &is_copy, &stream)) return NULL;
   void *managed;
-  tenon_status status = is_versioned ? tenon_to_dlpack(py_tensor_of(self), (struct DLManagedTensorVersioned **)&managed)
-                                     : tenon_to_dlpack_legacy(py_tensor_of(self), (DLManagedTensor **)&managed);
+  const tenon_tensor *tensor = py_tensor_of(self);
+  tenon_status status = is_versioned ? tenon_to_dlpack_on(tensor, stream, (struct DLManagedTensorVersioned **)&managed)
+                                     : tenon_to_dlpack_legacy_on(tensor, stream, (DLManagedTensor **)&managed);
   if (status != TENON_OK) return refuse(status);
   if (is_versioned && is_copy) ((versioned *)managed)->flags |= COPIED;
   PyObject *capsule = PyCapsule_New(managed, is_versioned ? VERSIONED : LEGACY, delete_if_unconsumed);
@@ -197,11 +260,11 @@ PyObject *py_to_capsule(PyObject *self, PyObject *args) {
 PyObject *py_unprotected(PyObject *self, PyObject *unused) {
   if (!tenon_tensor_is_read_only(py_tensor_of(self))) return Py_NewRef(self);
   struct DLManagedTensorVersioned *managed;
-  tenon_status status = tenon_to_dlpack(py_tensor_of(self), &managed);
+  tenon_status status = tenon_to_dlpack_on(py_tensor_of(self), TENON_NO_STREAM, &managed);
   if (status != TENON_OK) return refuse(status);
   ((versioned *)managed)->flags &= ~(uint64_t)READ_ONLY;
   tenon_tensor *tensor;
-  status = tenon_from_dlpack(managed, &tensor);
+  status = tenon_from_dlpack_on(managed, TENON_NO_STREAM, &tensor);
   if (status == TENON_OK) return py_new_tensor(tensor);
   delete_managed(managed, true);
   return refuse(status);

@@ -50,6 +50,9 @@ const tenon_tensor *py_tensor_of(PyObject *self);
 
 PyObject *py_from_buffer(PyObject *module, PyObject *args);
 PyObject *py_from_capsule(PyObject *module, PyObject *args);
+PyObject *py_from_cuda_array(PyObject *module, PyObject *args);
+PyObject *py_follow_stream(PyObject *module, PyObject *args);
+PyObject *py_lead_stream(PyObject *module, PyObject *args);
 PyObject *py_to_capsule(PyObject *self, PyObject *args);
 PyObject *py_unprotected(PyObject *self, PyObject *unused);
 
@@ -76,6 +79,7 @@ void py_reset_loans_after_fork(void);
 /* ---- writes.c ---- */
 
 PyObject *py_watch(PyObject *self, PyObject *key);
+PyObject *py_report_next_call(PyObject *module, PyObject *unused);
 
 /* Tells the hook of each watched buffer that this thread has written since it last did. */
 bool py_report_writes(void);

@@ -74,6 +74,10 @@ static PyMethodDef functions[] = {
     {"configure", configure, METH_VARARGS, NULL},
     {"from_buffer", py_from_buffer, METH_VARARGS, NULL},
     {"from_capsule", py_from_capsule, METH_VARARGS, NULL},
+    {"from_cuda_array", py_from_cuda_array, METH_VARARGS, NULL},
+    {"follow_stream", py_follow_stream, METH_VARARGS, NULL},
+    {"lead_stream", py_lead_stream, METH_VARARGS, NULL},
+    {"report_next_call", py_report_next_call, METH_NOARGS, NULL},
     {"abandon_loans", py_abandon_loans, METH_NOARGS, NULL},
     {0},
 };

@@ -48,11 +48,11 @@ static PyObject *get_dtype(PyObject *self, void *unused) {
 }
 
 static PyObject *get_device(PyObject *self, void *unused) {
-  return PyUnicode_FromString(tenon_tensor_is_meta(py_tensor_of(self)) ? "meta" : "cpu");
+  return PyUnicode_FromString(tenon_tensor_device(py_tensor_of(self)));
 }
 
 static PyObject *get_address(PyObject *self, void *unused) {
-  return PyLong_FromVoidPtr(tenon_tensor_data(py_tensor_of(self)));
+  return PyLong_FromSize_t(tenon_tensor_address(py_tensor_of(self)));
 }
 
 static PyObject *get_is_read_only(PyObject *self, void *unused) {
@@ -95,7 +95,7 @@ static PyGetSetDef properties[] = {
     {"ndim", get_ndim, .doc = "The number of dims."},
     {"size", get_size, .doc = "The number of elements."},
     {"dtype", get_dtype, .doc = "The dtype's name."},
-    {"device", get_device, .doc = "'cpu', or 'meta' for a tensor that has a shape but no elements."},
+    {"device", get_device, .doc = "'cpu', a device such as 'cuda:0', or 'meta' for a tensor without elements."},
     {"address", get_address, .doc = "Where the element at index 0 of every dim lies."},
     {"is_read_only", get_is_read_only, .doc = "Whether ops refuse to write to it."},
     {"is_contiguous", get_is_contiguous, .doc = "Whether it is row-major, without gaps."},
@@ -103,7 +103,7 @@ static PyGetSetDef properties[] = {
 };
 
 static PyMethodDef methods[] = {
-    {"copy", copy, METH_NOARGS, "copy($self)\n--\n\nMakes a writable row-major copy."},
+    {"_copy_to_cpu", copy, METH_NOARGS, NULL},
     {"_share", share, METH_O, NULL},
     {"_unprotected", py_unprotected, METH_NOARGS, NULL},
     {"_watch", py_watch, METH_O, NULL},

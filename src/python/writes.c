@@ -4,7 +4,7 @@
 static _Thread_local struct {
   uintptr_t *keys;
   size_t count, capacity;
-  bool has_lost_one;
+  bool has_lost_one, is_awaited;
 } written;
 
 static int compare_keys(const void *a, const void *b) {
@@ -45,8 +45,14 @@ PyObject *py_watch(PyObject *self, PyObject *key) {
   return PyErr_Occurred() ? NULL : PyLong_FromSize_t(tenon_tensor_watch(py_tensor_of(self), note_write, number));
 }
 
+/* report_next_call() has the hook told of this thread's next call, even if that writes nothing. */
+PyObject *py_report_next_call(PyObject *module, PyObject *unused) {
+  written.is_awaited = true;
+  return Py_NewRef(Py_None);
+}
+
 bool py_report_writes(void) {
-  if (!written.keys && !written.has_lost_one) return true;
+  if (!written.keys && !written.has_lost_one && !written.is_awaited) return true;
   drop_repeats();
   __typeof__(written) taken = written; /* the hook may call a VM */
   memset(&written, 0, sizeof written);

@@ -33,6 +33,6 @@ $(PYTHON_PACKAGE)/_native.abi3.so: $(PYTHON_OBJECTS) $(LIBRARY_OBJECTS) $(BUILD)
 # bytecode would spend seconds compiling the frameworks again.
 test-python: export PYTHONDONTWRITEBYTECODE =
 test-python: $(VENV)/ready
-	@tools/packages.sh install build python
+	@tools/packages.sh install build python opencl
 	@$(MAKE) all python
 	@TENON_BUILD=$(BUILD) PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python -m pytest $(PYTEST)

@@ -27,6 +27,10 @@
 ---@field format_op fun(op: tenon.Op): string
 ---@field explain_mismatch fun(report: table): string Says why a call fits no overload.
 ---
+--- Devices.
+---@field run_device_form fun(primitive: string, ...) Takes a primitive's results and then its arguments.
+---@field compile_device_program fun(program: table, layout: tenon.DeviceLayout, device: string): userdata
+---
 --- Compiled functions.
 ---@field miss fun(compilation: tenon.Compilation, call: table, ...): ... Handles a call that is not in the cache.
 ---@field call_plainly fun(compilation: tenon.Compilation, call: table, ...): ... Under a transform, or on meta tensors.

@@ -1,4 +1,4 @@
--- Assembles a schedule into a plan, which the C executor runs on the CPU.
+-- Assembles a schedule into a plan, which the C executor runs.
 local core = require("tenon.core")
 local schedules = require("tenon.backends.planner.schedule")
 local tree = require("tenon.util.tree")
@@ -52,7 +52,8 @@ end
 
 ---@param schedule tenon.Schedule
 ---@param kernel_target tenon.KernelTarget?
+---@param device string? The CPU by default.
 ---@return userdata plan
-return function(schedule, kernel_target)
-  return assemble(schedule, { anchors = {}, steps = schedules.describe(schedule) }, kernel_target)
+return function(schedule, kernel_target, device)
+  return assemble(schedule, { anchors = {}, steps = schedules.describe(schedule), device = device }, kernel_target)
 end

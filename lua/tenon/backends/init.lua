@@ -7,6 +7,7 @@ local errors = require("tenon.util.errors")
 local graphs = require("tenon.graph")
 local journal = require("tenon.util.journal")
 local namespaces = require("tenon.registry.namespaces")
+local placing = require("tenon.backends.device.placing")
 local stack = require("tenon.dispatch.stack")
 local strided = require("tenon.tensor.strided")
 local tree = require("tenon.util.tree")
@@ -26,8 +27,8 @@ local aten = namespaces.table("aten")
 ---@return tenon.Schedule
 local function schedule_of(graph) return require("tenon.backends.planner")(graph) end
 
---- Each makes a plan from a graph. A plan takes inputs that are laid out exactly as the graph declares, returns fresh
---- outputs, and carries out the graph's updates itself.
+--- Each makes a plan for the CPU from a graph. A plan takes inputs that are laid out exactly as the graph declares,
+--- returns fresh outputs, and carries out the graph's updates itself.
 local BUNDLED = {
   reference = false,
   cpu = function(graph) return require("tenon.backends.assembly")(schedule_of(graph)) end,
@@ -36,14 +37,29 @@ local BUNDLED = {
 
 ---@type table<string, tenon.Backend>
 local registered = {}
-local planners = {}
+local planners, on_devices = {}, {}
 local settings = { default = "cpu" }
 
+---@param value any
+---@param device string?
+---@return any
+local function on_device(value, device)
+  if not device then return value end
+  local leaves, structure = tree.flatten({ value })
+  return tree.unflatten(structure, tree.map(leaves, function(leaf) return aten.to.device(leaf, device) end))[1]
+end
+
+--- The device that a backend was asked for. Any other bundled one runs a graph wherever its tensors are.
+---@type table<tenon.Backend, string>
+local required_devices = {}
+
 ---@param name string
+---@param device string?
 ---@return tenon.Backend
-local function new_bundled(name)
+local function new_bundled(name, device)
   ---@type table<string, any>
-  local backend = { name = name, device = "cpu" }
+  local backend = { name = name, device = device or "cpu" }
+  required_devices[backend] = device
   planners[backend] = BUNDLED[name] or nil
   function backend.compile(_, graph) return backends.compile_checked(backend, graph) end
   for _, method in ipairs({ "to_value", "from_value" }) do
@@ -53,6 +69,8 @@ local function new_bundled(name)
       return convert(first, ...)
     end
   end
+  local to_value = backend.to_value
+  function backend.to_value(...) return on_device(to_value(...), device) end
   return backend
 end
 
@@ -75,10 +93,14 @@ end
 function backends.backend(name, options)
   local backend = backends.find(name or settings.default)
   local device = errors.options(options, { device = "string" }, "tn.backend").device
-  if device and device ~= (backend.device or "cpu") then
+  if not device or device == (backend.device or "cpu") then return backend end
+  if backend ~= registered[backend.name] or BUNDLED[backend.name] == nil then
     errors.raise("the backend '%s' runs on the device '%s', not '%s'", name, backend.device or "cpu", device)
   end
-  return backend
+  device = core.open_device(device)
+  local key = backend.name .. " " .. device
+  on_devices[key] = on_devices[key] or new_bundled(backend.name, device)
+  return on_devices[key]
 end
 
 --- Gives the name of the one that was the default.
@@ -103,9 +125,7 @@ function backends.register_backend(name, backend)
   core.invalidate_compiled()
 end
 
----@param node tenon.Node
----@return boolean
-local function is_straight(node) return node.overload.primitive ~= nil or node.overload.structural ~= nil end
+local is_straight = placing.is_straight
 
 --- Returns the first node that would need Lua in order to run, looking into subgraphs, or nil if a plan can run all.
 ---@param nodes tenon.Node[]
@@ -124,6 +144,31 @@ end
 ---@return boolean
 local function can_plan(node) return not first_needing_lua({ node }) end
 
+--- Returns one plan for a whole graph, or nil if some of it needs Lua or another device.
+---@param backend tenon.Backend
+---@param graph tenon.Graph
+---@return function?
+local function plan_for(backend, graph)
+  if not planners[backend] then return nil end
+  if not placing.uses_device(graph) then
+    return not first_needing_lua(graph.nodes) and planners[backend](graph) or nil
+  end
+  local device = placing.sole_device(graph)
+  return device and require("tenon.backends.assembly")(schedule_of(graph), nil, device)
+end
+
+---@param backend tenon.Backend
+---@param graph tenon.Graph
+local function check_device(backend, graph)
+  local required = required_devices[backend]
+  for _, input in ipairs(required and graph.inputs or {}) do
+    local device = core.device_of(input.meta)
+    if device ~= required and (device ~= "cpu" or #input.shape > 0) then
+      errors.raise("the backend runs on %s, but an input is on %s; move it with :to(device)", required, device)
+    end
+  end
+end
+
 --- Lets a plan take inputs of any strides.
 ---@param plan function
 ---@param inputs tenon.Value[]
@@ -134,7 +179,9 @@ local function with_any_strides(plan, inputs)
     local tensors = { ... }
     for i, input in ipairs(inputs) do
       if not strided.same_strides(input.shape, tensors[i]:stride(), declared[i]) then
-        tensors[i] = aten.empty_strided(input.shape, declared[i], { dtype = input.dtype }):copy_(tensors[i])
+        tensors[i] = aten
+          .empty_strided(input.shape, declared[i], { dtype = input.dtype, device = tensors[i].device })
+          :copy_(tensors[i])
       end
     end
     return plan(table.unpack(tensors))
@@ -145,7 +192,9 @@ end
 ---@param graph tenon.Graph With no updates.
 ---@return function
 local function compile_run(backend, graph)
-  if planners[backend] then return with_any_strides(planners[backend](graph), graph.inputs) end
+  if planners[backend] then
+    return with_any_strides(plan_for(backend, graph) --[[@as function]], graph.inputs)
+  end
   local run = backend:compile(graph)
   if not errors.is_callable(run) then
     errors.raise("a backend's compile gave %s, not a function", core.describe(run))
@@ -160,12 +209,17 @@ end
 ---@return function
 function backends.compile(backend, graph, is_exact)
   backend = backend or backends.find(settings.default)
-  if is_exact and planners[backend] and not first_needing_lua(graph.nodes) then return planners[backend](graph) end
+  check_device(backend, graph)
+  local plan = is_exact and plan_for(backend, graph)
+  if plan then return plan end
 
   local pure, constants, position_of = graph:without_updates(), graph:constants(), {}
-  if backend ~= registered.reference then
+  if planners[backend] or backend ~= registered.reference and not required_devices[backend] then
     local function compile(run) return compile_run(backend, run) end
-    pure = require("tenon.graph.passes.partition")(pure, planners[backend] and can_plan or is_straight, compile)
+    local can_compile = placing.uses_device(graph) and placing.device_of_straight
+      or planners[backend] and can_plan
+      or is_straight
+    pure = require("tenon.graph.passes.partition")(pure, can_compile, compile)
   end
   for i, input in ipairs(graph.inputs) do
     position_of[input] = i
@@ -186,6 +240,7 @@ end
 ---@return userdata?
 ---@return tenon.Node?
 function backends.whole_plan(graph)
+  if placing.uses_device(graph) then errors.raise("a prepared call runs on the CPU, but this one uses a device") end
   local node = first_needing_lua(graph.nodes)
   if node then return nil, node end
   return (planners[backends.find(settings.default)] or BUNDLED.cpu)(graph)

@@ -29,8 +29,14 @@ return function(op, arguments)
   if not results then
     errors.raise("the shape of %s's result is not known without values: give the op a `meta` rule", op.name)
   end
+  -- A rule sees only that its arguments are meta tensors, so its results are taken to be on their device.
+  local beside
+  tree.select_tensors(schema.arguments, arguments, function(argument)
+    if core.is_tensor(argument) and core.device_of(argument) ~= "cpu" then beside = argument end
+  end)
   results = tree.map_tensors(schema.results, results --[[@as table]], function(result)
     if not core.is_tensor(result) then errors.raise("the meta rule of %s gave %s", op.name, core.describe(result)) end
+    if beside and core.device_of(result) == "cpu" then return core.meta_like(result, beside) end
     return result.device == "meta" and result or core.meta_like(result)
   end)
   return table.unpack(results, 1, results.n)

@@ -55,6 +55,11 @@ function graphs.value(meta, node)
   return setmetatable({ id = counter.values, meta = meta, shape = meta.shape, dtype = meta.dtype, node = node }, Value)
 end
 
+--- The options with which a factory makes a tensor of a value's dtype, on its device.
+---@param value tenon.Value
+---@return table
+function graphs.options_like(value) return { dtype = value.dtype, device = core.device_of(value.meta) } end
+
 ---@param overload tenon.Overload
 ---@param arguments any[]
 ---@param labels tenon.Labels

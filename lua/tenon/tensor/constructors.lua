@@ -8,6 +8,8 @@ local aten = namespaces.table("aten")
 
 local constructors = {}
 
+local OPTIONS = { dtype = "string", device = "string" }
+
 --- Inside a transform, a new tensor must be one that the transform follows.
 ---@param tensor tenon.Tensor
 ---@return tenon.Tensor
@@ -18,12 +20,15 @@ end
 
 --- Makes a tensor from a number, from nested lists of them, or as a copy of another.
 ---@param nested any
----@param options { dtype: string? }?
+---@param options { dtype: string?, device: string? }?
 ---@return tenon.Tensor
 function constructors.tensor(nested, options)
-  local dtype = options ~= nil and errors.options(options, { dtype = "string" }, "tensor").dtype or nil
-  if core.is_tensor(nested) then return aten.to(nested, dtype or nested.dtype, { copy = true }) end
-  return introduced(core.tensor(nested, dtype))
+  if options == nil and not core.is_tensor(nested) then return introduced(core.tensor(nested)) end
+  options = errors.options(options, OPTIONS, "tensor")
+  local dtype, device = options.dtype, options.device
+  if core.is_tensor(nested) then return aten.to.device(nested, device or nested.device, dtype, { copy = true }) end
+  local made = introduced(core.tensor(nested, dtype))
+  return device and aten.to.device(made, device) or made
 end
 
 --- Makes a tensor whose row-major elements are a copy of `bytes`.

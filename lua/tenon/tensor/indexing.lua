@@ -105,6 +105,16 @@ local function dims_taken(item)
   return core.is_tensor(item) and item.dtype == "bool" and item.ndim or 1
 end
 
+--- As in PyTorch, indices on the CPU serve a tensor on any device. So do values in Lua lists.
+---@param x tenon.Tensor
+---@param tensor tenon.Tensor
+---@return tenon.Tensor
+local function beside(x, tensor)
+  local device = x.device
+  if device == "cpu" or device == "meta" or tensor.device ~= "cpu" then return tensor end
+  return aten.to.device(tensor, device)
+end
+
 --- Applies the items that give views. Gives the tensors among them too, by dim, as `aten::index` takes them.
 ---@param x tenon.Tensor
 ---@param items any[]
@@ -122,6 +132,7 @@ local function apply(x, items)
   for _, item in ipairs(items) do
     -- Joining the other positions spares a view, which a recorded write would have to copy.
     if has_positions and math.type(item) then item = core.tensor(item, "int64") end
+    if core.is_tensor(item) then item = beside(x, item) end
     if math.type(item) then
       view = aten.select(view, dim, item)
     elseif item == ELLIPSIS then
@@ -168,7 +179,7 @@ end
 ---@return any[] tensors
 local function place_picked_dims(items, view, tensors)
   if tensors[1] ~= core.none or picks_in_one_run(items) or not picks_in_one_run(tensors) then return view, tensors end
-  return aten.unsqueeze(view, 0), { core.tensor(0, "int64"), table.unpack(tensors) }
+  return aten.unsqueeze(view, 0), { beside(view, core.tensor(0, "int64")), table.unpack(tensors) }
 end
 
 ---@param x tenon.Tensor
@@ -188,7 +199,7 @@ end
 function indexing.set(x, key, value)
   local items = items_of(key)
   local view, tensors = apply(x, items)
-  if type(value) == "table" then value = constructors.tensor(value, { dtype = x.dtype }) end
+  if type(value) == "table" then value = beside(x, constructors.tensor(value, { dtype = x.dtype })) end
   local has_dims = core.is_tensor(value) and value.ndim > 0
   if not tensors then
     while has_dims and value.ndim > view.ndim and #value == 1 do

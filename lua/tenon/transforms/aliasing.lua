@@ -86,7 +86,8 @@ local function refresh(interpreter, written, stale)
     and source.dtype == target.dtype
     and (source.offset - target.offset) % written.external:element_size() == 0
   then
-    local traced = interpreter:unwrap(aten.zeros(buffer.shape, { dtype = buffer.dtype }))
+    local traced =
+      interpreter:unwrap(aten.zeros(buffer.shape, { dtype = buffer.dtype, device = stale.external.device }))
     traced = views.write(interpreter, traced, stale.traced, buffer, target)
     traced = views.write(interpreter, traced, written.traced, buffer, source)
     stale.traced = views.read(interpreter, traced, buffer, target)

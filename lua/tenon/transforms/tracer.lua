@@ -238,6 +238,7 @@ end
 function Tracing:assign(target, source)
   local is_same_shape = strided.same_shape(source.shape, target.shape)
   local converted = prims.convert(source, target.dtype, true)
+  if converted.device ~= target.device then converted = prims.transfer(converted, target.device) end
   self:write(target, is_same_shape and converted or prims.convert(converted:expand(target.shape), target.dtype, true))
 end
 

@@ -159,7 +159,7 @@ prims:op(SCHEMA, "attention", {
 local function attention(query, key, value, mask, dropout_p, is_causal, scale)
   if dropout_p == 0 then return prims.attention(query, key, value, mask, is_causal, scale) end
   -- The primitive checks the arguments, and on shapes alone does nothing else.
-  local function shape_only(x) return x and prims.empty(x.shape, x.dtype, true) end
+  local function shape_only(x) return x and prims.empty(x.shape, x.dtype, "meta") end
   prims.attention(shape_only(query), shape_only(key), shape_only(value), shape_only(mask), is_causal, scale)
   return attend(query, key, value, mask, is_causal, scale, dropout_p)
 end

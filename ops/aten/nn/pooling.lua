@@ -99,7 +99,7 @@ aten:op(
   "max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, "
     .. "int[2] padding, int[2] dilation, bool ceil_mode, Tensor indices) -> Tensor",
   function(gradient, x, kernel, stride, padding, dilation, ceil_mode, indices)
-    local shape = prims.empty(x.shape, x.dtype, true):max_pool2d(kernel, stride, padding, dilation, ceil_mode).shape
+    local shape = prims.empty(x.shape, x.dtype, "meta"):max_pool2d(kernel, stride, padding, dilation, ceil_mode).shape
     check(support.same_sizes(gradient.shape, shape), "the gradient must be %s, not %s", shape, gradient.shape)
     check(support.same_sizes(indices.shape, shape), "the indices must be %s, not %s", shape, indices.shape)
     return unpool(gradient, x, indices, per_dim("dilation", dilation, 2))

@@ -204,7 +204,7 @@ end, { doc = "Merges a run of dims into one.", examples = on({ 2, 3, 4 }, 1) })
 
 aten:op("unflatten.int(Tensor(a) self, int dim, SymInt[] sizes) -> Tensor(a)", function(x, dim, sizes)
   check(#sizes > 0, "sizes cannot be empty")
-  local shape, split = x.shape, prims.empty({ x:size(dim) }, x.dtype, true):view(sizes).shape
+  local shape, split = x.shape, prims.empty({ x:size(dim) }, x.dtype, "meta"):view(sizes).shape
   dim = wrap_dim(dim, #shape)
   return x:view(concat(sub(shape, 1, dim), split, sub(shape, dim + 2)))
 end, { doc = "Splits a dim into several, where one size may be -1.", examples = on({ 2, 6 }, 1, { -1, 2 }) })

@@ -6,6 +6,7 @@
 #include "bind/dispatch/write.h"
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
+#include "core/device.h"
 #include "core/overlap.h"
 
 static bool shares_storage(const tn_tensor *a, const tn_tensor *b) {
@@ -233,6 +234,15 @@ static void take_dtype_from_out(const tn_op *op, tn_match *match) {
   match->values[place] = (tn_value){.kind = TN_VALUE_DTYPE, .dtype = dtype};
 }
 
+static void take_device_from_out(const tn_op *op, tn_match *match) {
+  int device = tn_device_of(match->values[op->count].tensor);
+  for (int i = 0; device != TN_CPU && i < op->count; i++) {
+    if (strcmp(op->parameters[i].name, "device") != 0 || !op->parameters[i].optional) continue;
+    if (match->slots[i] > 0 && !tn_is_none(&match->values[i])) continue;
+    match->values[i] = (tn_value){.kind = TN_VALUE_STRING, .string = tn_device_name(device)};
+  }
+}
+
 static int call_variant(lua_State *L, tn_vm *vm, const tn_op *variant, tn_match *match) {
   const tn_op *op = variant->base;
   tn_variant kind = variant->variant;
@@ -243,7 +253,10 @@ static int call_variant(lua_State *L, tn_vm *vm, const tn_op *variant, tn_match 
     if (tn_is_number(&match->values[first + i])) tn_raise(L, "cannot write to a number");
     targets[i] = match->slots[first + i];
   }
-  if (kind == TN_OUT && count == 1 && !is_list) take_dtype_from_out(op, match);
+  if (kind == TN_OUT && count == 1 && !is_list) {
+    take_dtype_from_out(op, match);
+    take_device_from_out(op, match);
+  }
   compute(L, vm, op, match, kind == TN_REPLACING || is_list ? NULL : targets);
   if (is_list) deliver_list(L, vm, kind, targets[0]);
   else if (count > 1 || !lua_rawequal(L, -1, targets[0])) tn_deliver(L, vm, kind, targets, count);
@@ -281,7 +294,7 @@ static int infer(lua_State *L) {
   tn_match_in_order(L, vm, op, lua_gettop(L), &match);
   luaL_argexpected(L, op->primitive, 1, "op with a primitive");
   tn_materialize_arguments(L, vm, op, &match);
-  match.tensor_flags |= TN_META;
+  match.tensor_flags |= TN_META | TN_TRACED; /* each argument stands for a real tensor, on its device */
   tn_call_primitive(L, vm, op, &match, NULL);
   return op->result_count;
 }

@@ -4,6 +4,7 @@
 #include "bind/dispatch/write.h"
 #include "bind/values/tensor.h"
 #include "core/overlap.h"
+#include "exec/device_forms.h"
 
 static inline void check_still_alive(lua_State *L, const tn_value *args, int count) {
   for (int i = 0; i < count; i++) {
@@ -12,6 +13,31 @@ static inline void check_still_alive(lua_State *L, const tn_value *args, int cou
       if (tensors[k] && (tensors[k]->flags & TN_DELETED || tn_is_revoked(tensors[k]))) tn_raise_deleted(L);
     }
   }
+}
+
+/* A 0-d tensor on the CPU may meet any device. So may a meta tensor that a rule has made, which stands for none. */
+static int common_device(lua_State *L, const tn_value *args, int count, bool is_recording) {
+  int device = TN_CPU;
+  bool needs_cpu = false;
+  for (int i = 0; i < count; i++) {
+    const tn_tensor *const *tensors;
+    for (int k = tn_tensors_of(&args[i], &tensors); k-- > 0;) {
+      if (!tensors[k]) continue;
+      int own = tn_device_of(tensors[k]);
+      if (own == TN_CPU) needs_cpu |= tensors[k]->ndim > 0 && (is_recording || !(tensors[k]->flags & TN_META));
+      else if (device == TN_CPU) device = own;
+      else if (device != own) tn_raise_mixed_devices(L, own, device);
+    }
+  }
+  if (needs_cpu && device != TN_CPU) tn_raise_mixed_devices(L, device, TN_CPU);
+  return device;
+}
+
+__attribute__((noinline)) static void place_results(lua_State *L, const tn_op *op, const tn_call *call,
+                                                    tn_tensor *results, bool is_recording) {
+  if (call->primitive->traits & TN_PLACES_RESULT) return;
+  int device = common_device(L, call->args, op->count, is_recording);
+  for (int i = 0; i < op->result_count; i++) tn_set_device(&results[i], device);
 }
 
 static bool can_fill(const tn_call *call, int count, const tn_tensor *target, const tn_tensor *result) {
@@ -55,15 +81,16 @@ static void push_view(lua_State *L, tn_vm *vm, const tn_call *call, int base_slo
   tn_storage_retain(view.storage);
 }
 
-static void push_shapes(lua_State *L, tn_vm *vm, const tn_call *call, int result_count) {
+static void push_shapes(lua_State *L, tn_vm *vm, const tn_op *op, const tn_call *call, unsigned tensor_flags) {
   if (call->primitive->traits & TN_VALUE_DEPENDENT) {
     tn_raise(L, "the result's shape depends on values, which are not known for meta tensors or while a graph is "
                 "recorded; keep the shape fixed, for example with tn.where and a mask");
   }
   tn_tensor results[TN_MAX_RESULTS];
   tn_check(L, vm, call->primitive->infer(call, results));
-  for (int i = 0; i < result_count; i++) {
-    results[i].flags = (results[i].flags & TN_READ_ONLY) | TN_META;
+  if (tensor_flags & TN_ON_DEVICE) place_results(L, op, call, results, tensor_flags & TN_TRACED);
+  for (int i = 0; i < op->result_count; i++) {
+    results[i].flags = (results[i].flags & (TN_READ_ONLY | TN_ON_DEVICE)) | TN_META;
     tn_push_fresh(L, vm, &results[i]);
   }
 }
@@ -79,7 +106,7 @@ void tn_call_primitive(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match
   bool is_simple = false;
   tn_call call = {&vm->context, primitive, match->values, &is_simple};
   if (match->tensor_flags & TN_META) {
-    push_shapes(L, vm, &call, op->result_count);
+    push_shapes(L, vm, op, &call, match->tensor_flags);
     return;
   }
   if (primitive->traits & TN_VIEW) {
@@ -88,6 +115,7 @@ void tn_call_primitive(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match
   }
   tn_tensor results[TN_MAX_RESULTS];
   tn_check(L, vm, primitive->infer(&call, results));
+  if (match->tensor_flags & TN_ON_DEVICE) place_results(L, op, &call, results, false);
   if (!targets || !aim_at_targets(L, &call, op, targets, results)) {
     for (int i = 0; i < op->result_count; i++) {
       const tn_tensor *fresh = tn_push_fresh(L, vm, &results[i]);
@@ -98,5 +126,5 @@ void tn_call_primitive(lua_State *L, tn_vm *vm, const tn_op *op, tn_match *match
     if (results[0].flags & TN_META) return;
     check_still_alive(L, match->values, op->count);
   }
-  tn_check(L, vm, primitive->run(&call, results));
+  tn_check(L, vm, results->flags & TN_ON_DEVICE ? tn_run_anywhere(&call, results) : primitive->run(&call, results));
 }

@@ -1,6 +1,7 @@
 /* What the transforms, which are written in Lua, need from the binding. */
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
+#include "core/device.h"
 
 static int is_traced(lua_State *L) {
   lua_pushboolean(L, tn_vm_of(L)->traced_thread == L);
@@ -28,7 +29,7 @@ static int protect(lua_State *L) {
 static tn_tensor *push_without_elements(lua_State *L, tn_vm *vm, const tn_tensor *layout, unsigned flags) {
   tn_tensor shaped;
   tn_assign(&shaped, layout);
-  shaped.flags = (layout->flags & (TN_READ_ONLY | TN_WEAK)) | flags;
+  shaped.flags = (layout->flags & (TN_READ_ONLY | TN_WEAK | TN_ON_DEVICE)) | flags;
   return tn_push_fresh(L, vm, &shaped);
 }
 
@@ -48,10 +49,17 @@ static int trace_of(lua_State *L) {
   return 1;
 }
 
-/* meta_like(tensor) */
+/* meta_like(tensor, beside?). It remembers the device of `beside`, or else that of `tensor`. */
 static int meta_like(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
-  push_without_elements(L, vm, tn_check_tensor(L, vm, 1), TN_META);
+  int device = tn_device_of(tn_check_tensor(L, vm, lua_isnoneornil(L, 2) ? 1 : 2));
+  tn_set_device(push_without_elements(L, vm, tn_check_tensor(L, vm, 1), TN_META), device);
+  return 1;
+}
+
+/* device_of(tensor) differs from its `device` for a meta tensor: it is that of the tensor which this one stands for. */
+static int device_of(lua_State *L) {
+  lua_pushstring(L, tn_device_name(tn_device_of(tn_check_tensor(L, tn_vm_of(L), 1))));
   return 1;
 }
 
@@ -84,6 +92,7 @@ static int dense_like(lua_State *L) {
   }
   tn_check(L, vm, tn_shape(&shaped, tensor->dtype, layout.shape, layout.ndim, &vm->context.error));
   tn_order_like(&shaped, &layout);
+  tn_set_device(&shaped, tn_device_of(tensor));
   push_without_elements(L, vm, &shaped, TN_META);
   return 1;
 }
@@ -116,19 +125,13 @@ static int escaped(lua_State *L) { tn_raise_escaped(L); }
 
 void tn_open_tracing(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
-      {"is_traced", is_traced},
-      {"set_traced", set_traced},
-      {"protect", protect},
-      {"tracer", new_tracer},
-      {"trace_of", trace_of},
-      {"meta", new_meta},
-      {"meta_like", meta_like},
-      {"dense_like", dense_like},
-      {"locate", locate},
-      {"storage_of", storage_of},
-      {"stored_dtype", stored_dtype},
-      {"raise_escaped", escaped},
-      {0},
+      {"is_traced", is_traced},   {"set_traced", set_traced},
+      {"protect", protect},       {"tracer", new_tracer},
+      {"trace_of", trace_of},     {"meta", new_meta},
+      {"meta_like", meta_like},   {"dense_like", dense_like},
+      {"device_of", device_of},   {"locate", locate},
+      {"storage_of", storage_of}, {"stored_dtype", stored_dtype},
+      {"raise_escaped", escaped}, {0},
   };
   tn_set_functions(L, vm, functions);
 }

@@ -5,8 +5,9 @@
 #include "exec/copy.h"
 
 bool tn_accepts_as_is(const tn_tensor *target, const tn_tensor *result) {
-  bool accepts = (target->flags | result->flags) == 0 && target->dtype == result->dtype &&
-                 tn_same_shape(target, result) && !tn_overlaps_itself(target);
+  bool are_plain = target->flags == result->flags && (target->flags & ~(unsigned)TN_ON_DEVICE) == 0;
+  bool accepts =
+      are_plain && target->dtype == result->dtype && tn_same_shape(target, result) && !tn_overlaps_itself(target);
   if (accepts) tn_announce_write(target);
   return accepts;
 }
@@ -15,6 +16,10 @@ bool tn_accepts_as_is(const tn_tensor *target, const tn_tensor *result) {
 static bool check_write(lua_State *L, tn_variant variant, const tn_tensor *target, const tn_tensor *result) {
   if (variant == TN_REPLACING && !(target->flags & TN_READ_ONLY)) return false;
   tn_check_writable(L, target);
+  bool may_stay = (tn_device_of(result) == TN_CPU && result->ndim == 0) || (target->flags | result->flags) & TN_META;
+  if (tn_device_of(result) != tn_device_of(target) && !may_stay) {
+    tn_raise_mixed_devices(L, tn_device_of(target), tn_device_of(result));
+  }
   if (tn_dtype_kind(result->dtype) > tn_dtype_kind(target->dtype)) {
     tn_raise(L, "cannot write a %s result to a tensor of %s; convert it with :to first", tn_dtype_name(result->dtype),
              tn_dtype_name(target->dtype));
@@ -32,7 +37,7 @@ static void convert_for_resize(lua_State *L, tn_vm *vm, const tn_tensor *target,
   const tn_tensor *result = tn_test_tensor(L, slot);
   tn_tensor shaped;
   tn_check(L, vm, tn_shape(&shaped, target->dtype, result->shape, result->ndim, &vm->context.error));
-  shaped.flags = target->flags & TN_META;
+  shaped.flags = target->flags & (TN_META | TN_ON_DEVICE);
   const tn_tensor *fresh = tn_push_fresh(L, vm, &shaped);
   if (fresh->data) tn_check(L, vm, tn_copy(&vm->context, fresh, tn_check_tensor(L, vm, slot)));
   lua_replace(L, slot);

@@ -4,6 +4,7 @@
 
 #include "bind/dispatch/write.h"
 #include "bind/values/tensor.h"
+#include "core/device.h"
 #include "core/overlap.h"
 
 #define METATABLE "tenon.Plan"
@@ -19,6 +20,10 @@ static void bind_input(lua_State *L, const tn_vm *vm, tn_plan *plan, int input, 
   const tn_tensor *tensor = buffer->bound = tn_check_tensor(L, vm, slot), *declared = &buffer->declared;
   if (tensor->flags & TN_TRACED) tn_raise_escaped(L);
   if (buffer->first_writer) tn_check_writable(L, tensor);
+  if (tn_device_of(tensor) != tn_device_of(declared)) {
+    tn_raise(L, "input %d is on %s, but the graph was compiled for one on %s", input,
+             tn_device_name(tn_device_of(tensor)), tn_device_name(tn_device_of(declared)));
+  }
   if (tensor->flags & TN_META || tensor->dtype != declared->dtype || !tn_same_shape(tensor, declared) ||
       (!tn_same_strides(tensor, declared) && tn_numel(tensor) > 0)) {
     tn_raise(L, "input %d is not the %s %s that the graph was compiled for", input, tn_dtype_name(declared->dtype),
@@ -119,8 +124,8 @@ static void declare(lua_State *L, const tn_vm *vm, int list, tn_buffer *buffers,
   }
 }
 
-/* new_plan{inputs, constants, outputs, arena_bytes, buffer_of}. The lists hold tensors, and `buffer_of` gives the
-   buffer of each meta tensor that stands for a view, whose offset is the view's. */
+/* new_plan{inputs, constants, outputs, arena_bytes, buffer_of, device}. The lists hold tensors, and `buffer_of` gives
+   the buffer of each meta tensor that stands for a view, whose offset is the view's. */
 static int new_plan(lua_State *L) {
   enum { DESCRIPTION = 1, INPUTS, CONSTANTS, OUTPUTS, ARENA_BYTES };
   tn_vm *vm = tn_vm_of(L);
@@ -139,9 +144,15 @@ static int new_plan(lua_State *L) {
   tn_check(L, vm,
            tn_plan_open(plan, given + box->constant_count, (int)luaL_len(L, OUTPUTS), luaL_checkinteger(L, ARENA_BYTES),
                         &vm->context.error));
-  declare(L, vm, INPUTS, &plan->buffers[1], 0);
-  declare(L, vm, CONSTANTS, &plan->buffers[1 + given], 0);
+  declare(L, vm, INPUTS, &plan->buffers[1], TN_ON_DEVICE);
+  declare(L, vm, CONSTANTS, &plan->buffers[1 + given], TN_ON_DEVICE);
   declare(L, vm, OUTPUTS, tn_plan_output(plan, 0), TN_READ_ONLY);
+  int device;
+  lua_getfield(L, DESCRIPTION, "device");
+  tn_check(L, vm, tn_find_device(luaL_optstring(L, -1, "cpu"), &device, &vm->context.error));
+  lua_pop(L, 1);
+  tn_set_device(&plan->buffers[TN_ARENA_BUFFER].declared, device);
+  for (int i = 0; i < plan->output_count; i++) tn_set_device(&tn_plan_output(plan, i)->declared, device);
   return 1;
 }
 

@@ -8,31 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bind/jit/listing.h"
 #include "bind/jit/plan.h"
 #include "exec/elementwise.h"
 
 enum { MAX_WORDS = 64 };
-
-static void set_string(lua_State *L, const char *key, const char *value) {
-  lua_pushstring(L, value);
-  lua_setfield(L, -2, key);
-}
-
-static void push_instruction(lua_State *L, const tn_instruction *instruction) {
-  static const char *const opcodes[] = {"load", "constant", "map", "cast", "reduce", "broadcast", "unused"};
-  static const char *const widths[] = {"uniform", "row", "element"};
-  lua_createtable(L, instruction->input_count, 5);
-  for (int k = 0; k < instruction->input_count; k++) {
-    lua_pushinteger(L, instruction->inputs[k]);
-    lua_rawseti(L, -2, k + 1);
-  }
-  set_string(L, "opcode", opcodes[instruction->opcode]);
-  set_string(L, "width", widths[instruction->width]);
-  set_string(L, "dtype", tn_dtype_name(instruction->dtype));
-  if (instruction->opcode == TN_MAP) set_string(L, "op", tn_elementwise_ops[instruction->detail].name);
-  lua_pushboolean(L, instruction->last_use == TN_MAX_REGISTERS);
-  lua_setfield(L, -2, "is_stored");
-}
 
 /* programs_of(plan) gives a table for each program, which has its instructions by register, from 0, and their `count`.
  */
@@ -42,15 +22,7 @@ static int programs_of(lua_State *L) {
   lua_Integer count = 0;
   for (const tn_step *step = plan->first; step; step = step->following) {
     if (!step->program) continue;
-    lua_newtable(L);
-    for (int i = 0; i < step->program->count; i++) {
-      push_instruction(L, &step->program->code[i]);
-      lua_rawseti(L, -2, i);
-    }
-    lua_pushinteger(L, step->program->count);
-    lua_setfield(L, -2, "count");
-    lua_pushboolean(L, step->program->by_rows);
-    lua_setfield(L, -2, "by_rows");
+    tn_push_program(L, step->program);
     lua_rawseti(L, -2, ++count);
   }
   return 1;

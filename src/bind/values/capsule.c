@@ -23,10 +23,11 @@ static int delete_unconsumed(lua_State *L) {
   return 0;
 }
 
-/* to_dlpack(tensor, versioned) */
+/* to_dlpack(tensor, versioned, stream) */
 static int to_dlpack(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   bool versioned = lua_toboolean(L, 2);
+  int64_t stream = luaL_optinteger(L, 3, TN_ANY_STREAM);
   if (vm->traced_thread == L)
     tn_raise(L, "to_dlpack cannot share memory inside a transform; export the result instead");
   const tn_tensor *tensor = tn_check_readable(L, vm, 1, "to_dlpack");
@@ -36,7 +37,7 @@ static int to_dlpack(lua_State *L) {
   tn_give_storage(L, vm, 1);
   if (tensor->flags & TN_DELETED) tn_raise_deleted(L);
   tn_managed managed;
-  tn_check(L, vm, tn_dlpack_export(tensor, versioned, &managed, &vm->context.error));
+  tn_check(L, vm, tn_dlpack_export(tensor, versioned, stream, &managed, &vm->context.error));
   *pointer = managed.pointer;
   return 1;
 }
@@ -52,7 +53,7 @@ static int from_dlpack(lua_State *L) {
   managed.pointer = *pointer;
   if (!managed.pointer) tn_raise(L, "a DLPack tensor may be consumed at most once, and this capsule has been");
   tn_tensor imported;
-  tn_check(L, vm, tn_dlpack_import(&vm->context, managed, &imported));
+  tn_check(L, vm, tn_dlpack_import(&vm->context, managed, TN_ANY_STREAM, &imported));
   *pointer = NULL;
   tn_assign(pushed, &imported);
   return 1;

@@ -23,9 +23,32 @@ static void count_item(lua_State *L, tn_vm *vm, tn_meter *meter) {
   if (tn_stops_after(meter, 1)) tn_check(L, vm, tn_poll(&vm->context));
 }
 
-static void push_element(lua_State *L, const tn_vm *vm, const tn_tensor *tensor, int64_t at) {
+static tn_tensor element_of(const tn_tensor *tensor, int64_t at) {
+  tn_tensor element = *tensor;
+  element.ndim = 0;
+  tn_advance(&element, at);
+  return element;
+}
+
+__attribute__((noinline)) static tn_value download_element(lua_State *L, tn_vm *vm, const tn_tensor *tensor,
+                                                           int64_t at) {
+  _Alignas(TN_LARGEST_ELEMENT) char bytes[TN_LARGEST_ELEMENT];
+  tn_tensor element = element_of(tensor, at);
+  tn_check(L, vm, tn_copy(&vm->context, &(tn_tensor){.data = bytes, .dtype = tensor->dtype}, &element));
+  return tn_load_number(bytes, tensor->dtype);
+}
+
+__attribute__((noinline)) static void upload_element(lua_State *L, tn_vm *vm, const tn_tensor *tensor, int64_t at,
+                                                     const tn_value *number) {
+  tn_tensor element = element_of(tensor, at);
+  tn_check(L, vm, tn_fill(&vm->context, &element, number));
+}
+
+static void push_element(lua_State *L, tn_vm *vm, const tn_tensor *tensor, int64_t at) {
   if (tensor->flags & TN_DELETED) tn_raise_deleted(L);
-  tn_value number = tn_load_number(tensor->data + at * tn_dtype_size(tensor->dtype), tensor->dtype);
+  tn_value number = tensor->flags & TN_ON_DEVICE
+                        ? download_element(L, vm, tensor, at)
+                        : tn_load_number(tensor->data + at * tn_dtype_size(tensor->dtype), tensor->dtype);
   tn_push_number(L, vm, &number);
 }
 
@@ -64,7 +87,9 @@ static int set(lua_State *L) {
   }
   if (tensor->flags & TN_TRACED) tn_raise_escaped(L);
   tn_check_writable(L, tensor);
-  if (tensor->data) tn_store_number(&number, tensor->dtype, tensor->data + at * tn_dtype_size(tensor->dtype));
+  if (!tensor->data) return 0;
+  if (tensor->flags & TN_ON_DEVICE) upload_element(L, vm, tensor, at, &number);
+  else tn_store_number(&number, tensor->dtype, tensor->data + at * tn_dtype_size(tensor->dtype));
   return 0;
 }
 
@@ -93,7 +118,13 @@ static int to_table(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   const tn_tensor *tensor = tn_check_readable(L, vm, 1, "totable()");
   check_table_size(L, tensor->shape, tensor->ndim);
-  luaL_checkstack(L, TN_MAX_DIMS + 3, NULL);
+  luaL_checkstack(L, TN_MAX_DIMS + LUA_MINSTACK, NULL);
+  if (tensor->flags & TN_ON_DEVICE) {
+    tn_tensor dense;
+    tn_check(L, vm, tn_shape(&dense, tensor->dtype, tensor->shape, tensor->ndim, &vm->context.error));
+    tensor = tn_push_fresh(L, vm, &dense);
+    tn_check(L, vm, tn_copy(&vm->context, tensor, tn_check_tensor(L, vm, 1)));
+  }
   push_nested(L, vm, tensor, 0, 0, &(tn_meter){&vm->context.stop, 0});
   return 1;
 }

@@ -5,6 +5,7 @@
 
 #include "bind/allocator.h"
 #include "bind/values/values.h"
+#include "core/device.h"
 #include "core/overlap.h"
 
 enum { MEGABYTE = 1 << 20 };
@@ -20,6 +21,11 @@ void tn_raise_deleted(lua_State *L) {
 void tn_raise_escaped(lua_State *L) {
   tn_raise(L, "this tensor escaped from the transform that traced it, or is used in another coroutine; "
               "return it from the transformed function instead of storing it");
+}
+
+void tn_raise_mixed_devices(lua_State *L, int device, int other) {
+  tn_raise(L, "the tensors are on different devices, %s and %s; move one with :to(device)", tn_device_name(device),
+           tn_device_name(other));
 }
 
 tn_tensor *tn_check_tensor(lua_State *L, const tn_vm *vm, int index) {
@@ -58,7 +64,13 @@ void tn_check_writable(lua_State *L, const tn_tensor *target) {
   tn_announce_write(target);
 }
 
-static int64_t held_bytes(const tn_vm *vm) { return tn_heap_live(vm->context.heap) + vm->borrowed; }
+/* A device fills its memory many times as quickly, so without a limit its bytes weigh less. Otherwise collecting would
+   take longer than the ops. */
+static int64_t held_bytes(const tn_vm *vm) {
+  enum { DEVICE_BYTES_PER_BYTE = 128 };
+  int64_t on_devices = vm->memory_limit > 0 ? 0 : tn_heap_live_on_devices(vm->context.heap);
+  return tn_heap_live(vm->context.heap) + vm->borrowed - on_devices + on_devices / DEVICE_BYTES_PER_BYTE;
+}
 
 /* Whether the request would take half of the room that the last full cycle left under the limit. Lua's own emergency
    collection runs no finalizer, so it cannot free a buffer. */
@@ -117,7 +129,7 @@ void tn_push_borrowed(lua_State *L, tn_vm *vm, const tn_tensor *tensor) {
 
 static void allocate(lua_State *L, tn_vm *vm, tn_tensor *tensor) {
   tn_status status = tn_allocate(&vm->context, tensor);
-  if (status == TN_NO_MEMORY) {
+  if (status == TN_NO_MEMORY && !vm->context.is_in_device_form) {
     lua_gc(L, LUA_GCCOLLECT);
     status = tn_allocate(&vm->context, tensor);
   }
@@ -127,7 +139,7 @@ static void allocate(lua_State *L, tn_vm *vm, tn_tensor *tensor) {
 tn_tensor *tn_push_fresh(lua_State *L, tn_vm *vm, const tn_tensor *shaped) {
   bool has_elements = tn_has_elements(shaped);
   tn_span span = has_elements ? tn_span_of(shaped) : (tn_span){0, 0};
-  bool fits_inside = span.high - span.low <= TN_INLINE_BYTES;
+  bool fits_inside = span.high - span.low <= TN_INLINE_BYTES && !(has_elements && shaped->flags & TN_ON_DEVICE);
   if (!fits_inside) tn_pace_collector(L, vm, span.high - span.low);
   tn_tensor_box *box = push_box(L, vm, !fits_inside);
   tn_tensor *tensor = &box->tensor;

@@ -42,11 +42,13 @@ __attribute__((noreturn)) void tn_raise_escaped(lua_State *L);
 /* Raises unless the value is a tensor that is not deleted. */
 tn_tensor *tn_check_tensor(lua_State *L, const tn_vm *vm, int index);
 
-/* Replaces the tensor at `index` by one whose elements `reader` can read, or raises. */
+/* Replaces the tensor at `index` by one whose elements `reader` can read, or raises. They may be on a device. */
 const tn_tensor *tn_check_readable(lua_State *L, tn_vm *vm, int index, const char *reader);
 
 /* Raises if the tensor is read-only or overlaps itself. */
 void tn_check_writable(lua_State *L, const tn_tensor *target);
+
+__attribute__((noreturn)) void tn_raise_mixed_devices(lua_State *L, int device, int other);
 
 /* A weak tensor shows the dtype that its number would give a tensor. */
 static inline tn_dtype tn_visible_dtype(const tn_vm *vm, const tn_tensor *tensor) {

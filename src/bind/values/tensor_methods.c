@@ -3,6 +3,7 @@
 
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
+#include "core/device.h"
 #include "core/overlap.h"
 #include "exec/elementwise.h"
 #include "prims/view.h"
@@ -47,7 +48,7 @@ static int index_tensor(lua_State *L) {
   case SHAPE: tn_push_integers(L, tensor->shape, tensor->ndim); break;
   case DTYPE: lua_pushstring(L, tn_dtype_name(tn_visible_dtype(tn_vm_of(L), tensor))); break;
   case NDIM: lua_pushinteger(L, tensor->ndim); break;
-  default: lua_pushstring(L, tensor->flags & TN_META ? "meta" : "cpu"); break;
+  default: lua_pushstring(L, tensor->flags & TN_META ? "meta" : tn_device_name(tn_device_of(tensor))); break;
   }
   return 1;
 }

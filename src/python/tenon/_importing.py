@@ -3,20 +3,24 @@
 Where the memory cannot be shared, the tensor is a read-only copy, so a write that would miss the original is refused.
 """
 
+import array as arrays
 import functools
+import math
 import numbers
 import operator
 import os
 from collections.abc import Callable
 from typing import Any
 
-from tenon import _native, _versions, dtypes
-from tenon._tensor import CPU, Tensor
+from tenon import _native, _streams, _versions, dtypes
+from tenon._tensor import CPU, DEVICE_TYPES, Tensor
 
 _Importer = Callable[[Any, bool], Tensor]  # takes the array, and whether it may be copied
 
 _CPU_MEMORY = (CPU[0], 3, 11)  # with the pinned memory of CUDA and ROCm
-_DEVICES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 13: "CUDA managed", 14: "oneAPI"}
+_CUDA_MEMORY = (DEVICE_TYPES["cuda"], 13)  # with its managed memory
+_DEVICES = {7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI"}
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}  # DLPack's, by NumPy's letters
 _FOUR_BIT = {"int4": "int8", "uint4": "uint8"}
 
 
@@ -26,7 +30,7 @@ def _need_copy(may_copy: bool, reason: str) -> None:
 
 
 def _off_cpu(device: str, advice: str) -> BufferError:
-    return BufferError(f"the array is on {device}, and Tenon computes on the CPU; copy it there first, {advice}")
+    return BufferError(f"Tenon cannot take an array on {device}; copy it to the CPU first, {advice}")
 
 
 def _from_tenon(tensor: Tensor, may_copy: bool) -> Tensor:
@@ -38,16 +42,55 @@ def _from_capsule(capsule: object, may_copy: bool) -> Tensor:
     return _native.from_capsule(capsule, False, may_copy)
 
 
-def _from_protocol(array: Any, may_copy: bool) -> Tensor:
+def _capsule_of(array: Any, may_copy: bool) -> object:
     device, index = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else CPU
-    if device not in _CPU_MEMORY:
+    if device not in (*_CPU_MEMORY, *_CUDA_MEMORY, DEVICE_TYPES["opencl"]):
         name = _DEVICES.get(device, f"DLPack type {device}")
         raise _off_cpu(f"{name} device {index}", "as with x.cpu() or x.get()")
+    options = {"stream": _streams.OWN} if device in _CUDA_MEMORY else {}
     try:
-        capsule = array.__dlpack__(max_version=(1, 1), copy=None if may_copy else False)
+        return array.__dlpack__(max_version=(1, 1), copy=None if may_copy else False, **options)
     except TypeError:
-        capsule = array.__dlpack__()
-    return _from_capsule(capsule, may_copy)
+        return array.__dlpack__(**options)
+
+
+def _from_protocol(array: Any, may_copy: bool) -> Tensor:
+    """The protocol does not tell of the producer's stream, so a call that uses its memory waits for the device."""
+    tensor = _from_capsule(_capsule_of(array, may_copy), may_copy)
+    if tensor.device != "cpu":
+        _streams.lead_after_call(tensor.device, _streams.ANY)
+    return tensor
+
+
+def _from_cupy(array: Any, may_copy: bool) -> Tensor:
+    import cupy
+
+    with array.device:
+        stream = cupy.cuda.get_current_stream()
+        # A stream of CuPy's may be destroyed before its memory goes back, but for the default one.
+        number, capsule = stream.ptr or _streams.OWN, _capsule_of(array, may_copy)
+    tensor = _native.from_capsule(capsule, True, may_copy, number if number == _streams.OWN else _streams.ANY)
+    _streams.lead_after_call(tensor.device, number, stream)
+    return tensor
+
+
+def _from_cuda_array_interface(array: Any, may_copy: bool) -> Tensor:
+    interface = array.__cuda_array_interface__
+    shape, (order, kind), size = interface["shape"], interface["typestr"][:2], int(interface["typestr"][2:])
+    if interface.get("mask") is not None:
+        raise TypeError("a masked array would lose its mask")
+    if kind not in _TYPE_CODES or size > 16 or (order == ">" and size > 1):
+        raise BufferError(f"no dtype matches the array's type '{interface['typestr']}'")
+    strides = interface.get("strides") or [size * math.prod(shape[d + 1 :]) for d in range(len(shape))]
+    if any(stride % size for stride in strides):
+        raise BufferError("the array's strides are not whole elements")
+    dims = [arrays.array("q", numbers).tobytes() for numbers in (shape, [stride // size for stride in strides])]
+    address, is_read_only = interface["data"]
+    tensor = _native.from_cuda_array(array, address, is_read_only, _TYPE_CODES[kind], 8 * size, *dims)
+    stream = interface.get("stream") or _streams.ANY
+    _native.follow_stream(tensor.device, stream)
+    _streams.lead_after_call(tensor.device, stream, array)
+    return tensor
 
 
 def _from_buffer(buffer: Any, may_copy: bool) -> Tensor:
@@ -85,7 +128,7 @@ torch_dtype_name = functools.cache(dtypes.name_of)
 def _from_torch(tensor: Any, may_copy: bool) -> Tensor:
     import torch
 
-    if not tensor.is_cpu:
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise _off_cpu(f"the device '{tensor.device}'", "with x.cpu()")
     torch_dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were 8-bit integers
     if tensor.is_nested:
@@ -101,7 +144,7 @@ def _from_torch(tensor: Any, may_copy: bool) -> Tensor:
         raise BufferError(
             "the tensor has no memory of its own, as under torch.func; there, use tenon.torch.register(op)"
         ) from error
-    imported = _native.from_capsule(capsule, is_writable, may_copy)
+    imported = _native.from_capsule(capsule, is_writable, may_copy, _streams.join_torch(tensor))
     if is_writable:
         _versions.watch_import(imported, tensor)
     return imported
@@ -112,13 +155,13 @@ def _from_jax(array: Any, may_copy: bool) -> Tensor:
 
     devices = array.devices()
     for device in devices:
-        if device.platform != "cpu":
+        if device.platform != "cpu" and (len(devices) > 1 or array.dtype.name in _FOUR_BIT):
             raise _off_cpu(f"the device '{device}'", "with jax.device_get(x)")
     if len(devices) > 1:
         _need_copy(may_copy, "the array is spread over several devices")
     elif array.dtype.name not in _FOUR_BIT:
         dtypes.name_of(array.dtype)
-        return _from_capsule(array.__dlpack__(), may_copy)._share(True)
+        return _from_capsule(_capsule_of(array, True), may_copy)._share(True)
     return _from_numpy(numpy.asarray(array), may_copy)._share(True)
 
 
@@ -156,6 +199,7 @@ _IMPORTERS: dict[tuple[str, str], _Importer] = {
     ("builtins", "PyCapsule"): _from_capsule,
     ("numpy", "ndarray"): _from_numpy,
     ("numpy", "MaskedArray"): _from_masked,
+    ("cupy", "ndarray"): _from_cupy,
     ("scipy", "_spbase"): _from_scipy,
     ("torch", "Tensor"): _from_torch,
     ("jaxlib", "ArrayImpl"): _from_jax,
@@ -176,6 +220,12 @@ def _importer_for(kind: type) -> _Importer | None:
     return _from_protocol if hasattr(kind, "__dlpack__") else None
 
 
+def _importer_of(value: Any) -> _Importer | None:
+    """The CUDA array interface may be an attribute of the instance alone."""
+    kind: type = type(value)
+    return _importer_for(kind) or (_from_cuda_array_interface if hasattr(value, "__cuda_array_interface__") else None)
+
+
 def _has_buffer(value: Any) -> bool:
     try:
         memoryview(value).release()
@@ -185,15 +235,14 @@ def _has_buffer(value: Any) -> bool:
 
 
 def from_dlpack(array: object, /, *, copy: bool | None = None) -> Tensor:
-    """Makes a tensor of anything with `__dlpack__` or the buffer protocol, or of a DLPack capsule, which it consumes.
+    """Makes a tensor of anything with `__dlpack__`, `__cuda_array_interface__` or the buffer protocol.
 
-    It shares the memory if it can, and otherwise is a read-only copy. `copy=False` raises BufferError instead of
-    copying, and `copy=True` always gives a writable copy.
+    A DLPack capsule will do too, and is consumed. The tensor shares the memory if it can, and otherwise is a read-only
+    copy. `copy=False` raises BufferError instead of copying, and `copy=True` always gives a writable copy.
     """
-    kind: type = type(array)
-    importer = _importer_for(kind) or (_from_buffer if _has_buffer(array) else None)
+    importer = _importer_of(array) or (_from_buffer if _has_buffer(array) else None)
     if importer is None:
-        raise TypeError(f"a {kind.__name__} has neither __dlpack__ nor the buffer protocol")
+        raise TypeError(f"a {type(array).__name__} has neither __dlpack__ nor the buffer protocol")
     tensor = importer(array, copy is None or copy)
     return tensor.copy() if copy else tensor
 
@@ -202,6 +251,10 @@ def name_of_option(value: Any) -> str | None:
     """Tenon's name for one of PyTorch's devices, layouts and memory formats."""
     if type(value).__module__ != "torch" or type(value).__name__ not in ("device", "layout", "memory_format"):
         return None
+    if getattr(value, "type", None) == "cuda":
+        import torch
+
+        return f"cuda:{torch.cuda.current_device() if value.index is None else value.index}"
     return str(getattr(value, "type", value)).removeprefix("torch.")
 
 
@@ -214,7 +267,7 @@ def _generator_from_torch(generator: Any) -> _native.Generator:
 
 def adapt(value: Any) -> object:
     """Turns an argument that is not one of Python's own types into one that is, or into a tensor."""
-    if importer := _importer_for(type(value)):  # type: ignore[arg-type]
+    if importer := _importer_of(value):
         return importer(value, True)
     if dtypes._is_instance(value, "numpy", "generic"):
         if value.dtype.name not in _FOUR_BIT:

@@ -8,6 +8,7 @@ from typing import Any
 from tenon import _exporting, _native
 
 CPU = (1, 0)  # as a DLPack device
+DEVICE_TYPES = {"cuda": 2, "opencl": 4}
 
 
 def _lua(expression: str) -> _native.Object:
@@ -20,9 +21,10 @@ def _unsigned(values: Any) -> Any:
     return [_unsigned(value) for value in values] if isinstance(values, list) else values % 2**64
 
 
-def _restore_tensor(elements: bytes, dtype: str, shape: tuple[int, ...]) -> Tensor:
+def _restore_tensor(elements: bytes, dtype: str, shape: tuple[int, ...], device: str = "cpu") -> Tensor:
     """Pickles name this function."""
-    return _lua("function(x, dtype, shape) return x:view(dtype):reshape(shape) end")(elements, dtype, shape).copy()
+    view: Tensor = _lua("function(x, dtype, shape) return x:view(dtype):reshape(shape) end")(elements, dtype, shape)
+    return view.copy().to(device)
 
 
 class Tensor(_native.TensorBase):
@@ -33,7 +35,24 @@ class Tensor(_native.TensorBase):
     """
 
     __module__ = "tenon"
-    __slots__ = ()
+    __slots__ = ("_lent",)
+    _lent: dict[int, Tensor]
+
+    def copy(self) -> Tensor:
+        """Makes a writable row-major copy, on the same device."""
+        if self.device in ("cpu", "meta"):
+            return self._copy_to_cpu()
+        copy: Tensor = _lua("function(x) return x:clone({ memory_format = 'contiguous_format' }) end")(self)
+        return copy
+
+    def cpu(self) -> Tensor:
+        """Gives the tensor itself if it is on the CPU, and otherwise a copy that is."""
+        return self if self.device == "cpu" else self._copy_to_cpu()
+
+    def to(self, device: str) -> Tensor:
+        """Gives the tensor on a device, such as "cuda" or "opencl:1". It is copied only if it is elsewhere."""
+        moved: Tensor = self if device == self.device else _lua("tn.to.device")(self, device)
+        return moved
 
     def numpy(self, *, copy: bool | None = None) -> Any:
         """Gives a NumPy array. bfloat16 and float8 need the package ml_dtypes."""
@@ -68,20 +87,27 @@ class Tensor(_native.TensorBase):
     def __dlpack__(
         self,
         *,
-        stream: None = None,
+        stream: int | None = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if stream is not None:
-            raise ValueError("a tensor on the CPU has no streams, so `stream` must be None")
-        if dl_device is not None and tuple(dl_device) != CPU:
-            raise BufferError(f"a tensor can be exported only to the CPU, {CPU}, not to {dl_device}")
         is_versioned = max_version is not None and max_version[0] >= 1
-        return _exporting.to_capsule(self, is_versioned, copy, sys._getframe().f_back)
+        if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
+            return _exporting.to_capsule(self, is_versioned, copy, stream, sys._getframe().f_back)
+        if tuple(dl_device) != CPU:
+            raise BufferError(f"a tensor can be exported only to its own device or the CPU, {CPU}, not to {dl_device}")
+        if copy is False:
+            raise BufferError(f"the tensor is on {self.device}, so it must be copied to the CPU, but copy=False")
+        return self.cpu()._to_capsule(is_versioned, True)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return CPU
+        driver, _, ordinal = self.device.partition(":")
+        return (DEVICE_TYPES[driver], int(ordinal)) if ordinal else CPU
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return _exporting.to_cuda_array_interface(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         array = self.numpy(copy=copy)
@@ -95,7 +121,9 @@ class Tensor(_native.TensorBase):
         return self.jax()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_tensor, (_exporting.to_bytes(self), self.dtype, self.shape)
+        if self.device in ("cpu", "meta"):
+            return _restore_tensor, (_exporting.to_bytes(self), self.dtype, self.shape)
+        return _restore_tensor, (_exporting.to_bytes(self.cpu()), self.dtype, self.shape, self.device)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -110,5 +138,5 @@ class Tensor(_native.TensorBase):
         return complex(self.item())
 
     def __repr__(self) -> str:
-        notes = ", device='meta'" * (self.device == "meta") + ", read-only" * self.is_read_only
+        notes = f", device='{self.device}'" * (self.device != "cpu") + ", read-only" * self.is_read_only
         return f"<tenon.Tensor of {self.dtype}, shape={self.shape}{notes}>"

@@ -11,6 +11,8 @@ import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
+from tenon import _streams
+
 if TYPE_CHECKING:
     from tenon._tensor import Tensor
 
@@ -50,7 +52,11 @@ def count_writes(keys: bytes) -> None:
     sharers = [sharer for reference in references if (sharer := reference()) is not None]
     constants = [sharer for sharer in sharers if not (torch and isinstance(sharer, torch.Tensor))]
     if torch:
-        torch.autograd.graph.increment_version([sharer for sharer in sharers if isinstance(sharer, torch.Tensor)])
+        tensors = [sharer for sharer in sharers if isinstance(sharer, torch.Tensor)]
+        torch.autograd.graph.increment_version(tensors)
+        for tensor in tensors:
+            _streams.join_torch(tensor)
+    _streams.lead_waiting()
     if constants:
         raise BufferError(
             "the call has written to memory that an array of JAX or TensorFlow shares, and so has spoiled that array; "

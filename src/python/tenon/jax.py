@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tenon import Op, Tensor, _importing, dtypes
+from tenon import Op, Tensor, _importing, _native, _streams, dtypes
 from tenon._recipes import Recipe, TensorType, as_returned, leaves, map_leaves, replace_leaves
 
 __all__ = ["wrap"]
@@ -48,7 +49,12 @@ def _as_argument(value: Any) -> Any:
         return value
     adapted = _importing.adapt(value)
     # A copy, because JAX computes later, and takes it that nobody changes an array meanwhile.
-    return adapted.jax(copy=True) if isinstance(adapted, Tensor) else adapted
+    if not isinstance(adapted, Tensor):
+        return adapted
+    if adapted.device != "cpu":
+        return adapted.jax(copy=True)
+    # As a NumPy array would, it goes wherever the other arguments are.
+    return jnp.asarray(adapted.numpy(copy=True), dtypes.to_jax(adapted.dtype))
 
 
 def _types_of(arrays: Sequence[Any]) -> list[TensorType]:
@@ -57,7 +63,11 @@ def _types_of(arrays: Sequence[Any]) -> list[TensorType]:
 
 @_call.def_impl
 def _run(*arrays: Any, recipe: Recipe) -> list[Any]:
-    return [result.jax() for result in recipe.run([jnp.asarray(array) for array in arrays])]
+    arrays = tuple(map(jnp.asarray, arrays))
+    homes = {device for array in arrays if array.committed for device in array.devices()}
+    if len(homes) == 1:
+        arrays = tuple(array if array.committed else jax.device_put(array, *homes) for array in arrays)
+    return [result.jax() for result in recipe.run(arrays)]
 
 
 @_call.def_abstract_eval
@@ -115,6 +125,27 @@ def _lower(context: Any, *operands: Any, recipe: Recipe) -> Any:
     return mlir.lower_fun(decode, multiple_results=True)(context.replace(avals_in=in_words), *words)
 
 
+def _call_back_on_cuda(recipe: Recipe, context: Any, targets: Sequence[Any], *arrays: Any) -> None:
+    """Computes on XLA's own buffers, between the work that its stream has had and that which it will have."""
+
+    def share(buffer: Any) -> Tensor:
+        return _native.from_capsule(buffer.__dlpack__(max_version=(1, 1)), True, False, _streams.NONE)
+
+    device = f"cuda:{[*arrays, *targets][0].__dlpack_device__()[1]}"
+    _native.follow_stream(device, context.stream)
+    try:
+        for target, result in zip(targets, recipe.run([share(array)._share(True) for array in arrays]), strict=True):
+            recipe.vm._function("tn.copy_")(share(target), result)
+    finally:
+        _native.lead_stream(device, context.stream)
+
+
+def _lower_on_cuda(context: Any, *operands: Any, recipe: Recipe) -> Any:
+    recipe.refuse_randomness(_types_of(context.avals_in))
+    call = buffer_callback(functools.partial(_call_back_on_cuda, recipe), list(context.avals_out))
+    return mlir.lower_fun(call, multiple_results=True)(context, *operands)
+
+
 def _batch(arrays: Sequence[Any], dims: Sequence[int | None], *, recipe: Recipe) -> tuple[Any, list[int]]:
     results = _call.bind(*arrays, recipe=recipe.batched(dims))
     return results, [0] * len(results)
@@ -161,6 +192,7 @@ def _transpose(cotangents: Sequence[Any], *inputs: Any, recipe: Recipe) -> list[
 
 
 mlir.register_lowering(_call, _lower, cacheable=False)
+mlir.register_lowering(_call, _lower_on_cuda, platform="cuda", cacheable=False)
 batching.primitive_batchers[_call] = _batch
 ad.primitive_jvps[_call] = _jvp
 ad.primitive_transposes[_call] = _transpose

@@ -80,7 +80,7 @@ end
 ---@param node tenon.Node
 function placement.fill(planner, node)
   local result = node.results[1]
-  local element = core.invoke(node.overload.op, {}, result.dtype, false, node.arguments[4])
+  local element = core.invoke(node.overload.op, {}, result.dtype, "cpu", node.arguments[4])
   local strides = tree.map(result.shape, function() return 0 end)
   local everywhere = { shape = result.shape, strides = strides, offset = 0, dtype = result.dtype }
   planner.views[result] = buffers.view(everywhere, buffers.new({ constant = element }))

@@ -70,7 +70,9 @@ function Captures:read(t, from, fetch, key, name)
   local read = { from = from, fetch = fetch, key = key, code = type_code(found) }
   self.reads[index], self.found[index] = read, found
   local value = self:parameter(t.b, found, index, name)
-  if type(found) == "string" then
+  if core.is_tensor(found) then
+    self.parameters[#self.parameters].is_list = from > 0 and self.reads[from].fetch == reads.list
+  elseif type(found) == "string" then
     read.exact, value = found, t:constant(found)
   elseif self.builtins[found] then
     read.exact, value = found, self.builtins[found]

@@ -6,6 +6,7 @@
 ---@field dtype string? Of a tensor.
 ---@field ndim integer? Of a tensor.
 ---@field has_unit_stride boolean? Of a tensor.
+---@field is_list boolean? Of a parameter: it holds a captured list, which follows the other tensors to their device.
 
 ---@alias tenon.ir.Operand tenon.ir.Variable|number|boolean
 

@@ -42,16 +42,20 @@ local function call_node(graph, first, last, last_uses, compile)
 end
 
 ---@param graph tenon.Graph With no updates.
----@param can_compile fun(node: tenon.Node): boolean
+---@param can_compile fun(node: tenon.Node): any A run also ends where this gives another true value.
 ---@param compile fun(graph: tenon.Graph): function From a graph of such nodes to a function of its inputs.
 ---@return tenon.Graph
 local function partition(graph, can_compile, compile)
   local nodes, last_uses, first = {}, graph:last_uses(), 1
+  local run_kind = nil
   for position = 1, #graph.nodes + 1 do
     local node = graph.nodes[position]
-    if not (node and can_compile(node)) then
+    local kind = node and can_compile(node)
+    if kind ~= run_kind or not kind then
       if position > first then nodes[#nodes + 1] = call_node(graph, first, position - 1, last_uses, compile) end
-      first = position + 1
+      first, run_kind = kind and position or position + 1, kind
+    end
+    if not kind then
       nodes[#nodes + 1] = node
         and node:with_subgraphs(
           tree.map(node:subgraphs(), function(inner) return partition(inner, can_compile, compile) end)

@@ -33,7 +33,7 @@ local function tensor_from(number, template)
   if not core.is_tensor(template) or KIND_ORDER[core.dtypes[template.dtype].kind] < KIND_ORDER[kind] then
     return constructors.tensor(number)
   end
-  return aten.full(template.shape, number, { dtype = template.dtype })
+  return aten.full(template.shape, number, { dtype = template.dtype, device = core.device_of(template) })
 end
 
 --- Turns the numbers in a value into tensors, which are what a recorded loop can change.

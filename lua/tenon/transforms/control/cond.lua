@@ -1,6 +1,7 @@
 -- The op that a recorded `tn.cond` is. Each rule transforms the two graphs, and records a new `cond` from the results.
 local engine_op = require("tenon.dispatch.engine_op")
 local forward = require("tenon.transforms.autodiff.forward")
+local graphs = require("tenon.graph")
 local masking = require("tenon.transforms.control.masking")
 local namespaces = require("tenon.registry.namespaces")
 local reverse = require("tenon.transforms.autodiff.reverse")
@@ -49,7 +50,7 @@ local function changes_of_branches(predicate, first, second, templates, f)
     local changes = f(graph)
     return map(templates, function(template, i)
       is_given[i] = is_given[i] or changes[i] ~= nil
-      return changes[i] or aten.zeros(template.shape, { dtype = template.dtype })
+      return changes[i] or aten.zeros_like(template)
     end)
   end)
   return map(results, function(result, i) return is_given[i] and result or nil end)
@@ -112,7 +113,7 @@ local function run_branch(graph, mask, operands, flags)
   local function skip()
     return map(
       graph.outputs,
-      function(value) return aten.zeros({ #mask, table.unpack(value.shape) }, { dtype = value.dtype }) end
+      function(value) return aten.zeros({ #mask, table.unpack(value.shape) }, graphs.options_like(value)) end
     )
   end
   if differentiates and graph:any("has_effect") then

@@ -5,6 +5,7 @@ local core = require("tenon.core")
 local derivatives = require("tenon.transforms.control.scan_derivatives")
 local engine_op = require("tenon.dispatch.engine_op")
 local errors = require("tenon.util.errors")
+local graphs = require("tenon.graph")
 local masking = require("tenon.transforms.control.masking")
 local namespaces = require("tenon.registry.namespaces")
 local stack = require("tenon.dispatch.stack")
@@ -21,7 +22,7 @@ local op ---@type tenon.Overload
 local function run(carry, sequences, constants, graph, length, is_reversed, observer)
   local stacked = map(
     select(2, cut(graph.outputs, #graph.outputs, #carry)),
-    function(value) return aten.empty({ length, table.unpack(value.shape) }, { dtype = value.dtype }) end
+    function(value) return aten.empty({ length, table.unpack(value.shape) }, graphs.options_like(value)) end
   )
   for step = 0, length - 1 do
     local i = is_reversed and length - 1 - step or step
@@ -40,7 +41,10 @@ end
 ---@param sequences tenon.Tensor[]
 ---@return tenon.CapturedSubgraphs
 local function record(step, init, sequences)
-  local rows = map(sequences, function(x) return core.meta(x.dtype, { table.unpack(x.shape, 2) }) end)
+  local rows = map(
+    sequences,
+    function(x) return core.meta_like(core.meta(x.dtype, { table.unpack(x.shape, 2) }), x) end
+  )
   local function body(operands) return join(step(cut(operands, #operands, #init))) end
   local captured = subgraphs.record("tn.scan", { body }, join(init, rows), #init)
   local recorder, is_row = captured.recorders[1], {}
@@ -106,7 +110,10 @@ op = engine_op.new({
   rules = {
     meta = function(carry, _, _, graph, length)
       local last, rows = cut(subgraphs.output_metas(graph), #graph.outputs, #carry)
-      return join(last, map(rows, function(x) return core.meta(x.dtype, { length, table.unpack(x.shape) }) end))
+      return join(
+        last,
+        map(rows, function(x) return core.meta_like(core.meta(x.dtype, { length, table.unpack(x.shape) }), x) end)
+      )
     end,
     pull_back = function(...) return derivatives.pull_back(LOOP, ...) end,
     jvp = function(...) return derivatives.jvp(LOOP, ...) end,

@@ -7,6 +7,8 @@ local programs = require("tenon.transforms.kernel.program")
 local running = require("tenon.transforms.kernel.running")
 local stack = require("tenon.dispatch.stack")
 
+local MIXED = "the tensors of the kernel %s are on different devices, %s and %s; move one with :to(device)"
+
 ---@param program tenon.KernelProgram
 ---@param tensors tenon.Tensor[]
 local function check_writable(program, tensors)
@@ -36,6 +38,25 @@ local function is_on_meta(program, tensors)
   return has_meta
 end
 
+--- Moves numbers and captured lists to the device that the other tensors are on.
+---@param program tenon.KernelProgram
+---@param tensors tenon.Tensor[]
+local function colocate(program, tensors)
+  local device = "cpu"
+  for _, tensor in ipairs(tensors) do
+    if tensor.device == "meta" then return end
+    if device == "cpu" then device = tensor.device end
+  end
+  for index, tensor in ipairs(tensors) do
+    if tensor.device ~= device then
+      local parameter = program.ir.parameters[program.positions[index]]
+      local is_number = tensor.ndim == 0 and tensor.device == "cpu" and not program.is_written[index]
+      if not (is_number or parameter.is_list) then errors.raise(MIXED, program.ir.name, device, tensor.device) end
+      tensors[index] = tensor:to(device, parameter.dtype)
+    end
+  end
+end
+
 ---@param source tenon.ir.Program
 ---@param arguments any[] One for each of its parameters.
 ---@param f function The kernel's plain function, whose captures a compiled caller must watch.
@@ -43,6 +64,7 @@ return function(source, arguments, f)
   local program, interpreter = programs.of(source), stack.current()
   local tensors, scalars = program:split(arguments)
   check_writable(program, tensors)
+  colocate(program, tensors)
   if not interpreter then
     if not is_on_meta(program, tensors) then running.run(program, tensors, scalars) end
     return

@@ -24,7 +24,7 @@ class _Overload:
         self.bind(vm)
         namespace, _, packet = schema.name.partition("::")
         self.library = library = torch.library.Library(namespace, "FRAGMENT")
-        library.define(str(schema).partition("::")[2], tags=[torch.Tag.pt2_compliant_tag])
+        library.define(str(schema).partition("::")[2], tags=_transforms.TAGS)
         self.op = op = getattr(getattr(getattr(torch.ops, namespace), packet), schema.overload_name or "default")
         library.impl(op, self.compute, "CompositeExplicitAutograd")
         torch.library.register_fake(op, self.infer, lib=library)
@@ -133,7 +133,7 @@ def is_registered(op: Any) -> bool:
 
 def _share(tensor: torch.Tensor, is_written: bool) -> tenon.Tensor:
     """The general way in raises the errors for other devices, and makes other layouts dense."""
-    is_plain = tensor.is_cpu and tensor.layout == torch.strided
+    is_plain = (tensor.is_cpu or tensor.is_cuda) and tensor.layout == torch.strided
     return _values.share(tensor, is_written) if is_plain else tenon.from_dlpack(tensor)
 
 

@@ -128,10 +128,14 @@ def _batch(_info: Any, dims: Any, tensors: list[torch.Tensor], key: str, text: s
     return results, [0] * len(results)
 
 
+# A CUDA graph captures one stream, and Tenon works on its own.
+TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe]
+
 _library = torch.library.Library("tenon", "FRAGMENT")
-_library.define("run(Tensor[] tensors, str vm, str recipe) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+_library.define("run(Tensor[] tensors, str vm, str recipe) -> Tensor[]", tags=TAGS)
 RUN = torch.ops.tenon.run.default
 _library.impl("run", _run, "CPU")
+_library.impl("run", _run, "CUDA")
 _library.impl(
     "run", functools.partial(with_autograd, RUN, lambda _, key, text: _call_of(key, text)), "Autograd", with_keyset=True
 )

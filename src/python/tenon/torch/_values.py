@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import tenon
-from tenon import _native, dtypes
+from tenon import _native, _streams, dtypes
 from tenon._importing import name_of_option, torch_dtype_name
 from tenon._recipes import TensorType, leaves, map_leaves
 
@@ -18,7 +18,7 @@ _INDUCTOR_ALIGNMENT = 16
 def share(tensor: torch.Tensor, is_writable: bool = False) -> tenon.Tensor:
     """The tensor's memory as it lies, whatever autograd tracks, and without any lazy conjugation or negation."""
     torch_dtype_name(tensor.dtype)  # some that Tenon lacks are exported as if they were others
-    return _native.from_capsule(torch.utils.dlpack.to_dlpack(tensor), is_writable, False)
+    return _native.from_capsule(torch.utils.dlpack.to_dlpack(tensor), is_writable, False, _streams.join_torch(tensor))
 
 
 def constant(value: Any) -> Any:
@@ -51,7 +51,7 @@ def row_major(results: Any) -> Any:
         if not isinstance(value, tenon.Tensor):
             return value
         if value.size == 0:
-            return empty_results(value, torch.device("cpu"))
+            return empty_results(value, torch.device(value.device))
         is_usable = value.is_contiguous and value.address % _INDUCTOR_ALIGNMENT == 0
         return value.torch(copy=None if is_usable else True)
 

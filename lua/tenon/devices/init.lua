@@ -1,0 +1,53 @@
+-- `tn.devices`, and what runs on a device in place of C: the binding calls these for tile programs and primitives.
+local core = require("tenon.core")
+local errors = require("tenon.util.errors")
+
+local devices = {}
+
+--- The modules of tenon.devices.forms, and the primitives that each has a form of. A form takes the primitive's results
+--- and then its arguments, which `infer` has checked, and fills the results.
+local FAMILIES = {
+  factories = "iota",
+  matmul = "matmul",
+  reductions = "reduce_sum reduce_product reduce_max reduce_min",
+}
+
+local family_of = {}
+for family, primitives in pairs(FAMILIES) do
+  for primitive in primitives:gmatch("%S+") do
+    family_of[primitive] = "tenon.devices.forms." .. family
+  end
+end
+
+--- "cpu", and then the devices that the installed drivers find.
+---@return string[]
+function devices.list() return { "cpu", table.unpack(core.device_names()) } end
+
+--- Waits for the work that is queued on a device.
+---@param device string
+function devices.synchronize(device)
+  if type(device) ~= "string" then errors.raise("synchronize needs a device, not %s", core.describe(device)) end
+  if device ~= "cpu" and device ~= "meta" then core.wait_for_device(device) end
+end
+
+---@param primitive string
+---@param result tenon.Tensor
+---@param ... any
+function devices.run_form(primitive, result, ...)
+  local family = family_of[primitive]
+  if not family then
+    errors.raise("it has no form for %s, which lacks '%s'; move the tensors with :to('cpu')", result.device, primitive)
+  end
+  require(family)[primitive](result, ...)
+end
+
+---@param program table
+---@param layout tenon.DeviceLayout
+---@param device string
+---@return userdata kernel
+function devices.compile_program(program, layout, device)
+  local grid = require("tenon.backends.device.fused")(program, layout, device)
+  return require("tenon.backends.device.grids").compile(grid, device).kernel
+end
+
+return devices

@@ -1,0 +1,16 @@
+---@meta
+-- Devices. src/bind/devices describes each function.
+
+---@class tenon.core
+---@field device_report table<string, integer> The layout of the report that kernels write their errors to.
+---@field device_names fun(): string[]
+---@field device_of fun(x: tenon.Tensor): string
+---@field open_device fun(name: string): string
+---@field wait_for_device fun(name: string)
+---@field compile_device_kernel fun(device: string, source: string): userdata
+---@field check_device_source fun(driver: string, source: string)
+---@field launch fun(kernel: userdata, count: integer, threads: integer, group_size: integer, waits: boolean?, ...): integer?, integer[]?
+---@field announce_write fun(x: tenon.Tensor)
+---@field describe_index_error fun(index: integer, size: integer, dim: integer): string
+---@field fits_device_blas fun(x: tenon.Tensor): boolean
+---@field device_matmul fun(product: tenon.Tensor, left: tenon.Tensor, right: tenon.Tensor)
