@@ -113,6 +113,15 @@ end
 
 aten:op("to.other(Tensor(a) self, Tensor other, " .. TO_OPTIONS, to_other, { examples = samples.binary })
 
+local function to_place(x, dtype, layout, device, _, ...)
+  support.check(layout == nil or layout == "strided", "the layout must be 'strided', not '%s'", layout)
+  return to_device(x, device or x.device, dtype, ...)
+end
+
+aten:op("to.dtype_layout(Tensor(a) self, *, " .. placement.OPTIONS .. ", " .. TO_OPTIONS, to_place, {
+  examples = samples.call(samples.real, { 3 }, { dtype = "complex128" }),
+})
+
 aten:op("type_as(Tensor(a) self, Tensor other) -> Tensor(a)", function(x, other) return to(x, other.dtype) end, {
   doc = "`self` in the dtype of `other`.",
   examples = samples.binary,

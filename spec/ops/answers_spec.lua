@@ -15,6 +15,7 @@ local UP_TO_SIGN = { linalg_eigh = true, linalg_qr = true, linalg_svd = true }
 -- These give random or unset elements.
 local NOT_DETERMINISTIC = [[
   bernoulli dropout multinomial normal rand rand_like randint randint_like randn randn_like randperm uniform
+  alpha_dropout feature_alpha_dropout feature_dropout native_dropout
   empty empty_like empty_strided new_empty
 ]]
 

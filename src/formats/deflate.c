@@ -126,13 +126,14 @@ static int write_member(lua_State *L) {
   return 1;
 }
 
-/* member_checksum(header, tensor), for a tensor that has just been read. */
+/* member_checksum(header, tensor, checksum), for a tensor that has just been read. `checksum` is that of any bytes that
+   came before. */
 static int member_checksum(lua_State *L) {
   tn_vm *vm = tn_vm_of(L);
   size_t length;
   const char *header = luaL_checklstring(L, 1, &length);
   const tn_tensor *tensor = tn_check_tensor(L, vm, 2);
-  uLong checksum = 0;
+  uLong checksum = (uLong)luaL_optinteger(L, 3, 0);
   tn_status status = add_to_checksum(&vm->context, header, (int64_t)length, &checksum);
   if (status == TN_OK) status = add_to_checksum(&vm->context, tensor->data, tn_byte_count(tensor), &checksum);
   lua_pushinteger(L, (lua_Integer)checksum);

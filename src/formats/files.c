@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -56,6 +57,41 @@ static int map_tensor(lua_State *L) {
   return 1;
 }
 
+/* freeze_in_place(tensor), for one that has just been read or mapped and that has no views yet. */
+static int freeze_in_place(lua_State *L) {
+  tn_vm *vm = tn_vm_of(L);
+  tn_check_tensor(L, vm, 1);
+  tn_give_storage(L, vm, 1);
+  tn_tensor *tensor = tn_check_tensor(L, vm, 1);
+  tensor->flags |= TN_READ_ONLY;
+  if (!tensor->storage) return 0;
+  tensor->storage->frozen = true;
+  tensor->storage->is_evictable = tensor->storage->release == unmap;
+  return 0;
+}
+
+static int close_private_file(lua_State *L) {
+  return luaL_fileresult(L, fclose(((luaL_Stream *)lua_touserdata(L, 1))->f) == 0, NULL);
+}
+
+/* open_private_file(bytes) gives a file with room for that many. It has no name, so nothing else can change it, and it
+   goes when it is closed and no longer mapped. It is under TMPDIR, or else /var/tmp, since /tmp is often memory. */
+static int open_private_file(lua_State *L) {
+  lua_Integer bytes = luaL_checkinteger(L, 1);
+  luaL_Stream *stream = lua_newuserdatauv(L, sizeof *stream, 0);
+  stream->closef = NULL;
+  luaL_setmetatable(L, LUA_FILEHANDLE);
+  struct rlimit size; /* passing it would raise SIGXFSZ */
+  if (getrlimit(RLIMIT_FSIZE, &size) != 0 || (rlim_t)bytes >= size.rlim_cur) return 0;
+  const char *folder = secure_getenv("TMPDIR");
+  int descriptor = open(folder && *folder ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR);
+  if (descriptor < 0) return 0;
+  stream->f = fallocate(descriptor, 0, 0, bytes) == 0 ? fdopen(descriptor, "r+b") : NULL;
+  if (stream->f) stream->closef = close_private_file;
+  else close(descriptor);
+  return stream->f != NULL;
+}
+
 static tn_status write_elements(tn_context *context, FILE *file, const tn_tensor *dense, void *settings) {
   return tn_write_bytes(context, file, dense->data, tn_byte_count(dense));
 }
@@ -106,6 +142,8 @@ void tn_open_files(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
       {"read_tensor", read_tensor},
       {"map_tensor", map_tensor},
+      {"freeze_in_place", freeze_in_place},
+      {"open_private_file", open_private_file},
       {"write_tensor", write_tensor},
       {"swap_bytes", swap_bytes},
       {"inspect_path", inspect_path},

@@ -10,11 +10,13 @@
 ---@field sync_folder fun(folder: string): any, string?
 ---@field read_tensor fun(file: file*, dtype: string, shape: integer[]): any, string?
 ---@field map_tensor fun(file: file*, dtype: string, shape: integer[]): any, string?
+---@field freeze_in_place fun(x: tenon.Tensor)
+---@field open_private_file fun(bytes: integer): file*?
 ---@field write_tensor fun(file: file*, x: tenon.Tensor): any, string?
 ---@field swap_bytes fun(x: tenon.Tensor)
 ---@field inflate_tensor fun(file: file*, dtype: string, shape: integer[], bytes: integer, skipped: integer): any, string?
 ---@field write_member fun(file: file*, x: tenon.Tensor, header: string, compresses: boolean?): any, string?
----@field member_checksum fun(header: string, x: tenon.Tensor): any, string?
+---@field member_checksum fun(header: string, x: tenon.Tensor, checksum: integer?): any, string?
 ---@field read_png fun(file: file*): any, string?
 ---@field write_png fun(file: file*, pixels: tenon.Tensor): any, string?
 ---@field read_jpeg fun(file: file*): any, string?

@@ -1,4 +1,6 @@
 -- Which format a file is in: by its content when loading, and by its name when saving.
+local zip = require("tenon.formats.zip")
+
 local detection = {}
 
 local SAMPLE_BYTES = 512
@@ -91,6 +93,7 @@ function detection.of_content(input)
   if input.size == 0 then input.fail("the file is empty") end
   local start = input:text_at(0, math.min(input.size, SAMPLE_BYTES), "its start")
   local name = first_match(SIGNATURES, start)
+  if name == "npz" and zip.folder_holding(zip.members(input), "archive_format") then return "pt2" end
   if name then return name end
   start = start:gsub("^\xEF\xBB\xBF", "")
   local stranger = first_match(STRANGERS, start)

@@ -40,7 +40,7 @@ local function load(path, options)
   return format.read(input)
 end
 
---- Gives a tensor, or a table of tensors by name, and then the metadata if the format has any.
+--- Gives a tensor, a table of tensors by name or a program, and then the metadata if the format has any.
 ---@param path string
 ---@param options table?
 ---@return any

@@ -7,6 +7,7 @@ local core = require("tenon.core")
 ---@field size integer
 ---@field options table
 ---@field fail tenon.Fail
+---@field members? tenon.ZipMember[] Those of a zip archive, once they have been listed.
 local Input = {}
 Input.__index = Input
 

@@ -8,20 +8,14 @@ local zip = require("tenon.formats.zip")
 
 local npz = { name = "a .npz file", save_options = { compress = "boolean" } }
 
-local BEST_DEFLATE_RATIO, LONGEST_NAME = 1032, 0xFFFF - #".npy"
+local LONGEST_NAME = 0xFFFF - #".npy"
 
 -- Other zip archives, by a member that they have.
 local STRANGERS = {
   ["data%.pkl$"] = "a PyTorch checkpoint, as torch.save writes; save it as safetensors instead",
+  ["^serialized_exported_program%.json$"] = "a program that an old PyTorch exported; export it again with 2.9 or later",
   ["^xl/"] = "an Excel workbook; export it as CSV",
 }
-
----@param input tenon.Input
----@param member tenon.ZipMember
----@return tenon.Fail
-local function failure_in(input, member)
-  return function(format, ...) input.fail("in '%s': %s", member.name, format:format(...)) end
-end
 
 --- Gives the members that are arrays, and the names of any others but the folders and notes that archivers add.
 ---@param input tenon.Input
@@ -45,27 +39,11 @@ local function arrays_in(input)
 end
 
 ---@param input tenon.Input
----@param arrays tenon.ZipMember[]
-local function check_sizes(input, arrays)
-  local expanded = 0.0
-  for _, member in ipairs(arrays) do
-    local fail, is_stored = failure_in(input, member), member.method == zip.STORED
-    if member.is_encrypted then fail("it is encrypted") end
-    if not is_stored and member.method ~= zip.DEFLATED then fail("it is compressed, but not with deflate") end
-    if member.size < 0 or member.size > member.stored_size * (is_stored and 1 or BEST_DEFLATE_RATIO) then
-      fail("its %d bytes cannot hold the %d that it claims", member.stored_size, member.size)
-    end
-    if not is_stored then expanded = expanded + member.size end
-  end
-  input:allow_expansion(expanded)
-end
-
----@param input tenon.Input
 ---@param member tenon.ZipMember
 ---@return tenon.Tensor?
 ---@return string? cause Why no tensor can hold it.
 local function read_array(input, member)
-  local fail, is_stored = failure_in(input, member), member.method == zip.STORED
+  local fail, is_stored = zip.failure_in(input, member), member.method == zip.STORED
   local function tensor_after(skipped, dtype, shape)
     if is_stored then return input:tensor_at(member.data_start + skipped, dtype, shape) end
     local tensor, problem = core.inflate_tensor(input:at(member.data_start), dtype, shape, member.stored_size, skipped)
@@ -95,7 +73,7 @@ end
 ---@return { skipped: table<string, string>? }
 function npz.read(input)
   local tensors, causes, arrays, others = {}, {}, arrays_in(input)
-  check_sizes(input, arrays)
+  zip.check_sizes(input, arrays)
   for _, member in ipairs(arrays) do
     local name = member.name:sub(1, -#".npy" - 1)
     if tensors[name] or causes[name] then input.fail("it holds two arrays named '%s'", name) end

@@ -17,7 +17,7 @@ local LOCAL, ENTRY, END, END_64, LOCATOR_64 = "PK\3\4", "PK\1\2", "PK\5\6", "PK\
 local LOCAL_BYTES, ENTRY_BYTES, END_BYTES, END_64_BYTES, LOCATOR_BYTES = 30, 46, 22, 56, 20
 local SEE_64, FIELD_64, FIELD_PADDING = 0xFFFFFFFF, 1, 0xD935
 local VERSION, MADE_ON_UNIX, UTF8_NAMES, FIRST_DATE, PERMISSIONS = 45, 3 << 8, 1 << 11, 0x21, 0x81A4 << 16
-local ALIGNMENT = 64
+local ALIGNMENT, BEST_DEFLATE_RATIO = 64, 1032
 
 ---@param input tenon.Input
 ---@return integer offset
@@ -74,6 +74,7 @@ end
 ---@param input tenon.Input
 ---@return tenon.ZipMember[] members In the file's order. Each lies within it.
 function zip.members(input)
+  if input.members then return input.members end
   local offset, size = find_directory(input)
   local directory, members, at = input:text_at(offset, size, "its directory"), {}, 1
   while at <= #directory do
@@ -92,7 +93,43 @@ function zip.members(input)
     members[#members + 1], at = member, extra_start + extra_length + comment_length
   end
   locate(input, members)
+  input.members = members
   return members
+end
+
+--- The folder at the top of the archive that has a member of that name.
+---@param members tenon.ZipMember[]
+---@param name string
+---@return string? folder Empty, or ending in a slash.
+function zip.folder_holding(members, name)
+  for _, member in ipairs(members) do
+    local folder = member.name:match("^[^/]*/") or ""
+    if member.name == folder .. name then return folder end
+  end
+end
+
+---@param input tenon.Input
+---@param member tenon.ZipMember
+---@return tenon.Fail
+function zip.failure_in(input, member)
+  return function(format, ...) input.fail("in '%s': %s", member.name, format:format(...)) end
+end
+
+--- Raises unless these members can be read, and their data can hold the sizes that they claim.
+---@param input tenon.Input
+---@param members tenon.ZipMember[]
+function zip.check_sizes(input, members)
+  local expanded = 0.0
+  for _, member in ipairs(members) do
+    local fail, is_stored = zip.failure_in(input, member), member.method == zip.STORED
+    if member.is_encrypted then fail("it is encrypted") end
+    if not is_stored and member.method ~= zip.DEFLATED then fail("it is compressed, but not with deflate") end
+    if member.size < 0 or member.size > member.stored_size * (is_stored and 1 or BEST_DEFLATE_RATIO) then
+      fail("its %d bytes cannot hold the %d that it claims", member.stored_size, member.size)
+    end
+    if not is_stored then expanded = expanded + member.size end
+  end
+  input:allow_expansion(expanded)
 end
 
 --- What a member's local header and its entry in the directory both say.

@@ -240,3 +240,16 @@ aten:op(
     end,
   }
 )
+
+aten:op("_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor", function(direction, length, dim)
+  local wide = floats.widen(direction):unsqueeze(-1)
+  local own = dim == -1 and wide.ndim or support.wrap_dim(dim, direction.ndim) -- -1 stands for no dim at all
+  local others = support.concat(support.range(0, own), support.range(own + 1, wide.ndim))
+  return (wide * (floats.widen(length) / wide:linalg_vector_norm(2, others, true):squeeze(-1)):unsqueeze(-1))
+    :squeeze(-1)
+    :to(direction.dtype)
+end, {
+  doc = "`v`, with each slice along `dim` scaled to the length in `g`.",
+  examples = function() return { { samples.real(2, 3), samples.positive(2, 1), 0 } } end,
+  inplace = false,
+})
