@@ -114,3 +114,20 @@ def fused(build: Path) -> Iterator[Row]:
         for backend, rows in over_best.items():
             yield summary(f"Six fused ops, {size}, `{backend}`", "the best", rows, TARGETS.get((size, backend)))
     yield summary("Six fused ops, both sizes, `cpu`", EAGER, over_eager, 2.5)
+
+
+def scalar_scan(build: Path) -> Iterator[Row]:
+    import jax
+
+    def smooth(level: Any, sample: Any) -> Any:
+        return (level * 0.9 + sample * 0.1,) * 2
+
+    x = torch.randn(1 << 16)
+    jitted = jax.jit(lambda samples: jax.lax.scan(smooth, 0.0, samples)[1])
+    setup = """local function smooth(level, sample) level = level * 0.9 + sample * 0.1 return level, level end
+        local f = tn.jit(function(samples) return select(2, tn.scan(smooth, tn.tensor(0.0), samples)) end)"""
+    contestants: dict[str, Contestant] = {
+        "jax.jit": Function(waiting_for(jitted), jax.numpy.array(x)),
+        "Tenon": Tenon(build, {"x": x}, "f(x)", setup.replace("\n", " ")),
+    }
+    yield race("A compiled scan over scalars", contestants, 1e-5).row(target=0.3)

@@ -25,6 +25,7 @@ GROUPS = {
         single_ops.overheads,
         single_ops.eager,
         fused.fused,
+        fused.scalar_scan,
         loops.loops,
         single_ops.casts,
         single_ops.matmul,

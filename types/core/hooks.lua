@@ -34,4 +34,5 @@
 --- Compiled functions.
 ---@field miss fun(compilation: tenon.Compilation, call: table, ...): ... Handles a call that is not in the cache.
 ---@field call_plainly fun(compilation: tenon.Compilation, call: table, ...): ... Under a transform, or on meta tensors.
+---@field fold fun(folding: tenon.Folding, ...: tenon.Tensor): ... Computes a plan's folded constants from its inputs.
 ---@field profile_plan fun(description: table, seconds: number[], runs: integer[]) Takes the time of each step of a plan, and how often it ran.

@@ -21,6 +21,20 @@ local function add_primitive(step, plan, assembler)
   core.add_primitive(op.op, plan, tree.map(step.writes, assembler.meta_of), table.unpack(arguments, 1, arguments.n))
 end
 
+--- The last inputs are the results of constant folding. The plan holds those itself, as its first constants.
+---@param schedule tenon.Schedule
+---@param description table
+local function hold_folded_inputs(schedule, description)
+  local given, folded = tree.cut(schedule.inputs, #schedule.inputs, #schedule.inputs - #schedule.folding.part.outputs)
+  description.inputs, description.constants = given, tree.join(schedule.folded or folded, schedule.constants)
+  if schedule.folded then return end
+  description.folding, description.folded_count = schedule.folding, #folded
+  description.folded_from = setmetatable(tree.map(given, function() return false end), { __mode = "v" })
+  for _, position in ipairs(schedule.folding.positions) do
+    description.folded_from[position] = true
+  end
+end
+
 ---@param schedule tenon.Schedule
 ---@param description table What the plan keeps. It has the `anchors` already.
 ---@param kernel_target tenon.KernelTarget?
@@ -28,6 +42,7 @@ end
 local function assemble(schedule, description, kernel_target)
   local buffer_of = {}
   description.inputs, description.constants, description.outputs = schedule.inputs, schedule.constants, schedule.outputs
+  if schedule.folding then hold_folded_inputs(schedule, description) end
   description.arena_bytes, description.buffer_of = schedule.arena_bytes, buffer_of
   local plan, assembler = core.new_plan(description), { anchors = description.anchors, kernel_target = kernel_target }
   function assembler.meta_of(view)

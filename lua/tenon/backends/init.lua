@@ -27,12 +27,26 @@ local aten = namespaces.table("aten")
 ---@return tenon.Schedule
 local function schedule_of(graph) return require("tenon.backends.planner")(graph) end
 
+--- Returns a graph's schedule for the CPU, after the passes that optimise it.
+---@param graph tenon.Graph
+---@param inputs (tenon.Tensor[]|false)? The only inputs that its plan will get, if those are known. False folds nothing.
+---@return tenon.Schedule
+local function optimised_schedule(graph, inputs)
+  local optimised, constant_part = require("tenon.graph.passes")(graph, inputs ~= false)
+  local schedule = schedule_of(optimised)
+  if not constant_part then return schedule end
+  local function compile(part) return require("tenon.backends.assembly")(optimised_schedule(part, false)) end
+  schedule.folding = require("tenon.backends.folding").new(constant_part, graph.inputs, compile)
+  if inputs or not constant_part.inputs[1] then schedule.folded = schedule.folding:compute(inputs or {}) end
+  return schedule
+end
+
 --- Each makes a plan for the CPU from a graph. A plan takes inputs that are laid out exactly as the graph declares,
 --- returns fresh outputs, and carries out the graph's updates itself.
 local BUNDLED = {
   reference = false,
-  cpu = function(graph) return require("tenon.backends.assembly")(schedule_of(graph)) end,
-  native = function(graph) return require("tenon.backends.native")(schedule_of(graph)) end,
+  cpu = function(graph, inputs) return require("tenon.backends.assembly")(optimised_schedule(graph, inputs)) end,
+  native = function(graph, inputs) return require("tenon.backends.native")(optimised_schedule(graph, inputs)) end,
 }
 
 ---@type table<string, tenon.Backend>
@@ -237,23 +251,24 @@ end
 
 --- Returns one plan for a graph whose inputs are exact, or else nil and a node that would need Lua in order to run.
 ---@param graph tenon.Graph
+---@param inputs tenon.Tensor[]|false Those that constants are to be folded from, once and for all.
 ---@return userdata?
 ---@return tenon.Node?
-function backends.whole_plan(graph)
+function backends.whole_plan(graph, inputs)
   if placing.uses_device(graph) then errors.raise("a prepared call runs on the CPU, but this one uses a device") end
   local node = first_needing_lua(graph.nodes)
   if node then return nil, node end
-  return (planners[backends.find(settings.default)] or BUNDLED.cpu)(graph)
+  return (planners[backends.find(settings.default)] or BUNDLED.cpu)(graph, inputs)
 end
 
 --- Returns the schedules that the `cpu` backend would run a graph with: one, unless an op needs Lua.
 ---@param graph tenon.Graph
 ---@return tenon.Schedule[]
 function backends.schedules(graph)
-  if not first_needing_lua(graph.nodes) then return { schedule_of(graph) } end
+  if not first_needing_lua(graph.nodes) then return { optimised_schedule(graph) } end
   local schedules = {}
   require("tenon.graph.passes.partition")(graph:without_updates(), can_plan, function(run)
-    schedules[#schedules + 1] = schedule_of(run)
+    schedules[#schedules + 1] = optimised_schedule(run)
     return error
   end)
   return schedules

@@ -12,6 +12,7 @@ local strided = require("tenon.tensor.strided")
 ---@field dtype string
 ---@field constant? tenon.Tensor
 ---@field number? any For a constant that is a Lua number.
+---@field is_frozen? boolean For an input that was recorded on a tensor which can never change.
 ---@field node? tenon.Node
 ---@field meta tenon.Tensor
 ---@field id integer
@@ -26,6 +27,7 @@ local strided = require("tenon.tensor.strided")
 ---@field may_have_effect? boolean It runs a script's own code, so it is neither dropped nor merged with another.
 ---@field has_constants? boolean Some results are not tensors, and the graph has assumed their values.
 ---@field folded? string The ops that a backend has folded into it as its epilogue.
+---@field keeps_layout? boolean Its result is to be laid out as its value says, and not as its primitive would choose.
 local Node = { __name = "tenon.Node" }
 Node.__index = Node
 
@@ -59,6 +61,16 @@ end
 ---@param value tenon.Value
 ---@return table
 function graphs.options_like(value) return { dtype = value.dtype, device = core.device_of(value.meta) } end
+
+--- Returns the constant for a Lua number or boolean.
+---@param number number|boolean
+---@return tenon.Value
+function graphs.number(number)
+  local constant = core.weak(number)
+  local value = graphs.value(core.meta_like(constant))
+  value.constant, value.number = constant, number
+  return value
+end
 
 ---@param overload tenon.Overload
 ---@param arguments any[]
@@ -130,16 +142,32 @@ end
 ---@return tenon.Graph[]
 function Node:subgraphs() return graphs.subgraphs(self.overload, self.arguments) end
 
+---@return boolean
+function Graph:has_subgraphs()
+  for _, node in ipairs(self.nodes) do
+    if node.overload.subgraph_positions then return true end
+  end
+  return false
+end
+
+--- Returns a node with other arguments, and the same results.
+---@param arguments any[]
+---@return tenon.Node
+function Node:with_arguments(arguments)
+  local node = setmetatable({}, Node)
+  for key, value in pairs(self) do
+    node[key] = value
+  end
+  node.arguments = arguments
+  return node
+end
+
 --- Returns a node with the same operands and results, and other graphs among its arguments.
 ---@param subgraphs tenon.Graph[]
 ---@return tenon.Node
 function Node:with_subgraphs(subgraphs)
   if not subgraphs[1] then return self end
-  local node = setmetatable({}, Node)
-  for key, value in pairs(self) do
-    node[key] = value
-  end
-  node.arguments = table.move(self.arguments, 1, #self.overload.schema.arguments, 1, {})
+  local node = self:with_arguments(table.move(self.arguments, 1, #self.overload.schema.arguments, 1, {}))
   for i, position in ipairs(self.overload.subgraph_positions) do
     node.arguments[position] = subgraphs[i]
   end

@@ -115,7 +115,8 @@ local function compile_plan(call)
   end
   local graph = recorder:graph()
   if graph.outputs[1] then refuse(call, "it resizes or replaces a tensor") end
-  local plan, node = backends.whole_plan(graph)
+  -- Constants that differ by length would keep the plans for blocks from sharing a variant.
+  local plan, node = backends.whole_plan(graph, not call.dim_of and recorder.sources)
   if node then refuse(call, "%s would run Lua, as a CPU body in Lua does", node.overload.name) end
   return plan, --[[@as userdata]]
     recorder.sources

@@ -12,7 +12,7 @@ local Bundled = {}
 ---
 --- * `composite`: beside a primitive, the same op in terms of others, for transforms that have no rule.
 --- * `same_as`: another overload with arguments in the same order, which this one only calls. Give no impl then.
---- * `role`, `structural`, `epilogue`, `bounds`: what the planner needs to know; see lua/tenon/backends.
+--- * `role`, `structural`, `reduction`, `epilogue`, `bounds`: what the graph passes and the planner need to know.
 --- * `dynamic_view`: for a view whose position is a tensor, pure functions to `read` and `write` it.
 --- * `stops_gradient`: its derivative is always zero, so its result is not being differentiated.
 --- * `reads_offset`: the result depends on where in its storage the argument lies.

@@ -17,8 +17,11 @@ local schemas = require("tenon.registry.schema")
 ---@field batch? function
 ---@field lower? function
 
---- What a bundled primitive computes, where the planner has a better way than to call it.
----@alias tenon.Role "addition"|"cast"|"concatenation"|"division"|"fill"|"reduction"
+--- What a bundled primitive computes, where the graph passes or the planner have a better way than to call it.
+---@alias tenon.Role
+---| "addition"|"subtraction"|"multiplication"|"true_division"|"reciprocal"|"exponential"|"selection"
+---| "division" # One that fails on an integer zero.
+---| "cast"|"concatenation"|"fill"|"reduction"|"product"|"convolution"
 
 ---@class tenon.Behaviour
 ---@field primitive? string

@@ -49,6 +49,7 @@ end
 ---@return tenon.Value
 function Recorder:input(tensor)
   local value = graphs.value(self:layout_for(tensor))
+  value.is_frozen = core.is_frozen(tensor) or nil
   self.inputs[#self.inputs + 1], self.sources[#self.sources + 1] = value, tensor
   return value
 end

@@ -34,6 +34,7 @@ local function summed_product(a, b, ndim)
 end
 
 prims:op("matmul(Tensor a, Tensor b, Tensor? addend=None, Scalar? low=None, Scalar? high=None) -> Tensor", "matmul", {
+  role = "product",
   vjp = function(cotangent, product, a, b, addend, low, high)
     cotangent = unclamped(cotangent, product, low, high)
     local function of_a()

@@ -133,10 +133,14 @@ local function attention_jvp(tangents, _, query, key, value, mask, is_causal, sc
   return aten.cat(blocks, -2)
 end
 
-local SCHEMA = "attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool is_causal, float scale) -> Tensor"
+-- Only the graph compiler sets `keeps_nan`, and it runs after the other transforms, so the rules leave that out.
+local SCHEMA = "attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool is_causal, float scale, "
+  .. "bool keeps_nan=False) -> Tensor"
 
 prims:op(SCHEMA, "attention", {
-  composite = attend,
+  composite = function(query, key, value, mask, is_causal, scale)
+    return attend(query, key, value, mask, is_causal, scale)
+  end,
   vjp = attention_vjp,
   jvp = attention_jvp,
   batch = function(batched, query, key, value, mask, is_causal, scale)

@@ -107,6 +107,7 @@ local ARGUMENTS = "Tensor input, Tensor weight, Tensor? bias, " .. GEOMETRY
 local EPILOGUE = "Tensor? addend=None, Scalar? low=None, Scalar? high=None"
 
 prims:op(("convolution(%s, %s) -> Tensor"):format(ARGUMENTS, EPILOGUE), "convolution", {
+  role = "convolution",
   epilogue = { addend = "addend", low = "low", high = "high" },
   vjp = function(cotangent, _, x, weight, bias, ...)
     local of_input, of_weight, of_bias = gradients(cotangent, x, weight, ...)

@@ -22,6 +22,7 @@ aten:op("add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", nil, 
 })
 
 elementwise(aten, "sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", "sub", {
+  role = "subtraction",
   unchanged,
   function(change, _, _, _, alpha) return alpha == 1 and -change or -(change * alpha) end,
   doc = "`self - alpha * other`.",
@@ -42,6 +43,7 @@ aten:op("rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", r
 aten:op("rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", rsub, { examples = samples.with_scalar })
 
 elementwise(aten, "mul.Tensor(Tensor self, Tensor other) -> Tensor", "mul", {
+  role = "multiplication",
   function(change, _, _, other) return change * other end,
   function(change, _, x) return change * x end,
   doc = "`self * other`.",
@@ -51,6 +53,7 @@ elementwise(aten, "mul.Tensor(Tensor self, Tensor other) -> Tensor", "mul", {
 aten:op("mul.Scalar(Tensor self, Scalar other) -> Tensor", nil, { same_as = "Tensor", examples = samples.with_scalar })
 
 elementwise(aten, "div.Tensor(Tensor self, Tensor other) -> Tensor", "div", {
+  role = "true_division",
   function(change, _, _, other) return change / other end,
   function(change, quotient, _, other) return -change * (quotient / other) end,
   doc = '`self / other`, or with `rounding_mode` "trunc" or "floor" that quotient rounded to a whole number.',

@@ -19,6 +19,7 @@ for name, symbol in pairs({ eq = "==", ne = "~=", lt = "<", le = "<=", gt = ">",
 end
 
 elementwise(aten, "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", "where", {
+  role = "selection",
   [2] = function(change, _, condition) return aten.where(condition, change, 0) end,
   [3] = function(change, _, condition) return aten.where(condition, 0, change) end,
   doc = "`self` where `condition` holds, and `other` elsewhere.",

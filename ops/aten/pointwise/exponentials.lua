@@ -12,6 +12,7 @@ local LN_2, LN_10 = math.log(2), math.log(10)
 local function positive_and_complex() return { { samples.positive(2, 3) }, { samples.complex(3) } } end
 
 elementwise(aten, "exp(Tensor self) -> Tensor", "exp", {
+  role = "exponential",
   function(change, result) return change * result end,
   doc = "e to the power of `self`.",
   examples = samples.unary_complex,

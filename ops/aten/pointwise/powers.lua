@@ -10,6 +10,7 @@ local aten, prims = bundled.aten, bundled.prims
 local function positive_and_complex() return { { samples.positive(2, 3) }, { samples.complex(3) } } end
 
 elementwise(aten, "reciprocal(Tensor self) -> Tensor", "reciprocal", {
+  role = "reciprocal",
   function(change, result) return -change * result * result end,
   doc = "`1 / self`.",
   examples = positive_and_complex,

@@ -6,13 +6,13 @@ local support = require("ops.lib.support")
 local aten, prims = bundled.aten, bundled.prims
 
 --- Defines a primitive that reduces `dims`, which count from 0, and keeps them with size 1.
-local function reduction(name, kernel, options)
+local function reduction(name, primitive, options)
   function options.batch(_, x, dims, dtype)
     return prims[name](x, support.map(dims, function(dim) return dim + 1 end), dtype)
   end
-  options.role = "reduction"
+  options.role, options.reduction = "reduction", name
   options.examples = samples.call(samples.real, { 2, 3, 2 }, { 0, 2 }, "float64")
-  prims:op(name .. "(Tensor self, int[] dims, ScalarType dtype) -> Tensor", kernel, options)
+  prims:op(name .. "(Tensor self, int[] dims, ScalarType dtype) -> Tensor", primitive, options)
 end
 
 reduction("sum", "reduce_sum", {

@@ -31,9 +31,48 @@ static void bind_input(lua_State *L, const tn_vm *vm, tn_plan *plan, int input, 
   }
 }
 
+/* `folded_from` has false for each input that no constant comes from. For the others it has, weakly, the frozen tensor
+   that they were last computed from, if there was one. */
+static bool is_folded_from(lua_State *L, int folded_from, int first, int given) {
+  bool is_same = true;
+  for (int i = 0; is_same && i < given; i++) {
+    is_same =
+        lua_rawgeti(L, folded_from, i + 1) == LUA_TBOOLEAN ? !lua_toboolean(L, -1) : lua_rawequal(L, -1, first + i);
+    lua_pop(L, 1);
+  }
+  return is_same;
+}
+
+/* Brings the folded constants up to date. No finalizer, which might run the same plan, can come after the hook. */
+static void fold_constants(lua_State *L, const tn_vm *vm, int index, int first, int given, int count) {
+  int description = lua_gettop(L) + 1, folded_from = description + 1, constants = description + 2;
+  luaL_checkstack(L, given + count + LUA_MINSTACK, NULL);
+  lua_getiuservalue(L, index, 1);
+  lua_getfield(L, description, "folded_from");
+  if (!is_folded_from(L, folded_from, first, given)) {
+    lua_getfield(L, description, "constants");
+    lua_getfield(L, description, "folding");
+    for (int i = 0; i < given; i++) lua_pushvalue(L, first + i);
+    tn_call_hook(L, vm, TN_HOOK_FOLD, 1 + given, count);
+    for (int i = count; i > 0; i--) lua_rawseti(L, constants, i);
+    for (int i = 0; i < given; i++) {
+      bool is_source = lua_rawgeti(L, folded_from, i + 1) != LUA_TBOOLEAN || lua_toboolean(L, -1);
+      lua_pop(L, 1);
+      if (is_source && tn_is_frozen(tn_check_tensor(L, vm, first + i))) lua_pushvalue(L, first + i);
+      else lua_pushboolean(L, is_source);
+      lua_rawseti(L, folded_from, i + 1);
+    }
+  }
+  lua_settop(L, description - 1);
+}
+
 void tn_bind_inputs(lua_State *L, const tn_vm *vm, int index, int first) {
   tn_plan_box *box = tn_check_plan(L, index);
   int given = box->plan.input_count - box->constant_count;
+  if (box->folded_count > 0) {
+    fold_constants(L, vm, index, first, given, box->folded_count);
+    tn_check_plan(L, index);
+  }
   for (int i = 0; i < given; i++) bind_input(L, vm, &box->plan, 1 + i, first + i);
   if (box->constant_count == 0) return;
   lua_getiuservalue(L, index, 1);
@@ -125,7 +164,8 @@ static void declare(lua_State *L, const tn_vm *vm, int list, tn_buffer *buffers,
 }
 
 /* new_plan{inputs, constants, outputs, arena_bytes, buffer_of, device}. The lists hold tensors, and `buffer_of` gives
-   the buffer of each meta tensor that stands for a view, whose offset is the view's. */
+   the buffer of each meta tensor that stands for a view, whose offset is the view's. With constant folding there
+   are also `folding`, `folded_count` and `folded_from`. */
 static int new_plan(lua_State *L) {
   enum { DESCRIPTION = 1, INPUTS, CONSTANTS, OUTPUTS, ARENA_BYTES };
   tn_vm *vm = tn_vm_of(L);
@@ -138,6 +178,9 @@ static int new_plan(lua_State *L) {
   tn_plan_box *box = lua_newuserdatauv(L, sizeof *box, 1);
   *box = (tn_plan_box){.magic = TN_PLAN_MAGIC, .constant_count = (int)luaL_len(L, CONSTANTS)};
   luaL_setmetatable(L, METATABLE);
+  lua_getfield(L, DESCRIPTION, "folded_count");
+  box->folded_count = (int)tn_clamp(lua_tointeger(L, -1), 0, box->constant_count);
+  lua_pop(L, 1);
   lua_pushvalue(L, DESCRIPTION);
   lua_setiuservalue(L, -2, 1);
   tn_plan *plan = &box->plan;

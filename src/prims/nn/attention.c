@@ -1,6 +1,7 @@
-/* attention(query, key, value, mask?, is_causal, scale). A task takes some queries past all the keys, a block at a
-   time, so only one block of scores is ever held. A few queries make too few tasks, so their keys are cut into parts.
- */
+/* attention(query, key, value, mask?, is_causal, scale, keeps_nan). A task takes some queries past all the keys, a
+   block at a time, so only one block of scores is ever held. A few queries make too few tasks, so their keys are cut
+   into parts. With `keeps_nan` it gives NaN wherever a softmax and two products would: for a query that sees no key,
+   and for hidden values that are not finite. */
 #include "kernels/nn/attention.h"
 
 #include <math.h>
@@ -10,7 +11,7 @@
 #include "exec/primitive.h"
 #include "prims/linalg/blas.h"
 
-enum { QUERY, KEY, VALUE, MASK, IS_CAUSAL, SCALE };
+enum { QUERY, KEY, VALUE, MASK, IS_CAUSAL, SCALE, KEEPS_NAN };
 enum { BLOCK_QUERIES = 96, BLOCK_KEYS = 512, FEW_QUERIES = 16, LONGEST_HEAD = 512, SHARED_WORK = 1 << 17 };
 enum { PART_KEYS = 256, MOST_PARTS = 8, ENOUGH_TASKS = 32 };
 
@@ -18,7 +19,7 @@ typedef struct {
   const tn_tensor *key, *value;
   tn_tensor query, result;
   tn_tensor mask; /* broadcast to the scores; its data is NULL if there is none */
-  bool is_causal;
+  bool is_causal, keeps_nan;
   double scale;
   tn_dtype dtype;
   const tn_attention_loops *loops;
@@ -55,7 +56,7 @@ static double weigh(const plan *p, char *scores, tn_matrix mask, int64_t visible
 /* How many keys there are up to the last that a query sees. The rest cost nothing, so a cache may have spare room. */
 static int64_t reach_of(const plan *p, tn_matrix mask, int64_t query) {
   int64_t end = p->is_causal ? tn_min(p->keys, query + 1) : p->keys;
-  if (!mask.data || mask.dtype != TN_BOOL || mask.column_stride != 1) return end;
+  if (p->keeps_nan || !mask.data || mask.dtype != TN_BOOL || mask.column_stride != 1) return end;
   return TN_ACTIVE_BUILD(tn_attention)->trim((const uint8_t *)tn_matrix_from(mask, query, 0).data, end);
 }
 
@@ -73,7 +74,7 @@ static tally tally_at(const plan *p, char *memory) {
 static void deliver(const plan *p, tally done, int64_t number, int64_t start, int64_t rows) {
   for (int64_t i = 0; i < rows; i++) {
     double total = done.softmaxes[i].total; /* a query that sees no key gives zeros */
-    if (total != 0) p->loops->scale(tn_matrix_from(done.sums, i, 0).data, p->width, 1 / total);
+    if (total != 0 || p->keeps_nan) p->loops->scale(tn_matrix_from(done.sums, i, 0).data, p->width, 1 / total);
   }
   tn_matrix result = tn_matrix_in_batch(&p->result, &p->batch, number);
   tn_copy_matrix(tn_matrix_from(result, start, 0), done.sums, rows, p->width);
@@ -197,6 +198,7 @@ static tn_status run_attention(const tn_call *call, const tn_tensor *result) {
   p.context = call->context;
   group_lone_queries(&p);
   p.scale = args[SCALE].real;
+  p.keeps_nan = args[KEEPS_NAN].integer;
   p.dtype = tn_compute_dtype(result->dtype);
   p.loops = p.dtype == TN_FLOAT64 ? &kernels->of_doubles : &kernels->of_floats;
   p.batch = tn_batch_of(&p.result);
@@ -252,6 +254,6 @@ static tn_status infer_attention(const tn_call *call, tn_tensor *result) {
 }
 
 const tn_primitive tn_attention_primitives[] = {
-    {"attention", "TTTT?bf>T", infer_attention, run_attention, TN_ANY_TARGET, 0},
+    {"attention", "TTTT?bfb>T", infer_attention, run_attention, TN_ANY_TARGET, 0},
     {0},
 };

@@ -104,6 +104,7 @@ function placement.primitive(planner, node)
     function(view) return core.meta(view.dtype, view.shape, view.strides, 0, view.is_weak) end
   )
   local results = tree.map({ core.infer(op.op, table.unpack(metas, 1, metas.n)) }, buffers.temporary)
+  if node.keeps_layout and op.traits.any_target then results[1] = buffers.temporary(node.results[1].meta) end
   if reused and reused.dtype == results[1].dtype and strided.same_shape(reused.shape, results[1].shape) then
     planner:close_among(reused.buffer.readers)
     results[1] = reused

@@ -22,6 +22,8 @@ local tree = require("tenon.util.tree")
 ---@field temporaries tenon.Buffer[] Those that lie in the arena, in the order of their first writes.
 ---@field arena_bytes integer
 ---@field constant_of table<tenon.Buffer, integer>
+---@field folding? tenon.Folding It computes the last inputs from the others.
+---@field folded? tenon.Tensor[] Its results, if they can never change.
 
 local schedules = {}
 

@@ -20,8 +20,10 @@ end
 ---@param index integer
 ---@return tenon.Tensor
 function updates.output(planner, value, index)
-  local view = planner:view_of(value)
-  if not is_spare(view) then view = planner:copy_of(value, core.dense_like(strided.meta(view))) end
+  local view, layout = planner:view_of(value), core.dense_like(value.meta)
+  if not (is_spare(view) and strided.same_strides(view.shape, view.strides, layout:stride())) then
+    view = planner:copy_of(value, layout)
+  end
   view.buffer.output = index
   local meta = strided.meta(view)
   return value.meta:is_read_only() and strided.same(strided.whole(value.meta), view) and value.meta or meta

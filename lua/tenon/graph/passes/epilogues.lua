@@ -1,7 +1,6 @@
 -- Folds what follows a matrix product or a convolution into it. Such an op's `epilogue` option names its arguments for
 -- a tensor to add and for bounds to clamp to; an op that clamps has the option `bounds`, which gives its own.
 local core = require("tenon.core")
-local graphs = require("tenon.graph")
 local schemas = require("tenon.registry.schema")
 local strided = require("tenon.tensor.strided")
 
@@ -52,7 +51,7 @@ local function fold(producer, user, operand)
   for part, value in pairs(parts) do
     arguments[place(part)] = value
   end
-  local node = graphs.node(producer.overload, arguments, producer.metadata)
+  local node = producer:with_arguments(arguments)
   node.results = user.results
   node.folded = (producer.folded and producer.folded .. ", " or "") .. user.op:match("[^:]*$")
   return node

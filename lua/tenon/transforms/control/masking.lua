@@ -68,8 +68,7 @@ end
 function masking.is_total(graph)
   for _, node in ipairs(graph.nodes) do
     local op = node.overload
-    local is_arithmetic = op.structural or op.role or op.traits.elementwise
-    if not (is_arithmetic or (op.primitive and op.is_bundled and op.definition.options.epilogue)) then return false end
+    if not (op.structural or op.role or op.traits.elementwise) then return false end
     if op.role == "division" and core.dtypes[node.results[1].dtype].kind == "integer" then return false end
   end
   return true
