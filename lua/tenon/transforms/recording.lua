@@ -209,7 +209,7 @@ function recording.graph(f, ...) return recording.record({ name = "tn.graph" }, 
 ---@return any ...
 function recording.eval_shape(f, ...)
   local outcome = recording.record({ name = "tn.eval_shape", trusts_meta = true }, f, table.pack(...)).outcome
-  return tree.unpack(outcome.structure, tree.map(outcome.tracers, core.meta_like))
+  return tree.unpack(outcome.structure, tree.map(outcome.tracers, function(x) return core.meta_like(x) end))
 end
 
 return recording
