@@ -8,6 +8,7 @@ local files = require("tenon.util.files")
 local jit = require("tenon.transforms.jit")
 local namespaces = require("tenon.registry.namespaces")
 local schema = require("tenon.formats.pt2.schema")
+local stack = require("tenon.dispatch.stack")
 local translation = require("tenon.formats.pt2.translation")
 local tree = require("tenon.util.tree")
 local weights = require("tenon.formats.pt2.weights")
@@ -141,7 +142,7 @@ end
 local function compiled_if_possible(f)
   local compiled, refused_at = jit.jit(f), nil
   return function(...)
-    if core.is_traced() or refused_at == namespaces.changes then return f(...) end
+    if stack.any(stack.current(), "traces") or refused_at == namespaces.changes then return f(...) end
     local succeeded, result = core.protect(compiled, ...)
     if succeeded then return result end
     if type(result) ~= "string" or not result:find(" is recording", 1, true) then error(result, 0) end
