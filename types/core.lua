@@ -68,7 +68,12 @@
 ---
 --- Lua functions.
 ---@field dump_function fun(f: function): bytes: string?, source: string
----@field upvalue fun(f: function, index: integer): any
+---@field upvalue fun(f: function, index: integer): value: any, name: string
+---@field set_upvalue fun(f: function, index: integer, value: any)
+---@field upvalue_count fun(f: function): integer?
+---@field code_address fun(f: function): lightuserdata
+---@field raw_metatable fun(value: any): table?
+---@field loaded_modules fun(): table<string, any>
 ---@field upvalue_id fun(f: function, index: integer): lightuserdata
 ---
 --- Settings.

@@ -2,7 +2,7 @@ local expect = require("spec.support.expect")
 local program = require("spec.support.program")
 local tn = require("tenon")
 
-local T = tn.tensor
+local T, counted = tn.tensor, require("spec.support.counted")
 
 --- The steps that a compiled call runs.
 local function steps_of(f, ...)
@@ -47,15 +47,12 @@ end)
 
 describe("jit", function()
   it("traces again exactly when something it assumed has changed", function()
-    local traces, k, bias, held = {}, 3, tn.zeros(2), { scale = tn.ones(2) }
+    local k, bias, held = 3, tn.zeros(2), { scale = tn.ones(2) }
     local function helper(x) return x * k end
-    local f = tn.jit(function(p)
-      traces[#traces + 1] = true
-      return (helper(p.x) + bias) * held.scale * (p.n or 1)
-    end)
+    local f, compilations = counted(function(p) return (helper(p.x) + bias) * held.scale * (p.n or 1) end)
     local function call(p, wanted, count)
       expect.equal(f(p), wanted)
-      assert.equal(count, #traces)
+      assert.equal(count, compilations())
     end
     call({ x = T({ 1.0, 2.0 }) }, { 3, 6 }, 1)
     bias:add_(1)
@@ -135,18 +132,15 @@ describe("jit", function()
     assert.equal("meta", tn.jit(function(x) return x + shaped end)(tn.ones(1)).device)
   end)
 
-  it("warns once when it keeps recompiling, and refuses cyclic arguments", function()
+  it("warns once when it keeps recompiling", function()
     local output =
       program.run({ "-e", "local f = tn.jit(tn.mul) for i = 1, 200 do assert(f(tn.ones(1), i):item() == i) end" })
     assert.matches("^warning: [^\n]*0%-d tensors\n$", output)
-    local cyclic = {}
-    cyclic.again = cyclic
-    expect.raises(function() tn.jit(print)(cyclic) end, "contain themselves")
   end)
 
-  it("takes tables nested 64 deep, whatever the innermost holds", function()
+  it("takes tables nested to any depth, and tables that contain themselves", function()
     local nested = { tn.ones(1), 2, "three", tn.neg }
-    for _ = 2, 64 do
+    for _ = 2, 300 do
       nested = { nested }
     end
     local depth_of = tn.jit(function(list)
@@ -156,8 +150,10 @@ describe("jit", function()
       end
       return list * depth
     end)
-    assert.equal(64, depth_of(nested):item())
-    expect.raises(function() depth_of({ nested }) end, "nested more than 64 deep")
+    assert.equal(300, depth_of(nested):item())
+    local cyclic = { x = T(2.0) }
+    cyclic.again = cyclic
+    expect.equal(tn.jit(function(t) return t.again.again.x * 2 end)(cyclic), 4)
   end)
 
   it("seeds at each call, in order with its draws", function()
@@ -200,21 +196,13 @@ describe("jit", function()
   end)
 
   it("keeps its entries when the function compiles another", function()
-    local traces = {}
-    local f = tn.jit(function(x)
-      traces[#traces + 1] = true
+    local f, compilations = counted(function(x)
       return tn.jit(function(y) return y * x end)(x)
     end)
     for i = 1, 6 do
       f(tn.ones(i % 2 + 1))
     end
-    assert.equal(2, #traces)
-  end)
-
-  it("refuses to lose a tensor that is stored in an argument", function()
-    local function step(state) state.x = state.x + 1 end
-    expect.raises(function() tn.jit(step)({ x = T(1.0) }) end, "stored in a table", "copy_")
-    expect.equal(tn.jit(function(state) return step(state) or state end)({ x = T(1.0) }).x, 2)
+    assert.equal(2, compilations())
   end)
 
   it("refuses a number result that its meta rule did not foresee", function()

@@ -76,7 +76,7 @@ describe("transforms", function()
 
   it("explain what cannot work", function()
     local leaked
-    tn.jit(function(x) leaked = x end)(tn.ones(1))
+    tn.vmap(function(x) leaked = x end)(tn.ones(1))
     expect.raises(function() return leaked + 1 end, "escaped")
     expect.raises(function()
       tn.grad(function(x) return x * leaked end)(1.0)
@@ -98,11 +98,11 @@ describe("transforms", function()
   it("belong to their coroutine, and survive errors", function()
     expect.raises(coroutine.wrap(function() tn.grad(coroutine.yield)(1.0) end), "cannot yield")
     expect.equal(
-      tn.jit(function(x)
+      tn.vmap(function(x)
         assert.is_false(coroutine.resume(coroutine.create(tn.grad(error)), 1.0))
         assert.is_false(pcall(tn.add, x, tn.ones(3)))
         return x * coroutine.wrap(function() return tn.arange(4):sum():item() end)()
-      end)(tn.ones(2)),
+      end)(tn.ones(1, 2)),
       { 6, 6 }
     )
   end)

@@ -62,9 +62,11 @@ static int close_vm(lua_State *L) {
   tn_set_memory_limit(L, vm, 0);
   tn_close_device_queues(&vm->context);
   tn_context_close(&vm->context);
-  free(vm->key_bytes);
-  vm->key_bytes = NULL;
-  vm->key_capacity = 0;
+  free(vm->key_words);
+  vm->key_words = vm->key_end = NULL;
+  free(vm->seen_tables);
+  vm->seen_tables = NULL;
+  vm->seen_table_capacity = 0;
   return 0;
 }
 

@@ -1,5 +1,5 @@
-/* What a Lua function is made of. The engine cannot use string.dump or the debug library for this, since a sandbox has
-   neither. Scripts cannot reach these functions. */
+/* What functions and other Lua values are made of. The engine cannot use string.dump or the debug library for this,
+   since a sandbox has neither. Scripts cannot reach these functions. */
 #include "bind/vm.h"
 
 typedef struct {
@@ -37,9 +37,47 @@ static int check_upvalue(lua_State *L) {
   return (int)index;
 }
 
-/* upvalue(f, index): the value of a Lua function's upvalue, counted from 1. */
+/* upvalue(f, index): the value and the name of a Lua function's upvalue, counted from 1. */
 static int upvalue(lua_State *L) {
-  lua_getupvalue(L, 1, check_upvalue(L));
+  lua_pushstring(L, lua_getupvalue(L, 1, check_upvalue(L)));
+  return 2;
+}
+
+/* set_upvalue(f, index, value) */
+static int set_upvalue(lua_State *L) {
+  lua_settop(L, 3);
+  lua_setupvalue(L, 1, check_upvalue(L));
+  return 0;
+}
+
+/* upvalue_count(f) gives nil for a C function. */
+static int upvalue_count(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_settop(L, 1);
+  bool is_c_function = lua_iscfunction(L, 1);
+  lua_Debug info;
+  lua_getinfo(L, ">u", &info);
+  if (is_c_function) lua_pushnil(L);
+  else lua_pushinteger(L, info.nups);
+  return 1;
+}
+
+/* code_address(f): a light userdata that is the same for all the closures of one C function. */
+static int code_address(lua_State *L) {
+  lua_pushlightuserdata(L, (void *)lua_tocfunction(L, 1));
+  return 1;
+}
+
+/* raw_metatable(value) ignores `__metatable`. */
+static int raw_metatable(lua_State *L) {
+  lua_settop(L, 1);
+  if (!lua_getmetatable(L, 1)) lua_pushnil(L);
+  return 1;
+}
+
+/* loaded_modules() gives what is `package.loaded` outside a sandbox. */
+static int loaded_modules(lua_State *L) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   return 1;
 }
 
@@ -53,7 +91,12 @@ void tn_open_functions(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
       {"dump_function", dump_function},
       {"upvalue", upvalue},
+      {"set_upvalue", set_upvalue},
+      {"upvalue_count", upvalue_count},
       {"upvalue_id", upvalue_id},
+      {"code_address", code_address},
+      {"raw_metatable", raw_metatable},
+      {"loaded_modules", loaded_modules},
       {0},
   };
   tn_set_functions(L, vm, functions);

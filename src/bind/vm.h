@@ -22,9 +22,15 @@ typedef struct tn_vm {
   /* For the cache keys of compiled functions. */
   int64_t registry_version; /* changes when any op's impl does */
   int innermost_scopes;     /* reference to each coroutine's scope of tn.metadata */
-  uint64_t walks;
-  char *key_bytes;
-  size_t key_capacity;
+  int identities;           /* reference to a weak table of the objects that keys have named */
+  int64_t last_identity;
+  uint64_t key_serial; /* counts the keys that have been begun */
+  uint64_t *key_words, *key_end;
+  struct tn_seen_table *seen_tables;
+  size_t seen_table_capacity;
+
+  struct tn_observer *observer;
+  bool is_observing; /* a recording is watching what Lua code reads and writes */
 
   /* References into the registry. */
   int hooks;   /* the table `core.hooks` */

@@ -1,10 +1,23 @@
 ---@meta
 -- Compiled functions: src/bind/jit.
 
+---@class tenon.CacheKey
+---@field bytes string
+---@field hash integer
+---@field argument_hash integer
+---@field slots any[] The arguments, and then what each guard has read.
+
 ---@class tenon.core
----@field new_compiled fun(state: tenon.Compilation, guards: any[]): any
----@field cache_key fun(compiled: userdata, ...): table
----@field add_entry fun(compiled: userdata, bytes: string, run: any, anchors: any[], hash: integer)
----@field widen_cache_key fun(compiled: userdata, with_overlaps: boolean?, with_offsets: boolean?)
+---@field observe fun(opcodes: string, f: any, ...): boolean?, ...
+---@field is_observing fun(): boolean
+---@field observe_module fun(only_reads: boolean?)
+---@field register fun(number: integer): any
+---@field function_kind fun(f: function): "script"|"engine"|"library"
+---@field identity fun(object: any): integer
+---@field new_guards fun(list: tenon.Guard[], constants: any[], settings: table): userdata
+---@field new_compiled fun(state: tenon.Compilation, candidates: table, entries: table): any
+---@field cache_key fun(guards: userdata, ...): tenon.CacheKey?
+---@field new_entry fun(bytes: string, run: any, slots: integer[]): userdata
+---@field registry_version fun(): integer
 ---@field invalidate_compiled fun()
 ---@field innermost_scopes table<thread, tenon.Scope?>

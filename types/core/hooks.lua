@@ -36,3 +36,11 @@
 ---@field call_plainly fun(compilation: tenon.Compilation, call: table, ...): ... Under a transform, or on meta tensors.
 ---@field fold fun(folding: tenon.Folding, ...: tenon.Tensor): ... Computes a plan's folded constants from its inputs.
 ---@field profile_plan fun(description: table, seconds: number[], runs: integer[]) Takes the time of each step of a plan, and how often it ran.
+---
+--- While a function is recorded, these report what a script's code does.
+---@field on_instruction fun(a: any, b: any, c: any, f: function, word: integer): boolean True asks for `on_result`.
+---@field on_result fun(value: any) Takes what the last instruction left in its register A.
+---@field on_entry fun(f: function) A script's function starts.
+---@field on_call fun(f: function, kind: "engine"|"library", is_in_coroutine: boolean, ...) It calls other code.
+---@field on_return fun(...) It returns to the engine.
+---@field on_catch fun(...) Its protected call gives these results, after the engine has raised.

@@ -18,7 +18,6 @@ local errors = require("tenon.util.errors")
 
 local stack = {}
 
--- In a table, because a function's upvalues are part of the signature of whatever captures it.
 local state = { top = nil, observer = nil }
 
 --- Calls an op in place of `stack.call`, in order to time it.
@@ -107,13 +106,6 @@ function stack.call(op, arguments)
   if op.op then return core.invoke(op.op, table.unpack(arguments, 1, count)) end
   if core.is_traced() then return state.top:call(op, arguments) end
   return op.body(table.unpack(arguments, 1, count))
-end
-
---- Notes, for any `tn.jit` that is recording, that its graph depends on the upvalues of an op's body or rule.
----@param op tenon.Overload
----@param rule function
-function stack.depend_on_rule(op, rule)
-  if op.op and not op.is_bundled and core.is_traced() then state.top:depend_on(rule) end
 end
 
 local hooks = core.hooks

@@ -1,5 +1,6 @@
 -- `tn.load` and `tn.save`. Each format is a module of `tenon.formats`.
 local Input = require("tenon.formats.input")
+local core = require("tenon.core")
 local detection = require("tenon.formats.detection")
 local errors = require("tenon.util.errors")
 local files = require("tenon.util.files")
@@ -13,6 +14,12 @@ local files = require("tenon.util.files")
 ---@field save? fun(path: string, value: any, options: table, fail: tenon.Fail) In its place, for several files.
 
 local formats = {}
+
+---@param name string
+local function check_not_recording(name)
+  if not core.is_observing() then return end
+  errors.raise("%s would run only once inside a function that is recorded, though files change; call it outside", name)
+end
 
 local LOAD_OPTIONS = { mmap = "boolean", max_bytes = "number" }
 
@@ -45,13 +52,17 @@ end
 ---@param options table?
 ---@return any
 ---@return table?
-function formats.load(path, options) return files.closing(load, path, options) end
+function formats.load(path, options)
+  check_not_recording("tn.load")
+  return files.closing(load, path, options)
+end
 
 --- Saves a tensor, or a table of tensors by name, in the format that the path's ending names.
 ---@param path string
 ---@param value any
 ---@param options table?
 function formats.save(path, value, options)
+  check_not_recording("tn.save")
   local fail = files.failure_for(path, "save")
   files.target_of(path, fail) -- Refuses before any work, as a sandbox does here.
   local format = format_named(detection.of_name(path, fail))

@@ -6,8 +6,8 @@ local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local host = require("tenon.host")
 local loading = require("tenon.registry.loading")
-local recording = require("tenon.transforms.recording")
 local stack = require("tenon.dispatch.stack")
+local steady = require("tenon.transforms.state.steady")
 local tn = require("tenon")
 local tree = require("tenon.util.tree")
 local strided = require("tenon.tensor.strided")
@@ -107,8 +107,9 @@ end
 ---@return userdata plan
 ---@return tenon.Tensor[] inputs
 local function compile_plan(call)
-  local settings = { name = "tenon_prepare", has_exact_inputs = true }
-  local recorder = recording.record(settings, function() run(call) end, { n = 0 })
+  local settings = { name = "tenon_prepare", has_exact_inputs = true, varying = call.tensors }
+  settings.advice = "keep what changes in a tensor, and write to that in place"
+  local recorder = steady.record(settings, function() run(call) end, { n = 0 })
   if recorder.has_aliases then refuse(call, "it writes to a tensor that overlaps another in part") end
   for _, source in ipairs(recorder.sources) do
     if source.device == "meta" then refuse(call, "it uses a meta tensor, which has no elements") end

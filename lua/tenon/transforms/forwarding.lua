@@ -45,8 +45,4 @@ function Forwarding:tag(tensor, labels)
   if self.parent then self.parent:tag(tensor, labels) end
 end
 
-function Forwarding:depend_on(f)
-  if self.parent then self.parent:depend_on(f) end
-end
-
 return Forwarding

@@ -22,14 +22,8 @@ local function draws() return core.default_generator:get_state()[2] end
 ---@return tenon.Overload
 function purity.checked(op, reason)
   if op.is_checked then return op end
-  local rules = { meta = function(...) return abstract(op, { ... }) end }
-  for _, name in ipairs({ "vjp", "jvp", "batch" }) do
-    rules[name] = op.rules[name]
-      and function(...)
-        stack.depend_on_rule(op, op.rules[name])
-        return op.rules[name](...)
-      end
-  end
+  local rules = { vjp = op.rules.vjp, jvp = op.rules.jvp, batch = op.rules.batch }
+  function rules.meta(...) return abstract(op, { ... }) end
   local function body(...)
     local before = draws()
     local results = table.pack(stack.call(op, { ... }))

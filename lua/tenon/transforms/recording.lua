@@ -16,7 +16,6 @@ local recording = {}
 ---@field known table<string, any> Nodes and constants by what they compute, so that each is recorded once.
 ---@field inputs tenon.Value[] The arguments' and then the captured tensors'.
 ---@field sources tenon.Tensor[] The tensor that each input was made from.
----@field dependencies table<any, boolean> Functions that it ran but that the recorded one may not capture.
 ---@field keeps_rules? boolean The graph will be differentiated or batched, so ops with rules stay whole.
 ---@field has_exact_inputs? boolean The graph will only be given tensors with the strides that it was recorded on.
 ---@field trusts_meta? boolean Only shapes are wanted.
@@ -124,11 +123,6 @@ function Recorder:tag(tensor, labels)
   end
 end
 
-function Recorder:depend_on(f)
-  self.dependencies[f] = true
-  Tracing.depend_on(self, f)
-end
-
 --- The graph of what the function gave and wrote. Tensors that it rebound come after its results among the outputs.
 ---@param inputs tenon.Value[]? To use in place of the recorder's own, which are among them.
 ---@param outputs tenon.Value[]? To use in place of the results.
@@ -154,28 +148,6 @@ function Recorder:release()
   self.sources, self.adopted, self.outcome.effects, self.clusters_in = {}, {}, {}, nil
 end
 
---- A function gets copies of the tables among its arguments, so a tensor that it stores in one and does not return
---- would be lost.
----@param copies any[] The arguments as the function has left them.
----@param tracers tenon.Tensor[] The tensors that were among them.
----@param results table Packed.
----@param name string
-local function check_nothing_stored(copies, tracers, results, name)
-  local is_kept = {}
-  for _, tensor in ipairs(tree.flatten({ tracers, results })) do
-    is_kept[tensor] = true
-  end
-  for _, tensor in ipairs(tree.flatten(copies)) do
-    if not is_kept[tensor] then
-      errors.raise(
-        "inside %s, a tensor was stored in a table among the arguments, which the caller would not see; "
-          .. "return it, or write in place with copy_",
-        name
-      )
-    end
-  end
-end
-
 --- Records `f` on a packed list of arguments. `settings` has the recorder's `name` and any of its options.
 ---@param settings table
 ---@param f function
@@ -183,17 +155,12 @@ end
 ---@return tenon.Recorder
 function recording.record(settings, f, arguments)
   errors.check_callable(f, settings.name)
-  settings.nodes, settings.known, settings.inputs, settings.sources, settings.dependencies = {}, {}, {}, {}, {}
+  settings.nodes, settings.known, settings.inputs, settings.sources = {}, {}, {}, {}
   settings.lowers = not (settings.keeps_rules or settings.trusts_meta)
   local recorder = Recorder:new(settings)
   local leaves, structure = tree.flatten(arguments)
   local tracers = tree.map(leaves, function(leaf) return recorder:argument(leaf, recorder:input(leaf)) end)
-  local copies = tree.unflatten(structure, tracers)
-  recorder.outcome = recorder:run(function(...)
-    local results = table.pack(f(...))
-    if settings.has_exact_inputs then check_nothing_stored(copies, tracers, results, settings.name) end
-    return table.unpack(results, 1, results.n)
-  end, copies)
+  recorder.outcome = recorder:run(f, tree.unflatten(structure, tracers))
   return recorder
 end
 

@@ -180,7 +180,6 @@ end
 ---@return any ...
 function Tracing:inline(op, body, arguments)
   local schema = op.schema
-  stack.depend_on_rule(op, body)
   local results = table.pack(body(table.unpack(arguments, 1, #schema.arguments)))
   for i, parameter in ipairs(schema.results) do
     local base = not parameter.alias and core.is_tensor(results[i]) and select(2, self:own(results[i])).base
@@ -276,19 +275,10 @@ function Tracing:tag(tensor, labels)
   if self.parent then self.parent:tag(traced.value, labels) end
 end
 
---- Notes that the results depend on a function's upvalues, for any `tn.jit` underneath.
----@param f any
-function Tracing:depend_on(f)
-  if self.parent then self.parent:depend_on(f) end
-end
-
 ---@param compilation tenon.Compilation
 ---@param ... any
 ---@return any ...
-function Tracing:call_compiled(compilation, ...)
-  if not compilation.is_local then self:depend_on(compilation.f) end
-  return compilation.f(...)
-end
+function Tracing.call_compiled(_, compilation, ...) return compilation.f(...) end
 
 ---@return tenon.Effect[]
 function Tracing:effects()

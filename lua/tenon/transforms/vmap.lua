@@ -159,7 +159,6 @@ function Batch:apply(op, traced_values)
   elseif op.traits.value_dependent then
     errors.raise("tn.vmap cannot batch %s, whose result's shape depends on values; use tn.where and a mask", op.name)
   elseif op.rules.batch and (next(batched) or has_nested_effect) then
-    stack.depend_on_rule(op, op.rules.batch)
     -- A script's batch rule need not call the op again, and the op's derivative rules would then be lost.
     if not op.is_bundled and rules.has_derivative(op) and stack.any(self.parent, "differentiates") then
       results = { stack.call(batched_op(op, batched, self.size), arguments) }

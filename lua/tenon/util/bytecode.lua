@@ -78,6 +78,9 @@ local function decode(word, position)
   return { op = NAMES[opcode], a = word >> 7 & 0xFF, b = b, c = c, k = bx & 1 == 1, target = target, line = nil }
 end
 
+--- For code that meets an instruction as it runs. The names count from 1, and the opcodes from 0.
+bytecode.decode, bytecode.OPCODES = decode, NAMES
+
 ---@class tenon.DumpReader
 ---@field bytes string
 ---@field at integer

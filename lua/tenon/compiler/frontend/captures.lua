@@ -10,6 +10,14 @@ local captures = {}
 
 local type_code = core.type_code
 
+---@class tenon.Read
+---@field from integer The read that gave the function or the table, or 0 for the kernel's function.
+---@field fetch fun(from: any, key: any): any
+---@field key any
+---@field code integer The type that the value had.
+---@field exact any A string, a C function or a builtin, which must stay the same.
+---@field prototype tenon.Prototype? That of a Lua function, which another closure may share.
+
 ---@class tenon.Captures
 ---@field reads tenon.Read[]
 ---@field found table<integer, any> What each read gave when the kernel was translated.
@@ -94,7 +102,7 @@ end
 ---@param index integer From 0.
 ---@return tenon.Value
 function Captures:upvalue(t, owner, index)
-  return self:read(t, owner.read, core.upvalue, index + 1, owner.prototype.upvalues[index].name or "?")
+  return self:read(t, owner.read, reads.upvalue, index + 1, owner.prototype.upvalues[index].name or "?")
 end
 
 ---@param t tenon.Translator
@@ -133,6 +141,28 @@ function captures.new(f, builtins)
   local self = { reads = {}, found = { [0] = f }, known = {}, builtins = builtins, parameters = {}, sources = {} }
   self.is_engine = assert(bytecode.read(f)).source:find("^tenon:") ~= nil
   return setmetatable(self, Captures)
+end
+
+--- Repeats the reads for a closure. Gives what each found, or nil if one has changed its type.
+---@param recorded tenon.Read[]
+---@param f function
+---@param builtins table<function, tenon.Value>
+---@return table<integer, any>?
+function captures.read_again(recorded, f, builtins)
+  local found = { [0] = f }
+  for i = 1, #recorded do
+    local read = recorded[i]
+    local value = read.fetch(found[read.from], read.key)
+    if read.exact then
+      if value ~= read.exact then return nil end
+    elseif type_code(value) ~= read.code or builtins[value] then
+      return nil
+    elseif read.prototype and bytecode.read(value) ~= read.prototype then
+      return nil
+    end
+    found[i] = value
+  end
+  return found
 end
 
 return captures

@@ -13,7 +13,6 @@ local ir = require("tenon.compiler.ir")
 local library = require("tenon.compiler.frontend.library")
 local loops = require("tenon.compiler.frontend.loops")
 local new_translator = require("tenon.compiler.frontend.translator")
-local reads = require("tenon.compiler.frontend.reads")
 
 local frontend = { declare = library.declare }
 
@@ -106,7 +105,7 @@ function frontend.specialise(f, ...)
   end
   local variants, chosen, found = node.variants, nil, nil
   for i = 1, #variants do
-    chosen, found = variants[i], reads.again(variants[i].reads, f, builtins)
+    chosen, found = variants[i], captures.read_again(variants[i].reads, f, builtins)
     if found then break end
   end
   if not found then

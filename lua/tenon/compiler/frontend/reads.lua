@@ -1,19 +1,15 @@
--- The steps by which a kernel reaches what it captures. A call repeats them, which gives it fresh values, and shows
--- whether those still have the types that its program was made for.
-local bytecode = require("tenon.util.bytecode")
+-- The steps by which a kernel reaches what it captures. While `tn.jit` records, it observes this module as it does a
+-- script, so each step becomes a guard. A table that is passed on to other engine code from here is guarded whole.
 local core = require("tenon.core")
 
 local reads = {}
 
-local type_code = core.type_code
+core.observe_module(true)
 
----@class tenon.Read
----@field from integer The read that gave the function or the table, or 0 for the kernel's function.
----@field fetch fun(from: any, key: any): any
----@field key any
----@field code integer The type that the value had.
----@field exact any A string, a C function or a builtin, which must stay the same.
----@field prototype tenon.Prototype? That of a Lua function, which another closure may share.
+---@param from function
+---@param index integer
+---@return any
+function reads.upvalue(from, index) return (core.upvalue(from, index)) end
 
 ---@param from table
 ---@param key any
@@ -68,28 +64,6 @@ function reads.list(list)
     tensors.range = is_small and counts.float and "small" or nil
   end
   return tensors
-end
-
---- Repeats the reads for a closure. Gives what each found, or nil if one has changed its type.
----@param recorded tenon.Read[]
----@param f function
----@param builtins table<function, tenon.Value>
----@return table<integer, any>?
-function reads.again(recorded, f, builtins)
-  local found = { [0] = f }
-  for i = 1, #recorded do
-    local read = recorded[i]
-    local value = read.fetch(found[read.from], read.key)
-    if read.exact then
-      if value ~= read.exact then return nil end
-    elseif type_code(value) ~= read.code or builtins[value] then
-      return nil
-    elseif read.prototype and bytecode.read(value) ~= read.prototype then
-      return nil
-    end
-    found[i] = value
-  end
-  return found
 end
 
 return reads

@@ -2,7 +2,6 @@
 -- from the other: each is linear, and the other's transpose.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
-local stack = require("tenon.dispatch.stack")
 local tree = require("tenon.util.tree")
 
 local rules = {}
@@ -123,7 +122,6 @@ function rules.vjp(op, cotangents, results, arguments, wanted, transpose)
     local function push(tangents) return rules.jvp(op, tangents, results, arguments, transpose) end
     return transpose(push, domain, cotangents)
   end
-  stack.depend_on_rule(op, op.rules.vjp)
   ---@type table
   local filled = tree.select_tensors(
     schema.results,
@@ -182,7 +180,6 @@ function rules.jvp(op, tangents, results, arguments, transpose)
       tangents
     )
   end
-  stack.depend_on_rule(op, op.rules.jvp)
   local is_single = #schema.results == 1
   local given =
     { op.rules.jvp(tangents, is_single and results[1] or results, table.unpack(arguments, 1, #schema.arguments)) }

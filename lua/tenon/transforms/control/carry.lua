@@ -66,17 +66,20 @@ end
 --- gives it.
 ---@param init any
 ---@param step fun(carry: any): any
+---@param name string
 ---@return tenon.Tensor[]
 ---@return tenon.Structure
-function carries.recorded(init, step)
+function carries.recorded(init, step, name)
   local has_numbers = false
   tree.flatten(init)
   convert_numbers(init, function() has_numbers = true end)
   if not has_numbers then return tree.flatten(init) end
-  local template = require("tenon.transforms.recording").eval_shape(function()
+  local function first_step()
     local carry, call = carries.first(init, false)
     return carries.with_tensors((assert(call)(step, carry)), carry)
-  end)
+  end
+  local eval_shape = require("tenon.transforms.recording").eval_shape
+  local template = require("tenon.transforms.state.steady").try_out(name, eval_shape, first_step)
   return tree.flatten(convert_numbers(init, tensor_from, template))
 end
 

@@ -16,6 +16,12 @@ local function aliases() return require("tenon.transforms.control.aliases") end
 ---@return boolean
 local function is_recording() return stack.any(stack.current(), "records") end
 
+--- Tells a branch or a body that is being recorded which tables it gets from outside, so that it sees writes to them.
+---@param ... any
+local function share(...)
+  if is_recording() then require("tenon.transforms.state").share(...) end
+end
+
 local function invoke(f, ...) return f(...) end
 
 --- Gives a predicate as a 0-d bool tensor.
@@ -55,7 +61,10 @@ function control.cond(predicate, if_true, if_false, ...)
   if decision ~= nil then return (decision and if_true or if_false)(...) end
   local operands = table.pack(...)
   local templates, structure ---@type tenon.Tensor[], tenon.Structure
-  local function results_of(branch) return table.pack(branch(table.unpack(operands, 1, operands.n))) end
+  local function results_of(branch)
+    share(branch, operands)
+    return table.pack(branch(table.unpack(operands, 1, operands.n)))
+  end
   local results, captured = require("tenon.transforms.control.cond")(as_mask(predicate, "tn.cond"), function()
     templates, structure = tree.flatten(results_of(if_true))
     return templates
@@ -90,11 +99,16 @@ function control.while_loop(test, body, init, ...)
     end
   end
   local templates, structure = carries.recorded(init, function(carry)
+    share(test, body, init)
     test(carry)
     return body(carry)
-  end)
-  local function flat_test(carry) return as_mask(test(tree.unflatten(structure, carry)), "tn.while_loop") end
+  end, "tn.while_loop")
+  local function flat_test(carry)
+    share(test, init)
+    return as_mask(test(tree.unflatten(structure, carry)), "tn.while_loop")
+  end
   local function flat_body(carry)
+    share(body, init)
     return carries.next(structure, templates, body(tree.unflatten(structure, carry)), "tn.while_loop")
   end
   local last, captured = require("tenon.transforms.control.while_loop")(flat_test, flat_body, templates)
@@ -186,11 +200,13 @@ local function scan(name, f, init, xs, length, is_reversed)
   length = length or common_length(sequences, name)
   if length > 0 and not is_recording() then return plain_scan(f, init, xs, length, is_reversed) end
   local templates, structure = carries.recorded(init, function(carry)
+    share(f, init, xs)
     local items = tree.map(sequences, function(x) return x:new_zeros({ table.unpack(x.shape, 2) }) end)
     return f(carry, tree.unflatten(item_structure, items))
-  end)
+  end, name)
   local result_structure
   local last, stacked, captured = require("tenon.transforms.control.scan")(function(values, rows)
+    share(f, init, xs)
     local carry, result = f(tree.unflatten(structure, values), tree.unflatten(item_structure, rows))
     local leaves
     leaves, result_structure = tree.flatten(carries.with_tensors(result))
@@ -225,7 +241,11 @@ end
 function control.foreach_loop(xs, f, init, ...)
   errors.check_no_options("tn.foreach_loop", ...)
   errors.check_callable(f, "tn.foreach_loop")
-  return (scan("tn.foreach_loop", function(carry, x) return (f(carry, x)) end, init, xs, nil, false))
+  local function step(carry, x)
+    if type(f) == "table" then share(f) end
+    return (f(carry, x))
+  end
+  return (scan("tn.foreach_loop", step, init, xs, nil, false))
 end
 
 --- Runs `carry = body(i, carry)` for each `i` from `first` up to but not including `stop`, as a 0-d int64 tensor.
@@ -247,7 +267,10 @@ function control.fori_loop(first, stop, body, init, ...)
     end
   end
   local state = { i = constructors.tensor(first, { dtype = "int64" }), carry = init }
-  local function step(now) return { i = now.i + 1, carry = (body(now.i, now.carry)) } end
+  local function step(now)
+    if type(body) == "table" then share(body) end
+    return { i = now.i + 1, carry = (body(now.i, now.carry)) }
+  end
   if core.is_tensor(first) or core.is_tensor(stop) then
     return control.while_loop(function(now) return now.i:lt(stop) end, step, state).carry
   end

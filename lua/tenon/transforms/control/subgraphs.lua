@@ -4,11 +4,13 @@ local aliasing = require("tenon.transforms.aliasing")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local graphs = require("tenon.graph")
-local recording = require("tenon.transforms.recording")
 local stack = require("tenon.dispatch.stack")
+local steady = require("tenon.transforms.state.steady")
 local tree = require("tenon.util.tree")
 
 local subgraphs = {}
+
+local ADVICE = "return the new value, in the carry if this is a loop, or write to a tensor in place"
 
 ---@class tenon.CapturedSubgraphs Functions that were recorded on the same operands, and the tensors that they capture.
 ---@field name string
@@ -68,11 +70,8 @@ function subgraphs.record(name, functions, examples, carry_count)
       end
       return table.unpack(f(given))
     end
-    return recording.record(
-      { name = name, keeps_rules = captured.keeps_rules },
-      call,
-      table.pack(table.unpack(operands))
-    )
+    local settings = { name = name, keeps_rules = captured.keeps_rules, advice = ADVICE }
+    return steady.record(settings, call, table.pack(table.unpack(operands)))
   end)
   -- The operands are the functions' own to change.
   local seen = {}

@@ -1,150 +1,114 @@
--- Makes a compiled function's entry for one signature: records it, works out what it depends on, and has a backend
--- compile the graph.
-local backends = require("tenon.backends")
+-- Makes a compiled function's entry for one call: records it, turns what it read into guards, and has a backend compile
+-- the graph. The recording's changes to Lua state are undone, and the entry then makes them, as it does at later calls.
+local building = require("tenon.transforms.jit.building")
 local core = require("tenon.core")
-local errors = require("tenon.util.errors")
-local graphs = require("tenon.graph")
-local views = require("tenon.transforms.views")
+local Footprint = require("tenon.transforms.state.footprint")
 local namespaces = require("tenon.registry.namespaces")
 local recording = require("tenon.transforms.recording")
-local tree = require("tenon.util.tree")
-local strided = require("tenon.tensor.strided")
+local stack = require("tenon.dispatch.stack")
+local state = require("tenon.transforms.state")
+local Template = require("tenon.transforms.state.template")
+local Tracing = require("tenon.transforms.tracer")
 
-local prims = namespaces.table(namespaces.INTERNAL)
+local aten = namespaces.table("aten")
 
--- A network has many shapes, so those are suspect only once they overflow the cache.
-local SUSPECT_FOR_ONE_SHAPE, SUSPECT_IN_ALL = 8, 65
-local MAX_FIELDS_SEARCHED = 4096
+---@class tenon.JitRecorder: tenon.Recorder
+---@field originals table<tenon.Tensor, tenon.Tensor> What each outside tensor showed before the function rebound it.
+---@field template? tenon.Template Nil if the function could not be observed.
+---@field first_write number How many nodes there were when it first changed Lua state.
 
----@param compilation tenon.Compilation
----@param tensors tenon.Tensor[]
-local function count_compile(compilation, tensors)
-  local counts = compilation.counts
-  if not counts then return end
-  local shapes = table.concat(tree.map(tensors, core.describe))
-  counts.all, counts[shapes] = counts.all + 1, (counts[shapes] or 0) + 1
-  if counts.all < SUSPECT_IN_ALL and counts[shapes] < SUSPECT_FOR_ONE_SHAPE then return end
-  compilation.counts = nil
-  errors.warn(
-    "this function keeps recompiling (%d times). Each new shape, and each new number among its arguments and "
-      .. "upvalues, compiles it again: numbers that keep changing belong in 0-d tensors",
-    counts.all
-  )
-end
-
----@param signature table
----@return table<tenon.Tensor, boolean>
-local function captured_in(signature)
-  local captured = {}
-  for i, tensor in ipairs(signature.tensors) do
-    captured[tensor] = captured[tensor] or signature.captured[i]
+--- The function holds outside tensors themselves, and not tracers, so that they keep their identity. One that it
+--- resizes must show its new shape, so it stands empty until the recording ends.
+---@param recorder tenon.JitRecorder
+---@param target tenon.Tensor
+---@param result tenon.Tensor
+local function replace(recorder, target, result)
+  if core.trace_of(target) then return Tracing.replace(recorder, target, result) end
+  local tracer, trace = recorder:own(target)
+  if not recorder.originals[target] then
+    local original = core.tensor(false)
+    core.rebind(original, target)
+    recorder.originals[target], recorder.arguments[tracer], trace.base.external = original, trace.base, original
   end
-  return captured
+  Tracing.replace(recorder, tracer, result)
+  local options = { dtype = tracer.dtype, device = target.device }
+  core.rebind(target, stack.run(nil, aten.empty_strided, tracer.shape, tracer:stride(), options))
 end
 
---- The tensors in captured tables and the tables in those, nearest first, as far as a short search finds them.
----@param captured any[]
----@return table<tenon.Tensor, boolean>
-local function tensors_in_tables(captured)
-  local found, is_queued, queue, budget = {}, {}, { captured }, MAX_FIELDS_SEARCHED
-  for _, fields in ipairs(queue) do
-    for _, field in next, fields do
-      budget = budget - 1
-      if budget < 0 then return found end
-      if type(field) == "userdata" then found[field] = true end
-      if type(field) == "table" and not is_queued[field] then
-        queue[#queue + 1], is_queued[field] = field, true
-      end
+local Rebinding = {}
+
+---@param originals table<tenon.Tensor, tenon.Tensor>
+function Rebinding.__close(originals)
+  for target, original in next, originals do
+    core.rebind(target, original)
+  end
+end
+
+--- A weak tensor from outside would be taken for a constant, so such an argument is given as a tracer.
+---@param recorder tenon.JitRecorder
+---@param arguments tenon.Packed
+---@return tenon.Packed
+local function introduce(recorder, arguments)
+  local given = { n = arguments.n }
+  for i = 1, arguments.n do
+    local argument = arguments[i]
+    if core.is_tensor(argument) and core.is_weak(argument) then
+      argument = recorder:argument(argument, recorder:input(argument))
+    elseif core.is_tensor(argument) then
+      recorder:own(argument)
     end
+    given[i] = argument
   end
-  return found
+  return given
 end
 
---- What the trace used that the signature does not follow yet: op bodies, and tensors reached through tables.
----@param compilation tenon.Compilation
----@param recorder tenon.Recorder
----@param signature table
----@param argument_count integer
----@return any[]
-local function new_roots(compilation, recorder, signature, argument_count)
-  local known, roots = captured_in(signature), {}
-  -- An upvalue's tensor may have been reached through a table too, and then rebinding the upvalue tells them apart.
-  for tensor in pairs(#recorder.sources > argument_count and tensors_in_tables(signature.anchors) or {}) do
-    known[tensor] = nil
+---@param f any
+---@param arguments tenon.Packed
+---@return tenon.Footprint
+---@return tenon.JitRecorder
+local function record(f, arguments)
+  local recorder ---@type any
+  local function start()
+    recorder = { name = "tn.jit", has_exact_inputs = true, replace = replace, originals = setmetatable({}, Rebinding) }
+    return Footprint.new(recorder.name, arguments, function() return #recorder.nodes end)
   end
-  for _, root in ipairs(compilation.roots) do
-    known[root] = true
-  end
-  for dependency in pairs(recorder.dependencies) do
-    if not known[dependency] then roots[#roots + 1] = dependency end
-  end
-  for i = argument_count + 1, #recorder.sources do
-    if not known[recorder.sources[i]] then roots[#roots + 1] = recorder.sources[i] end
-  end
-  return roots
-end
-
---- The graph's inputs in the order of the signature's tensors, some of which the trace may not have used.
----@param recorder tenon.Recorder
----@param signature table
----@param argument_count integer
----@return tenon.Value[]
-local function inputs_for(recorder, signature, argument_count)
-  local captured, taken = {}, 0
-  for i = argument_count + 1, #recorder.sources do
-    captured[recorder.sources[i]] = recorder.inputs[i]
-  end
-  return tree.map(signature.tensors, function(tensor, i)
-    if signature.captured[i] then return captured[tensor] or graphs.value(core.meta_like(tensor)) end
-    taken = taken + 1
-    return recorder.inputs[taken]
+  return state.attempt(start, function(footprint)
+    local _ <close> = recorder.originals
+    return recording.record(recorder, function()
+      local results = state.observe(footprint, f, introduce(recorder, arguments))
+      if not results then return end
+      local changes, first_write = footprint:changes()
+      recorder.template, recorder.first_write = Template.new(footprint, results, changes), first_write
+      if recorder.template.is_repeatable then return building.leaves(recorder, recorder.template.tensors) end
+    end, { n = 0 })
   end)
 end
 
---- Gives what to call with the tensors for `inputs`. A result that is an input, or a view of one, stays so.
----@param compilation tenon.Compilation
----@param recorder tenon.Recorder
----@param inputs tenon.Value[]
----@return function
-local function build(compilation, recorder, inputs)
-  local outcome, position_of = recorder.outcome, {}
-  for i, input in ipairs(inputs) do
-    position_of[input] = i
+--- Tells why no entry can do what the function does, if that is so.
+---@param recorder tenon.JitRecorder
+---@return string?
+local function obstacle(recorder)
+  if not recorder.template then return "it is called in a finalizer or a hook" end
+  if not recorder.template.is_repeatable then return "it returns or stores a function or an object that it makes" end
+  for _, source in ipairs(recorder.sources) do
+    if source.device == "meta" then return "it uses a meta tensor" end
   end
-  local outputs, sources = {}, {}
-  for i, tracer in ipairs(outcome.tracers) do
-    local trace = core.trace_of(tracer)
-    local base = trace.base
-    if base.external and strided.same(strided.whole(base.external), views.layout(base)) then
-      sources[i] = { input = position_of[base.initial], view = trace.view }
-    else
-      outputs[#outputs + 1] = outcome.traced_values[i]
-      sources[i] = { output = #outputs }
-    end
+  for position = math.min(recorder.first_write, #recorder.nodes) + 1, #recorder.nodes do
+    local op = building.script_op_in(recorder.nodes[position])
+    if op then return ("it changes Lua state before it calls %s, whose body could read that"):format(op) end
   end
-  local replaced, output_count = {}, #outputs
-  for _, effect in ipairs(outcome.effects) do
-    if effect.replaces then replaced[#replaced + 1] = position_of[effect.base.initial] end
-  end
-  local run = backends.compile(compilation.backend, recorder:graph(inputs, outputs), not recorder.has_aliases)
+  return nil
+end
 
-  local structure, results = outcome.structure, tree.unflatten(outcome.structure, outcome.tracers)
-  local is_flat = #replaced == 0 and output_count == results.n and #sources == results.n
-  for i = 1, results.n do
-    is_flat = is_flat and rawequal(results[i], outcome.tracers[i])
+---@param slots any[]
+---@param count integer
+---@return string
+local function shapes_among(slots, count)
+  local texts = {}
+  for slot = 1, count do
+    texts[#texts + 1] = core.is_tensor(slots[slot]) and core.describe(slots[slot]) or nil
   end
-  if is_flat then return run end
-  return function(...)
-    local tensors, made = { ... }, { run(...) }
-    local leaves = tree.map(sources, function(source)
-      local tensor, view = made[source.output] or tensors[source.input], source.view
-      return view and prims.restride(tensor, view.shape, view.strides, view.offset, view.dtype) or tensor
-    end)
-    for k, position in ipairs(replaced) do
-      core.rebind(tensors[position], made[output_count + k])
-    end
-    return tree.unpack(structure, leaves)
-  end
+  return table.concat(texts)
 end
 
 --- Compiles the function for these arguments, and calls it.
@@ -152,25 +116,36 @@ end
 ---@param ... any
 ---@return any ...
 return function(compilation, ...)
-  local compiled, arguments = compilation.compiled, table.pack(...)
-  local before = core.cache_key(compiled, ...)
-  local recorder = recording.record({ name = "tn.jit", has_exact_inputs = true }, compilation.f, arguments)
-  count_compile(compilation, before.tensors)
-  for _, source in ipairs(recorder.sources) do
-    if source.device == "meta" then return compilation.f(...) end -- it captures one, so there is nothing to compute
+  local cache, arguments = compilation.cache, table.pack(...)
+  local footprint, recorder = record(compilation.f, arguments)
+  state.undo(footprint)
+  local reason = obstacle(recorder)
+  if reason then
+    cache:count_uncached(reason)
+    return compilation.f(...)
   end
-  local argument_count = #tree.flatten(arguments)
 
-  -- A function that changes its own upvalues has no signature for what it has just done, so it is not kept.
-  local is_steady = core.cache_key(compiled, ...).bytes == before.bytes
-  if not is_steady then return build(compilation, recorder, recorder.inputs)(table.unpack(recorder.sources)) end
+  local inputs, anchors = {}, {}
+  for i, source in ipairs(recorder.sources) do
+    anchors[#anchors + 1] = not footprint.slots[source] and source or nil -- only the engine holds it
+    inputs[i] = footprint.slots[source] or footprint:root(source)
+  end
+  local guards = cache:guards_for(footprint, {
+    argument_count = arguments.n,
+    with_overlaps = recorder.outcome.effects[1] ~= nil,
+    with_layouts = recorder.reads_offsets or footprint.reads_layouts or false,
+    with_threads = footprint.reads_threads or false,
+  })
+  local key = core.cache_key(guards.compiled, ...)
+  if not key then return compilation.f(...) end -- a finalizer has changed what it read
 
-  local roots = new_roots(compilation, recorder, before, argument_count)
-  table.move(roots, 1, #roots, #compilation.roots + 1, compilation.roots)
-  core.widen_cache_key(compiled, #recorder.outcome.effects > 0, recorder.reads_offsets)
-  local signature = core.cache_key(compiled, ...)
-  local run = build(compilation, recorder, inputs_for(recorder, signature, argument_count))
-  recorder:release()
-  core.add_entry(compiled, signature.bytes, run, signature.anchors, signature.hash)
-  return run(table.unpack(signature.tensors))
+  local run = building.build(recorder, compilation.backend, inputs, guards.compiled, arguments.n)
+  local item = { hash = key.hash, argument_hash = key.argument_hash, guards = guards, anchors = anchors }
+  item.shapes, item.cost = shapes_among(key.slots, arguments.n + #footprint.guards), #recorder.nodes
+  cache:add(item, core.new_entry(key.bytes, run, inputs))
+  local values = {}
+  for i, slot in ipairs(inputs) do
+    values[i] = key.slots[slot]
+  end
+  return run(table.unpack(values, 1, #inputs))
 end

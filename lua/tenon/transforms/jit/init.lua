@@ -1,4 +1,5 @@
--- `tn.jit`. The binding looks up each call's signature; this is what happens when it finds none.
+-- `tn.jit`. The binding looks up each call's cache key, and this is what happens when it finds no entry.
+local Cache = require("tenon.transforms.jit.cache")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 
@@ -7,35 +8,30 @@ local jit = {}
 ---@class tenon.Compilation The state of a compiled function.
 ---@field f function
 ---@field compiled userdata
----@field roots any[] What the signature follows besides the arguments: `f`, and what else its traces have used.
----@field is_local? boolean It was made inside a transform, so each trace makes another.
+---@field cache tenon.Cache
 ---@field backend? any
----@field counts table<string, integer>? Its compilations, in `all` and by its tensors' shapes, until it warns.
----@field sightings? table<integer, integer> By signature, for one that waits to see whether compiling will pay.
+---@field sightings? table<integer|"count", integer> By the arguments' hash, while it waits to see if compiling pays.
 
--- A bundled op runs plainly until its tensors are this large, or the same signature has come this often.
+-- A bundled op runs plainly until its tensors are this large, or like arguments have come this often.
 local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
 
 ---@param f function
 ---@param fields table
 ---@return function
 local function new_compiled(f, fields)
-  fields.f, fields.counts = f, not fields.sightings and { all = 0 } or nil
-  fields.roots = fields.sightings and {} or { f }
-  -- A captured table counts by its address alone, which would leave out the upvalues of one that is called.
-  if type(f) == "table" then fields.roots[2] = getmetatable(f).__call end
-  fields.compiled = core.new_compiled(fields, fields.roots)
+  fields.f, fields.cache = f, Cache.new(fields.sightings ~= nil)
+  fields.compiled = core.new_compiled(fields, fields.cache.candidates, fields.cache.entries)
   return fields.compiled
 end
 
---- Gives `f` compiled, once for each signature.
+--- Gives `f` compiled, once for each cache key.
 ---@param f function
 ---@param options { backend: string|table }?
 ---@return function
 function jit.jit(f, options)
   errors.check_callable(f, "tn.jit")
   local backend = errors.options(options, { backend = "string|table" }, "tn.jit").backend
-  return new_compiled(f, { backend = backend and require("tenon.backends").find(backend), is_local = core.is_traced() })
+  return new_compiled(f, { backend = backend and require("tenon.backends").find(backend) })
 end
 
 --- The body of an op with `fuse = true`.
@@ -60,7 +56,7 @@ local function is_worth_compiling(compilation, largest, hash)
 end
 
 ---@param compilation tenon.Compilation
----@param call [integer, integer] The most elements that one of its tensors has, and its signature's hash.
+---@param call [integer, integer] The most elements that one of its tensors has, and a hash of its arguments.
 ---@param ... any
 ---@return any ...
 function core.hooks.miss(compilation, call, ...)

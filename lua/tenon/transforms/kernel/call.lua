@@ -59,8 +59,7 @@ end
 
 ---@param source tenon.ir.Program
 ---@param arguments any[] One for each of its parameters.
----@param f function The kernel's plain function, whose captures a compiled caller must watch.
-return function(source, arguments, f)
+return function(source, arguments)
   local program, interpreter = programs.of(source), stack.current()
   local tensors, scalars = program:split(arguments)
   check_writable(program, tensors)
@@ -69,7 +68,6 @@ return function(source, arguments, f)
     if not is_on_meta(program, tensors) then running.run(program, tensors, scalars) end
     return
   end
-  interpreter:depend_on(f)
   local separate, operands, write_back = overlap.resolve(program, tensors)
   write_back(apply(separate, operands, scalars))
 end

@@ -75,9 +75,7 @@ local compiled = setmetatable({}, { __mode = "k" })
 ---@param ... any
 function Kernel:__call(...)
   local program, arguments = frontend.specialise(self.plain, ...)
-  if not is_plain_call(program, arguments) then
-    return require("tenon.transforms.kernel.call")(program, arguments, self.plain)
-  end
+  if not is_plain_call(program, arguments) then return require("tenon.transforms.kernel.call")(program, arguments) end
   compiled[program] = compiled[program] or require("tenon.compiler.targets.cpu").compile(program)
   compiled[program](table.unpack(arguments, 1, #program.parameters))
 end
