@@ -69,7 +69,7 @@ class Function(Contestant):
         listed = given if isinstance(given, tuple | list) else [given]
         return [x if isinstance(x, torch.Tensor) else torch.from_numpy(np.array(x)) for x in listed]
 
-    def peak_bytes(self) -> int:
+    def peak_bytes(self) -> int | None:
         ctypes.CDLL(None).malloc_trim(0)
         return rise_in_memory(os.getpid(), lambda: self.time(1))
 
@@ -116,14 +116,18 @@ class Program(Contestant):
 class Tenon(Program):
     """One Lua expression, in a process of its own."""
 
-    def __init__(self, build: Path, inputs: dict[str, torch.Tensor], expression: str, setup: str = "") -> None:
+    def __init__(
+        self, build: Path, inputs: dict[str, torch.Tensor], expression: str, setup: str = "", device: str = "cpu"
+    ) -> None:
         super().__init__([build / "tenon", "bench/worker.lua"])
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "tensors.safetensors"
             save_file({name: x.contiguous().clone() for name, x in inputs.items()}, path)
-            self.ask("prepare", path, setup, expression)
-        self.setup_peak_bytes = resident_bytes(self.process.pid, "VmHWM")  # the next line resets it
-        self.first_call_bytes = rise_in_memory(self.process.pid, self.first_call)
+            self.ask("prepare", path, setup, expression, device)
+        self.first_call_bytes: int | None = None
+        if device == "cpu":
+            self.setup_peak_bytes = resident_bytes(self.process.pid, "VmHWM")  # the next line resets it
+            self.first_call_bytes = rise_in_memory(self.process.pid, self.first_call)
 
     def first_call(self) -> None:
         start = time.perf_counter()
@@ -138,7 +142,7 @@ class Tenon(Program):
             self.ask("save", path)
             return [x.clone() for _, x in sorted(load_file(path).items())]
 
-    def peak_bytes(self) -> int:
+    def peak_bytes(self) -> int | None:
         return self.first_call_bytes
 
 

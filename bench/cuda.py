@@ -22,6 +22,9 @@ class OnGpu(Function):
     def results(self) -> list[torch.Tensor]:
         return [x.cpu() for x in super().results()]
 
+    def peak_bytes(self) -> None:
+        return None
+
 
 def against_pytorch(
     build: Path, title: str, op: str, inputs: dict[str, torch.Tensor], peers: dict[str, Callable[..., Any]]

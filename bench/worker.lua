@@ -9,9 +9,12 @@ local commands, state = {}, {}
 ---@param path string
 ---@param setup string
 ---@param expression string
-function commands.prepare(path, setup, expression)
+---@param device string
+function commands.prepare(path, setup, expression, device)
   local inputs, lines = tn.load(path), { "local tn, inputs = ..." }
-  for name in pairs(inputs) do
+  state.device = device
+  for name, input in pairs(inputs) do
+    if device ~= "cpu" then inputs[name] = input:to(device) end
     lines[#lines + 1] = ("local %s = inputs.%s"):format(name, name)
   end
   lines[#lines + 1] = setup
@@ -39,6 +42,7 @@ end
 function commands.time(calls)
   local start = tn.clock()
   state.repeatedly(tonumber(calls))
+  if state.device ~= "cpu" then tn.synchronize(state.device) end
   return tn.clock() - start
 end
 

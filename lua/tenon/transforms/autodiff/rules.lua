@@ -48,6 +48,16 @@ local function fit_shape(change, template, may_sum)
   return change:expand(shape)
 end
 
+--- The devices differ where a 0-d tensor of the CPU has met another device's.
+---@param change tenon.Tensor
+---@param template tenon.Tensor
+---@return tenon.Tensor
+local function convert_like(change, template)
+  local device = core.device_of(template)
+  if core.device_of(change) == device then return change:to(template.dtype) end
+  return change:to(device, template.dtype)
+end
+
 ---@param op tenon.Overload
 ---@param rule "vjp"|"jvp"
 ---@param change any
@@ -62,7 +72,7 @@ local function fit(op, rule, change, template)
   end
   ---@cast fitted tenon.Tensor
   if fitted:is_complex() and not template:is_complex() then fitted = fitted:real() end
-  return fitted:to(template.dtype)
+  return convert_like(fitted, template)
 end
 
 --- Checks a tangent or a cotangent that a user gave for `template`. Nil stands for zeros.
