@@ -188,7 +188,7 @@ local connect = tn.kernel(function(edges, parents)
 end)
 
 lib:op("components(Tensor edges) -> Tensor", function(edges)
-  local parents = tn.arange(#edges)
+  local parents = tn.arange(#edges, { device = edges.device })
   connect(edges, parents)
   return parents
 end)

@@ -137,24 +137,22 @@ def round_to_q4_0(model: torch.nn.Module) -> None:
             weight.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind)))
 
 
-def llama_cpp_builds(build: Path, model: Path, work: str, ids: list[int]) -> dict[str, dict[str, Contestant]]:
-    """Each build that there is, with and without flash attention."""
-    programs = {name: build / f"bench/llama-cpp-{name}" for name in ("conda-forge", "native")}
-    return {
-        name: {f"llama.cpp, {name}, {kind}": LlamaCpp(program, model, kind, work, ids) for kind in ("plain", "flash")}
-        for name, program in programs.items()
-        if program.exists()
-    }
+def llama_cpp(build: Path, work: str, ids: list[int]) -> dict[str, Contestant]:
+    """With and without flash attention, if it has been built."""
+    program, model = build / "bench/llama-cpp", build / "bench/smollm2-q4_0.gguf"
+    if not program.exists():
+        return {}
+    if not model.exists():
+        write_gguf(build / "smollm2", model.with_suffix(".part"))
+        model.with_suffix(".part").rename(model)
+    return {f"llama.cpp, {kind}": LlamaCpp(program, model, kind, work, ids) for kind in ("plain", "flash")}
 
 
 def llama(build: Path) -> Iterator[Row]:
     """The two round their weights differently, so each is checked against transformers on its own weights."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    folder, model = build / "smollm2", build / "bench/smollm2-q4_0.gguf"
-    if not model.exists():
-        write_gguf(folder, model.with_suffix(".part"))
-        model.with_suffix(".part").rename(model)
+    folder = build / "smollm2"
     ids = AutoTokenizer.from_pretrained(folder)(Path("LICENSE").read_text())["input_ids"][:PROMPT_TOKENS]
     reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     text, own_logits = torch.tensor([ids + ids[:1]]), {}
@@ -167,8 +165,9 @@ def llama(build: Path) -> Iterator[Row]:
 
     titles = {"decode": "Llama 135M in int4: a token", "prompt": f"Llama 135M in int4: {PROMPT_TOKENS} at once"}
     for work, position in {"decode": -1, "prompt": -2}.items():
-        builds = llama_cpp_builds(build, model, work, ids)
-        peers = {name: peer for settings in builds.values() for name, peer in settings.items()}
+        peers = llama_cpp(build, work, ids)
+        if not peers and work == "prompt":
+            continue
         own = {activations: LuaLlama(build, activations, work, ids) for activations in own_logits}
         for name, peer in peers.items():
             check_logits(name, peer, peer_logits[position])
@@ -176,11 +175,11 @@ def llama(build: Path) -> Iterator[Row]:
             check_logits(f"Tenon, {name}", contestant, own_logits[name][position])
         floor = Floor(build, "bandwidth", weight_bytes(reference), 0) if work == "decode" else None
         result = race(titles[work], {**peers, **own}, None, floor, seconds_per_turn=0.2)
-        for name, settings in builds.items():
-            yield result.headline(
-                1.0 if work == "decode" else None, f"{titles[work]}, {name} peer", "int8", list(settings)
-            )
-        yield result.row(f"{titles[work]}, exact activations", own="float32", peers=list(peers))
+        if floor:
+            yield result.headline(0.8, f"{titles[work]}, beside a bare read", "int8", [floor.limit])
+        if peers:
+            yield result.headline(1.0 if work == "decode" else None, titles[work], "int8", list(peers))
+            yield result.row(f"{titles[work]}, exact activations", own="float32", peers=list(peers))
 
 
 def weight_bytes(model: torch.nn.Module) -> int:

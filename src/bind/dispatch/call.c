@@ -138,12 +138,12 @@ static void call_hook(lua_State *L, tn_vm *vm, tn_hook hook, const tn_op *op, co
 /* Replaces the value on top of the stack, if it is a tensor that could be written, by a read-only view. */
 static void protect_top(lua_State *L, tn_vm *vm) {
   const tn_tensor *tensor = tn_test_tensor(L, -1);
-  if (!tensor || tensor->flags != 0) return;
+  if (!tensor || tensor->flags & ~(unsigned)TN_ON_DEVICE) return;
   tn_tensor *view = tn_push_owner(L, vm);
   tn_give_storage(L, vm, -2);
   tn_assign(view, tn_check_tensor(L, vm, -2));
   tn_storage_retain(view->storage);
-  view->flags = TN_READ_ONLY;
+  view->flags |= TN_READ_ONLY;
   lua_replace(L, -2);
 }
 

@@ -66,8 +66,14 @@ end
 local function value_of(frame, operand)
   if type(operand) ~= "table" then return operand end
   local value = frame[operand]
-  if value == nil then return ZEROS[operand.type] end
-  return value
+  if value ~= nil then return value end
+  if operand.type ~= "tensor" then return ZEROS[operand.type] end
+  -- A launch may name a tensor variable that only some paths assign, and that it reads only on those.
+  local shape = {}
+  for d = 1, operand.ndim do
+    shape[d] = 0
+  end
+  return prims.empty(shape, operand.dtype, frame.device)
 end
 
 ---@param frame tenon.HostFrame
@@ -124,7 +130,7 @@ end
 function ACTIONS.launch(frame, statement, count)
   local must_be_serial = statement.serial and count <= 0
   for _, pair in ipairs(statement.apart or {}) do
-    must_be_serial = must_be_serial or core.may_overlap(frame[pair[1]], frame[pair[2]])
+    must_be_serial = must_be_serial or core.may_overlap(value_of(frame, pair[1]), value_of(frame, pair[2]))
   end
   local launch = must_be_serial and statement.serial or statement
   grids.launch(launch.grid, frame.device, value_of(frame, launch[1]), values_of(frame, launch, 2), launch.threads)
