@@ -37,7 +37,7 @@ describe("the tenon program", function()
 
   it("warns when OpenBLAS runs a generic kernel on a processor with AVX2", function()
     local info = program.run({ "--info", prefix = "TENON_ISA= OPENBLAS_CORETYPE=Prescott" })
-    assert.equal(info:find("avx2") ~= nil, info:find("warning: OpenBLAS has fallen back") ~= nil)
+    assert.equal(info:find("avx") ~= nil, info:find("warning: OpenBLAS has fallen back") ~= nil)
   end)
 
   it("keeps the engine's modules from scripts, and works on after they change the globals", function()

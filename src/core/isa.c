@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,7 +39,10 @@ tn_status tn_choose_isa(tn_error *error) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, choose);
   if (setting_is_valid) return TN_OK;
-  tn_isa best = tn_best_isa();
-  if (best == TN_ISA_BASELINE) return tn_fail(error, "TENON_ISA must be 'baseline' on this processor");
-  return tn_fail(error, "TENON_ISA must be 'baseline' or '%s' on this processor", sets[best].name);
+  char names[128] = "'baseline'";
+  for (tn_isa isa = TN_ISA_BASELINE + 1, best = tn_best_isa(); isa <= best; isa++) {
+    size_t used = strlen(names);
+    snprintf(names + used, sizeof names - used, "%s'%s'", isa == best ? " or " : ", ", sets[isa].name);
+  }
+  return tn_fail(error, "TENON_ISA must be %s on this processor", names);
 }

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/isa_list.h"
 
-typedef enum { TN_ISA_BASELINE, TN_ISA_AVX2 } tn_isa;
+typedef enum { TN_ISA_BASELINE, TN_ISA_AVX2, TN_ISA_AVX512 } tn_isa;
 
 /* Fixed by the first tn_choose_isa. */
 extern tn_isa tn_active_isa;

@@ -4,7 +4,8 @@
 
 /* Calls X(name, its tn_isa, ...) for each set of this architecture, from the least capable to the most. */
 #ifdef __x86_64__
-#define TN_EACH_ISA(X, ...) X(baseline, TN_ISA_BASELINE, __VA_ARGS__) X(avx2, TN_ISA_AVX2, __VA_ARGS__)
+#define TN_EACH_ISA(X, ...) \
+  X(baseline, TN_ISA_BASELINE, __VA_ARGS__) X(avx2, TN_ISA_AVX2, __VA_ARGS__) X(avx512, TN_ISA_AVX512, __VA_ARGS__)
 #else
 #define TN_EACH_ISA(X, ...) X(baseline, TN_ISA_BASELINE, __VA_ARGS__)
 #endif
@@ -19,5 +20,10 @@
 /* Every processor with AVX2 and FMA has F16C too. */
 #define TN_FLAGS_avx2 "-mavx2 -mfma -mf16c"
 #define TN_SUPPORTS_avx2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+
+/* From Intel's Cascade Lake and AMD's Zen 4 on. Every processor with VL and VNNI has BW and DQ too. */
+#define TN_FLAGS_avx512 "-mavx512vl -mavx512bw -mavx512dq -mavx512vnni -mfma -mf16c -mprefer-vector-width=512"
+#define TN_SUPPORTS_avx512 \
+  (TN_SUPPORTS_avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
 
 #endif

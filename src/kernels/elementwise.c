@@ -49,7 +49,7 @@
     expression; \
   })
 
-enum { WHOLE_VECTORS = 8 };
+enum { WHOLE_VECTORS = 16 };
 
 /* Pads the last elements to whole vectors. The library's scalar functions round differently from its vector ones, and
    a result must not depend on where in a tensor it stands. */

@@ -20,6 +20,12 @@ typedef struct __attribute__((packed, may_alias)) {
    the two sides lie differently in their cache lines. The last register may overlap the one before. */
 TN_INLINE void copy_run(char *to, const char *from, int64_t bytes) {
   bool lie_alike = ((uintptr_t)to - (uintptr_t)from) % TN_CACHE_LINE == 0;
+#ifdef TN_HAS_MASKED_STORE
+  if (bytes < TN_REGISTER_BYTES && bytes % 4 == 0) {
+    tn_vector_store_words(to, tn_vector_load_words(from, bytes), bytes);
+    return;
+  }
+#endif
   if (bytes < TN_REGISTER_BYTES || (bytes > LONGEST_INLINE_COPY && lie_alike)) {
     memcpy(to, from, (size_t)bytes);
     return;
@@ -101,12 +107,13 @@ static inline tn_block part(tn_block block, int64_t row, int64_t column) {
 /* A register holds segments of different lines. */
 enum { SEGMENT = TN_SEGMENT_BYTES, SEGMENTS = TN_REGISTER_BYTES / SEGMENT };
 
-/* Transposes a square in each segment, by zipping its first lines with its last until every element is in place. */
-TN_INLINE void transpose_squares(tn_block to, tn_block from, int64_t size) {
-  const int64_t side = SEGMENT / size;
+/* Transposes a square in each segment, by zipping its first lines with its last until every element is in place.
+   `squares` is SEGMENTS or 1. */
+TN_INLINE void transpose_squares(tn_block to, tn_block from, int64_t size, int squares) {
+  const int64_t side = SEGMENT / size, gap = squares > 1 ? side * from.column_stride : 0;
   tn_segments lines[SEGMENT], zipped[SEGMENT];
   TN_UNROLLED
-  for (int64_t i = 0; i < side; i++) lines[i] = tn_load_segments(part(from, 0, i).data, side * from.column_stride);
+  for (int64_t i = 0; i < side; i++) lines[i] = tn_load_segments(part(from, 0, i).data, gap);
   TN_UNROLLED
   for (int round = 0; round < __builtin_ctzll((uint64_t)side); round++) {
     TN_UNROLLED
@@ -115,18 +122,18 @@ TN_INLINE void transpose_squares(tn_block to, tn_block from, int64_t size) {
     for (int64_t i = 0; i < side; i++) lines[i] = zipped[i];
   }
   TN_UNROLLED
-  for (int64_t i = 0; i < side; i++) memcpy(part(to, i, 0).data, &lines[i], sizeof lines[i]);
+  for (int64_t i = 0; i < side; i++) memcpy(part(to, i, 0).data, &lines[i], (size_t)squares * SEGMENT);
 }
 
 /* Whether `to` is dense along its rows, `from` down its columns, and both are large enough for squares. */
 TN_INLINE bool is_transposition(tn_block to, tn_block from, int64_t rows, int64_t columns, int64_t size) {
   return to.column_stride == size && from.row_stride == size && from.column_stride != size && from.column_stride != 0 &&
-         rows * size >= SEGMENT && columns * size >= TN_REGISTER_BYTES;
+         rows * size >= SEGMENT && columns * size >= SEGMENT;
 }
 
 /* The last squares along each side overlap those before. The processor foresees no reads that hop between lines. */
-TN_INLINE void transpose(tn_block to, tn_block from, int64_t rows, int64_t columns, int64_t size) {
-  const int64_t height = SEGMENT / size, width = SEGMENTS * height, ahead = tn_max(width, 16);
+TN_INLINE void transpose(tn_block to, tn_block from, int64_t rows, int64_t columns, int64_t size, int squares) {
+  const int64_t height = SEGMENT / size, width = squares * height, ahead = tn_max(width, 16);
   to.column_stride = from.row_stride = size;
   for (int64_t next_column = 0; next_column < columns; next_column += width) {
     int64_t column = tn_min(next_column, columns - width);
@@ -135,7 +142,7 @@ TN_INLINE void transpose(tn_block to, tn_block from, int64_t rows, int64_t colum
       if (next_row * size % TN_CACHE_LINE == 0) {
         for (int64_t i = 0; i < width; i++) __builtin_prefetch(part(from, row, column + ahead + i).data, 0, 2);
       }
-      transpose_squares(part(to, row, column), part(from, row, column), size);
+      transpose_squares(part(to, row, column), part(from, row, column), size, squares);
     }
   }
 }
@@ -149,7 +156,8 @@ TN_INLINE bool is_weave(tn_block woven, tn_block lines, int64_t columns, int64_t
 /* There are no more columns than rows. Gives false if the layouts are not each other's transposes. */
 #define DEFINE_TURN(size) \
   __attribute__((noinline)) static void transpose##size(tn_block to, tn_block from, int64_t rows, int64_t columns) { \
-    transpose(to, from, rows, columns, size); \
+    if (SEGMENTS == 1 || columns * (size) >= TN_REGISTER_BYTES) transpose(to, from, rows, columns, size, SEGMENTS); \
+    else transpose(to, from, rows, columns, size, 1); \
   } \
   static inline bool turn##size(tn_block to, tn_block from, int64_t rows, int64_t columns) { \
     if (is_weave(to, from, columns, size)) { \

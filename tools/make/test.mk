@@ -9,12 +9,20 @@ SPEC_ENVIRONMENT = TENON_BUILD=$(BUILD) TENON_CACHE_DIR=$(BUILD)/kernel-cache LU
 $(BUILD)/spec/%.so: spec/support/%.c Makefile | $(BUILD)/checked
 	@mkdir -p $(@D) && $(COMPILE) -fvisibility=default -shared $< -o $@
 
+# The sets that this processor has, from the least capable to the most. They are looked up on first use.
+find_isas = $(shell mkdir -p $(BUILD) && $(CC) -Isrc tools/isas.c -o $(BUILD)/isas && $(BUILD)/isas)
+PROCESSOR_ISAS = $(eval PROCESSOR_ISAS := $(find_isas))$(PROCESSOR_ISAS)
+BEST_ISA = $(lastword $(PROCESSOR_ISAS))
+
+# The best set runs every spec. The others run those that depend on the set, unless SPECS names some.
+KERNEL_SPECS := spec/ops spec/exec spec/tensor spec/compiler spec/transforms/random_programs_spec.lua
+specs_for = $(if $(filter spec,$(SPECS)),$(if $(filter $(1),$(BEST_ISA)),spec,$(KERNEL_SPECS)),$(SPECS))
+
 run-specs: $(ISAS:%=run-specs-%)
 
-# TENON_ISA is left empty for the last, so that a processor without it runs the best that it has.
 $(ISAS:%=run-specs-%): run-specs-%: all $(SPEC_MODULES)
-	@$(SPEC_ENVIRONMENT) TENON_ISA=$(filter baseline,$*) \
-	  $(SPEC_RUNNER) spec/support/busted.lua --output=spec/support/report.lua $(SPECS)
+	@$(if $(filter $*,$(PROCESSOR_ISAS)),$(SPEC_ENVIRONMENT) TENON_ISA=$* $(SPEC_RUNNER) spec/support/busted.lua \
+	  --output=spec/support/report.lua $(call specs_for,$*),echo "$*: not run, since this processor lacks it")
 
 # The C tests stand in for every call of these in the library. `HOST_TESTS=prepared` runs some of them.
 COUNTED := malloc calloc realloc aligned_alloc free mmap pthread_mutex_lock pthread_create clock_gettime
@@ -32,14 +40,14 @@ run-host-tests: $(BUILD)/host-tests
 	@$< $(HOST_TESTS)
 
 # Instrumented kernels are slow to compile, so those that this processor will not run are left plain.
-UNUSED_KERNELS = $(if $(shell grep -slw avx2 /proc/cpuinfo),baseline_FLAGS='-O0 -fno-sanitize=all')
+UNUSED_KERNELS = $(foreach isa,$(filter-out $(BEST_ISA),$(ISAS)),$(isa)_FLAGS='-O0 -fno-sanitize=all')
 sanitized = BUILD=$(BUILD)/$(1) KERNEL_CFLAGS= $(UNUSED_KERNELS) \
   CFLAGS='-O1 -g1 -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
 
 # With SPECS, it runs only those.
 sanitize:
 	@tools/packages.sh install build test
-	@$(MAKE) run-specs-$(lastword $(ISAS)) $(if $(filter spec,$(SPECS)),run-host-tests) \
+	@$(MAKE) run-specs-$(BEST_ISA) $(if $(filter spec,$(SPECS)),run-host-tests) \
 	  $(call sanitized,sanitize,address$(COMMA)undefined) SPEC_RUNNER=$(BUILD)/sanitize/tenon
 
 COMMA := ,

@@ -6,7 +6,7 @@
 enum { LANES = TN_REGISTER_BYTES / sizeof(float), PANEL_BYTES = TN_PANEL * sizeof(float), LARGEST_WINDOW = 6 };
 
 /* Six rows of two vectors fill twelve of the sixteen registers, and leave the rest for the operands. */
-enum { BLOCK_ROWS = 6, BLOCK_VECTORS = 2 };
+enum { BLOCK_ROWS = 6, BLOCK_VECTORS = 2, DEPTHWISE_SUMS = 8 };
 
 typedef tn_vector vector;
 
@@ -69,7 +69,7 @@ TN_INLINE void multiply_rows(const block *part, int64_t rows, int vectors) {
 
 static void multiply_columns(block part, int64_t rows, int64_t width) {
   for (; width > 0; width -= BLOCK_VECTORS * LANES) {
-    if (width > LANES) multiply_rows(&part, rows, BLOCK_VECTORS);
+    if ((int)LANES < (int)TN_PANEL && width > LANES) multiply_rows(&part, rows, BLOCK_VECTORS);
     else multiply_rows(&part, rows, 1);
     part.weights += BLOCK_VECTORS * LANES;
     part.sums += BLOCK_VECTORS * LANES;
@@ -104,7 +104,7 @@ static void multiply(const tn_panel_product *product) {
 
 TN_INLINE void multiply_depthwise_block(const tn_depthwise_product *product, int64_t first, int rows) {
   enum { VECTORS = TN_PANEL / LANES };
-  vector sums[BLOCK_ROWS][VECTORS] = {0};
+  vector sums[DEPTHWISE_SUMS / VECTORS][VECTORS] = {0};
   for (int64_t tap = 0; tap < product->tap_count; tap++) {
     const float *source = product->source + product->taps[tap], *weights = product->weights + tap * TN_PANEL;
     TN_UNROLLED
@@ -125,16 +125,22 @@ TN_INLINE void multiply_depthwise_block(const tn_depthwise_product *product, int
 }
 
 static void multiply_depthwise(const tn_depthwise_product *product) {
-  enum { ROWS = 8 * LANES / TN_PANEL };
+  enum { ROWS = DEPTHWISE_SUMS * LANES / TN_PANEL };
   int64_t done = 0;
   for (; done + ROWS <= product->window_count; done += ROWS) multiply_depthwise_block(product, done, ROWS);
   for (; done < product->window_count; done++) multiply_depthwise_block(product, done, 1);
 }
 
+TN_INLINE vector load_some(const float *from, int64_t count) {
+  return count == LANES ? load(from) : tn_vector_load_first(TN_FLOAT32, from, count);
+}
+
+/* Each vector holds `count` channels, which is less than LANES only if there is one. */
 TN_INLINE void convolve_depthwise_block(const tn_depthwise_line *line, int64_t pixel, int64_t channel, int pixels,
-                                        int vectors) {
+                                        int vectors, int64_t count) {
   vector sums[BLOCK_ROWS][BLOCK_VECTORS] = {0};
   const float *weights = line->weights + (channel & -TN_PANEL) * line->tap_count + (channel & (TN_PANEL - 1));
+  int64_t apart = (int)LANES < (int)TN_PANEL ? LANES : TN_PANEL * line->tap_count; /* the vectors' weights */
   const tn_tap_line *tap = line->taps, *end = tap + line->tap_count;
   do {
     const float *source = tap->first + pixel * tap->step + channel;
@@ -142,7 +148,7 @@ TN_INLINE void convolve_depthwise_block(const tn_depthwise_line *line, int64_t p
     for (int i = 0; i < pixels; i++, source += tap->step) {
       TN_UNROLLED
       for (int v = 0; v < vectors; v++)
-        sums[i][v] = multiply_add(load(source + v * LANES), load(weights + v * LANES), sums[i][v]);
+        sums[i][v] = multiply_add(load_some(source + v * LANES, count), load(weights + v * apart), sums[i][v]);
     }
     weights += TN_PANEL;
   } while (++tap < end);
@@ -156,21 +162,28 @@ TN_INLINE void convolve_depthwise_block(const tn_depthwise_line *line, int64_t p
     TN_UNROLLED
     for (int n = 0; n < pixels * vectors; n++) {
       int64_t at = (pixel + n / vectors) * line->addend_stride + channel + n % vectors * LANES;
-      sums[n / vectors][n % vectors] += load(addend + at);
+      sums[n / vectors][n % vectors] += load_some(addend + at, count);
     }
   }
   TN_UNROLLED
   for (int i = 0; i < pixels; i++, output += output_stride) {
     TN_UNROLLED
-    for (int v = 0; v < vectors; v++) tn_vector_store(output + v * LANES, tn_vector_clamp(sums[i][v], low, high));
+    for (int v = 0; v < vectors; v++) {
+      vector result = tn_vector_clamp(sums[i][v], low, high);
+      if (count == LANES) tn_vector_store(output + v * LANES, result);
+      else tn_vector_store_first(TN_FLOAT32, output, result, count);
+    }
   }
 }
 
 TN_INLINE void convolve_depthwise_pixels(const tn_depthwise_line *line, int64_t pixel, int pixels) {
   int64_t channel = 0;
   for (; channel + BLOCK_VECTORS * LANES <= line->channels; channel += BLOCK_VECTORS * LANES)
-    convolve_depthwise_block(line, pixel, channel, pixels, BLOCK_VECTORS);
-  if (channel < line->channels) convolve_depthwise_block(line, pixel, channel, pixels, 1);
+    convolve_depthwise_block(line, pixel, channel, pixels, BLOCK_VECTORS, LANES);
+  for (; channel + LANES <= line->channels; channel += LANES)
+    convolve_depthwise_block(line, pixel, channel, pixels, 1, LANES);
+  if (LANES > TN_PANEL / 2 && channel < line->channels)
+    convolve_depthwise_block(line, pixel, channel, pixels, 1, TN_PANEL / 2);
 }
 
 static void convolve_depthwise(const tn_depthwise_line *line) {

@@ -15,4 +15,5 @@
 const tn_fft_kernels TN_THIS_BUILD(tn_fft) = {
     .complex64 = {transform_float, twist_float, untangle_float},
     .complex128 = {transform_double, twist_double, untangle_double},
+    .row_unit = TN_REGISTER_BYTES > 32 ? TN_REGISTER_BYTES : 32,
 };

@@ -6,8 +6,7 @@
 #include "core/meter.h"
 #include "kernels/build.h"
 
-/* A panel's rows are a multiple of TN_FFT_ROW_UNIT bytes long, and aligned to it. */
-enum { TN_FFT_ROW_UNIT = 32, TN_FFT_LARGEST_PRIME = 127, TN_FFT_MAX_STAGES = 64 };
+enum { TN_FFT_LARGEST_PRIME = 127, TN_FFT_MAX_STAGES = 64 };
 
 typedef struct {
   int64_t length;
@@ -33,6 +32,7 @@ typedef struct {
 
 typedef struct {
   tn_fft_loops complex64, complex128;
+  int64_t row_unit; /* a panel's rows are a multiple of so many bytes long, and aligned to it */
 } tn_fft_kernels;
 
 TN_DECLARE_BUILDS(tn_fft_kernels, tn_fft);

@@ -146,15 +146,16 @@ TN_INLINE void store_widened(tn_dtype stored, char *to, tn_vector words) {
 }
 
 TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b, int64_t depth) {
-  enum { LINES = 8, STEP = 16 };
+  enum { LINES = TN_REGISTER_BYTES / 4, STEP = 16, STRIP_LINES = TN_STRIP_BYTES / 4, FETCHES = LINES / 4 };
   int64_t size = tn_lane_source_size(stored), stride = b->column_stride * size, in_word = 4 / size;
-  for (int half = 0; half < 2; half++) {
-    const char *from = b->data + half * LINES * stride;
-    char *to = strip + half * TN_REGISTER_BYTES;
+  for (int part = 0; part < STRIP_LINES / LINES; part++) {
+    const char *from = b->data + part * LINES * stride;
+    char *to = strip + part * TN_REGISTER_BYTES;
     for (int64_t at = 0; at < depth * size; at += STEP) {
       /* Four steps use up a cache line of each column, and fetch those of the next strip. */
       TN_UNROLLED
-      for (int i = 0; i < 2; i++) __builtin_prefetch(from + at + (2 * LINES + at / STEP % 4 * 2 + i) * stride, 0, 2);
+      for (int i = 0; i < FETCHES; i++)
+        __builtin_prefetch(from + at + (STRIP_LINES + at / STEP % 4 * FETCHES + i) * stride, 0, 2);
       tn_vector words[4];
       tn_load_transposed(words, from + at, stride);
       TN_UNROLLED

@@ -94,31 +94,38 @@ TN_INLINE void score_rows(tn_dtype stored, const tn_product *p, int64_t row, int
   for (; first < p->columns; first++) score_block(stored, p, row, first, height, 1);
 }
 
-TN_INLINE void mix_rows(tn_dtype stored, const tn_product *p, int64_t row, int height) {
+/* Mixes the columns from `column` on, `width` registers at a time, and gives the first that is left. */
+TN_INLINE int64_t mix_columns(tn_dtype stored, const tn_product *p, int64_t row, int height, int64_t column,
+                              int width) {
   int64_t size = tn_lane_source_size(stored), value_step = p->b.row_stride * size;
   const float *weights = (const float *)p->a.data + row * p->a.row_stride;
-  for (int64_t column = 0; column < p->columns; column += REGISTERS * LANES) {
+  for (; column + width * LANES <= p->columns; column += width * LANES) {
     const char *value = p->b.data + column * size;
     tn_vector sums[MOST_ROWS][REGISTERS] = {0};
     for (int64_t k = 0; k < p->depth; k++, value += value_step) {
-      __builtin_prefetch(value + KEYS_AHEAD * value_step);
-      __builtin_prefetch(value + KEYS_AHEAD * value_step + TN_CACHE_LINE);
+      tn_fetch(value, KEYS_AHEAD * value_step, tn_max(width * LANES * size, 2 * TN_CACHE_LINE));
       tn_vector factors[MOST_ROWS];
       TN_UNROLLED
       for (int i = 0; i < height; i++) factors[i] = tn_vector_repeat(TN_FLOAT32, weights + i * p->a.row_stride + k);
       TN_UNROLLED
-      for (int j = 0; j < REGISTERS; j++) {
+      for (int j = 0; j < width; j++) {
         tn_vector part = tn_vector_load(stored, value + j * LANES * size);
         TN_UNROLLED
         for (int i = 0; i < height; i++) sums[i][j] = tn_vector_multiply_add(TN_FLOAT32, factors[i], part, sums[i][j]);
       }
     }
     TN_UNROLLED
-    for (int n = 0; n < height * REGISTERS; n++) {
-      float *to = (float *)p->c.data + (row + n / REGISTERS) * p->c.row_stride + column + n % REGISTERS * LANES;
-      tn_vector_store(to, tn_vector_load(TN_FLOAT32, to) + sums[n / REGISTERS][n % REGISTERS]);
+    for (int n = 0; n < height * width; n++) {
+      float *to = (float *)p->c.data + (row + n / width) * p->c.row_stride + column + n % width * LANES;
+      tn_vector_store(to, tn_vector_load(TN_FLOAT32, to) + sums[n / width][n % width]);
     }
   }
+  return column;
+}
+
+TN_INLINE void mix_rows(tn_dtype stored, const tn_product *p, int64_t row, int height) {
+  int64_t done = mix_columns(stored, p, row, height, 0, REGISTERS);
+  if (REGISTERS * LANES > TN_HEAD_MULTIPLE) mix_columns(stored, p, row, height, done, TN_HEAD_MULTIPLE / LANES);
 }
 
 /* Four rows go as two and two, which keep the processor busier than three and one. */

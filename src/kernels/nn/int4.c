@@ -6,12 +6,11 @@
 #include "core/arithmetic.h"
 #include "kernels/simd/vector.h"
 
-enum { PANEL = TN_INT4_PANEL_ROWS, BAND = TN_INT4_BAND_ROWS, LANES = TN_REGISTER_BYTES / 4, REGISTERS = 4 };
+enum { LANES = TN_REGISTER_BYTES / 4, BAND = LANES > 8 ? LANES : 8, PANEL = TN_INT4_BANDS * BAND, REGISTERS = 4 };
 
 enum { GROUPS_AHEAD = 6 };
 
 typedef uint32_t word_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
-typedef int16_t short_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
 
 /* Calls a loop with the dtype of a panel's pairs as a constant. */
 #define FOR_DTYPE(dtype, loop, ...) \
@@ -54,14 +53,16 @@ TN_INLINE tn_vector multiply_add(tn_vector a, tn_vector b, tn_vector sum) {
 TN_INLINE tn_vector magnitude(tn_vector x) { return (tn_vector)((word_vector)x & INT32_MAX); }
 
 static void prepare(float *factors, tn_int4_group *summaries, const float *vector, int64_t group_size, int64_t groups) {
-  float shrinkages[TN_CODES_IN_WORD];
-  for (int code = 0; code < TN_CODES_IN_WORD; code++) shrinkages[code] = shrinkage(code);
-  for (int64_t group = 0, k = 0; group < groups; group++) {
+  float shrinkages[BAND];
+  for (int i = 0; i < BAND; i++) shrinkages[i] = shrinkage(i % TN_CODES_IN_WORD);
+  for (int64_t group = 0; group < groups; group++) {
     double sum = 0;
     tn_vector sizes = {0};
-    for (; k < (group + 1) * group_size; k += LANES) {
-      tn_vector values = tn_vector_load(TN_FLOAT32, vector + k);
-      tn_vector_store(factors + k, values * tn_vector_load(TN_FLOAT32, shrinkages + k % TN_CODES_IN_WORD));
+    for (int64_t k = group * group_size, end = k + group_size; k < end; k += LANES) {
+      int64_t count = (int)LANES > (int)TN_CODES_IN_WORD ? tn_min(LANES, end - k) : LANES;
+      tn_vector values = tn_vector_load_first(TN_FLOAT32, vector + k, count);
+      tn_vector shrunk = values * tn_vector_load(TN_FLOAT32, shrinkages + k % TN_CODES_IN_WORD);
+      tn_vector_store_first(TN_FLOAT32, factors + k, shrunk, count);
       sum += tn_vector_total(TN_FLOAT32, values);
       sizes += magnitude(values);
     }
@@ -253,30 +254,14 @@ static void round_blocks(tn_int8_block *restrict blocks, const float *restrict v
   }
 }
 
-/* Adds to each of `sums` the products of two bytes of `codes` with two of the four `multiples`. */
-TN_INLINE short_vector add_byte_products(short_vector sums, word_vector codes, tn_vector multiples) {
-#ifdef __AVX2__
-  sums += (short_vector)_mm256_maddubs_epi16((__m256i)codes, (__m256i)multiples);
-#else
-  short_vector low = (short_vector)((word_vector)multiples << 8) >> 8, high = (short_vector)multiples >> 8;
-  sums += ((short_vector)codes & 0xFF) * low + ((short_vector)codes >> 8) * high;
-#endif
-  return (short_vector)tn_vector_retyped((tn_vector)sums);
-}
-
-TN_INLINE tn_vector add_halves(short_vector sums) {
-#ifdef __AVX2__
-  return _mm256_cvtepi32_ps(_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)));
-#else
-  tn_int32_vector low = (tn_int32_vector)((word_vector)sums << 16) >> 16, high = (tn_int32_vector)sums >> 16;
-  return __builtin_convertvector(low + high, tn_vector);
-#endif
-}
-
-enum { MOST_SUMS = 6, WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD };
+enum {
+  MOST_HEIGHT = TN_REGISTER_COUNT >= 32 ? 6 : 3,
+  MOST_SUMS = 2 * MOST_HEIGHT,
+  WORDS_IN_BLOCK = TN_INT8_BLOCK / TN_CODES_IN_WORD
+};
 
 /* Sums code * multiple over a block. Each 16-bit lane takes 16 terms of at most 15 * 127, which just fit. */
-TN_INLINE void sum_block(short_vector *sums, const uint32_t *const *words, const tn_int8_block *block,
+TN_INLINE void sum_block(tn_vector *sums, const uint32_t *const *words, const tn_int8_block *block,
                          int64_t blocks_in_vector, int height, int width) {
   int at_once = height == 1 ? 1 : width; /* as many as there are registers for */
   TN_UNROLLED
@@ -286,7 +271,8 @@ TN_INLINE void sum_block(short_vector *sums, const uint32_t *const *words, const
       word_vector codes[2][REGISTERS];
       TN_UNROLLED
       for (int j = first; j < first + at_once; j++) {
-        word_vector both = (word_vector)tn_vector_retyped((tn_vector)load_words(words[j] + word * BAND, word % 2 == 0));
+        word_vector both =
+            (word_vector)tn_vector_retyped((tn_vector)load_words(words[j] + word * BAND, word * BAND % 16 == 0));
         codes[0][j] = both >> 4 & 0x0F0F0F0F;
         codes[1][j] = both & 0x0F0F0F0F;
       }
@@ -296,7 +282,8 @@ TN_INLINE void sum_block(short_vector *sums, const uint32_t *const *words, const
         tn_vector multiples = tn_vector_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 8 * word + 4 * half);
         TN_UNROLLED
         for (int j = first; j < first + at_once; j++)
-          sums[i * width + j] = add_byte_products(sums[i * width + j], codes[half][j], multiples);
+          sums[i * width + j] =
+              tn_vector_retyped(tn_vector_add_byte_products(sums[i * width + j], codes[half][j], multiples));
       }
     }
   }
@@ -316,7 +303,7 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
   int64_t left_in_group = blocks_in_group;
   for (const tn_int8_block *end = block + blocks_in_vector; block < end; block++) {
     fetch_pairs_ahead(dtype, &panel, 0);
-    short_vector sums[MOST_SUMS] = {0};
+    tn_vector sums[MOST_SUMS] = {0};
     sum_block(sums, words, block, blocks_in_vector, height, width);
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
@@ -325,7 +312,8 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
       TN_UNROLLED
       for (int i = 0; i < height; i++) {
         const tn_int8_block *own = block + i * blocks_in_vector;
-        tn_vector centred = multiply_add(add_halves(sums[i * width + j]), repeated(own->step), repeated(own->centring));
+        tn_vector products = tn_vector_finish_byte_products(sums[i * width + j]);
+        tn_vector centred = multiply_add(products, repeated(own->step), repeated(own->centring));
         tn_vector total = multiply_add(pairs.offsets, repeated(own->sum), totals[i * width + j]);
         totals[i * width + j] = multiply_add(pairs.scales, centred, total);
       }
@@ -342,12 +330,14 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
 TN_INLINE void multiply_rounded_vectors(tn_dtype dtype, tn_matrix out, const tn_int4_panel *panel,
                                         const tn_int8_block *vectors, int64_t count) {
   for (int64_t height; count > 0; count -= height) {
-    height = count == 4 ? 2 : tn_min(count, 3);
+    height = count >= MOST_HEIGHT && count != MOST_HEIGHT + 1 ? MOST_HEIGHT : count == 4 ? 2 : tn_min(count, 3);
     for (int row = 0; row < PANEL; row += (height == 1 ? REGISTERS : 2) * LANES) {
       switch (height) {
       case 1: multiply_rounded_rows(dtype, &out, panel, row, vectors, 1, REGISTERS); break;
       case 2: multiply_rounded_rows(dtype, &out, panel, row, vectors, 2, 2); break;
-      default: multiply_rounded_rows(dtype, &out, panel, row, vectors, 3, 2); break;
+      default:
+        if (MOST_HEIGHT == 3 || height == 3) multiply_rounded_rows(dtype, &out, panel, row, vectors, 3, 2);
+        else multiply_rounded_rows(dtype, &out, panel, row, vectors, MOST_HEIGHT, 2);
       }
     }
     out.data += height * out.row_stride * (int64_t)sizeof(float);
@@ -360,4 +350,5 @@ static void multiply_rounded(const tn_matrix *out, const tn_int4_panel *panel, c
   FOR_DTYPE(panel->dtype, multiply_rounded_vectors, *out, panel, vectors, count);
 }
 
-const tn_int4_kernels TN_THIS_BUILD(tn_int4) = {separate, prepare, multiply, expand, round_blocks, multiply_rounded};
+const tn_int4_kernels TN_THIS_BUILD(tn_int4) = {PANEL,  separate,     prepare,         multiply,
+                                                expand, round_blocks, multiply_rounded};

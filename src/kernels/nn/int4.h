@@ -6,8 +6,8 @@
 #include "kernels/linalg/product.h"
 
 enum {
-  TN_INT4_PANEL_ROWS = 32,
-  TN_INT4_BAND_ROWS = 8,
+  TN_INT4_BANDS = 4, /* in a panel */
+  TN_INT4_MOST_PANEL_ROWS = 64,
   TN_INT4_STRIP_ROWS = 16,
   TN_CODES_IN_WORD = 8,
   TN_INT8_BLOCK = 32
@@ -15,9 +15,9 @@ enum {
 
 /* Some rows of weights, in bands that are interleaved so that one register holds the same codes of several rows. */
 typedef struct {
-  const uint32_t *words; /* a band is [depth / 8][TN_INT4_BAND_ROWS], each four bytes of a row as they came */
+  const uint32_t *words; /* a band is [depth / 8][its rows], each four bytes of a row as they came */
   int64_t band_stride;   /* in words */
-  const char *pairs;     /* [groups][2][TN_INT4_PANEL_ROWS]: a group's scales, then its offsets */
+  const char *pairs;     /* [groups][2][panel rows]: a group's scales, then its offsets */
   tn_dtype dtype;        /* of those: float32 or a 16-bit float */
   int64_t group_size;    /* a multiple of 8 */
   int64_t groups;
@@ -38,6 +38,8 @@ typedef struct {
 } tn_int4_group;
 
 typedef struct {
+  int64_t panel_rows;
+
   /* Makes a panel's pairs from a dense row for each group, in which scales and offsets alternate. */
   void (*separate)(char *pairs, const tn_matrix *alternating, int64_t groups);
 

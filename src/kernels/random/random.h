@@ -5,7 +5,7 @@
 #include "core/context.h"
 #include "kernels/build.h"
 
-enum { TN_RANDOM_BLOCK_BYTES = 16, TN_RANDOM_BLOCK_GROUP = 8 };
+enum { TN_RANDOM_BLOCK_BYTES = 16, TN_RANDOM_BLOCK_GROUP = 16 };
 
 /* A value is `offset + scale * standard`. A uniform one is at most `largest`. */
 typedef struct {

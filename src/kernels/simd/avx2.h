@@ -43,12 +43,12 @@ TN_INLINE tn_uint64_vector tn_vector_wide_product(tn_uint64_vector a, uint32_t f
   return (tn_uint64_vector)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(factor));
 }
 
-TN_INLINE tn_int16_vector tn_vector_byte_products(tn_uint32_vector codes, tn_vector factors) {
-  return (tn_int16_vector)_mm256_maddubs_epi16((__m256i)codes, (__m256i)factors);
+TN_INLINE tn_vector tn_vector_add_byte_products(tn_vector sums, tn_uint32_vector codes, tn_vector factors) {
+  return (tn_vector)_mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16((__m256i)codes, (__m256i)factors));
 }
 
-TN_INLINE tn_vector tn_vector_pair_sums(tn_int16_vector x) {
-  return _mm256_cvtepi32_ps(_mm256_madd_epi16((__m256i)x, _mm256_set1_epi16(1)));
+TN_INLINE tn_vector tn_vector_finish_byte_products(tn_vector sums) {
+  return _mm256_cvtepi32_ps(_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)));
 }
 
 typedef __m256i tn_segments;
@@ -72,7 +72,7 @@ TN_INLINE void tn_stream_line(char *to, const char *from) {
 
 #define TN_HAS_TRANSPOSING_LOAD
 
-/* Gives four 32-bit words from each of eight lines, as a register for each word. */
+/* Gives four 32-bit words from each of as many lines as there are lanes, as a register for each word. */
 TN_INLINE void tn_load_transposed(tn_vector *words, const char *first, int64_t stride) {
   tn_vector lines[4];
   TN_UNROLLED

@@ -62,15 +62,17 @@ TN_INLINE tn_uint64_vector tn_vector_wide_product(tn_uint64_vector a, uint32_t f
 #endif
 }
 
-/* Multiplies unsigned bytes below 128 by signed bytes, and adds each pair of neighbouring products. */
-TN_INLINE tn_int16_vector tn_vector_byte_products(tn_uint32_vector codes, tn_vector factors) {
+/* Multiplies unsigned bytes below 128 by signed bytes, and adds the four products in each word to `sums`, which start
+   as zeros. A set may keep them as two sums of 16 bits, so each half of a word's products must add up within that. */
+TN_INLINE tn_vector tn_vector_add_byte_products(tn_vector sums, tn_uint32_vector codes, tn_vector factors) {
   tn_int16_vector low = (tn_int16_vector)((tn_uint32_vector)factors << 8) >> 8, high = (tn_int16_vector)factors >> 8;
-  return ((tn_int16_vector)codes & 0xFF) * low + ((tn_int16_vector)codes >> 8) * high;
+  tn_int16_vector pairs = ((tn_int16_vector)codes & 0xFF) * low + ((tn_int16_vector)codes >> 8) * high;
+  return (tn_vector)((tn_int16_vector)sums + pairs);
 }
 
-/* Adds each pair of neighbouring lanes, and gives the sums as floats. */
-TN_INLINE tn_vector tn_vector_pair_sums(tn_int16_vector x) {
-  tn_int32_vector low = (tn_int32_vector)((tn_uint32_vector)x << 16) >> 16, high = (tn_int32_vector)x >> 16;
+/* Gives those sums as floats. */
+TN_INLINE tn_vector tn_vector_finish_byte_products(tn_vector sums) {
+  tn_int32_vector low = (tn_int32_vector)((tn_uint32_vector)sums << 16) >> 16, high = (tn_int32_vector)sums >> 16;
   return __builtin_convertvector(low + high, tn_vector);
 }
 

@@ -9,10 +9,16 @@
 #include "core/dtype.h"
 #include "kernels/narrow_float.h"
 
-#ifdef __AVX2__
-enum { TN_REGISTER_BYTES = 32 };
+/* Each instruction set has a header that defines the same functions, which baseline.h describes. */
+#if defined(__AVX512F__)
+#define TN_SET_HEADER "kernels/simd/avx512.h"
+enum { TN_REGISTER_BYTES = 64, TN_REGISTER_COUNT = 32 };
+#elif defined(__AVX2__)
+#define TN_SET_HEADER "kernels/simd/avx2.h"
+enum { TN_REGISTER_BYTES = 32, TN_REGISTER_COUNT = 16 };
 #else
-enum { TN_REGISTER_BYTES = 16 };
+#define TN_SET_HEADER "kernels/simd/baseline.h"
+enum { TN_REGISTER_BYTES = 16, TN_REGISTER_COUNT = 16 };
 #endif
 
 typedef float tn_vector __attribute__((vector_size(TN_REGISTER_BYTES)));
@@ -42,12 +48,7 @@ TN_INLINE void tn_fetch(const void *base, int64_t offset, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += TN_CACHE_LINE) __builtin_prefetch((const char *)base + offset + at);
 }
 
-/* Each instruction set's header defines the same functions, which baseline.h describes. */
-#ifdef __AVX2__
-#include "kernels/simd/avx2.h"
-#else
-#include "kernels/simd/baseline.h"
-#endif
+#include TN_SET_HEADER
 
 /* tn_dtype_size as a constant, for the dtypes that can be loaded here. */
 TN_INLINE int64_t tn_lane_source_size(tn_dtype dtype) {
@@ -76,8 +77,11 @@ TN_INLINE tn_vector tn_vector_load_first(tn_dtype dtype, const void *from, int64
   return tn_vector_load(dtype, padded);
 }
 
-/* Goes by halves, because masked stores are slow on many processors. */
+/* Before AVX-512 it goes by halves, because masked stores are slow on many processors. */
 TN_INLINE void tn_vector_store_first(tn_dtype dtype, void *to, tn_vector vector, int64_t count) {
+#ifdef TN_HAS_MASKED_STORE
+  tn_vector_store_words(to, vector, count * tn_lane_source_size(dtype));
+#else
   int64_t bytes = count * tn_lane_source_size(dtype), done = 0;
   TN_UNROLLED
   for (int piece = TN_REGISTER_BYTES; piece >= 4; piece /= 2) {
@@ -85,6 +89,7 @@ TN_INLINE void tn_vector_store_first(tn_dtype dtype, void *to, tn_vector vector,
     memcpy((char *)to + done, (const char *)&vector + done, (size_t)piece);
     done += piece;
   }
+#endif
 }
 
 /* One element in every lane. */
@@ -98,7 +103,7 @@ TN_INLINE tn_vector tn_vector_repeat(tn_dtype dtype, const void *element) {
    registers. */
 TN_INLINE tn_vector tn_vector_retyped(tn_vector vector) {
 #ifdef __x86_64__
-  __asm__("" : "+x"(vector));
+  __asm__("" : "+v"(vector));
 #endif
   return vector;
 }

@@ -87,7 +87,7 @@ static void transform_tiles(void *shared, int64_t task, int worker) {
 static void cut_into_panels(pass *p) {
   int64_t size = tn_dtype_size(p->target->dtype), length = p->plan.length;
   int64_t wanted = p->space.strides[1][SOURCE] == size ? WIDEST_ROW : tn_clamp(PANEL_BYTES / length, 1, WIDEST_ROW);
-  p->row_bytes = tn_round_up(tn_min(wanted, p->space.shape[1] * size), TN_FFT_ROW_UNIT);
+  p->row_bytes = tn_round_up(tn_min(wanted, p->space.shape[1] * size), TN_ACTIVE_BUILD(tn_fft)->row_unit);
   p->panel_bytes = length * p->row_bytes;
   tn_space_cut(&p->space, p->panel_bytes / size, length);
   p->tiles = tn_tile_count(&p->space);

@@ -37,10 +37,10 @@ bool tn_blas_takes(const tn_matrix *matrix, tn_dtype dtype, int64_t rows, int64_
   return tn_matrix_is_of(matrix, dtype) && layout_of(matrix, rows, columns).leading != 0;
 }
 
-/* OpenBLAS has kernels for AVX-512, and Tenon does not. */
+/* Whether OpenBLAS uses AVX-512 and Tenon does not. */
 static bool has_wider_registers(void) {
 #ifdef __x86_64__
-  return __builtin_cpu_supports("avx512vl");
+  return tn_active_isa == TN_ISA_AVX2 && __builtin_cpu_supports("avx512vl");
 #else
   return false;
 #endif
@@ -50,7 +50,7 @@ static bool is_faster_in_blas(tn_dtype dtype, int64_t rows, int64_t columns, int
   if (tn_dtype_kind(dtype) == TN_KIND_COMPLEX) return (double)rows * (double)columns * (double)depth > 64;
   if (tn_dtype_kind(dtype) != TN_KIND_FLOAT) return false;
   /* Where only OpenBLAS has vector code for the processor, it wins early. */
-  if (tn_active_isa != TN_ISA_AVX2) return tn_min(rows, columns) > 2 && tn_max(rows, tn_max(columns, depth)) > 8;
+  if (tn_active_isa == TN_ISA_BASELINE) return tn_min(rows, columns) > 2 && tn_max(rows, tn_max(columns, depth)) > 8;
   if (tn_blas_fell_back()) return false;
   if (has_wider_registers()) return tn_min(rows, columns) > 64 && depth > SHALLOW;
   return tn_min(rows, columns) > 256 && depth > 2 * SHALLOW && tn_max(rows, tn_max(columns, depth)) > 512;

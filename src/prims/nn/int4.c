@@ -7,7 +7,6 @@
 #include "prims/nn/int4_weights.h"
 
 enum {
-  PANEL = TN_INT4_PANEL_ROWS,
   TILE_PANELS = 4,
   TILE_ROWS = 192,
   TILE_DEPTH = 256,
@@ -34,7 +33,7 @@ typedef struct {
 
 static void multiply_vectors(const plan *p, const tn_product *tile, int64_t column, char *scratch) {
   const tn_int4_weights *w = &p->weights;
-  for (int64_t j = 0; j < tile->columns; j += PANEL) {
+  for (int64_t j = 0; j < tile->columns; j += p->weights.panel_rows) {
     tn_int4_panel panel = tn_int4_panel_at(w, column + j, scratch);
     for (int64_t i = 0; i < tile->rows; i++) {
       float *out = (float *)tn_matrix_from(tile->c, i, j).data;
@@ -44,8 +43,8 @@ static void multiply_vectors(const plan *p, const tn_product *tile, int64_t colu
 }
 
 static void multiply_rounded(const plan *p, const tn_product *tile, int64_t row, int64_t column, char *scratch) {
-  int64_t depth = p->weights.depth, step = tn_round_up(tn_divide_up(STEP_WORK / PANEL, depth), 3);
-  for (int64_t j = 0; j < tile->columns; j += PANEL) {
+  int64_t depth = p->weights.depth, step = tn_round_up(tn_divide_up(STEP_WORK / p->weights.panel_rows, depth), 6);
+  for (int64_t j = 0; j < tile->columns; j += p->weights.panel_rows) {
     tn_int4_panel panel = tn_int4_panel_at(&p->weights, column + j, scratch);
     for (int64_t i = 0; i < tile->rows; i += step) {
       if (i > 0 && tn_must_stop(&p->context->stop)) return;
@@ -58,16 +57,18 @@ static void multiply_rounded(const plan *p, const tn_product *tile, int64_t row,
 
 static void multiply_expanded(const plan *p, const tn_product *tile, int64_t column, char *scratch) {
   enum { STRIP = TN_INT4_STRIP_ROWS };
-  _Alignas(64) float strips[TILE_DEPTH * PANEL];
+  _Alignas(64) float strips[TILE_DEPTH * TN_INT4_MOST_PANEL_ROWS];
   tn_int4_panel panels[TILE_PANELS];
-  int64_t count = tn_divide_up(tile->columns, PANEL);
+  int64_t count = tn_divide_up(tile->columns, p->weights.panel_rows);
   for (int64_t i = 0; i < count; i++)
-    panels[i] = tn_int4_panel_at(&p->weights, column + i * PANEL, scratch + i * tn_int4_scratch_bytes(&p->weights));
+    panels[i] = tn_int4_panel_at(&p->weights, column + i * p->weights.panel_rows,
+                                 scratch + i * tn_int4_scratch_bytes(&p->weights));
   for (int64_t k = 0; k < tile->depth && !tn_must_stop(&p->context->stop); k += TILE_DEPTH) {
     int64_t depth = tn_min(TILE_DEPTH, tile->depth - k);
-    for (int64_t j = 0; j < count * PANEL; j += STRIP) {
-      if (j % PANEL == 0) TN_ACTIVE_BUILD(tn_int4)->expand(strips, &panels[j / PANEL], k, depth);
-      tn_matrix strip = tn_dense_matrix(strips + j % PANEL * depth, TN_FLOAT32, STRIP);
+    for (int64_t j = 0; j < count * p->weights.panel_rows; j += STRIP) {
+      if (j % p->weights.panel_rows == 0)
+        TN_ACTIVE_BUILD(tn_int4)->expand(strips, &panels[j / p->weights.panel_rows], k, depth);
+      tn_matrix strip = tn_dense_matrix(strips + j % p->weights.panel_rows * depth, TN_FLOAT32, STRIP);
       tn_gemm(p->context, &(tn_product){tn_matrix_from(tile->c, 0, j), tn_matrix_from(tile->a, 0, k), strip, tile->rows,
                                         STRIP, depth, k > 0});
     }
@@ -113,7 +114,7 @@ static void run_tile(void *job, int64_t task, int worker) {
       .columns = tn_min(p->tile_columns, p->weights.rows - column),
       .depth = p->weights.depth,
   };
-  bool is_staged = result.dtype != p->x.dtype || tile.columns % PANEL != 0 || p->method == BY_EXPANDING;
+  bool is_staged = result.dtype != p->x.dtype || tile.columns % p->weights.panel_rows != 0 || p->method == BY_EXPANDING;
   tile.c = is_staged ? tn_dense_matrix(sums, p->x.dtype, p->tile_columns) : result;
   switch (p->method) {
   case PLAINLY: multiply_plainly(p, &tile, column); break;
@@ -161,12 +162,15 @@ static tn_status multiply(tn_context *context, plan *p) {
   p->row_tiles = tn_divide_up(p->rows, TILE_ROWS);
   p->tile_rows = tn_min(TILE_ROWS, tn_round_up(tn_divide_up(p->rows, p->row_tiles), 6));
   p->row_tiles = tn_divide_up(p->rows, p->tile_rows);
-  int64_t panels = p->row_tiles * tn_divide_up(w->rows, PANEL);
-  p->tile_columns = PANEL * tn_clamp(threads > 1 ? panels / TASKS_PER_THREAD / threads : panels, 1, TILE_PANELS);
+  int64_t panels = p->row_tiles * tn_divide_up(w->rows, p->weights.panel_rows);
+  p->tile_columns =
+      p->weights.panel_rows * tn_clamp(threads > 1 ? panels / TASKS_PER_THREAD / threads : panels, 1, TILE_PANELS);
   int64_t tasks = p->row_tiles * tn_divide_up(w->rows, p->tile_columns);
   threads = (int)tn_min(threads, tasks);
 
-  int64_t panels_at_once = p->method == PLAINLY ? 0 : p->method == BY_EXPANDING ? p->tile_columns / PANEL : 1;
+  int64_t panels_at_once = p->method == PLAINLY        ? 0
+                           : p->method == BY_EXPANDING ? p->tile_columns / p->weights.panel_rows
+                                                       : 1;
   p->scratch_bytes = sums_bytes(p) + panels_at_once * tn_int4_scratch_bytes(w);
   TN_TRY(tn_workspace(context, threads * p->scratch_bytes + readied_bytes(p), &p->scratch));
   TN_TRY(ready_x(p, p->scratch + threads * p->scratch_bytes));

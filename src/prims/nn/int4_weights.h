@@ -10,7 +10,7 @@
 enum { TN_INT4_CODES, TN_INT4_PAIRS, TN_INT4_PARTS };
 
 typedef struct {
-  int64_t rows, depth, group_size, groups;
+  int64_t rows, depth, group_size, groups, panel_rows;
   tn_matrix bytes, pairs; /* as given, with a dense row for each row and for each group; unset where a part is kept */
 
   /* The rest belongs to int4_weights.c. */
