@@ -15,14 +15,14 @@ describe("constant folding", function()
 
   it("follows a frozen tensor that is replaced, however often, and lets go of the old one", function()
     local model, x, seen = {}, tn.randn(5000), setmetatable({}, { __mode = "k" })
-    local function f(t, m) return t + m.w:sin().T:flatten(), m.w:cos() end
+    local function f(t) return t + model.w:sin().T:flatten(), model.w:cos() end
     local compiled = tn.jit(f)
     for round = 1, 6 do
       model.w = round == 4 and tn.randn(50, 100) or weight(50, 100)
       seen[model.w] = true
       for _ = 1, 2 do
-        local sum, cosine = compiled(x, model)
-        expect.equal(sum, (f(x, model)))
+        local sum, cosine = compiled(x)
+        expect.equal(sum, (f(x)))
         expect.equal(cosine, model.w:cos())
         cosine:zero_()
       end

@@ -318,6 +318,25 @@ describe("fusion", function()
   end)
 end)
 
+describe("a long compiled function", function()
+  it("runs plainly at a new shape until that recurs", function()
+    local function long(x)
+      for _ = 1, 60 do
+        x = x * 0.5 + 1
+      end
+      return x
+    end
+    local compiled, buffers = tn.jit(long), {}
+    for i, length in ipairs({ 100, 100, 200, 100, 200, 200, 200 }) do
+      local x, before = tn.ones(length), tn.memory().allocations
+      local y = compiled(x)
+      buffers[i] = tn.memory().allocations - before > 100 and "many" or "few"
+      expect.equal(y, long(x))
+    end
+    assert.equal("few few many few many few few", table.concat(buffers, " "))
+  end)
+end)
+
 describe("backends", function()
   it("can be registered, and get the straight runs with captured tensors as inputs", function()
     local runs, scale = {}, T(3.0)

@@ -26,16 +26,6 @@ local SHARED_ELEMENTS = 1 << 12
 ---@type table<string, tenon.Tensor> By how they were computed.
 local shared = setmetatable({}, { __mode = "v" })
 
-local identities, last = setmetatable({}, { __mode = "k" }), { identity = 0 }
-
----@param tensor tenon.Tensor
----@return integer
-local function identity(tensor)
-  last.identity = last.identity + 1
-  identities[tensor] = identities[tensor] or last.identity
-  return identities[tensor]
-end
-
 ---@param part tenon.Graph
 ---@param inputs tenon.Value[] The plan's.
 ---@param compile fun(graph: tenon.Graph): function
@@ -58,12 +48,12 @@ local function recipe_of(part, value, sources)
   local names, lines = {}, {}
   for i, input in ipairs(part.inputs) do
     if not core.is_frozen(sources[i]) then return nil end
-    names[input] = "#" .. identity(sources[i])
+    names[input] = "#" .. core.identity(sources[i])
   end
   local function text(item)
     if names[item] then return names[item] end
     if type(item) == "table" and item.constant then
-      return item.number ~= nil and text(item.number) or "#" .. identity(item.constant)
+      return item.number ~= nil and text(item.number) or "#" .. core.identity(item.constant)
     end
     if type(item) == "table" then return "[" .. table.concat(tree.map(item, text), ",") .. "]" end
     if core.is_cnumber(item) then return ("%q+%qi"):format(item.re, item.im) end

@@ -111,6 +111,23 @@ local function shapes_among(slots, count)
   return table.concat(texts)
 end
 
+-- Compiling a node takes about as long as a plain op takes to move this many bytes more than a fused one.
+local BYTES_PER_NODE, MANY_NODES = 1 << 21, 100
+
+--- Whether a plain call would lose much less time than compiling takes. A plain loop may lose any amount.
+---@param nodes tenon.Node[]
+---@return boolean
+local function is_slow_to_compile(nodes)
+  if #nodes < MANY_NODES then return false end
+  local bytes = 0
+  for _, node in ipairs(nodes) do
+    if node.overload.subgraph_positions then return false end
+    local result = node.overload.traits.elementwise and node.results[1].meta
+    bytes = bytes + (result and result:numel() * result:element_size() or 0)
+  end
+  return bytes < #nodes * BYTES_PER_NODE
+end
+
 --- Compiles the function for these arguments, and calls it.
 ---@param compilation tenon.Compilation
 ---@param ... any
@@ -139,6 +156,8 @@ return function(compilation, ...)
   local key = core.cache_key(guards.compiled, ...)
   if not key then return compilation.f(...) end -- a finalizer has changed what it read
 
+  compilation.is_slow_to_compile = compilation.is_slow_to_compile
+    or not compilation.backend and is_slow_to_compile(recorder.nodes)
   local run = building.build(recorder, compilation.backend, inputs, guards.compiled, arguments.n)
   local item = { hash = key.hash, argument_hash = key.argument_hash, guards = guards, anchors = anchors }
   item.shapes, item.cost = shapes_among(key.slots, arguments.n + #footprint.guards), #recorder.nodes

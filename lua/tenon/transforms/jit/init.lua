@@ -11,15 +11,20 @@ local jit = {}
 ---@field cache tenon.Cache
 ---@field backend? any
 ---@field sightings? table<integer|"count", integer> By the arguments' hash, while it waits to see if compiling pays.
+---@field is_bundled? boolean It is the body of a bundled op.
+---@field is_slow_to_compile? boolean One of its graphs took far longer to compile than a plain call would lose.
 
 -- A bundled op runs plainly until its tensors are this large, or like arguments have come this often.
 local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
+
+-- A function that is slow to compile, such as a model, runs plainly until arguments of a new shape have come this often.
+local SLOW_SIGHTINGS = 3
 
 ---@param f function
 ---@param fields table
 ---@return function
 local function new_compiled(f, fields)
-  fields.f, fields.cache = f, Cache.new(fields.sightings ~= nil)
+  fields.f, fields.cache = f, Cache.new(fields.is_bundled == true)
   fields.compiled = core.new_compiled(fields, fields.cache.candidates, fields.cache.entries)
   return fields.compiled
 end
@@ -38,21 +43,26 @@ end
 ---@param body function
 ---@param is_bundled boolean
 ---@return function
-function jit.fuse(body, is_bundled) return new_compiled(body, { sightings = is_bundled and { count = 0 } or nil }) end
+function jit.fuse(body, is_bundled) return new_compiled(body, { is_bundled = is_bundled }) end
 
 ---@param compilation tenon.Compilation
 ---@param largest integer
 ---@param hash integer
 ---@return boolean
 local function is_worth_compiling(compilation, largest, hash)
-  local sightings = compilation.sightings
-  if not sightings or largest >= WORTH_ELEMENTS then return true end
-  if sightings.count == MAX_SIGHTINGS then
+  local needed, sightings = 1, compilation.sightings
+  if compilation.is_bundled then
+    needed = largest < WORTH_ELEMENTS and WORTH_SIGHTINGS or 1
+  elseif compilation.is_slow_to_compile and not compilation.cache.candidates[hash] then
+    needed = SLOW_SIGHTINGS
+  end
+  if needed == 1 then return true end
+  if not sightings or sightings.count == MAX_SIGHTINGS then
     sightings = { count = 0 }
     compilation.sightings = sightings
   end
   sightings.count, sightings[hash] = sightings.count + 1, (sightings[hash] or 0) + 1
-  return sightings[hash] >= WORTH_SIGHTINGS
+  return sightings[hash] >= needed
 end
 
 ---@param compilation tenon.Compilation
