@@ -12,6 +12,7 @@
 # make bench    measure against NumPy, PyTorch, JAX and llama.cpp
 # make docs     write the op reference from the registry
 # make resnet   download a pretrained ResNet-18 and classify a photograph
+# make sentences  export a pretrained sentence encoder, and run it from C (make check-pretrained compares three models)
 # make llama    download a small language model and chat with it
 #
 # From `make demo` down, they install the packages that they need and lack, and say so.
@@ -154,7 +155,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include $(patsubst %,tools/make/%.mk,blas install test devices fuzz bench lint python resnet llama answers)
+include $(patsubst %,tools/make/%.mk,blas install test devices fuzz bench lint python resnet llama exported answers)
 
 clean:
 	rm -rf $(BUILD)

@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
+import exported
 import fused
 import loops
 import models
@@ -31,6 +32,7 @@ GROUPS = {
         single_ops.matmul,
         single_ops.int4,
         single_ops.layers,
+        exported.exported,
         models.resnet,
         models.llama,
     )
@@ -74,9 +76,8 @@ def measure_on(processors: list[int], build: Path, words: list[str]) -> list[Row
 def describe_setting(build: Path) -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     info = subprocess.check_output([build / "tenon", "-e", "print(tn.info().isa, tn.info().blas)"], text=True).split()
-    peers = ", ".join(
-        f"{name} {version(name.replace('PyT', 't').lower())}" for name in ("PyTorch", "NumPy", "JAX", "Numba")
-    )
+    names = ("PyTorch", "NumPy", "JAX", "Numba", "ONNX Runtime", "OpenVINO")
+    peers = ", ".join(f"{name} {version(name.replace('PyT', 't').replace(' ', '').lower())}" for name in names)
     return (
         f"One run on {processor[1] if processor else 'one machine'} ({info[0]}), with {peers} and {info[1]} {info[2]}."
     )

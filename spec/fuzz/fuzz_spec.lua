@@ -4,7 +4,7 @@ local support = require("spec.fuzz.support")
 local RUNS = 2000
 
 describe("the fuzz target", function()
-  for _, name in ipairs({ "schemas", "slices", "headers", "csv", "kernels", "verifier", "programs" }) do
+  for _, name in ipairs({ "schemas", "slices", "headers", "csv", "kernels", "verifier", "programs", "exported" }) do
     it(name .. " survives its seeds and changes to them", function()
       local target = require("spec.fuzz." .. name)
       local run = support.runner(target)

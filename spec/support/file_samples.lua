@@ -19,13 +19,13 @@ local function crc32(bytes)
   return crc ~ 0xFFFFFFFF
 end
 
---- Each member is a name and its bytes, and may give a false `method`, `size`, `flags` or `offset`.
+--- Each member is a name and its bytes, and may give a false `method`, `size`, `flags`, `offset` or `checksum`.
 function samples.zip(...)
   local body, directory = "", ""
   for _, member in ipairs({ ... }) do
     local name, data = member[1], member[2]
     local fields = string.pack("<I2I2I2I4", 20, member.flags or 0, member.method or 0, 0)
-      .. string.pack("<I4I4I4I2I2", crc32(data), #data, member.size or #data, #name, 0)
+      .. string.pack("<I4I4I4I2I2", member.checksum or crc32(data), #data, member.size or #data, #name, 0)
     directory = directory .. "PK\1\2\20\0" .. fields .. string.pack("<I6I4I4", 0, 0, member.offset or #body) .. name
     body = body .. "PK\3\4" .. fields .. name .. data
   end

@@ -10,8 +10,15 @@ LLAMA_CPP_PEERS := $(if $(LLAMA_CPP_NATIVE),$(BUILD)/bench/llama-cpp)
 bench:
 	@tools/packages.sh install build
 	@$(MAKE) --silent $(VENV)/ready $(if $(call wants,resnet),$(BUILD)/resnet18/model.safetensors) $(if $(call wants,llama),llama-model)
+	@$(if $(call wants,exported),$(MAKE) --silent $(VENV)/runtimes-ready)
 	@$(MAKE) --silent all $(BUILD)/bench/sgemm $(BUILD)/bench/floor $(if $(call wants,llama),$(LLAMA_CPP_PEERS))
 	@$(VENV)/bin/python bench/run.py --build $(BUILD) $(ROWS)
+
+# Only the benchmarks need these. OpenVINO works without the package that reports its use.
+$(VENV)/runtimes-ready: $(VENV)/ready
+	@echo "Installing ONNX Runtime and OpenVINO in $(VENV)"
+	@$(VENV)/bin/uv pip install -q --system-certs --python $(VENV)/bin/python onnx onnxruntime onnxscript openvino
+	@$(VENV)/bin/uv pip uninstall -q --python $(VENV)/bin/python openvino-telemetry && touch $@
 
 $(BUILD)/bench/sgemm: bench/sgemm.c bench/commands.h | $(BUILD)/checked
 	@mkdir -p $(@D) && $(COMPILE) $< -o $@ $(call package,--libs openblas)

@@ -2,7 +2,7 @@
 .PHONY: fuzz run-fuzzers
 
 SECONDS ?= 600
-TARGETS ?= schemas slices headers csv kernels verifier programs
+TARGETS ?= schemas slices headers csv kernels verifier programs exported
 
 fuzz:
 	@tools/packages.sh install build fuzz

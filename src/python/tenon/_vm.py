@@ -74,6 +74,13 @@ class VM:
         """Takes back the ops of a file that was loaded."""
         self._execute(("unload", os.fsencode(os.path.realpath(path)), b""))
 
+    def load_program(self, path: str | os.PathLike[str], **options: Any) -> _native.Object:
+        """Gives the program that `torch.export.save` wrote, to call as its module was. The options are `tn.load`'s."""
+        program = self.find("tn.load")(os.fspath(path), **options)
+        if not isinstance(program, _native.Object):
+            raise ValueError(f"{os.fspath(path)} holds tensors, not an exported program")
+        return program
+
     def op(self, name: str) -> Op:
         """Gives the op of a name such as "aten::add" or "aten::add.out"."""
         if "::" not in name:

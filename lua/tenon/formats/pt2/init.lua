@@ -193,6 +193,7 @@ function pt2.read(input)
 
   return setmetatable({ weights = named }, {
     __name = "tenon.Program",
+    __has_public_fields = true,
     __tostring = function() return text end,
     __call = function(program, ...)
       if type(program.weights) ~= "table" then errors.raise("the program's weights are not a table") end

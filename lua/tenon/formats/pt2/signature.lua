@@ -176,7 +176,7 @@ function Signature:flatten(...)
   return leaves
 end
 
---- None is nil, but for `tn.none` in a list. A named tuple is a list whose items can be read by name too.
+--- None is nil, but for `tn.none` in a list. A named tuple is a list.
 ---@param node tenon.pt2.Tree
 ---@param leaves any[]
 ---@return any
@@ -193,8 +193,7 @@ local function unflatten(node, leaves)
       container[i] = child.leaf and leaves[child.leaf] or unflatten(child, leaves)
     end
   end
-  if not node.fields then return container end
-  return setmetatable(container, { __index = function(list, field) return rawget(list, node.places[field]) end })
+  return container
 end
 
 --- Gives the results of a call, from their leaves.

@@ -49,12 +49,13 @@ function objects.describe(holder, key)
 end
 
 --- Whether a table is an instance of one of the engine's classes, such as a library or a graph, whose fields are the
---- engine's own business. It is if its class has methods in Lua, and all of them are the engine's.
+--- engine's own business. It is if its class has methods in Lua, and all of them are the engine's, unless the class
+--- says that scripts may change its fields, as they do a program's weights.
 ---@param object table
 ---@return boolean
 function objects.is_engines(object)
   local metatable, has_methods = core.raw_metatable(object), false
-  if not metatable then return false end
+  if not metatable or rawget(metatable, "__has_public_fields") then return false end
   for _, class in next, { metatable, rawget(metatable, "__index") } do
     for _, method in next, type(class) == "table" and class or {} do
       local kind = type(method) == "function" and core.function_kind(method)
