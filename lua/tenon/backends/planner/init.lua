@@ -27,6 +27,7 @@ local within = buffers.within
 ---@field group_of table<tenon.Value, tenon.Group>
 ---@field groups tenon.Group[] In the order in which they were opened.
 ---@field loaders table<tenon.Value, tenon.Group[]> The groups that read each value. Some may be closed.
+---@field destinations table<tenon.Node, tenon.Destination>
 ---@field steps (tenon.Group|tenon.Step)[] A closed group can still gain stores, so it becomes a step at the end.
 ---@field position integer Of the node that is being planned.
 local Planner = {}
@@ -225,7 +226,9 @@ function Planner:add(node)
   elseif op.role == "fill" then
     placement.fill(self, node)
   elseif op.structural ~= "view" and not self.facts.same_as[result] then
-    local is_placed = op.role == "concatenation" and placement.concatenate(self, node) or fusion.join(self, node)
+    local is_placed = op.role == "concatenation" and placement.concatenate(self, node)
+      or op.role == "cast" and placement.copy(self, node)
+      or fusion.join(self, node)
     if not is_placed then placement.primitive(self, node) end
   end
 end
@@ -236,7 +239,7 @@ end
 function Planner.schedule(graph)
   local nodes = fold_epilogues(graph)
   local planner = setmetatable({ nodes = nodes, facts = analysis.of(graph, nodes), steps = {} }, Planner)
-  planner.views, planner.group_of, planner.groups, planner.loaders = {}, {}, {}, {}
+  planner.views, planner.group_of, planner.groups, planner.loaders, planner.destinations = {}, {}, {}, {}, {}
   for i, input in ipairs(graph.inputs) do
     planner.views[input] = buffers.given(input.meta, { input = i })
   end
