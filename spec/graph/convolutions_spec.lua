@@ -90,6 +90,7 @@ describe("a network of convolutions", function()
     for i, tensor in ipairs(norm) do
       norm[i] = tensor:frozen()
     end
+    assert.equal("convolution", steps(compiled, x))
     expect.equal(compiled(x), f(x))
   end)
 end)

@@ -1,4 +1,5 @@
 local expect = require("spec.support.expect")
+local steps = require("spec.support.steps")
 local tn = require("tenon")
 
 --- `value`, once for each spatial dim of a shape.
@@ -85,6 +86,10 @@ local CASES = {
   ["groups with dilation"] = case({ x = { 2, 6, 11, 12 }, w = { 21, 2, 3, 2 }, groups = 3, dilation = 2, padding = 2 }),
   ["depthwise"] = case({ x = { 2, 37, 35, 33 }, w = { 37, 1, 3, 3 }, groups = 37, padding = 1 }),
   ["depthwise with a stride"] = case({ x = { 1, 160, 20, 21 }, w = { 160, 1, 5, 3 }, groups = 160, stride = 2 }),
+  ["panels of every width"] = case({ x = { 1, 530, 3, 5 }, w = { 105, 530, 1, 1 } }),
+  ["depthwise 5x5"] = case({ x = { 1, 20, 9, 14 }, w = { 20, 1, 5, 5 }, groups = 20, padding = 2 }),
+  ["depthwise 5x5 with a stride"] = case({ x = { 1, 20, 6, 31 }, w = { 20, 1, 5, 5 }, groups = 20, stride = 2 }),
+  ["depthwise 7x7"] = case({ x = { 1, 33, 7, 8 }, w = { 33, 1, 7, 7 }, groups = 33, padding = 3 }),
   ["depthwise in half panels"] = case({ x = { 2, 24, 17, 19 }, w = { 24, 1, 3, 3 }, groups = 24, padding = 1 }),
   ["depthwise in long rows"] = case({ x = { 1, 64, 1001 }, w = { 64, 1, 7 }, groups = 64, stride = 2, padding = 12 }),
   ["depthwise in three dims"] = case({
@@ -164,6 +169,18 @@ describe("convolution", function()
       end
     end)
   end
+
+  it("takes in batch norm and hardswish when compiled, in every method", function()
+    for _, c in pairs(CASES) do
+      local x, w = tn.randn(c.x), tn.randn(c.w):frozen()
+      local s = (tn.rand(convolve(c, x, w):size(1)) + 0.5):frozen()
+      local function block(t) return convolve(c, t, w):batch_norm(s, s, s, s, false, 0.1, 1e-5, false):hardswish() end
+      local compiled = tn.jit(block)
+      assert.equal("convolution", steps(compiled, x))
+      expect.equal(compiled(x), block(x))
+      expect.equal(compiled(channels_last(x)), block(channels_last(x)))
+    end
+  end)
 
   it("gives the same bits on any number of threads", function()
     local c = case({ x = { 2, 32, 30, 30 }, w = { 32, 32, 3, 3 }, padding = 1 })
@@ -315,7 +332,7 @@ describe("convolution", function()
   describe("on frozen 3x3 weights", function()
     local WINOGRAD_CASES = {
       case({ x = { 1, 24, 30, 45 }, w = { 40, 24, 3, 3 }, padding = 1 }),
-      case({ x = { 1, 260, 7, 7 }, w = { 16, 260, 3, 3 }, padding = 1 }),
+      case({ x = { 1, 260, 14, 13 }, w = { 80, 260, 3, 3 }, padding = 1 }),
       case({ x = { 9, 34, 8, 7 }, w = { 38, 17, 3, 3 }, groups = 2 }),
       case({ x = { 1, 16, 3, 9, 9 }, w = { 16, 16, 1, 3, 3 }, padding = 2 }),
       case({ x = { 1, 16, 12, 13 }, w = { 16, 20, 3, 3 }, transposed = true }),

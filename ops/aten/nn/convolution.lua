@@ -104,11 +104,12 @@ local GEOMETRY = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool tra
 local ARGUMENTS = "Tensor input, Tensor weight, Tensor? bias, " .. GEOMETRY
 
 -- Only the graph compiler sets these, and it runs after the other transforms, so the rules leave them out.
-local EPILOGUE = "Tensor? addend=None, Scalar? low=None, Scalar? high=None"
+local EPILOGUE = "Tensor? addend=None, Scalar? low=None, Scalar? high=None, Tensor? scale=None, Tensor? shift=None, "
+  .. "bool hardswish=False"
 
 prims:op(("convolution(%s, %s) -> Tensor"):format(ARGUMENTS, EPILOGUE), "convolution", {
   role = "convolution",
-  epilogue = { addend = "addend", low = "low", high = "high" },
+  epilogue = { addend = "addend", low = "low", high = "high", last = "hardswish" },
   vjp = function(cotangent, _, x, weight, bias, ...)
     local of_input, of_weight, of_bias = gradients(cotangent, x, weight, ...)
     return of_input, of_weight, bias and of_bias

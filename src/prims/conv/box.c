@@ -5,7 +5,7 @@
 enum { LAST = TN_BOX_DIMS - 1 };
 
 /* In floats. A patch should leave room in the second-level cache. */
-enum { GOOD_PATCH = 48 << 10, LARGEST_PATCH = 2 << 20 };
+enum { GOOD_PATCH = 72 << 10, LARGEST_PATCH = 2 << 20 };
 
 int64_t tn_volume(tn_extent extent) {
   int64_t volume = 1;
@@ -145,18 +145,18 @@ void tn_fill_patch(const tn_conv3d *problem, tn_box box, int64_t group, int64_t 
   tn_copy_pixels(patch, tn_pixels_of(&problem->input, first, group, channel), inside, channels);
 }
 
-static void list_grid(tn_extent counts, tn_extent steps, int32_t *starts) {
+static void list_grid(tn_extent counts, tn_extent steps, int64_t *starts) {
   for (int64_t image = 0; image < counts.at[0]; image++) {
     for (int64_t layer = 0; layer < counts.at[1]; layer++) {
       for (int64_t row = 0; row < counts.at[2]; row++) {
         int64_t start = image * steps.at[0] + layer * steps.at[1] + row * steps.at[2];
-        for (int64_t i = 0; i < counts.at[LAST]; i++) *starts++ = (int32_t)(start + i * steps.at[LAST]);
+        for (int64_t i = 0; i < counts.at[LAST]; i++) *starts++ = start + i * steps.at[LAST];
       }
     }
   }
 }
 
-int64_t tn_list_windows(const tn_conv3d *problem, tn_pixels patch, tn_extent box, tn_extent unit, int32_t *starts) {
+int64_t tn_list_windows(const tn_conv3d *problem, tn_pixels patch, tn_extent box, tn_extent unit, int64_t *starts) {
   tn_extent steps = {{patch.strides[0]}};
   for (int d = 1; d < TN_BOX_DIMS; d++) {
     box.at[d] /= unit.at[d];
@@ -166,7 +166,13 @@ int64_t tn_list_windows(const tn_conv3d *problem, tn_pixels patch, tn_extent box
   return tn_volume(box);
 }
 
-void tn_list_taps(const tn_conv3d *problem, tn_pixels patch, int32_t *starts) {
+void tn_list_pixels(tn_pixels pixels, tn_extent box, int64_t *starts) {
+  tn_extent steps;
+  memcpy(steps.at, pixels.strides, sizeof steps.at);
+  list_grid(box, steps, starts);
+}
+
+void tn_list_taps(const tn_conv3d *problem, tn_pixels patch, int64_t *starts) {
   tn_extent counts = {{1}}, steps = {{0}};
   for (int d = 1; d < TN_BOX_DIMS; d++) {
     counts.at[d] = problem->weight.shape[tn_dim_of_box(d)];

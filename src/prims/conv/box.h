@@ -60,9 +60,12 @@ void tn_fill_patch(const tn_conv3d *problem, tn_box box, int64_t group, int64_t 
                    tn_pixels patch);
 
 /* Lists where in the patch the window of each `unit` of a box starts, and gives their number. */
-int64_t tn_list_windows(const tn_conv3d *problem, tn_pixels patch, tn_extent box, tn_extent unit, int32_t *starts);
+int64_t tn_list_windows(const tn_conv3d *problem, tn_pixels patch, tn_extent box, tn_extent unit, int64_t *starts);
+
+/* Lists where each pixel of a box lies. */
+void tn_list_pixels(tn_pixels pixels, tn_extent box, int64_t *starts);
 
 /* Lists where in a window each tap lies. */
-void tn_list_taps(const tn_conv3d *problem, tn_pixels patch, int32_t *starts);
+void tn_list_taps(const tn_conv3d *problem, tn_pixels patch, int64_t *starts);
 
 #endif

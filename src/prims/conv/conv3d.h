@@ -23,9 +23,11 @@ typedef struct {
   tn_sliding along[TN_CONV3D_DIMS]; /* from TN_DEPTH on */
 
   /* The epilogue, in the order that it applies. Each part may be missing, as a NULL pointer. */
-  tn_matrix bias;   /* a column, with a row for each output of each group */
-  tn_tensor addend; /* shaped like `output` */
+  tn_matrix bias;         /* a column, with a row for each output of each group */
+  tn_matrix scale, shift; /* likewise, and only for an output of float32 */
+  tn_tensor addend;       /* shaped like `output` */
   const tn_value *low, *high;
+  bool has_hardswish; /* only for an output of float32 */
 } tn_conv3d;
 
 static inline int64_t tn_spatial_size(const tn_tensor *tensor) {
@@ -56,16 +58,14 @@ static inline void tn_groups_as_channels(tn_conv3d *problem) {
   tn_swap_dims(&problem->addend, TN_GROUP, TN_CHANNEL);
 }
 
-static inline float tn_bound_or(const tn_value *bound, float otherwise) {
-  if (bound) tn_store_number(bound, TN_FLOAT32, &otherwise);
-  return otherwise;
-}
-
 /* The threads that are worth waking for `tasks` that share a convolution's work. */
 static inline int tn_conv3d_threads(const tn_context *context, const tn_conv3d *problem, int64_t tasks) {
   enum { UNSHARED_PRODUCTS = 1 << 18, PRODUCTS_PER_STORE = 16 };
   double depth = (double)problem->weight.shape[TN_CHANNEL] * (double)tn_spatial_size(&problem->weight);
-  bool is_small = (double)tn_numel(&problem->output) * (depth + PRODUCTS_PER_STORE) < UNSHARED_PRODUCTS;
+  /* With few pixels, the time is that of reading the weights. */
+  double outputs = (double)problem->output.shape[TN_GROUP] * (double)problem->output.shape[TN_CHANNEL];
+  double pixels = (double)tn_max(tn_pixel_count(&problem->output), TN_FEW_PIXELS);
+  bool is_small = outputs * pixels * (depth + PRODUCTS_PER_STORE) < UNSHARED_PRODUCTS;
   return is_small ? 1 : (int)tn_min(context->threads, tasks);
 }
 
@@ -80,7 +80,7 @@ tn_status tn_convolve_for_weight(tn_context *context, tn_conv3d problem);
 
 /* The rest are the methods that those three choose from. */
 
-/* Works for any dtype and geometry, by multiplying blocks of unfolded windows. */
+/* Works for any dtype and geometry, by multiplying blocks of its im2col matrix. */
 tn_status tn_convolve_im2col(tn_context *context, const tn_conv3d *problem);
 
 /* Only applies the epilogue, to `sums` that are shaped like the output, or to zeros if that is NULL. */

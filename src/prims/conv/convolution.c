@@ -1,9 +1,10 @@
-/* Convolution and the gradient of its weight: their shapes, and their translation into convolutions. */
+/* Convolution and the gradient of its weight: their shapes, and their translation into three dims. */
 #include "exec/copy.h"
 #include "exec/primitive.h"
 #include "prims/conv/conv3d.h"
 
-enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, TRANSPOSED, OUTPUT_PADDING, GROUPS, ADDEND, LOW, HIGH };
+enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, TRANSPOSED, OUTPUT_PADDING, GROUPS };
+enum { ADDEND = GROUPS + 1, LOW, HIGH, SCALE, SHIFT, HARDSWISH };
 enum { MOST_SPATIAL_DIMS = TN_CONV3D_DIMS - TN_DEPTH };
 
 /* A list has a value for each spatial dim, or one for all. */
@@ -93,16 +94,28 @@ static tn_status infer_length(const tn_call *call, int i, int64_t *length) {
   return TN_OK;
 }
 
-static tn_status check_epilogue(const tn_call *call, const tn_tensor *result) {
-  const tn_tensor *bias = call->args[BIAS].tensor, *addend = call->args[ADDEND].tensor;
-  tn_kind kind = tn_dtype_kind(result->dtype);
-  if (bias && (bias->ndim != 1 || bias->shape[0] != result->shape[1])) {
-    return tn_refuse(call, "the bias is %s; it must be [%ld], a value for each output channel", tn_shape_text(bias),
-                     result->shape[1]);
+static tn_status check_per_channel(const tn_call *call, int position, const char *name, const tn_tensor *result) {
+  const tn_tensor *values = call->args[position].tensor;
+  if (values && (values->ndim != 1 || values->shape[0] != result->shape[1])) {
+    return tn_refuse(call, "the %s is %s; it must be [%ld], a value for each output channel", name,
+                     tn_shape_text(values), result->shape[1]);
   }
-  if (bias && bias->dtype != result->dtype) {
-    return tn_refuse(call, "the input is %s but the bias is %s; convert one of them", tn_dtype_name(result->dtype),
-                     tn_dtype_name(bias->dtype));
+  if (values && values->dtype != result->dtype) {
+    return tn_refuse(call, "the input is %s but the %s is %s; convert one of them", tn_dtype_name(result->dtype), name,
+                     tn_dtype_name(values->dtype));
+  }
+  return TN_OK;
+}
+
+static tn_status check_epilogue(const tn_call *call, const tn_tensor *result) {
+  const tn_value *args = call->args;
+  const tn_tensor *addend = args[ADDEND].tensor;
+  tn_kind kind = tn_dtype_kind(result->dtype);
+  TN_TRY(check_per_channel(call, BIAS, "bias", result));
+  TN_TRY(check_per_channel(call, SCALE, "scale", result));
+  TN_TRY(check_per_channel(call, SHIFT, "shift", result));
+  if ((args[SCALE].tensor || args[SHIFT].tensor || args[HARDSWISH].integer) && result->dtype != TN_FLOAT32) {
+    return tn_refuse(call, "a scale, a shift and hardswish are only for float32");
   }
   if (addend) {
     tn_tensor view;
@@ -138,7 +151,7 @@ static void put_channels_last(tn_tensor *tensor) {
   for (int d = 2; d < tensor->ndim; d++) tensor->strides[d] *= channels;
 }
 
-/* Takes the arguments that the enum above lists. `output_padding` lengthens the result at its far end, or shortens it
+/* Takes the arguments that the enums above list. `output_padding` lengthens the result at its far end, or shortens it
    if negative, whether transposed or not. */
 static tn_status infer_convolution(const tn_call *call, tn_tensor *result) {
   const tn_tensor *input = call->args[INPUT].tensor, *weight = call->args[WEIGHT].tensor;
@@ -189,12 +202,19 @@ static tn_conv3d conv3d_of(const tn_value *args, const tn_tensor *weight, const 
   return problem;
 }
 
+static tn_matrix column_of(const tn_tensor *values) {
+  return values ? (tn_matrix){values->data, values->dtype, values->strides[0], 0} : (tn_matrix){0};
+}
+
 static tn_status run_convolution(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   const tn_value *args = call->args;
-  const tn_tensor *bias = args[BIAS].tensor, *addend = args[ADDEND].tensor;
+  const tn_tensor *addend = args[ADDEND].tensor;
   tn_conv3d problem = conv3d_of(args, args[WEIGHT].tensor, result, args[GROUPS].integer);
-  if (bias) problem.bias = (tn_matrix){bias->data, bias->dtype, bias->strides[0], 0};
+  problem.bias = column_of(args[BIAS].tensor);
+  problem.scale = column_of(args[SCALE].tensor);
+  problem.shift = column_of(args[SHIFT].tensor);
+  problem.has_hardswish = args[HARDSWISH].integer;
   if (addend) {
     tn_tensor broadcast;
     TN_TRY(tn_broadcast_to(addend, result->shape, result->ndim, &broadcast, &call->context->error));
@@ -243,7 +263,7 @@ static tn_status run_weight(const tn_call *call, const tn_tensor *result) {
 }
 
 const tn_primitive tn_convolution_primitives[] = {
-    {"convolution", "TTT?IIIbIiW?s?s?>T", infer_convolution, run_convolution, TN_ANY_TARGET, 0},
+    {"convolution", "TTT?IIIbIiW?s?s?T?T?b>T", infer_convolution, run_convolution, TN_ANY_TARGET, 0},
     {"convolution_weight", "TTIIIIi>T", infer_weight, run_weight, 0, 0},
     {0},
 };

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/pool.h"
-#include "kernels/conv/convolution.h"
+#include "kernels/conv/depthwise.h"
 #include "prims/conv/box.h"
 
 enum { MOST_PIXELS = 512, MOST_TAPS = 4096, ENOUGH_TASKS = 64 };
@@ -13,14 +13,14 @@ typedef struct {
   int64_t tap_count, panels;
   int64_t shares; /* each takes some of the boxes, and they depend on the sizes alone */
   tn_stop *stop;
-  const int32_t *taps;
+  const int64_t *taps;
   double *totals; /* [share, panel, tap, TN_PANEL] */
   char *scratch;
   int64_t scratch_bytes; /* for each worker, which has a patch after its `worker_space` */
 } plan;
 
 typedef struct {
-  int32_t pixels[MOST_PIXELS];
+  int64_t pixels[MOST_PIXELS];
   float outputs[MOST_PIXELS * TN_PANEL], sums[MOST_TAPS * TN_PANEL];
 } worker_space;
 
@@ -49,7 +49,7 @@ static void sum_share(void *shared, int64_t task, int worker) {
         .tap_count = tn_list_windows(problem, patch, box.extent, TN_ONE_PIXEL, space->pixels),
         .sums = space->sums,
     };
-    TN_ACTIVE_BUILD(tn_convolution)->multiply_depthwise(&product);
+    TN_ACTIVE_BUILD(tn_depthwise)->multiply(&product);
     for (int64_t i = 0; i < count; i++) totals[i] += space->sums[i];
   }
 }
@@ -79,12 +79,12 @@ tn_status tn_convolve_into_depthwise_weight(tn_context *context, const tn_conv3d
   int64_t tasks = job.shares * job.panels;
   int threads = tn_conv3d_threads(context, problem, tasks);
 
-  int64_t tap_bytes = MOST_TAPS * sizeof(int32_t), total_bytes = tasks * job.tap_count * TN_PANEL * sizeof(double);
+  int64_t tap_bytes = MOST_TAPS * sizeof(int64_t), total_bytes = tasks * job.tap_count * TN_PANEL * sizeof(double);
   job.scratch_bytes = (int64_t)(sizeof(worker_space) + tn_volume(job.boxes.patch) * TN_PANEL * sizeof(float));
   char *memory;
   TN_TRY(tn_workspace(context, tap_bytes + total_bytes + threads * job.scratch_bytes, &memory));
-  tn_list_taps(problem, tn_dense_pixels(NULL, job.boxes.patch, TN_PANEL), (int32_t *)memory);
-  job.taps = (const int32_t *)memory;
+  tn_list_taps(problem, tn_dense_pixels(NULL, job.boxes.patch, TN_PANEL), (int64_t *)memory);
+  job.taps = (const int64_t *)memory;
   job.totals = (double *)(memory + tap_bytes);
   job.scratch = memory + tap_bytes + total_bytes;
   TN_TRY(tn_parallel(context, threads, tasks, sum_share, &job));

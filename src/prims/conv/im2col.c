@@ -1,14 +1,15 @@
-/* The general convolution. Windows are unfolded a block at a time into a matrix, with a row for each channel and tap
-   and a column for each pixel, and multiplied through the BLAS gateway. */
+/* The general convolution. The im2col matrix, with a row for each channel and tap and a column for each pixel, is made
+   a block at a time and multiplied through the BLAS gateway. */
 #include <string.h>
 
 #include "core/pool.h"
 #include "exec/copy.h"
+#include "kernels/conv/panels.h"
 #include "prims/conv/lines.h"
 #include "prims/linalg/blas.h"
 
 enum {
-  BLOCK_BYTES = 256 << 10, /* of unfolded windows, and of outputs */
+  BLOCK_BYTES = 256 << 10, /* of the im2col matrix, and of outputs */
   BLOCK_DEPTH = 288,
   BLOCK_OUTPUTS = 256,
   PARTIAL_BYTES = 4 << 20, /* for the partial sums of a weight, unless it is larger itself */
@@ -82,13 +83,41 @@ static const void *bound_for(const tn_value *bound, tn_dtype dtype, void *elemen
   return element;
 }
 
+/* Copies a block's part of one value for each channel to `spare`, and gives it as a column. */
+static tn_matrix read_column(const plan *job, const tn_image_block *block, tn_matrix values, tn_matrix spare) {
+  tn_matrix column = {spare.data, job->dtype, 1, 0};
+  int64_t first = block->group * job->outputs.total + block->channels.first;
+  tn_copy_matrix(column, tn_matrix_from(values, first, 0), block->channels.count, 1);
+  return column;
+}
+
+static void scale_rows(float *sums, const float *factors, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row++) {
+    for (int64_t i = 0; i < columns; i++) sums[row * columns + i] *= factors[row];
+  }
+}
+
+static void apply_hardswish(float *sums, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    float gate = sums[i] * TN_HARDSWISH_SLOPE + 0.5f;
+    sums[i] *= gate < 0 ? 0 : gate > 1 ? 1 : gate;
+  }
+}
+
+/* All but hardswish. */
 static void apply_epilogue(const plan *job, const tn_image_block *block, tn_matrix sums, tn_matrix spare) {
   const tn_conv3d *problem = job->problem;
   tn_range outputs = block->channels, pixels = block->pixels;
   if (problem->bias.data) {
-    tn_matrix column = {spare.data, job->dtype, 1, 0};
-    int64_t first = block->group * job->outputs.total + outputs.first;
-    tn_copy_matrix(column, tn_matrix_from(problem->bias, first, 0), outputs.count, 1);
+    tn_matrix column = read_column(job, block, problem->bias, spare);
+    add_and_clamp(sums, outputs.count, pixels.count, &(tn_finish){.addend = &column});
+  }
+  if (problem->scale.data) {
+    tn_matrix column = read_column(job, block, problem->scale, spare);
+    scale_rows((float *)sums.data, (const float *)column.data, outputs.count, pixels.count);
+  }
+  if (problem->shift.data) {
+    tn_matrix column = read_column(job, block, problem->shift, spare);
     add_and_clamp(sums, outputs.count, pixels.count, &(tn_finish){.addend = &column});
   }
   if (problem->addend.data) {
@@ -147,6 +176,9 @@ static void compute_outputs(void *shared, int64_t task, int worker) {
                           });
   }
   apply_epilogue(job, &output, space.outputs, space.spare);
+  if (job->problem->has_hardswish) {
+    apply_hardswish((float *)space.outputs.data, output.channels.count * output.pixels.count);
+  }
   tn_write_block(&job->problem->output, &output, space.outputs);
 }
 
@@ -179,7 +211,7 @@ static void compute_weights(void *shared, int64_t task, int worker) {
 }
 
 /* Gives the transposed weights times the outputs. With few pixels, the product is quicker the other way round. */
-static tn_matrix spread_outputs(const plan *job, int worker, tn_image_block output, const window_block *windows) {
+static tn_matrix outputs_to_windows(const plan *job, int worker, tn_image_block output, const window_block *windows) {
   int64_t rows = windows->rows.count, pixels = output.pixels.count;
   worker_space space = space_of(job, worker, pixels);
   tn_matrix flipped = tn_dense_matrix(space.windows.data, job->dtype, rows);
@@ -208,7 +240,7 @@ static void compute_inputs(void *shared, int64_t task, int worker) {
     for (int64_t taps = 0; taps < job->taps.count; taps++) {
       if (tn_must_stop(&job->context->stop)) return;
       window_block windows = window_block_at(job, task % job->channels.count * job->taps.count + taps, &output);
-      tn_fold(job->problem, &windows.input, windows.taps, spread_outputs(job, worker, output, &windows));
+      tn_fold(job->problem, &windows.input, windows.taps, outputs_to_windows(job, worker, output, &windows));
     }
   }
 }

@@ -3,29 +3,41 @@
 #include <string.h>
 
 #include "core/pool.h"
-#include "kernels/conv/convolution.h"
+#include "kernels/conv/winograd.h"
 
 typedef struct {
-  const tn_tensor *weight;
+  tn_panel_layout layout;
   float *panels;
 } packing_job;
 
-static int64_t panels_per_group(const tn_tensor *weight) {
-  return tn_divide_up(weight->shape[TN_WEIGHT_OUTPUT], TN_PANEL);
+static int64_t padded_outputs(const tn_tensor *weight) {
+  return tn_round_up(weight->shape[TN_WEIGHT_OUTPUT], TN_PANEL);
 }
 
-static int64_t panel_count(const tn_tensor *weight) {
-  return weight->shape[TN_WEIGHT_GROUP] * panels_per_group(weight);
+static int64_t panels_per_group(const tn_panel_layout *layout) {
+  return tn_divide_up(layout->weight->shape[TN_WEIGHT_OUTPUT], layout->width);
+}
+
+static int64_t panel_count(const tn_panel_layout *layout) {
+  return layout->weight->shape[TN_WEIGHT_GROUP] * panels_per_group(layout);
 }
 
 int64_t tn_panel_depth(const tn_tensor *weight, int tile) {
   return weight->shape[TN_CHANNEL] * (tile > 1 ? tn_winograd_points(tile) : tn_spatial_size(weight));
 }
 
-int64_t tn_panels_bytes(const tn_tensor *weight, int tile) {
+int64_t tn_panel_start(const tn_panel_layout *layout, int64_t group, int64_t output) {
+  return (group * padded_outputs(layout->weight) + output) * tn_panel_depth(layout->weight, layout->tile);
+}
+
+static int64_t panels_bytes(const tn_tensor *weight, int tile) {
   /* A weight that repeats its elements may be as large as any tensor, and no such request can be met. */
-  int64_t rows = tn_min(panel_count(weight) * tn_panel_depth(weight, tile), TN_MAX_EXTENT / TN_PANEL);
-  return rows * TN_PANEL * (int64_t)sizeof(float);
+  int64_t rows = weight->shape[TN_WEIGHT_GROUP] * (padded_outputs(weight) / TN_PANEL) * tn_panel_depth(weight, tile);
+  return tn_min(rows, TN_MAX_EXTENT / TN_PANEL) * TN_PANEL * (int64_t)sizeof(float);
+}
+
+int64_t tn_panels_scratch_bytes(const tn_tensor *weight) {
+  return tn_can_keep_panels(weight) ? 0 : panels_bytes(weight, 1);
 }
 
 /* Whether one stride leads from each tap to the next. */
@@ -36,20 +48,15 @@ static bool has_even_taps(const tn_tensor *weight) {
   return true;
 }
 
-/* Takes the channels a few at a time, so that the lines read for one tap are still in the cache for the next. */
-static void pack_panel(void *shared, int64_t panel, int worker) {
+/* Takes a few outputs and channels at a time, so that the lines read for one tap are still in the cache for the next.
+ */
+static void pack_columns(const tn_tensor *weight, int64_t group, int64_t output, int64_t width, tn_matrix target) {
   enum { CHANNELS_AT_ONCE = 32 };
-  const packing_job *job = shared;
-  const tn_tensor *weight = job->weight;
   const int64_t *shape = weight->shape, *strides = weight->strides;
-  int64_t group = panel / panels_per_group(weight), output = panel % panels_per_group(weight) * TN_PANEL;
-  int64_t width = tn_min(TN_PANEL, shape[TN_WEIGHT_OUTPUT] - output), depth = tn_panel_depth(weight, 1);
-  tn_matrix target = tn_dense_matrix(job->panels + panel * depth * TN_PANEL, TN_FLOAT32, TN_PANEL);
-  if (width < TN_PANEL) memset(target.data, 0, (size_t)depth * TN_PANEL * sizeof(float));
   if (shape[TN_CHANNEL] == 1 && has_even_taps(weight)) {
     tn_matrix taps = {weight->data, weight->dtype, strides[TN_WIDTH], strides[TN_WEIGHT_OUTPUT]};
     taps.data += group * strides[TN_WEIGHT_GROUP] * tn_dtype_size(weight->dtype);
-    tn_copy_matrix(target, tn_matrix_from(taps, 0, output), depth, width);
+    tn_copy_matrix(target, tn_matrix_from(taps, 0, output), tn_spatial_size(weight), width);
     return;
   }
   for (int64_t channel = 0; channel < shape[TN_CHANNEL]; channel += CHANNELS_AT_ONCE) {
@@ -65,45 +72,66 @@ static void pack_panel(void *shared, int64_t panel, int worker) {
   }
 }
 
-tn_status tn_pack_panels(tn_context *context, const tn_tensor *weight, float *panels) {
-  enum { UNSHARED_WEIGHTS = 16 << 10 };
-  int threads = tn_numel(weight) > UNSHARED_WEIGHTS ? context->threads : 1;
-  return tn_parallel(context, threads, panel_count(weight), pack_panel, &(packing_job){weight, panels});
+static void pack_panel(void *shared, int64_t panel, int worker) {
+  const packing_job *job = shared;
+  const tn_panel_layout *layout = &job->layout;
+  int64_t group = panel / panels_per_group(layout), output = panel % panels_per_group(layout) * layout->width;
+  int64_t width = tn_min(layout->width, layout->weight->shape[TN_WEIGHT_OUTPUT] - output);
+  int64_t stride = tn_round_up(width, TN_PANEL);
+  tn_matrix target = tn_dense_matrix(job->panels + tn_panel_start(layout, group, output), TN_FLOAT32, stride);
+  if (width < stride) memset(target.data, 0, (size_t)(tn_panel_depth(layout->weight, 1) * stride) * sizeof(float));
+  for (int64_t done = 0; done < width; done += TN_PANEL) {
+    pack_columns(layout->weight, group, output + done, tn_min(TN_PANEL, width - done), tn_matrix_from(target, 0, done));
+  }
 }
 
-static tn_status transform_panels(tn_context *context, const tn_tensor *weight, int tile, const float *taps,
+static tn_status pack_taps(tn_context *context, const tn_panel_layout *layout, char *panels) {
+  enum { UNSHARED_WEIGHTS = 16 << 10 };
+  int threads = tn_numel(layout->weight) > UNSHARED_WEIGHTS ? context->threads : 1;
+  packing_job job = {{layout->weight, layout->width, 1}, (float *)panels};
+  return tn_parallel(context, threads, panel_count(layout), pack_panel, &job);
+}
+
+static tn_status transform_panels(tn_context *context, const tn_panel_layout *layout, const float *taps,
                                   float *points) {
-  for (int64_t panel = 0; panel < panel_count(weight); panel++) {
+  const tn_tensor *weight = layout->weight;
+  for (int64_t panel = 0; panel < panel_count(layout); panel++) {
     TN_TRY(tn_poll(context));
-    const float *from = taps + panel * tn_panel_depth(weight, 1) * TN_PANEL;
-    float *to = points + panel * tn_panel_depth(weight, tile) * TN_PANEL;
-    TN_ACTIVE_BUILD(tn_convolution)->weights_to_points(tile, from, weight->shape[TN_CHANNEL], to);
+    int64_t output = panel % panels_per_group(layout) * layout->width;
+    int64_t count = weight->shape[TN_CHANNEL] * tn_min(layout->width, padded_outputs(weight) - output);
+    TN_ACTIVE_BUILD(tn_winograd)->weights_to_points(layout->tile, taps, count, points);
+    taps += count * tn_spatial_size(weight);
+    points += count * tn_winograd_points(layout->tile);
   }
   return TN_OK;
 }
 
 /* The caller releases *packed, which starts as NULL, whether or not this succeeds. */
-static tn_status pack(tn_context *context, const tn_tensor *weight, int tile, tn_storage **packed) {
+static tn_status pack(tn_context *context, const tn_panel_layout *layout, tn_storage **packed) {
   tn_storage *taps;
-  TN_TRY(tn_storage_allocate(context->heap, tn_panels_bytes(weight, 1), &taps, &context->error));
-  tn_status status = tn_pack_panels(context, weight, (float *)taps->data);
-  if (tile == 1 || status != TN_OK) {
+  TN_TRY(tn_storage_allocate(context->heap, panels_bytes(layout->weight, 1), &taps, &context->error));
+  tn_status status = pack_taps(context, layout, taps->data);
+  tn_evict(layout->weight);
+  if (layout->tile == 1 || status != TN_OK) {
     *packed = taps;
     return status;
   }
-  status = tn_storage_allocate(context->heap, tn_panels_bytes(weight, tile), packed, &context->error);
-  if (status == TN_OK) status = transform_panels(context, weight, tile, (float *)taps->data, (float *)(*packed)->data);
+  status = tn_storage_allocate(context->heap, panels_bytes(layout->weight, layout->tile), packed, &context->error);
+  if (status == TN_OK) status = transform_panels(context, layout, (float *)taps->data, (float *)(*packed)->data);
   tn_storage_release(taps);
   return status;
 }
 
-tn_status tn_kept_panels(tn_context *context, const tn_tensor *weight, int tile, const float **panels) {
+tn_status tn_get_panels(tn_context *context, const tn_panel_layout *layout, char *scratch, const float **panels) {
   static const char packer;
-  tn_packing packing = tn_packing_of(weight, &packer, (uint64_t)tile);
+  const tn_tensor *weight = layout->weight;
+  *panels = (const float *)scratch;
+  if (!tn_can_keep_panels(weight)) return pack_taps(context, layout, scratch);
+  tn_packing packing = tn_packing_of(weight, &packer, (uint64_t)(layout->width + layout->tile));
   const tn_storage *kept = tn_storage_find_packed(weight->storage, packing);
   if (!kept) {
     tn_storage *packed = NULL;
-    tn_status status = pack(context, weight, tile, &packed);
+    tn_status status = pack(context, layout, &packed);
     if (status != TN_OK) {
       tn_storage_release(packed);
       return status;

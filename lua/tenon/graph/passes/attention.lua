@@ -10,25 +10,13 @@ local aten, prims = namespaces.table("aten"), namespaces.table(namespaces.INTERN
 
 local NONE = {}
 
---- Returns the arguments of the node that makes a value, if it has that role and nothing outside the pattern reads
---- the value. Otherwise it returns an empty list.
----@param rewriting tenon.Rewriting
----@param value tenon.Value?
----@param role tenon.Role
----@param readers integer? 1 by default.
----@return any[]
-local function made_by(rewriting, value, role, readers)
-  local node = rewriting.maker[value]
-  return node and node.overload.role == role and rewriting.readers[value] == (readers or 1) and node.arguments or NONE
-end
-
 --- Returns the value that is reduced along its last dim to make `value`.
 ---@param rewriting tenon.Rewriting
 ---@param value tenon.Value?
 ---@param reduction "sum"|"amax"
 ---@return tenon.Value?
 local function reduced_row(rewriting, value, reduction)
-  local source, dims = table.unpack(made_by(rewriting, value, "reduction"), 1, 2)
+  local source, dims = table.unpack(rewriting:made_by(value, "reduction"), 1, 2)
   local is_match = source and rewriting.maker[value].overload.definition.options.reduction == reduction
   return is_match and #dims == 1 and dims[1] == #source.shape - 1 and source or nil
 end
@@ -38,13 +26,13 @@ end
 ---@param weights tenon.Value
 ---@return tenon.Value?
 local function softmax_operand(rewriting, weights)
-  local copied = made_by(rewriting, weights, "cast")[1] -- as dropout leaves it when it is not training
+  local copied = rewriting:made_by(weights, "cast")[1] -- as dropout leaves it when it is not training
   if copied then return copied.dtype == weights.dtype and softmax_operand(rewriting, copied) or nil end
-  local powers, factor = table.unpack(made_by(rewriting, weights, "multiplication"), 1, 2)
-  local total = made_by(rewriting, factor, "reciprocal")[1]
+  local powers, factor = table.unpack(rewriting:made_by(weights, "multiplication"), 1, 2)
+  local total = rewriting:made_by(factor, "reciprocal")[1]
   if not (total and total.dtype == weights.dtype and reduced_row(rewriting, total, "sum") == powers) then return nil end
-  local shifted = made_by(rewriting, powers, "exponential", 2)[1]
-  local scores, top, alpha = table.unpack(made_by(rewriting, shifted, "subtraction"), 1, 3)
+  local shifted = rewriting:made_by(powers, "exponential", 2)[1]
+  local scores, top, alpha = table.unpack(rewriting:made_by(shifted, "subtraction"), 1, 3)
   return alpha == 1 and reduced_row(rewriting, top, "amax") == scores and scores or nil
 end
 
@@ -63,16 +51,16 @@ end
 ---@return any[] arguments Of the product, or an empty list.
 ---@return number
 local function scaled_product(rewriting, scores, readers)
-  local product, factor = table.unpack(made_by(rewriting, scores, "multiplication", readers), 1, 2)
+  local product, factor = table.unpack(rewriting:made_by(scores, "multiplication", readers), 1, 2)
   if product and product.number then
     product, factor = factor, product
   end
-  local dividend, divisor = table.unpack(made_by(rewriting, scores, "true_division", readers), 1, 2)
+  local dividend, divisor = table.unpack(rewriting:made_by(scores, "true_division", readers), 1, 2)
   local number = (factor or divisor or NONE).number
-  if not (product or dividend) then return made_by(rewriting, scores, "product", readers), 1 end
+  if not (product or dividend) then return rewriting:made_by(scores, "product", readers), 1 end
   -- The primitive scales the queries instead, which must not overflow.
   local scale = type(number) == "number" and (product and number or 1 / number) or 0
-  return scale > 0 and scale <= 1 and made_by(rewriting, product or dividend, "product") or NONE, scale
+  return scale > 0 and scale <= 1 and rewriting:made_by(product or dividend, "product") or NONE, scale
 end
 
 --- Lists the ways to read `scores` as other scores and a mask. `hides` is for a bool mask that is true where hidden.
@@ -80,11 +68,11 @@ end
 ---@param scores tenon.Value
 ---@return { scores: tenon.Value, mask: tenon.Value?, hides: boolean? }[]
 local function maskings(rewriting, scores)
-  local first, second, alpha = table.unpack(made_by(rewriting, scores, "addition", 2), 1, 3)
+  local first, second, alpha = table.unpack(rewriting:made_by(scores, "addition", 2), 1, 3)
   if alpha == 1 and first.dtype == second.dtype and not (core.is_weak(first.meta) or core.is_weak(second.meta)) then
     return { { scores = first, mask = second }, { scores = second, mask = first } }
   end
-  local mask, if_true, if_false = table.unpack(made_by(rewriting, scores, "selection", 2), 1, 3)
+  local mask, if_true, if_false = table.unpack(rewriting:made_by(scores, "selection", 2), 1, 3)
   if mask and mask.dtype == "bool" and not core.is_weak(mask.meta) then
     if is_minus_infinity(rewriting, if_true) then return { { scores = if_false, mask = mask, hides = true } } end
     if is_minus_infinity(rewriting, if_false) then return { { scores = if_true, mask = mask } } end
@@ -129,14 +117,10 @@ end
 ---@param graph tenon.Graph
 ---@return tenon.Graph
 return function(graph)
-  local rewriting, has_exponential = nil, false
   for _, node in ipairs(graph.nodes) do
-    has_exponential = has_exponential or node.overload.role == "exponential"
-    local dtype = has_exponential and node.overload.role == "product" and node.results[1].dtype
-    if dtype == "float32" or dtype == "float64" then
-      rewriting = rewriting or Rewriting.new(graph)
-      fuse(rewriting, node)
+    if node.overload.role == "exponential" then
+      return Rewriting.for_each(graph, "product", { float32 = true, float64 = true }, fuse)
     end
   end
-  return rewriting and rewriting:finish() or graph
+  return graph
 end

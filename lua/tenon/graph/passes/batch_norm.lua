@@ -4,7 +4,7 @@ local graphs = require("tenon.graph")
 local Rewriting = require("tenon.graph.passes.rewriting")
 local schemas = require("tenon.registry.schema")
 
--- A convolution computes `(sums + bias) * scale + shift`. Its `epilogue` option names those arguments.
+-- A convolution computes `(sums + bias) * scale + shift`.
 local BIAS, SCALE, SHIFT = 1, 2, 3
 local PARTS = { "bias", "scale", "shift" }
 local CHANNELS = 2
@@ -44,8 +44,8 @@ end
 local function merge(rewriting, convolution)
   local op, last, filled, merged = convolution.overload, convolution, 0, {}
   local arguments = table.move(convolution.arguments, 1, #op.schema.arguments, 1, {})
-  local function position(name) return schemas.position(op.schema, op.definition.options.epilogue[name]) end
-  for _, name in ipairs({ "scale", "shift", "addend", "low", "high" }) do
+  local function position(name) return schemas.position(op.schema, name) end
+  for _, name in ipairs({ "scale", "shift", "addend", "low", "high", "hardswish" }) do
     if arguments[position(name)] then return end
   end
   while true do
@@ -69,15 +69,4 @@ end
 
 ---@param graph tenon.Graph
 ---@return tenon.Graph
-return function(graph)
-  local rewriting = nil
-  for _, node in ipairs(graph.nodes) do
-    -- A narrower float would be rounded between the ops.
-    local dtype = node.overload.role == "convolution" and node.results[1].dtype
-    if (dtype == "float32" or dtype == "float64") and node.overload.definition.options.epilogue.scale then
-      rewriting = rewriting or Rewriting.new(graph)
-      merge(rewriting, node)
-    end
-  end
-  return rewriting and rewriting:finish() or graph
-end
+return function(graph) return Rewriting.for_each(graph, "convolution", { float32 = true }, merge) end

@@ -1,5 +1,6 @@
 -- Folds what follows a matrix product or a convolution into it. Such an op's `epilogue` option names its arguments for
--- a tensor to add and for bounds to clamp to; an op that clamps has the option `bounds`, which gives its own.
+-- a tensor to add, for bounds to clamp to, and for any step that comes `last`. An op that clamps has the option
+-- `bounds`, which gives its own.
 local core = require("tenon.core")
 local schemas = require("tenon.registry.schema")
 local strided = require("tenon.tensor.strided")
@@ -45,6 +46,7 @@ local function fold(producer, user, operand)
   local schema = producer.overload.schema
   local arguments = table.move(producer.arguments, 1, #schema.arguments, 1, {})
   local function place(part) return schemas.position(schema, names[part]) end
+  if names.last and arguments[place("last")] then return nil end
   if arguments[place("low")] or arguments[place("high")] or (parts.addend and arguments[place("addend")]) then
     return nil
   end

@@ -40,6 +40,17 @@ end
 ---@return tenon.Node?
 function Rewriting:sole_reader(value) return self.readers[value] == 1 and self.last_reader[value] or nil end
 
+--- Returns the arguments of the node that makes a value, if it has that role and nothing outside the pattern reads
+--- the value. Otherwise it returns an empty list.
+---@param value tenon.Value?
+---@param role tenon.Role
+---@param readers integer? 1 by default.
+---@return any[]
+function Rewriting:made_by(value, role, readers)
+  local node = self.maker[value]
+  return node and node.overload.role == role and self.readers[value] == (readers or 1) and node.arguments or {}
+end
+
 --- Makes a node for the next replacement, and returns its result, which is like `meta`.
 ---@param op tenon.Overload
 ---@param arguments any[]
@@ -81,6 +92,23 @@ function Rewriting:finish()
     table.move(list, 1, #list, #nodes + 1, nodes)
   end
   return graphs.new(graph.inputs, nodes, graph.outputs, graph.updates)
+end
+
+--- Calls `rewrite` on each node that has a role and a result of one of some dtypes, and returns the new graph.
+---@param graph tenon.Graph
+---@param role tenon.Role
+---@param dtypes table<string, boolean>
+---@param rewrite fun(rewriting: tenon.Rewriting, node: tenon.Node)
+---@return tenon.Graph
+function Rewriting.for_each(graph, role, dtypes, rewrite)
+  local rewriting = nil
+  for _, node in ipairs(graph.nodes) do
+    if node.overload.role == role and dtypes[node.results[1].dtype] then
+      rewriting = rewriting or Rewriting.new(graph)
+      rewrite(rewriting, node)
+    end
+  end
+  return rewriting and rewriting:finish() or graph
 end
 
 return Rewriting
