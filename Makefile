@@ -1,9 +1,11 @@
 # make          build build/tenon and the Lua module build/tenon.so
+# make BLAS=none  build them without OpenBLAS, at a seventh of the size
 # make install  build the C libraries too, and install everything under PREFIX (make uninstall takes it away)
 # make dist     write a source archive (make test-install builds and installs from it)
 # make demo     define an op in Lua and show it at work
 # make test     run the specs, on each instruction set, and the C tests
 # make test-blas  test with each of Debian's builds of OpenBLAS, which it downloads but does not install
+# make test-small  test the build without OpenBLAS (make test-musl: on musl; make test-arm64: for AArch64, emulated)
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
 # make test-opencl  run the tests of devices on PoCL (make test-cuda and make bench-cuda need a GPU)
@@ -33,6 +35,9 @@ SONAME := libtenon.so.$(firstword $(subst ., ,$(VERSION)))
 package = $(shell pkg-config $(1) 2>/dev/null)
 LUA_CFLAGS := $(call package,--cflags lua5.4)
 LUA_LIBS := $(call package,--libs lua5.4)
+LUA_ARCHIVE ?= -l:liblua5.4.a
+# Other software sets BLAS in the environment too, to a path.
+BLAS := $(if $(filter none,$(BLAS)),none,openblas)
 BLAS_CFLAGS := $(call package,--cflags openblas)
 BLAS_ARCHIVE ?= $(call package,--variable=libdir openblas)/libopenblas.a
 
@@ -63,15 +68,21 @@ LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
 EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/narrow_float.h src/kernels/elementwise.def types/tn.cats
 # The system's dkjson is compiled in, so that a host needs no Lua module.
 DKJSON := $(shell $(LUA) -e "io.write(package.searchpath('dkjson', package.path) or '')" 2>/dev/null)
-LIBRARY_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
-  $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/objects/sources.o
+
+# The two builds share every object but these.
+openblas_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_library blas_buffers blas_products lapack) \
+  $(BUILD)/objects/sources.o
+none_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_absent lapack.small) $(BUILD)/objects/small_sources.o
+SHARED_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
+  $(filter-out $(openblas_OBJECTS) $(none_OBJECTS),$(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o))
+LIBRARY_OBJECTS := $(SHARED_OBJECTS) $(or $($(BLAS)_OBJECTS),$(error BLAS must be openblas or none, not '$(BLAS)'))
 CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) $(BUILD)/objects/cli_sources.o
 
 all: $(BUILD)/tenon $(BUILD)/tenon.so
 
 # The program carries its own Lua, which starts and calls faster, and exports it for C modules.
-LINK_PROGRAM = $(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(LIBRARY_OBJECTS) $(CLI_OBJECTS) \
-  -Wl,--export-dynamic,--whole-archive -l:liblua5.4.a -Wl,--no-whole-archive $(LIBRARIES)
+LINK_PROGRAM = $(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) \
+  -Wl,--export-dynamic,--whole-archive $(LUA_ARCHIVE) -Wl,--no-whole-archive $(LIBRARIES)
 
 $(BUILD)/tenon: $(LIBRARY_OBJECTS) $(CLI_OBJECTS)
 	@echo "link $@"
@@ -95,7 +106,7 @@ $(BUILD)/libtenon.so: $(BUILD)/$(SONAME)
 # The archive is one object, with OpenBLAS inside and every other name made local, so nothing clashes with the host's.
 $(BUILD)/libtenon.a: $(LIBRARY_OBJECTS)
 	@echo "link $@"
-	@$(CC) -r -nostdlib -Wl,-d,--force-group-allocation -o $(BUILD)/tenon.o $^ $(BLAS)
+	@$(CC) -r -nostdlib -Wl,-d,--force-group-allocation -o $(BUILD)/tenon.o $^ $(BLAS_LIBS)
 	@$(OBJCOPY) --wildcard $(PUBLIC_SYMBOLS:%='--keep-global-symbol=%') $(BUILD)/tenon.o
 	@rm -f $@ && $(AR) rcsD $@ $(BUILD)/tenon.o && rm $(BUILD)/tenon.o
 
@@ -121,8 +132,9 @@ $(BUILD)/op_index.lua: tools/index_ops.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOU
 	@$(LUA) tools/index_ops.lua $(filter ops/prims/%,$(LUA_SOURCES)) $(filter ops/aten/%,$(LUA_SOURCES)) \
 	  $(wildcard ops/*.lua) > $@
 
-$(BUILD)/sources.c: tools/embed.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) $(DKJSON)
-	@$(LUA) tools/embed.lua tn_sources $(LUA_SOURCES) $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) dkjson=$(DKJSON) > $@
+$(BUILD)/sources.c $(BUILD)/small_sources.c: tools/embed.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) $(DKJSON)
+	@$(LUA) tools/embed.lua $(if $(filter small%,$(@F)),--text) tn_sources \
+	  $(LUA_SOURCES) $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) dkjson=$(DKJSON) > $@
 
 $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked
 	@$(LUA) tools/embed.lua tn_cli_sources src/cli/main.lua > $@
@@ -137,10 +149,10 @@ $(CODEC_STAMP): | $(BUILD)/checked
 	@rm -f $(BUILD)/codecs-* && touch $@
 
 $(BUILD)/checked:
-	@tools/packages.sh check build
+	@BLAS=$(BLAS) tools/packages.sh check build
 	@mkdir -p $(@D) && touch $@
 
--include $(LIBRARY_OBJECTS:.o=.d) $(CLI_OBJECTS:.o=.d)
+-include $(patsubst %.o,%.d,$(SHARED_OBJECTS) $(openblas_OBJECTS) $(none_OBJECTS)) $(CLI_OBJECTS:.o=.d)
 
 # These run make again, because the flags above depend on the packages that they install.
 demo:
@@ -155,7 +167,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include $(patsubst %,tools/make/%.mk,blas install test devices fuzz bench lint python resnet llama exported answers)
+include $(patsubst %,tools/make/%.mk,blas install test devices fuzz bench lint python resnet llama exported answers ports)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,7 +1,9 @@
 -- Writes a C file that holds Lua sources as bytecode, with their line numbers. Any other file becomes a module that
 -- gives its text. A second array, SYMBOL_texts, has the text of the Lua sources.
 -- A module from outside the tree is given as NAME=FILE.
--- usage: lua5.4 tools/embed.lua SYMBOL [NAME=]FILE... > FILE.c
+-- With --text, the modules are that text too, which halves the size and slows their loading.
+-- usage: lua5.4 tools/embed.lua [--text] SYMBOL [NAME=]FILE... > FILE.c
+local as_text = arg[1] == "--text" and table.remove(arg, 1)
 local symbol = arg[1]
 
 --- lua/tenon/init.lua is "tenon", and ops/aten/shape/views.lua is "ops.aten.shape.views". The generated index lies in the build folder.
@@ -29,8 +31,10 @@ for i = 2, #arg do
   elseif module_name(path) ~= "op_index" and not given_name then
     texts[#texts + 1] = ('{"%s", "%s"},\n'):format(path, (source:gsub("[^%w ]", escapes)))
   end
-  local bytecode = string.dump(assert(load(source, "@tenon:" .. path, "t")))
-  print(('{"%s", "%s", %d},'):format(module_name(path), bytecode:gsub("%W", escapes), #bytecode))
+  local chunk_name = "@tenon:" .. path
+  local chunk = assert(load(source, chunk_name, "t"))
+  local code = as_text and source or string.dump(chunk) -- The C compiler keeps one copy of equal strings.
+  print(('{"%s", "%s", "%s", %d},'):format(module_name(path), chunk_name, code:gsub("[^%w ]", escapes), #code))
 end
 print("{0}};")
 print(("const tn_source_text %s_texts[] = {\n%s{0}};"):format(symbol, table.concat(texts)))

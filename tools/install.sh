@@ -6,6 +6,7 @@
 #   text              a copy
 #   link              a symbolic link to SOURCE
 #   pkg-config        the description of the library SOURCE
+#   cmake             a copy with @VERSION@, @SONAME@ and @INCLUDEDIR@ filled in, the last relative to LIBDIR
 set -eu
 
 refuse() {
@@ -55,6 +56,11 @@ Libs.private: $SYSTEM_LIBRARIES
 END
 }
 
+fill_in_for_cmake() {
+  headers=$(realpath -ms --relative-to="$LIBDIR" "$INCLUDEDIR" | sed 's/[\\&|]/\\&/g')
+  sed "s|@VERSION@|$VERSION|; s|@SONAME@|$SONAME|; s|@INCLUDEDIR@|$headers|" "$source"
+}
+
 write_file() {
   case $kind in
     binary) install -m 755 "$source" "$1" && $STRIP --strip-debug "$1" ;;
@@ -62,6 +68,7 @@ write_file() {
     text) install -m 644 "$source" "$1" ;;
     link) ln -s "$source" "$1" ;;
     pkg-config) describe_library > "$1" ;;
+    cmake) fill_in_for_cmake > "$1" ;;
     *) refuse "$kind is no kind of file" ;;
   esac
 }

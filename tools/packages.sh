@@ -1,6 +1,7 @@
 #!/bin/sh
 # Checks for, or installs, the system packages that a group of make targets needs.
-# usage: tools/packages.sh check|install GROUP...     where a group is build, test, opencl, rock, fuzz, download, lint or python
+# usage: tools/packages.sh check|install GROUP...
+# A group is build, test, opencl, rock, fuzz, download, lint, python, wheel, musl or arm64.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -29,7 +30,7 @@ for group in "$@"; do
       need lua5.4 has "${LUA:-lua5.4}"
       # LuaRocks names the headers of its own Lua, which pkg-config may not know.
       [ -n "${LUA_CFLAGS:-}" ] || need liblua5.4-dev has_library lua5.4
-      need libopenblas-dev has_library openblas
+      [ "${BLAS:-}" = none ] || need libopenblas-dev has_library openblas
       need libdlpack-dev has_header dlpack/dlpack.h
       need lua-dkjson has_module dkjson
       # Tenon builds without these, and then lacks the file formats or the line editing that need them.
@@ -43,9 +44,18 @@ for group in "$@"; do
     test)
       need lua-busted has_module busted.runner
       need g++ has "${CXX:-c++}"
-      need ladspa-sdk has applyplugin
-      need sox has sox
+      need cmake has cmake
       ;;
+    musl)
+      need musl-tools has musl-gcc
+      need xz-utils has xz
+      ;;
+    arm64)
+      need gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc
+      need libc6-dev-arm64-cross test -e /usr/aarch64-linux-gnu/include/stdio.h
+      need qemu-user has qemu-aarch64
+      ;;
+    wheel) need patchelf has patchelf ;;
     fuzz)
       need clang has clang
       need libclang-rt-dev has_fuzzer

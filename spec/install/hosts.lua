@@ -54,6 +54,35 @@ describe("an installed Tenon", function()
     assert.matches("NEEDED +libtenon%.so%.%d+\n", user("objdump -p a.out"))
   end)
 
+  it("has a header that compiles alone as each C++ from 11 on", function()
+    folder:write("header.cc", "#include <tenon.h>\n")
+    for _, year in ipairs({ 11, 14, 17, 20 }) do
+      local flags = " -Wextra -Wold-style-cast -pedantic -fsyntax-only header.cc $(pkg-config --cflags tenon)"
+      user(compile("-std=c++" .. year .. flags, "${CXX:-c++}"))
+    end
+  end)
+
+  it("is found by CMake, wherever its tree is moved", function()
+    local project = folder:read("CMakeLists.txt")
+    folder:write("CMakeLists.txt", project .. [[
+      find_package(Tenon 9 QUIET)
+      if(Tenon_FOUND)
+        message(FATAL_ERROR "a later version was found")
+      endif()
+      find_package(Tenon REQUIRED)
+      add_executable(alone hello.c)
+      target_link_libraries(alone PRIVATE Tenon::static)
+    ]])
+    user(
+      "cp -a %s moved && cmake -B made -DCMAKE_PREFIX_PATH=%s && cmake --build made",
+      prefix,
+      folder.path .. "/moved"
+    )
+    assert.equal(HELLO .. HELLO, user("made/hello && made/alone"))
+    assert.matches("/moved/lib/libtenon.so", user("ldd made/hello"), 1, true)
+    assert.not_matches("libtenon", user("ldd made/alone"))
+  end)
+
   it("runs hello.c with the static library", function()
     user(compile("hello.c " .. STATIC))
     assert.equal(HELLO, user("./a.out"))

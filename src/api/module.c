@@ -23,7 +23,7 @@ static int load_embedded(lua_State *L) {
   const tn_source *source = tn_sources;
   while (source->name && strcmp(source->name, name) != 0) source++;
   if (!source->name) return luaL_error(L, "Tenon has no module '%s'", name);
-  if (luaL_loadbufferx(L, source->bytecode, source->size, name, "b") != LUA_OK) return lua_error(L);
+  if (luaL_loadbuffer(L, source->code, source->size, source->chunk_name) != LUA_OK) return lua_error(L);
   tn_note_engine_chunk(L);
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_setupvalue(L, -2, 1);

@@ -9,12 +9,14 @@
 
 struct lua_State;
 
-/* Marks the chunk on top of the stack as a module of the engine, which keeps the tensor methods that scripts replace. */
+/* Marks the chunk on top of the stack as a module of the engine, which keeps the tensor methods that scripts replace.
+ */
 void tn_note_engine_chunk(struct lua_State *L);
 
 typedef struct {
   const char *name; /* as given to `require` */
-  const char *bytecode;
+  const char *chunk_name;
+  const char *code; /* bytecode, or in the small build the text */
   size_t size;
 } tn_source;
 

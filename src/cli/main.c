@@ -51,7 +51,7 @@ static int load_definitions(lua_State *L) {
 
 static void run(lua_State *L, tenon_vm *vm, void *data) {
   command *line = data;
-  if (luaL_loadbufferx(L, tn_cli_sources->bytecode, tn_cli_sources->size, "main", "b") != LUA_OK) lua_error(L);
+  if (luaL_loadbufferx(L, tn_cli_sources->code, tn_cli_sources->size, "main", "b") != LUA_OK) lua_error(L);
   lua_newtable(L);
   for (int i = 0; line->words[i]; i++) {
     lua_pushstring(L, line->words[i]);

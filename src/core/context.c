@@ -1,13 +1,13 @@
 #include "core/context.h"
 
-#include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "core/pool.h"
 
 static uint64_t fresh_seed(void) {
   uint64_t seed;
-  return getrandom(&seed, sizeof seed, GRND_NONBLOCK) == sizeof seed ? seed : (uint64_t)time(NULL);
+  return getentropy(&seed, sizeof seed) == 0 ? seed : (uint64_t)time(NULL);
 }
 
 tn_status tn_context_open(tn_context *context) {

@@ -10,6 +10,7 @@
 
 #include "core/arithmetic.h"
 #include "core/device.h"
+#include "core/system.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -82,7 +83,7 @@ static char *map_pages(int64_t bytes) {
   int64_t head = (int64_t)(-(uintptr_t)start % HUGE_PAGE);
   if (head > 0) munmap(start, (size_t)head);
   munmap(start + head + bytes, (size_t)(slack - head));
-  madvise(start + head, (size_t)bytes, MADV_HUGEPAGE);
+  tn_prefer_huge_pages(start + head, (size_t)bytes);
   return start + head;
 }
 

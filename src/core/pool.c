@@ -12,9 +12,12 @@
 
 #include "core/arithmetic.h"
 #include "core/clock.h"
-#include "core/processors.h"
+#include "core/system.h"
 
 enum { SPIN_MICROSECONDS = 50, PAUSES_PER_LOOK = 16 };
+
+/* Products pack their operands on the stack, and some C libraries give a thread only 128 KB of it. */
+enum { STACK_BYTES = 8 << 20 };
 
 typedef struct {
   _Alignas(TN_CACHE_LINE) atomic_llong next;
@@ -41,6 +44,8 @@ static struct {
 static void relax(void) {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
 #endif
 }
 
@@ -106,9 +111,13 @@ static void start_workers(int count) {
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
   for (; pool.started < count; pool.started++) {
-    if (pthread_create(&pool.workers[pool.started], NULL, work, &pool.shares[pool.started + 1]) != 0) break;
+    if (pthread_create(&pool.workers[pool.started], &attributes, work, &pool.shares[pool.started + 1]) != 0) break;
   }
+  pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 

@@ -69,11 +69,13 @@ static int end_lines(lua_State *L) {
   luaL_Buffer buffer;
   char *start = luaL_buffinitsize(L, &buffer, length + 1), *out = start;
   for (const char *found; (found = memchr(at, '\r', (size_t)(end - at)));) {
-    out = mempcpy(out, at, (size_t)(found - at));
+    memcpy(out, at, (size_t)(found - at));
+    out += found - at;
     *out++ = '\n';
     at = found + 1 + (found[1] == '\n');
   }
-  out = mempcpy(out, at, (size_t)(end - at));
+  memcpy(out, at, (size_t)(end - at));
+  out += end - at;
   if (out == start || out[-1] != '\n') *out++ = '\n';
   luaL_pushresultsize(&buffer, (size_t)(out - start));
   return 1;

@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
+#include "core/system.h"
 #include "formats/codec.h"
 
-enum { ACCESS_LIST_BYTES = 8192 };
+enum { ALL_RIGHTS = 0777, USUAL_RIGHTS = 0666, PRIVATE_RIGHTS = 0600 };
 
 typedef struct {
   luaL_Stream stream;
@@ -18,29 +17,6 @@ typedef struct {
   bool is_named; /* by `temporary` */
   char temporary[];
 } draft;
-
-/* A write at the limit on file size would raise SIGXFSZ, which kills a host that has not prepared for it. */
-static ssize_t write_part(void *cookie, const char *bytes, size_t count) {
-  int descriptor = ((draft *)cookie)->descriptor;
-  struct rlimit size = {RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_FSIZE, &size);
-  size_t done = 0;
-  while (done < count) {
-    if (size.rlim_cur != RLIM_INFINITY && (rlim_t)lseek(descriptor, 0, SEEK_CUR) >= size.rlim_cur) {
-      errno = EFBIG;
-      break;
-    }
-    ssize_t written = write(descriptor, bytes + done, count - done);
-    if (written < 0 && errno != EINTR) break;
-    if (written > 0) done += (size_t)written;
-  }
-  return (ssize_t)done;
-}
-
-static int seek(void *cookie, off64_t *position, int whence) {
-  *position = lseek(((draft *)cookie)->descriptor, *position, whence);
-  return *position < 0 ? -1 : 0;
-}
 
 static void release(draft *file) {
   int cause = errno;
@@ -62,19 +38,9 @@ static draft *check_draft(lua_State *L) {
   return file;
 }
 
-/* The path by which a file with no name can be given one. */
-static tn_text path_in_proc(int descriptor) {
-  tn_text path;
-  snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
-  return path;
-}
-
 static bool create(draft *file, const char *folder, mode_t mode) {
-  file->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-  if (file->descriptor >= 0) {
-    if (access(path_in_proc(file->descriptor).text, F_OK) == 0) return true;
-    close(file->descriptor);
-  }
+  file->descriptor = tn_create_nameless_file(folder, mode);
+  if (file->descriptor >= 0) return true;
   file->descriptor = open(file->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   file->is_named = file->descriptor >= 0;
   return file->is_named;
@@ -82,15 +48,11 @@ static bool create(draft *file, const char *folder, mode_t mode) {
 
 /* As far as the file system has permissions, and the process may set them. Only root can give a file away. */
 static bool copy_permissions(int descriptor, const char *model_path, const struct stat *model) {
-  static const char access_list[] = "system.posix_acl_access";
-  char list[ACCESS_LIST_BYTES];
-  ssize_t length = getxattr(model_path, access_list, list, sizeof list);
-  mode_t mode = model->st_mode & ACCESSPERMS;
+  mode_t mode = model->st_mode & ALL_RIGHTS;
   bool keeps_group = fchown(descriptor, (uid_t)-1, model->st_gid) == 0;
-  bool keeps_list = length > 0 && keeps_group && fsetxattr(descriptor, access_list, list, (size_t)length, 0) == 0;
-  if (!keeps_list) fremovexattr(descriptor, access_list); /* the folder may have handed one down */
+  bool keeps_list = tn_copy_access_list(descriptor, model_path, keeps_group);
   /* The group's rights must not pass to people who had only everybody's. */
-  if (!keeps_group || (length > 0 && !keeps_list)) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
+  if (!keeps_group || !keeps_list) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
   fchmod(descriptor, mode);
   return fchown(descriptor, model->st_uid, (gid_t)-1) == 0;
 }
@@ -107,9 +69,9 @@ static int open_draft(lua_State *L) {
 
   struct stat model;
   bool has_model = stat(target, &model) == 0;
-  if (!create(file, folder, has_model ? S_IRUSR | S_IWUSR : DEFFILEMODE)) return luaL_fileresult(L, false, NULL);
+  if (!create(file, folder, has_model ? PRIVATE_RIGHTS : USUAL_RIGHTS)) return luaL_fileresult(L, false, NULL);
   if (has_model) copy_permissions(file->descriptor, target, &model);
-  file->stream.f = fopencookie(file, "w", (cookie_io_functions_t){.write = write_part, .seek = seek});
+  file->stream.f = tn_open_output(&file->descriptor);
   if (!file->stream.f) {
     release(file);
     return luaL_fileresult(L, false, NULL);
@@ -128,10 +90,7 @@ static int sync_draft(lua_State *L) {
 static int publish_draft(lua_State *L) {
   draft *file = check_draft(L);
   const char *target = luaL_checkstring(L, 2);
-  if (!file->is_named) {
-    tn_text source = path_in_proc(file->descriptor);
-    file->is_named = linkat(AT_FDCWD, source.text, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) == 0;
-  }
+  if (!file->is_named) file->is_named = tn_name_file(file->descriptor, file->temporary);
   bool is_published = file->is_named && rename(file->temporary, target) == 0;
   if (is_published) file->is_named = false;
   return luaL_fileresult(L, is_published, NULL);

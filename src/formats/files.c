@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/meter.h"
+#include "core/system.h"
 #include "formats/codec.h"
 
 /* read_tensor(file, dtype, shape), from the file's position. */
@@ -41,8 +42,7 @@ static int map_tensor(lua_State *L) {
   mapping *map = malloc(sizeof *map);
   if (!map) return luaL_fileresult(L, false, NULL);
   map->length = bytes + (size_t)lead;
-  map->start =
-      mmap(NULL, map->length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fileno(file), position - lead);
+  map->start = tn_map_privately(fileno(file), position - lead, map->length);
   if (map->start == MAP_FAILED) {
     free(map);
     return luaL_fileresult(L, false, NULL);
@@ -129,7 +129,8 @@ static int inspect_path(lua_State *L) {
   }
   lua_pushliteral(L, "file");
   lua_pushstring(L, realpath(path, resolved) ? resolved : path);
-  lua_pushboolean(L, status.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH) && eaccess(path, W_OK) == 0);
+  lua_pushboolean(L,
+                  status.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH) && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0);
   return 3;
 }
 

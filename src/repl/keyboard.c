@@ -1,9 +1,9 @@
 #include "repl/keyboard.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 #include "api/handle.h"
@@ -71,8 +71,11 @@ static int wait_for_input(bool may_idle, const sigset_t *sleeping_mask) {
     if (terminal.is_interrupted) return TN_INPUT_INTERRUPTED;
     if (atomic_exchange(&terminal.is_resumed, false)) return TN_INPUT_RESUMED;
     if (atomic_exchange(&terminal.is_resized, false)) return TN_INPUT_RESIZED;
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    int ready = ppoll(&input, 1, may_idle ? &(struct timespec){0, IDLE_NANOSECONDS} : NULL, sleeping_mask);
+    fd_set input;
+    FD_ZERO(&input);
+    FD_SET(STDIN_FILENO, &input);
+    struct timespec idle = {.tv_nsec = IDLE_NANOSECONDS};
+    int ready = pselect(STDIN_FILENO + 1, &input, NULL, NULL, may_idle ? &idle : NULL, sleeping_mask);
     if (ready >= 0) return ready > 0 ? 0 : TN_INPUT_IDLE;
     if (errno != EINTR) return TN_INPUT_ENDED;
   }

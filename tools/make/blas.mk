@@ -1,9 +1,18 @@
-# How OpenBLAS is linked, and the test of Debian's other builds of it. See src/prims/linalg/blas_library.h.
-.PHONY: test-blas run-blas-specs
+# How OpenBLAS is linked or left out, and the tests of both. See src/prims/linalg/blas_library.h.
+.PHONY: test-blas run-blas-specs test-small run-small-specs
 
 BLAS_WRAPPED := openblas_num_threads_env blas_thread_init blas_memory_alloc blas_memory_free gotoblas_dynamic_init getenv
-BLAS = $(BLAS_ARCHIVE) $(BLAS_WRAPPED:%=-Wl,--wrap=%)
-LIBRARIES = $(BLAS) -Wl,--exclude-libs,$(notdir $(BLAS_ARCHIVE)),--as-needed $(SYSTEM_LIBRARIES)
+BLAS_LIBS = $(if $(filter openblas,$(BLAS)),$(BLAS_ARCHIVE) $(BLAS_WRAPPED:%=-Wl,--wrap=%))
+LIBRARIES = $(BLAS_LIBS) -Wl,--exclude-libs,$(notdir $(BLAS_ARCHIVE)),--as-needed $(SYSTEM_LIBRARIES)
+
+$(BUILD)/objects/%.small.o: src/%.c Makefile | $(BUILD)/checked
+	@echo "cc $< (without OpenBLAS)"
+	@mkdir -p $(@D) && $(COMPILE) -DTN_WITHOUT_OPENBLAS -c $< -o $@
+
+# A change of BLAS must link everything again, even where the objects of both builds are there.
+$(firstword $($(BLAS)_OBJECTS)): $(BUILD)/blas-$(BLAS)
+$(BUILD)/blas-$(BLAS): | $(BUILD)/checked
+	@rm -f $(BUILD)/blas-* && touch $@
 
 BLAS_FLAVOURS := pthread openmp serial
 
@@ -33,3 +42,17 @@ run-blas-specs-%: $(BUILD)/blas/%/tenon
 	@echo "$*: $$($< -e 'print(tn.info().blas)')"
 	@TENON_BUILD=$(<D) LUA_PATH_5_4='./?.lua;;' \
 	  $< spec/support/busted.lua --output=spec/support/report.lua spec/exec/blas_spec.lua
+
+test-small:
+	@tools/packages.sh install build test
+	@$(MAKE) run-small-specs
+
+# What `make BLAS=none` gives, beside the default build and from its objects.
+$(BUILD)/small/%: override BLAS = none
+$(BUILD)/small/tenon: $(SHARED_OBJECTS) $(none_OBJECTS) $(CLI_OBJECTS)
+	@echo "link $@"
+	@mkdir -p $(@D) && $(LINK_PROGRAM)
+
+run-small-specs: $(BUILD)/small/tenon
+	@TENON_BUILD=$(<D) LUA_PATH_5_4='./?.lua;;' \
+	  $< spec/support/busted.lua --output=spec/support/report.lua spec/install/small.lua

@@ -20,12 +20,15 @@ INSTALLED += \
   link:$(SONAME):LIBDIR/libtenon.so \
   archive:$(BUILD)/libtenon.a:LIBDIR/libtenon.a \
   pkg-config:tenon:LIBDIR/pkgconfig/tenon.pc \
+  cmake:tools/cmake/TenonConfig.cmake:LIBDIR/cmake/tenon/TenonConfig.cmake \
+  cmake:tools/cmake/TenonConfigVersion.cmake:LIBDIR/cmake/tenon/TenonConfigVersion.cmake \
   text:src/include/tenon.h:INCLUDEDIR/tenon.h \
   text:$(BUILD)/types/tenon.lua:DATADIR/tenon/types/tenon.lua \
   text:LICENSE:DATADIR/doc/tenon/LICENSE
 
 quote = '$(subst ','\'',$(1))'
-INSTALL_SETTINGS := DESTDIR PREFIX BINDIR INCLUDEDIR LIBDIR DATADIR LUA_CMODDIR RPATH STRIP VERSION SYSTEM_LIBRARIES
+INSTALL_SETTINGS := DESTDIR PREFIX BINDIR INCLUDEDIR LIBDIR DATADIR LUA_CMODDIR RPATH STRIP VERSION SONAME \
+  SYSTEM_LIBRARIES
 
 install: all libraries $(BUILD)/types/tenon.lua
 

@@ -34,7 +34,7 @@ $(BUILD)/objects/spec/%.o: spec/%.c Makefile | $(BUILD)/checked
 
 $(BUILD)/host-tests: $(HOST_TEST_OBJECTS) $(LIBRARY_OBJECTS)
 	@echo "link $@"
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COUNTED:%=-Wl,--wrap=%) -l:liblua5.4.a $(LIBRARIES)
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COUNTED:%=-Wl,--wrap=%) $(LUA_ARCHIVE) $(LIBRARIES)
 
 run-host-tests: $(BUILD)/host-tests
 	@$< $(HOST_TESTS)

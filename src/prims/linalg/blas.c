@@ -1,6 +1,5 @@
 #include "prims/linalg/blas.h"
 
-#include <cblas.h>
 #include <string.h>
 
 #include "prims/linalg/blas_library.h"
@@ -14,12 +13,6 @@ enum {
   NEARBY_BYTES = 32 << 10,
 };
 
-/* How BLAS is told of a matrix. `leading` is 0 if it cannot be. */
-typedef struct {
-  enum CBLAS_TRANSPOSE transpose;
-  int leading;
-} blas_layout;
-
 /* The stride between the lines of a matrix, which BLAS checks even where there is only one line. */
 static int leading_stride(int64_t lines, int64_t between, int64_t length, int64_t along) {
   if (along != 1 && length > 1) return 0;
@@ -27,10 +20,10 @@ static int leading_stride(int64_t lines, int64_t between, int64_t length, int64_
   return between >= tn_max(length, 1) && between <= BLAS_LIMIT ? (int)between : 0;
 }
 
-static blas_layout layout_of(const tn_matrix *matrix, int64_t rows, int64_t columns) {
+static tn_blas_layout layout_of(const tn_matrix *matrix, int64_t rows, int64_t columns) {
   int leading = leading_stride(rows, matrix->row_stride, columns, matrix->column_stride);
-  if (leading) return (blas_layout){CblasNoTrans, leading};
-  return (blas_layout){CblasTrans, leading_stride(columns, matrix->column_stride, rows, matrix->row_stride)};
+  if (leading) return (tn_blas_layout){false, leading};
+  return (tn_blas_layout){true, leading_stride(columns, matrix->column_stride, rows, matrix->row_stride)};
 }
 
 bool tn_blas_takes(const tn_matrix *matrix, tn_dtype dtype, int64_t rows, int64_t columns) {
@@ -73,39 +66,6 @@ static tn_product part_of(const tn_product *whole, int64_t row, int64_t column, 
   };
 }
 
-/* One row of complex numbers, for which gemm would copy all of `b`. */
-static void call_gemv(const tn_product *p, const void *one, const void *beta) {
-  blas_layout b = layout_of(&p->b, p->depth, p->columns);
-  bool by_rows = b.transpose == CblasNoTrans;
-  (p->c.dtype == TN_COMPLEX64 ? cblas_cgemv : cblas_zgemv)(
-      CblasRowMajor, by_rows ? CblasTrans : CblasNoTrans, (int)(by_rows ? p->depth : p->columns),
-      (int)(by_rows ? p->columns : p->depth), one, p->b.data, b.leading, p->a.data,
-      p->depth > 1 ? (int)p->a.column_stride : 1, beta, p->c.data, 1);
-}
-
-static void call_gemm(const tn_product *p) {
-  static const float floats[2][2] = {{0, 0}, {1, 0}};
-  static const double doubles[2][2] = {{0, 0}, {1, 0}};
-  blas_layout a = layout_of(&p->a, p->rows, p->depth), b = layout_of(&p->b, p->depth, p->columns);
-  int leading = leading_stride(p->rows, p->c.row_stride, p->columns, 1), beta = p->accumulate;
-#define GEMM(function, one, beta) \
-  function(CblasRowMajor, a.transpose, b.transpose, (int)p->rows, (int)p->columns, (int)p->depth, one, \
-           (const void *)p->a.data, a.leading, (const void *)p->b.data, b.leading, beta, (void *)p->c.data, leading)
-  switch (p->c.dtype) {
-  case TN_FLOAT32: GEMM(cblas_sgemm, 1, floats[beta][0]); break;
-  case TN_FLOAT64: GEMM(cblas_dgemm, 1, doubles[beta][0]); break;
-  case TN_COMPLEX64:
-    if (p->rows == 1) call_gemv(p, floats[1], floats[beta]);
-    else GEMM(cblas_cgemm, floats[1], floats[beta]);
-    break;
-  default:
-    if (p->rows == 1) call_gemv(p, doubles[1], doubles[beta]);
-    else GEMM(cblas_zgemm, doubles[1], doubles[beta]);
-    break;
-  }
-#undef GEMM
-}
-
 static void by_blas(const tn_product *p) {
   /* gemv sums in order, where gemm sums in runs. */
   int64_t depth = p->rows == 1 ? 2 * PANEL_DEPTH : BLAS_LIMIT;
@@ -113,7 +73,8 @@ static void by_blas(const tn_product *p) {
     for (int64_t column = 0; column < p->columns; column += BLAS_LIMIT) {
       for (int64_t k = 0; k < p->depth; k += depth) {
         tn_product part = part_of(p, row, column, k, BLAS_LIMIT, BLAS_LIMIT, depth);
-        call_gemm(&part);
+        tn_blas_multiply(&part, layout_of(&part.a, part.rows, part.depth), layout_of(&part.b, part.depth, part.columns),
+                         leading_stride(part.rows, part.c.row_stride, part.columns, 1));
       }
     }
   }

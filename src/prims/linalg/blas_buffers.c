@@ -58,6 +58,12 @@ static bool grow_past(int count) {
 
 bool tn_blas_reserve(void) { return buffer_count > 0 || grow_past(0); }
 
+tn_status tn_require_lapack(tn_error *error) {
+  if (tn_blas_reserve()) return TN_OK;
+  tn_describe(error, "out of memory: OpenBLAS needs 128 MB of address space to work in");
+  return TN_NO_MEMORY;
+}
+
 void *__wrap_blas_memory_alloc(int position) { // NOLINT(bugprone-reserved-identifier)
   for (;;) {
     int count = buffer_count;

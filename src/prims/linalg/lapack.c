@@ -32,20 +32,27 @@ typedef void real_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, v
 typedef void complex_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb, void *s, const void *rcond, int *rank,
                            void *work, in lwork, void *rwork, int *iwork, int *info);
 
-getrf sgetrf_, dgetrf_, cgetrf_, zgetrf_, sgetrf2_, dgetrf2_, cgetrf2_, zgetrf2_;
-getrs sgetrs_, dgetrs_, cgetrs_, zgetrs_;
-potrf spotrf_, dpotrf_, cpotrf_, zpotrf_;
-trsm strsm_, dtrsm_, ctrsm_, ztrsm_;
-geqrf sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_;
-orgqr sorgqr_, dorgqr_, cungqr_, zungqr_;
-syevd ssyevd_, dsyevd_;
-heevd cheevd_, zheevd_;
-real_gesdd sgesdd_, dgesdd_;
-complex_gesdd cgesdd_, zgesdd_;
-real_gelsy sgelsy_, dgelsy_;
-complex_gelsy cgelsy_, zgelsy_;
-real_gelsd sgelsd_, dgelsd_;
-complex_gelsd cgelsd_, zgelsd_;
+/* Without OpenBLAS the routines are null, and tn_require_lapack lets only the small cases through. */
+#ifdef TN_WITHOUT_OPENBLAS
+#define ROUTINES __attribute__((weak, visibility("hidden")))
+#else
+#define ROUTINES
+#endif
+
+ROUTINES getrf sgetrf_, dgetrf_, cgetrf_, zgetrf_, sgetrf2_, dgetrf2_, cgetrf2_, zgetrf2_;
+ROUTINES getrs sgetrs_, dgetrs_, cgetrs_, zgetrs_;
+ROUTINES potrf spotrf_, dpotrf_, cpotrf_, zpotrf_;
+ROUTINES trsm strsm_, dtrsm_, ctrsm_, ztrsm_;
+ROUTINES geqrf sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_;
+ROUTINES orgqr sorgqr_, dorgqr_, cungqr_, zungqr_;
+ROUTINES syevd ssyevd_, dsyevd_;
+ROUTINES heevd cheevd_, zheevd_;
+ROUTINES real_gesdd sgesdd_, dgesdd_;
+ROUTINES complex_gesdd cgesdd_, zgesdd_;
+ROUTINES real_gelsy sgelsy_, dgelsy_;
+ROUTINES complex_gelsy cgelsy_, zgelsy_;
+ROUTINES real_gelsd sgelsd_, dgelsd_;
+ROUTINES complex_gelsd cgelsd_, zgelsd_;
 
 static bool is_complex(const tn_lapack *lapack) { return tn_dtype_kind(lapack->dtype) == TN_KIND_COMPLEX; }
 static bool is_double(const tn_lapack *lapack) { return tn_dtypes[lapack->dtype].real == TN_FLOAT64; }

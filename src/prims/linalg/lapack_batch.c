@@ -97,6 +97,8 @@ static int64_t size_in(const void *answer, tn_dtype dtype) {
 
 void tn_lapack_query(tn_lapack_batch *batch, tn_lapack_routine routine) {
   if (batch->status != TN_OK || tn_numel(&batch->staged[0]) == 0) return;
+  batch->status = tn_require_lapack(&batch->call->context->error);
+  if (batch->status != TN_OK) return;
   double work[2] = {0}, reals = 0;
   int integers = 0;
   tn_lapack query = {batch->staged[0].dtype, work, &reals, &integers, TN_LAPACK_QUERY, TN_LAPACK_QUERY,
@@ -170,10 +172,7 @@ static tn_status run_batch(tn_lapack_batch *batch, tn_lapack_routine routine) {
   for (int i = 0; i < batch->staged_count; i++) elements += tn_numel(&batch->staged[i]);
   if (elements == 0) return TN_OK;
   TN_TRY(check_time(batch));
-  if (!batch->is_small && !tn_blas_reserve()) {
-    tn_describe(&context->error, "out of memory: OpenBLAS needs 128 MB of address space to work in");
-    return TN_NO_MEMORY;
-  }
+  if (!batch->is_small) TN_TRY(tn_require_lapack(&context->error));
   batch_job job = {.batch = batch, .routine = routine, .count = 1};
   for (int d = 0; d < a->ndim - 2; d++) job.count *= a->shape[d];
   job.per_task = tn_divide_up(ELEMENTS_PER_TASK, elements / job.count);
