@@ -8,6 +8,7 @@
 # make test-small  test the build without OpenBLAS (make test-musl: on musl; make test-arm64: for AArch64, emulated)
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
+# make wheel    write a manylinux wheel that needs no Lua or OpenBLAS (make test-wheel installs and runs it)
 # make test-opencl  run the tests of devices on PoCL (make test-cuda and make bench-cuda need a GPU)
 # make fuzz     fuzz the parsers under the same sanitizers, for SECONDS each
 # make lint     check formatting, style, types and layering (make format mends the first)
@@ -38,6 +39,7 @@ LUA_LIBS := $(call package,--libs lua5.4)
 LUA_ARCHIVE ?= -l:liblua5.4.a
 # Other software sets BLAS in the environment too, to a path.
 BLAS := $(if $(filter none,$(BLAS)),none,openblas)
+DLPACK_HEADER = $(shell $(CC) $(CPPFLAGS) -M -include dlpack/dlpack.h -xc /dev/null | grep -o '[^ ]*/dlpack.h')
 BLAS_CFLAGS := $(call package,--cflags openblas)
 BLAS_ARCHIVE ?= $(call package,--variable=libdir openblas)/libopenblas.a
 
@@ -167,7 +169,7 @@ test:
 docs: all
 	@$(BUILD)/tenon tools/op_reference.lua > docs/ops.md
 
-include $(patsubst %,tools/make/%.mk,blas install test devices fuzz bench lint python resnet llama exported answers ports)
+include $(patsubst %,tools/make/%.mk,blas install test devices fuzz bench lint python resnet llama exported answers ports wheel)
 
 clean:
 	rm -rf $(BUILD)

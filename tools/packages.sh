@@ -1,7 +1,7 @@
 #!/bin/sh
 # Checks for, or installs, the system packages that a group of make targets needs.
 # usage: tools/packages.sh check|install GROUP...
-# A group is build, test, opencl, rock, fuzz, download, lint, python, wheel, musl or arm64.
+# A group is build, test, opencl, rock, fuzz, download, lint, python, musl or arm64.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -55,7 +55,6 @@ for group in "$@"; do
       need libc6-dev-arm64-cross test -e /usr/aarch64-linux-gnu/include/stdio.h
       need qemu-user has qemu-aarch64
       ;;
-    wheel) need patchelf has patchelf ;;
     fuzz)
       need clang has clang
       need libclang-rt-dev has_fuzzer

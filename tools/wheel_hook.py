@@ -1,4 +1,7 @@
-"""Builds the extension with make when pip builds the Python package. TENON_BUILD names the folder to build in."""
+"""Builds the extension with make when pip builds the Python package.
+
+TENON_BUILD names the folder to build in, and TENON_LICENSES one with the licences of what the wheel carries.
+"""
 
 import os
 import subprocess
@@ -30,5 +33,7 @@ class ExtensionHook(BuildHookInterface):
         built = Path(self.root, build, "python", EXTENSION)
         subprocess.run([os.environ.get("STRIP", "strip"), "-o", stripped, built], check=True)
         build_data["force_include"][str(stripped)] = EXTENSION
+        if licenses := os.environ.get("TENON_LICENSES"):
+            build_data["force_include"][licenses] = f"tenon-{self.metadata.version}.dist-info/licenses/bundled"
         build_data["pure_python"] = False
         build_data["tag"] = f"{OLDEST_PYTHON}-abi3-{sysconfig.get_platform().replace('-', '_')}"

@@ -8,7 +8,7 @@ MUSL_CC ?= musl-gcc
 $(MUSL)/lua/src/lua.h:
 	@echo "unpack the source of Lua"
 	@tools/debian_files.sh $(MUSL)/lua source lua5.4
-	@ln -sfn $(dir $(shell $(CC) $(CPPFLAGS) -M -include dlpack/dlpack.h -xc /dev/null | grep -o '[^ ]*/dlpack.h')) $(@D)/dlpack
+	@ln -sfn $(dir $(DLPACK_HEADER)) $(@D)/dlpack
 
 $(MUSL)/lua/src/liblua.a: $(MUSL)/lua/src/lua.h
 	@$(MAKE) -s -C $(@D) --eval='%.o: %.c; $$(CC) $$(CFLAGS) -c $$<' a CC=$(call quote,$(MUSL_CC)) \
