@@ -5,7 +5,7 @@
 # make demo     define an op in Lua and show it at work
 # make test     run the specs, on each instruction set, and the C tests
 # make test-blas  test with each of Debian's builds of OpenBLAS, which it downloads but does not install
-# make test-small  test the build without OpenBLAS (make test-musl: on musl; make test-arm64: for AArch64, emulated)
+# make test-small  test the build without OpenBLAS (make test-musl: on musl)
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
 # make wheel    write a manylinux wheel that needs no Lua or OpenBLAS (make test-wheel installs and runs it)

@@ -29,6 +29,7 @@ TEST(running_out_of_memory_keeps_its_status_on_any_way_out) {
   static const char *const causes[] = {
       "function exhaust() return tn.zeros(1 << 30) end",
       "function exhaust() return ('x'):rep(1 << 30) end",
+      "function exhaust() return io.tmpfile():read(1 << 62) end",
       "function exhaust() local t = {} for i = 1, 1 << 30 do t[i] = i end end",
   };
   static const char *const passing_on[] = {

@@ -20,12 +20,17 @@ static bool charge_lua(tn_vm *vm, int64_t bytes) {
   return is_charged;
 }
 
+static void *refuse(tn_vm *vm) {
+  vm->has_refused_lua = true;
+  return NULL;
+}
+
 static void *allocate_metered(void *state, void *block, size_t old_size, size_t new_size) {
   tn_vm *vm = state;
-  if (new_size > TN_MAX_EXTENT) return NULL;
+  if (new_size > TN_MAX_EXTENT) return refuse(vm);
   int64_t change = (int64_t)new_size - (block ? (int64_t)old_size : 0);
   /* Some of Lua's own loops run no instruction, but do grow a buffer or the stack. */
-  if (vm->is_sandboxed && change >= LARGE_GROWTH && tn_must_stop(&vm->context.stop)) return NULL;
+  if (vm->is_sandboxed && change >= LARGE_GROWTH && tn_must_stop(&vm->context.stop)) return refuse(vm);
   if (charge_lua(vm, change)) {
     void *moved = vm->allocate(vm->allocator, block, old_size, new_size);
     if (moved || new_size == 0) {
@@ -36,8 +41,8 @@ static void *allocate_metered(void *state, void *block, size_t old_size, size_t 
     tn_heap_charge(vm->context.heap, -change);
   }
   vm->ran_out |= vm->was_refused; /* Lua asks once more, after collecting */
-  vm->was_refused = vm->has_refused_lua = true;
-  return NULL;
+  vm->was_refused = true;
+  return refuse(vm);
 }
 
 void tn_set_uninterruptible(tn_vm *vm, int count) {
