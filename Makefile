@@ -72,11 +72,13 @@ EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/narrow_float.h src/kernels/el
 DKJSON := $(shell $(LUA) -e "io.write(package.searchpath('dkjson', package.path) or '')" 2>/dev/null)
 
 # The two builds share every object but these.
+kernels_for = $(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(1).o)
 openblas_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_library blas_buffers blas_products lapack) \
-  $(BUILD)/objects/sources.o
-none_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_absent lapack.small) $(BUILD)/objects/small_sources.o
-SHARED_OBJECTS := $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(isa).o)) \
-  $(filter-out $(openblas_OBJECTS) $(none_OBJECTS),$(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o))
+  $(call kernels_for,baseline) $(BUILD)/objects/sources.o
+none_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_absent lapack.small) \
+  $(call kernels_for,$(if $(word 2,$(ISAS)),compact,baseline)) $(BUILD)/objects/small_sources.o
+SHARED_OBJECTS := $(filter-out $(openblas_OBJECTS) $(none_OBJECTS), \
+  $(foreach isa,$(ISAS),$(call kernels_for,$(isa))) $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o))
 LIBRARY_OBJECTS := $(SHARED_OBJECTS) $(or $($(BLAS)_OBJECTS),$(error BLAS must be openblas or none, not '$(BLAS)'))
 CLI_OBJECTS := $(patsubst src/%.c,$(BUILD)/objects/%.o,$(wildcard src/cli/*.c)) $(BUILD)/objects/cli_sources.o
 
@@ -134,8 +136,8 @@ $(BUILD)/op_index.lua: tools/index_ops.lua $(LUA_SOURCES) $(sort $(dir $(LUA_SOU
 	@$(LUA) tools/index_ops.lua $(filter ops/prims/%,$(LUA_SOURCES)) $(filter ops/aten/%,$(LUA_SOURCES)) \
 	  $(wildcard ops/*.lua) > $@
 
-$(BUILD)/sources.c $(BUILD)/small_sources.c: tools/embed.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) $(DKJSON)
-	@$(LUA) tools/embed.lua $(if $(filter small%,$(@F)),--text) tn_sources \
+$(BUILD)/sources.c $(BUILD)/small_sources.c: tools/embed.lua tools/lz77.lua $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) $(DKJSON)
+	@$(LUA) tools/embed.lua $(if $(filter small%,$(@F)),--packed) tn_sources \
 	  $(LUA_SOURCES) $(BUILD)/op_index.lua $(EMBEDDED_TEXTS) dkjson=$(DKJSON) > $@
 
 $(BUILD)/cli_sources.c: tools/embed.lua src/cli/main.lua | $(BUILD)/checked

@@ -35,7 +35,14 @@ describe("the build without OpenBLAS", function()
     expect.raises(function() tn.linalg_inv(tn.eye(2):to("complex64")) end, "BLAS=none")
   end)
 
-  it("places errors at the user's line, though its modules are text", function()
+  it("unpacks each of its sources whole", function()
+    local bundled_text = require("spec.support.internal")("tenon.repl.system").bundled_text
+    for path in support.run("find lua ops -name '*.lua'"):gmatch("[^\n]+") do
+      assert.is_true(bundled_text(path) == support.read(path), path)
+    end
+  end)
+
+  it("places errors at the user's line, though its modules are packed", function()
     local output = program.run({ "-e", "\ntn.ones(2):softmax(3)" })
     assert.matches(":2: aten::softmax", output, 1, true)
   end)

@@ -23,7 +23,9 @@ static int load_embedded(lua_State *L) {
   const tn_source *source = tn_sources;
   while (source->name && strcmp(source->name, name) != 0) source++;
   if (!source->name) return luaL_error(L, "Tenon has no module '%s'", name);
-  if (luaL_loadbuffer(L, source->code, source->size, source->chunk_name) != LUA_OK) return lua_error(L);
+  size_t size = source->size;
+  const char *code = tn_sources_are_packed ? tn_push_unpacked(L, source->code, &size) : source->code;
+  if (luaL_loadbuffer(L, code, size, source->chunk_name) != LUA_OK) return lua_error(L);
   tn_note_engine_chunk(L);
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_setupvalue(L, -2, 1);

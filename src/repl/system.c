@@ -66,7 +66,9 @@ static int bundled_text(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   const tn_source_text *source = tn_sources_texts;
   while (source->path && strcmp(source->path, path) != 0) source++;
-  lua_pushstring(L, source->text);
+  size_t size = source->size;
+  if (source->text && tn_sources_are_packed) tn_push_unpacked(L, source->text, &size);
+  else lua_pushstring(L, source->text);
   return 1;
 }
 

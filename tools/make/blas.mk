@@ -9,6 +9,11 @@ $(BUILD)/objects/%.small.o: src/%.c Makefile | $(BUILD)/checked
 	@echo "cc $< (without OpenBLAS)"
 	@mkdir -p $(@D) && $(COMPILE) -DTN_WITHOUT_OPENBLAS -c $< -o $@
 
+# Few processors have nothing better than the baseline, so the small build optimises that for size.
+$(BUILD)/objects/%.compact.o: src/%.c Makefile | $(BUILD)/checked
+	@echo "cc $< (baseline, for size)"
+	@mkdir -p $(@D) && $(COMPILE) $(if $(filter -O0,$(CFLAGS)),,-Os) -DTN_ISA=baseline $(baseline_FLAGS) -c $< -o $@
+
 # A change of BLAS must link everything again, even where the objects of both builds are there.
 $(firstword $($(BLAS)_OBJECTS)): $(BUILD)/blas-$(BLAS)
 $(BUILD)/blas-$(BLAS): | $(BUILD)/checked
