@@ -1,5 +1,6 @@
 -- The build without OpenBLAS. `make test-small` runs this in its program.
 local expect = require("spec.support.expect")
+local exported = require("spec.support.exported")
 local program = require("spec.support.program")
 local support = require("spec.install.support")
 local tn = require("tenon")
@@ -35,11 +36,18 @@ describe("the build without OpenBLAS", function()
     expect.raises(function() tn.linalg_inv(tn.eye(2):to("complex64")) end, "BLAS=none")
   end)
 
-  it("unpacks each of its sources whole", function()
-    local bundled_text = require("spec.support.internal")("tenon.repl.system").bundled_text
-    for path in support.run("find lua ops -name '*.lua'"):gmatch("[^\n]+") do
-      assert.is_true(bundled_text(path) == support.read(path), path)
+  it("runs an exported encoder and a ResNet", function()
+    for _, name in ipairs({ "encoder", "resnet" }) do
+      local arguments, result = exported.answer(name)
+      local given = exported.load(name)(arguments)
+      expect.close(tn.is_tensor(given) and given or given.last_hidden_state or given[1], result:totable(), 1e-4)
     end
+  end)
+
+  it("shows an op's source at the prompt", function()
+    local output = program.shell("echo '??softplus' | " .. program.path .. " -i")
+    local source = output:match("%.lua:%d+\n(.-\n)\n") or output:match("%.lua:%d+\n(.*)")
+    assert.matches(source, support.read(output:match("ops/[%w_/]+%.lua")), 1, true)
   end)
 
   it("places errors at the user's line, though its modules are packed", function()

@@ -78,6 +78,8 @@ int64_t tn_usable_processors(void) {
 
 void tn_prefer_huge_pages(void *start, size_t bytes) { madvise(start, bytes, MADV_HUGEPAGE); }
 
+void tn_drop_pages(void *start, size_t bytes) { madvise(start, bytes, MADV_DONTNEED); }
+
 void *tn_map_privately(int descriptor, off_t offset, size_t bytes) {
   return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, offset);
 }
@@ -98,6 +100,16 @@ int tn_create_nameless_file(const char *folder, mode_t mode) {
 
 bool tn_name_file(int descriptor, const char *path) {
   return linkat(AT_FDCWD, path_in_proc(descriptor).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+int tn_create_private_file(off_t bytes) {
+  struct rlimit size; /* passing it would raise SIGXFSZ */
+  if (getrlimit(RLIMIT_FSIZE, &size) != 0 || (rlim_t)bytes >= size.rlim_cur) return -1;
+  const char *folder = secure_getenv("TMPDIR");
+  int descriptor = open(folder && *folder ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR);
+  if (descriptor < 0 || fallocate(descriptor, 0, 0, bytes) == 0) return descriptor;
+  close(descriptor);
+  return -1;
 }
 
 bool tn_copy_access_list(int descriptor, const char *model, bool may_copy) {

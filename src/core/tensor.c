@@ -1,7 +1,8 @@
 #include "core/tensor.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
+
+#include "core/system.h"
 
 tn_status tn_shape(tn_tensor *tensor, tn_dtype dtype, const int64_t *shape, int64_t ndim, tn_error *error) {
   tensor->data = NULL;
@@ -153,5 +154,5 @@ void tn_evict(const tn_tensor *view) {
   if (!view->storage || !view->storage->is_evictable || span.high == 0) return;
   /* A mapping is made of whole pages, and any neighbours on the first and the last come back too. */
   int64_t lead = (int64_t)((uintptr_t)(view->data + span.low) % (uintptr_t)sysconf(_SC_PAGESIZE));
-  madvise(view->data + span.low - lead, (size_t)(lead + span.high - span.low), MADV_DONTNEED);
+  tn_drop_pages(view->data + span.low - lead, (size_t)(lead + span.high - span.low));
 }

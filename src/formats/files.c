@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -75,18 +74,15 @@ static int close_private_file(lua_State *L) {
 }
 
 /* open_private_file(bytes) gives a file with room for that many. It has no name, so nothing else can change it, and it
-   goes when it is closed and no longer mapped. It is under TMPDIR, or else /var/tmp, since /tmp is often memory. */
+   goes when it is closed and no longer mapped. */
 static int open_private_file(lua_State *L) {
   lua_Integer bytes = luaL_checkinteger(L, 1);
   luaL_Stream *stream = lua_newuserdatauv(L, sizeof *stream, 0);
   stream->closef = NULL;
   luaL_setmetatable(L, LUA_FILEHANDLE);
-  struct rlimit size; /* passing it would raise SIGXFSZ */
-  if (getrlimit(RLIMIT_FSIZE, &size) != 0 || (rlim_t)bytes >= size.rlim_cur) return 0;
-  const char *folder = secure_getenv("TMPDIR");
-  int descriptor = open(folder && *folder ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR);
+  int descriptor = tn_create_private_file(bytes);
   if (descriptor < 0) return 0;
-  stream->f = fallocate(descriptor, 0, 0, bytes) == 0 ? fdopen(descriptor, "r+b") : NULL;
+  stream->f = fdopen(descriptor, "r+b");
   if (stream->f) stream->closef = close_private_file;
   else close(descriptor);
   return stream->f != NULL;
