@@ -320,7 +320,8 @@ end)
 
 describe("a long compiled function", function()
   it("runs plainly at a new shape until that recurs", function()
-    local function long(x)
+    local function long(given)
+      local x = given.x
       for _ = 1, 60 do
         x = x * 0.5 + 1
       end
@@ -329,9 +330,9 @@ describe("a long compiled function", function()
     local compiled, buffers = tn.jit(long), {}
     for i, length in ipairs({ 100, 100, 200, 100, 200, 200, 200 }) do
       local x, before = tn.ones(length), tn.memory().allocations
-      local y = compiled(x)
+      local y = compiled({ x = x })
       buffers[i] = tn.memory().allocations - before > 100 and "many" or "few"
-      expect.equal(y, long(x))
+      expect.equal(y, long({ x = x }))
     end
     assert.equal("few few many few many few few", table.concat(buffers, " "))
   end)

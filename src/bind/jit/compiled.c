@@ -41,15 +41,27 @@ static void swap_with_first(lua_State *L, int list, int position) {
   lua_rawseti(L, list, position);
 }
 
-/* The key has the arguments so far. Leaves the entry on top of the stack, and the slots under it. */
-static const entry *find_entry(lua_State *L, tn_vm *vm, int compiled, tn_cache_key *key) {
+/* Mixes the shapes of the tensors in the stack slots from `first` to `last` into a hash. */
+static uint64_t hash_shapes(lua_State *L, int first, int last, uint64_t hash) {
+  for (int index = first; index <= last; index++) {
+    const tn_tensor *tensor = tn_test_tensor(L, index);
+    for (int d = 0; tensor && d < tensor->ndim; d++) hash = (hash + (uint64_t)tensor->shape[d]) * 0x9E3779B97F4A7C15u;
+  }
+  return hash;
+}
+
+/* The key has the arguments so far. Leaves the entry on top of the stack, and the slots under it. If there is none,
+ *shapes is a hash of the shapes that the guards have read. */
+static const entry *find_entry(lua_State *L, tn_vm *vm, int compiled, tn_cache_key *key, uint64_t *shapes) {
   lua_getiuservalue(L, compiled, CANDIDATES);
   if (lua_rawgeti(L, -1, (lua_Integer)key->hash) != LUA_TTABLE) return NULL;
   int candidates = lua_gettop(L);
   for (int i = 1; lua_rawgeti(L, candidates, i) != LUA_TNIL; i++) {
-    const entry *found = tn_key_guards(L, vm, key) ? push_entry(L, vm, compiled, key) : NULL;
+    bool is_read = tn_key_guards(L, vm, key);
+    const entry *found = is_read ? push_entry(L, vm, compiled, key) : NULL;
     if (found && i > 1) swap_with_first(L, candidates, i);
     if (found) return found;
+    if (is_read && *shapes == 0) *shapes = hash_shapes(L, key->first_read, lua_gettop(L), 0);
     lua_settop(L, candidates);
     tn_key_arguments(L, vm, key);
   }
@@ -78,10 +90,12 @@ static void call_compiled(lua_State *L, tn_vm *vm, int index, const int *targets
   if (key.tensor_flags & TN_DELETED) tn_raise_deleted(L);
   if (key.tensor_flags & TN_TRACED) tn_raise_escaped(L);
   runs_plainly |= (key.tensor_flags & TN_META) != 0;
-  const entry *found = runs_plainly ? NULL : find_entry(L, vm, index, &key);
+  uint64_t shapes = 0;
+  const entry *found = runs_plainly ? NULL : find_entry(L, vm, index, &key, &shapes);
   if (!found) {
     lua_settop(L, last);
-    tn_push_integers(L, (int64_t[]){key.largest, (int64_t)key.hash}, 2);
+    shapes = hash_shapes(L, index + 1, last, shapes);
+    tn_push_integers(L, (int64_t[]){key.largest, (int64_t)key.hash, (int64_t)shapes}, 3);
     hand_over(L, vm, runs_plainly ? TN_HOOK_CALL_PLAINLY : TN_HOOK_MISS, index);
     return;
   }

@@ -10,14 +10,14 @@ local jit = {}
 ---@field compiled userdata
 ---@field cache tenon.Cache
 ---@field backend? any
----@field sightings? table<integer|"count", integer> By the arguments' hash, while it waits to see if compiling pays.
+---@field sightings? table<integer|"count", integer> By a hash of the call, while it waits to see if compiling pays.
 ---@field is_bundled? boolean It is the body of a bundled op.
 ---@field is_slow_to_compile? boolean One of its graphs took far longer to compile than a plain call would lose.
 
 -- A bundled op runs plainly until its tensors are this large, or like arguments have come this often.
 local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
 
--- A function that is slow to compile, such as a model, runs plainly until arguments of a new shape have come this often.
+-- A function that is slow to compile, such as a model, runs plainly until tensors of a new shape have come this often.
 local SLOW_SIGHTINGS = 3
 
 ---@param f function
@@ -45,32 +45,38 @@ end
 ---@return function
 function jit.fuse(body, is_bundled) return new_compiled(body, { is_bundled = is_bundled }) end
 
+---@alias tenon.Miss [integer, integer, integer] The most elements that an argument has, a hash of the arguments, and a hash of the shapes of all the call's tensors.
+
+--- Counts a call by a hash of it, and returns how many like it have come.
 ---@param compilation tenon.Compilation
----@param largest integer
 ---@param hash integer
----@return boolean
-local function is_worth_compiling(compilation, largest, hash)
-  local needed, sightings = 1, compilation.sightings
-  if compilation.is_bundled then
-    needed = largest < WORTH_ELEMENTS and WORTH_SIGHTINGS or 1
-  elseif compilation.is_slow_to_compile and not compilation.cache.candidates[hash] then
-    needed = SLOW_SIGHTINGS
+---@return integer
+local function count_sighting(compilation, hash)
+  if not compilation.sightings or compilation.sightings.count == MAX_SIGHTINGS then
+    compilation.sightings = { count = 0 }
   end
-  if needed == 1 then return true end
-  if not sightings or sightings.count == MAX_SIGHTINGS then
-    sightings = { count = 0 }
-    compilation.sightings = sightings
-  end
+  local sightings = compilation.sightings --[[@as table]]
   sightings.count, sightings[hash] = sightings.count + 1, (sightings[hash] or 0) + 1
-  return sightings[hash] >= needed
+  return sightings[hash]
 end
 
 ---@param compilation tenon.Compilation
----@param call [integer, integer] The most elements that one of its tensors has, and a hash of its arguments.
+---@param call tenon.Miss
+---@return boolean
+local function is_worth_compiling(compilation, call)
+  local largest, arguments, shapes = table.unpack(call)
+  if compilation.is_bundled then
+    return largest >= WORTH_ELEMENTS or count_sighting(compilation, arguments) >= WORTH_SIGHTINGS
+  end
+  return not compilation.is_slow_to_compile or count_sighting(compilation, shapes) >= SLOW_SIGHTINGS
+end
+
+---@param compilation tenon.Compilation
+---@param call tenon.Miss
 ---@param ... any
 ---@return any ...
 function core.hooks.miss(compilation, call, ...)
-  if not is_worth_compiling(compilation, call[1], call[2]) then return compilation.f(...) end
+  if not is_worth_compiling(compilation, call) then return compilation.f(...) end
   return require("tenon.transforms.jit.compiling")(compilation, ...)
 end
 
