@@ -41,7 +41,7 @@ def test_the_protocol():
         capsule = tensor.__dlpack__(max_version=(2, 0), dl_device=(1, 0), copy=copy)
         assert (header(capsule)[0], header(capsule)[6]) == (1, flags)
         assert (tenon.from_dlpack(capsule).address == tensor.address) == (not copy)
-    with pytest.raises(BufferError, match="only to the CPU"):
+    with pytest.raises(BufferError, match="only to its own device or the CPU"):
         tensor.__dlpack__(dl_device=(2, 0))
     with pytest.raises(ValueError, match="stream"):
         tensor.__dlpack__(stream=1)

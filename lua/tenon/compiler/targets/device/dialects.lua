@@ -25,6 +25,7 @@ typedef unsigned long long uint64_t;
 #define TN_INLINE static __forceinline__
 #define TN_FMA fmaf
 #define TN_GLOBAL
+#define TN_LOCAL
 #define TN_SHARED __shared__
 #define TN_LANE ((int)threadIdx.x)
 #define TN_LANES ((int)blockDim.x)
@@ -71,6 +72,7 @@ typedef ulong uint64_t;
 #define TN_INLINE static inline
 #define TN_FMA fma
 #define TN_GLOBAL __global
+#define TN_LOCAL __local
 #define TN_SHARED __local
 #define TN_LANE ((int)get_local_id(0))
 #define TN_LANES ((int)get_local_size(0))

@@ -284,7 +284,7 @@ STATEMENTS.loop = STATEMENTS.block
 local ACROSS_LANES = [[
 {
 $T other;
-TN_SHARED $T *totals = (TN_SHARED $T *)shared;
+TN_LOCAL $T *totals = (TN_LOCAL $T *)shared;
 for (int mask = TN_WARP / 2; mask > 0; mask /= 2) {
 other = TN_SHUFFLE($v, mask);
 $combine
