@@ -145,7 +145,7 @@ prims:op("within(Tensor self, int low, int high, str name) -> Tensor", "within",
   examples = function() return { { samples.integers(4, 2, 3), 0, 3, "a class" } } end,
 })
 
-prims:op("nonzero(Tensor mask) -> Tensor", "nonzero", {
+prims:op("nonzero(Tensor mask, int? count=None) -> Tensor", "nonzero", {
   examples = samples.call(samples.mask, { 2, 3 }),
   value_dependent = true,
   inplace = false,

@@ -7,9 +7,24 @@ local devices = {}
 --- The modules of tenon.devices.forms, and the primitives that each has a form of. A form takes the primitive's results
 --- and then its arguments, which `infer` has checked, and fills the results.
 local FAMILIES = {
+  attention = "attention",
+  convolution = "convolution convolution_weight",
+  distances = "cross_distances pair_distances",
   factories = "iota",
+  factorizations = "qr eigenvalues eigenvectors singular_values singular_vectors least_squares",
+  fourier = "fft real_fft inverse_real_fft",
+  gather_scatter = "gather scatter scatter_sum scatter_prod scatter_amax scatter_amin",
+  indices = "within repeat_positions nonzero pad_edges bag_sum bag_argmax",
+  int4 = "int4_matmul",
   matmul = "matmul",
+  multinomial = "random_choices",
+  pooling = "max_pool max_pool_with_indices average_pool adaptive_pool resample_nearest resample_linear",
+  random = "guard_key random_uniform random_normal random_integers random_permutation",
   reductions = "reduce_sum reduce_product reduce_max reduce_min",
+  scans = "scan_sum scan_product scan_recurrence",
+  solvers = "cholesky pivots adjugate inverse solve solve_triangular",
+  sorting = "argmax argmin argsort search",
+  statistics = "layer_norm sum_deviations repair_norm repair_spread",
 }
 
 local family_of = {}

@@ -54,7 +54,10 @@ end, {
   inplace = false,
 })
 
-aten:op("nonzero(Tensor self) -> Tensor", function(x) return prims.nonzero(x:to("bool"):contiguous()) end, {
+aten:op("nonzero(Tensor self) -> Tensor", function(x)
+  local mask = x:to("bool"):contiguous()
+  return prims.nonzero(mask, x.device ~= "cpu" and x.device ~= "meta" and mask:sum():item() or nil)
+end, {
   doc = "A row of coordinates for each element that is not 0, in row-major order.",
   examples = samples.call(samples.mask, { 2, 3 }),
   value_dependent = true,

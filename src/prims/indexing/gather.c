@@ -89,9 +89,15 @@ static tn_status run_repeat_positions(const tn_call *call, const tn_tensor *resu
   return status;
 }
 
-/* nonzero(mask): a row of coordinates for each true element. A mask that is not dense is copied twice. */
+/* nonzero(mask, count?): a row of coordinates for each true element. Only the CPU can count those here, and a mask that
+   is not dense is then copied twice. */
 static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
   enum { COUNTED_AT_ONCE = 1 << 20 };
+  const tn_tensor *given = call->args[0].tensor;
+  if (!tn_is_none(&call->args[1])) {
+    return tn_shape(result, TN_INT64, (int64_t[]){call->args[1].integer, given->ndim}, 2, &call->context->error);
+  }
+  if (given->flags & TN_ON_DEVICE) return tn_refuse(call, "a mask on a device needs its count");
   tn_tensor mask;
   TN_TRY(tn_contiguous(call->context, call->args[0].tensor, TN_BOOL, &mask));
   int64_t count = 0, size = tn_numel(&mask);
@@ -153,6 +159,6 @@ const tn_primitive tn_gather_primitives[] = {
     {"gather", "TLII>T", tn_infer_selection, run_gather, TN_ANY_TARGET, 0},
     {"within", "Tiiw>T", infer_within, run_within, TN_ANY_TARGET, 0},
     {"repeat_positions", "Ti>T", infer_repeat_positions, run_repeat_positions, 0, 0},
-    {"nonzero", "T>T", infer_nonzero, run_nonzero, TN_VALUE_DEPENDENT, 0},
+    {"nonzero", "Ti?>T", infer_nonzero, run_nonzero, TN_VALUE_DEPENDENT, 0},
     {0},
 };

@@ -215,6 +215,8 @@ define(assert, failures.assert)
 define(errors.check, failures.check)
 define(core.is_tensor, function(_, value) return values.boolean(value and value.is_tensor or false) end)
 
+library.define = define
+
 --- Tells the front end which functions `tn.parallel` and `tn.scratch` are.
 ---@param parallel function
 ---@param scratch function

@@ -13,6 +13,9 @@ local ZERO = values.integer(0)
 --- What `tn.parallel` gives as its iterator.
 loops.PARALLEL = values.object({ kind = "iterator" })
 
+--- The same for the engine's own kernels, where their author and not the compiler knows that iterations keep apart.
+loops.DISJOINT = values.object({ kind = "iterator" })
+
 ---@param site table
 ---@param key any
 ---@return table
@@ -251,11 +254,14 @@ end
 function loops.parallel(t, instruction, position)
   local b, a, last = t.b, instruction.a, assert(instruction.target)
   local count, start = t:get(a + 1), t:get(a + 2)
-  local is_parallel = t:get(a).is_object == true and t:get(a).object == loops.PARALLEL.object
+  local iterator = t:get(a).is_object == true and t:get(a).object
+  local is_disjoint = iterator == loops.DISJOINT.object or nil
+  local is_parallel = is_disjoint or iterator == loops.PARALLEL.object
   if not (is_parallel and count.is_integer == true and start.is_integer == true and start.integer == -1) then
     values.refuse(b, "the only iterator of kernels is tn.parallel; use a numeric for")
   end
   local statement = { op = "for", parallel = true, result = ir.variable("int64"), count.integer }
+  statement.is_disjoint = is_disjoint
   local function variable()
     for register = a + 5, a + 3 + t.frame.prototype.code[last].c do
       t:set(register, values.NIL)

@@ -39,6 +39,7 @@ local function check(loop)
     local carried = loop.carried[statement.result]
     if carried then error(CARRIES:format(carried.where, loop.where, quoted(carried, "a local")), 0) end
   end)
+  if loop.is_disjoint then return {} end
   if math.type(loop[1]) and loop[1] <= 1 then return {} end -- its index has been folded to a constant
   local wrapping, clash = find_windows(loop, assignments_in(loop))
   if clash then

@@ -49,7 +49,7 @@ local function multiply(product, a, b)
   end
   local is_small = depth <= SMALL_DEPTH and product:numel() * depth <= SMALL_WORK
   if is_small or not core.fits_device_blas(batched) then
-    return multiply_plainly(batched, a, b, product:is_floating_point() and 0.0 or 0)
+    return multiply_plainly(batched, a, b, support.zero_for(product))
   end
   core.device_matmul(batched, for_blas(a), for_blas(b))
 end

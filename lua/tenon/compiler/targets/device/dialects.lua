@@ -42,6 +42,9 @@ typedef unsigned long long uint64_t;
 #define tn_atomic_min(address, value) atomicMin((int64_t *)(address), value)
 #define tn_atomic_increment(address) ((int64_t)atomicAdd((uint64_t *)(address), 1))
 #define tn_compare_and_swap(address, old, value) atomicCAS(address, old, value)
+#define tn_compare_and_swap_wide atomicCAS
+#define tn_atomic_add_uint32_t atomicAdd
+#define tn_atomic_add_uint64_t atomicAdd
 #define tn_atomic_add_float32 atomicAdd
 #define tn_atomic_add_float64 atomicAdd
 TN_INLINE float tn_from_float16(uint16_t pattern) {
@@ -93,6 +96,9 @@ typedef ulong uint64_t;
 #define tn_atomic_min atom_min
 #define tn_atomic_increment atom_inc
 #define tn_compare_and_swap atomic_cmpxchg
+#define tn_compare_and_swap_wide atom_cmpxchg
+#define tn_atomic_add_uint32_t atomic_add
+#define tn_atomic_add_uint64_t atom_add
 TN_INLINE void tn_atomic_add_float32(volatile __global float *sum, float term) {
   uint seen = as_uint(*sum), old;
   do {

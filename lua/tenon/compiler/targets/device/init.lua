@@ -9,7 +9,7 @@ local scalars = require("tenon.compiler.targets.device.scalars")
 ---@class tenon.ir.Grid: tenon.ir.Program The body of a parallel loop, which one launch runs for each index.
 ---@field index tenon.ir.Variable
 ---@field is_grouped? boolean A group of threads runs each iteration, and shares out the parallel loops directly in it.
----@field is_in_range? boolean The engine has built it, and its indices need no checks.
+---@field is_in_range? boolean The engine has built it, and only a statement that `is_checked` needs checks.
 ---@field can_stop? boolean Its loops ask whether the host wants the work stopped.
 
 ---@class tenon.Site A place where a grid can fail.
@@ -87,7 +87,7 @@ function Writer:locate(statement, count)
   self:line("{\nTN_GLOBAL %s *at = %s;\nint64_t k;", C_TYPES[statement[1].dtype], x)
   for d = 0, count - 1 do
     local index, size = self:text(statement[d + 2]), ("%s_n%d"):format(x, d)
-    if self.grid.is_in_range then
+    if self.grid.is_in_range and not statement.is_checked then
       self:line("k = %s;", index)
     else
       self:line("k = %s < 0 ? %s + %s : %s;", index, index, size, index)
@@ -199,11 +199,45 @@ seen = tn_compare_and_swap(word, old, old ^ (uint32_t)(before ^ after) << shift)
 } while (seen != old);
 }]]
 
+local ATOMIC_UPDATE = [[
+$W seen = *(volatile TN_GLOBAL $W *)at, old;
+do {
+old = seen;
+$T before = $from(old), after;
+$combine
+if (($W)$to(after) != old) seen = $swap((TN_GLOBAL $W *)at, old, ($W)$to(after));
+} while (seen != old);
+}]]
+
+--- Combines a term into the element at `at`, atomically, with an elementwise op. Both have one type of 4 or 8 bytes.
+---@param op string
+---@param term string
+---@param type string
+function Writer:update_atomically(op, term, type)
+  local is_wide, is_float = core.dtypes[type].size == 8, core.dtypes[type].kind == "float"
+  local word = is_wide and "uint64_t" or "uint32_t"
+  if op == "add" and is_float then return self:line("tn_atomic_add_%s(at, %s);\n}", type, term) end
+  if op == "add" then return self:line("tn_atomic_add_%s((TN_GLOBAL %s *)at, (%s)%s);\n}", word, word, word, term) end
+  self:line(
+    "%s",
+    ATOMIC_UPDATE:gsub("%$(%a+)", {
+      W = word,
+      T = C_TYPES[type],
+      from = is_float and (is_wide and "tn_double_of" or "tn_float_of") or "",
+      to = is_float and (is_wide and "tn_word_of" or "tn_bits_of") or "",
+      swap = is_wide and "tn_compare_and_swap_wide" or "tn_compare_and_swap",
+      combine = scalars.elementwise(op, "after", { "before", term }, { type, type }),
+    })
+  )
+end
+
 function STATEMENTS.accumulate(writer, statement)
   local dtype, term = statement[1].dtype, writer:text(statement[#statement])
   local stored = C_TYPES[dtype]
   writer:locate(statement, #statement - 2)
-  if not statement.is_shared then
+  if statement.name then
+    writer:update_atomically(statement.name, term, dtype)
+  elseif not statement.is_shared then
     writer:line("double sum = (double)%s + %s;", scalars.decode("*at", dtype), term)
     writer:line("*at = %s;\n}", scalars.encode("sum", "float64", dtype))
   elseif core.dtypes[dtype].size >= 4 then
