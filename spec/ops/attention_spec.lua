@@ -57,6 +57,22 @@ describe("scaled_dot_product_attention", function()
     expect.equal(attention(q, k[":0"], v[":0"]), tn.zeros(2, 3))
   end)
 
+  it(
+    "treats each of many float32 queries by its own mask, however large or invalid the scores of the others",
+    function()
+      local q, k, v = random(83, 8):float(), random(300, 8):float(), random(300, 5):float()
+      local index = tn.arange(300)
+      local mask = index:lt(tn.arange(83):unsqueeze(1) * 3)
+      mask[1], q[2], q[3][0] = index:ge(290), k[1] * 1000, 0 / 0
+      local got, wanted = attention(q, k, v, mask), plain(q, k, v, bias_of(mask))
+      expect.equal(got[0], tn.zeros(5))
+      assert.is_true(got[3]:isnan():all():item())
+      near(got["1:3"], wanted["1:3"], 5e-6)
+      near(got["4:"], wanted["4:"], 5e-6)
+      expect.equal(attention(q["4:"], k[":0"], v[":0"]), tn.zeros(79, 5))
+    end
+  )
+
   it("survives large scores and spreads NaN", function()
     local q = tn.tensor({ { 1000.0 }, { 0 / 0 } })
     local k, v = tn.tensor({ { 1.0 }, { 2.0 } }), tn.tensor({ { 5.0 }, { 7.0 } })

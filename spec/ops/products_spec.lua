@@ -81,6 +81,44 @@ describe("matmul", function()
     end)
   end
 
+  it("is right for every height and width of a block, whether the right side is frozen or not", function()
+    local a, b, addend = numbers("float32", 50, 270), numbers("float32", 270, 290), numbers("float32", 50, 290)
+    local wanted = plain(a, b, addend)
+    for _, right in ipairs({ b, b:frozen(), b.T:contiguous():frozen().T }) do
+      for _, columns in ipairs({ 290, 16, 17, 32, 47, 49, 64, 80 }) do
+        for _, rows in ipairs({ 1, 2, 3, 4, 5, 6, 7, 8, 9, 50 }) do
+          local function corner(x) return x:narrow(0, 0, rows):narrow(1, 0, columns) end
+          same(tn.addmm(corner(addend), a:narrow(0, 0, rows), right:narrow(1, 0, columns)), corner(wanted))
+        end
+      end
+    end
+  end)
+
+  it("packs a frozen right side once, for any left side, and keeps a bounded number of its views", function()
+    local b = numbers("float32", 300, 200):frozen()
+    local function growth(f)
+      collectgarbage()
+      local before = tn.memory().live
+      f()
+      collectgarbage()
+      return (tn.memory().live - before) / (4 * b:numel())
+    end
+    local function multiply_all()
+      for _, layout in ipairs(LAYOUTS) do
+        local a = numbers("float32", 2, 9, 300)
+        same(layout(a):matmul(b), plain(a, b))
+      end
+    end
+    assert.is_true(growth(multiply_all) >= 1)
+    assert.is_true(growth(multiply_all) < 0.1)
+    assert.is_true(growth(function()
+      for start = 1, 20 do
+        local a, part = numbers("float32", 1, 250), b:narrow(0, start, 250)
+        same(a:mm(part), plain(a, part))
+      end
+    end) <= 2)
+  end)
+
   it("broadcasts batch dims, whether or not they fold into rows", function()
     local a, b = numbers("float32", 3, 4, 5, 6), numbers("float32", 3, 4, 6, 7)
     local shuffled = a:transpose(0, 1):contiguous():transpose(0, 1)
@@ -109,12 +147,17 @@ describe("matmul", function()
     end
   end)
 
+  it("is right where the rows of the left side are a power of two apart", function()
+    local a, b = numbers("float32", 70, 2048), numbers("float32", 2048, 260)
+    same(a:mm(b:frozen()), a:int():mm(b:int()):float())
+  end)
+
   it("gives the same bits with any number of threads", function()
     local sizes = { { 301, 530, 275 }, { 130, 300, 140 }, { 1, 1100, 1003 }, { 7, 500, 1003 }, { 2, 40000, 3 } }
     for _, dtype in ipairs({ "float32", "float64", "complex64" }) do
       for _, size in ipairs(sizes) do
         local a, b = numbers(dtype, size[1], size[2]) / 7, numbers(dtype, size[2], size[3]) / 3
-        for _, right in ipairs({ b, LAYOUTS[2](b) }) do
+        for _, right in ipairs({ b, LAYOUTS[2](b), b:frozen() }) do
           local alone = with_threads(1, function() return a:mm(right) end)
           same(with_threads(5, function() return a:mm(right) end), alone)
         end

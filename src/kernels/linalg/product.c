@@ -115,9 +115,9 @@ TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *seri
 
 TN_INLINE tn_dtype compute_dtype(tn_dtype stored) { return stored == TN_FLOAT64 ? TN_FLOAT64 : TN_FLOAT32; }
 
-TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t depth, int64_t count) {
-  enum { REGISTERS = TN_STRIP_BYTES / TN_REGISTER_BYTES, ROWS_AHEAD = 8 };
-  int64_t size = tn_lane_source_size(stored), step = tn_lane_count(stored) * size, b_row = b->row_stride * size;
+static void pack_doubles(char *strips, const tn_matrix *b, int64_t depth, int64_t count) {
+  enum { ROWS_AHEAD = 8 };
+  int64_t b_row = b->row_stride * (int64_t)sizeof(double);
   for (int64_t k = 0; k < depth; k++) {
     const char *from = b->data + k * b_row;
     int64_t ahead = k + ROWS_AHEAD < depth ? ROWS_AHEAD * b_row : 0;
@@ -125,16 +125,16 @@ TN_INLINE void pack(tn_dtype stored, char *strips, const tn_matrix *b, int64_t d
       __builtin_prefetch(from + ahead);
       char *to = strips + (n * depth + k) * TN_STRIP_BYTES;
       TN_UNROLLED
-      for (int j = 0; j < REGISTERS; j++, from += step)
-        tn_vector_store(to + j * TN_REGISTER_BYTES, tn_vector_load(stored, from));
+      for (int at = 0; at < TN_STRIP_BYTES; at += TN_REGISTER_BYTES, from += TN_REGISTER_BYTES)
+        tn_vector_store(to + at, tn_vector_load(TN_FLOAT64, from));
     }
     __builtin_prefetch(from - 1 + ahead);
   }
 }
 
 #ifdef TN_HAS_TRANSPOSING_LOAD
-/* Writes the one or two elements in each word to as many rows of a strip. */
-TN_INLINE void store_widened(tn_dtype stored, char *to, tn_vector words) {
+/* Writes the one or two elements in each word to as many rows. */
+TN_INLINE void store_widened(tn_dtype stored, float *to, int64_t stride, tn_vector words) {
   if (stored == TN_FLOAT32) {
     tn_vector_store(to, words);
     return;
@@ -142,31 +142,28 @@ TN_INLINE void store_widened(tn_dtype stored, char *to, tn_vector words) {
   tn_vector low, high;
   tn_widen_halves(stored, words, &low, &high);
   tn_vector_store(to, low);
-  tn_vector_store(to + TN_STRIP_BYTES, high);
+  tn_vector_store(to + stride, high);
 }
 
-TN_INLINE void pack_transposed(tn_dtype stored, char *strip, const tn_matrix *b, int64_t depth) {
-  enum { LINES = TN_REGISTER_BYTES / 4, STEP = 16, STRIP_LINES = TN_STRIP_BYTES / 4, FETCHES = LINES / 4 };
+TN_INLINE void pack_transposed(tn_dtype stored, tn_matrix target, const tn_matrix *b, int64_t depth, int64_t columns) {
+  enum { LINES = TN_REGISTER_BYTES / 4, STEP = 16 };
   int64_t size = tn_lane_source_size(stored), stride = b->column_stride * size, in_word = 4 / size;
-  for (int part = 0; part < STRIP_LINES / LINES; part++) {
-    const char *from = b->data + part * LINES * stride;
-    char *to = strip + part * TN_REGISTER_BYTES;
+  for (int64_t column = 0; column < columns; column += LINES) {
+    const char *from = b->data + column * stride;
+    float *to = (float *)target.data + column;
     for (int64_t at = 0; at < depth * size; at += STEP) {
-      /* Four steps use up a cache line of each column, and fetch those of the next strip. */
-      TN_UNROLLED
-      for (int i = 0; i < FETCHES; i++)
-        __builtin_prefetch(from + at + (STRIP_LINES + at / STEP % 4 * FETCHES + i) * stride, 0, 2);
       tn_vector words[4];
       tn_load_transposed(words, from + at, stride);
       TN_UNROLLED
-      for (int i = 0; i < 4; i++, to += in_word * TN_STRIP_BYTES) store_widened(stored, to, words[i]);
+      for (int i = 0; i < 4; i++, to += in_word * target.row_stride)
+        store_widened(stored, to, target.row_stride, words[i]);
     }
   }
 }
 
 #define DEFINE_PACK_TRANSPOSED(dtype) \
-  static void pack_transposed_##dtype(char *strip, const tn_matrix *b, int64_t depth) { \
-    pack_transposed(dtype, strip, b, depth); \
+  static void pack_transposed_##dtype(const tn_matrix *to, const tn_matrix *b, int64_t depth, int64_t columns) { \
+    pack_transposed(dtype, *to, b, depth, columns); \
   }
 #define PACK_TRANSPOSED_ENTRY(dtype) .pack_transposed[dtype] = pack_transposed_##dtype,
 #define ON_TRANSPOSED_FLOATS(X) X(TN_FLOAT16) X(TN_BFLOAT16) X(TN_FLOAT32)
@@ -301,10 +298,7 @@ TN_INLINE void combinations(tn_dtype stored, const tn_product *p) {
 
 #define DEFINE_FLOAT_LOOPS(dtype) \
   static void dots_##dtype(const tn_product *p) { dots(dtype, p); } \
-  static void combinations_##dtype(const tn_product *p) { combinations(dtype, p); } \
-  static void pack_##dtype(char *strips, const tn_matrix *b, int64_t depth, int64_t count) { \
-    pack(dtype, strips, b, depth, count); \
-  }
+  static void combinations_##dtype(const tn_product *p) { combinations(dtype, p); }
 
 #define ON_STORED_FLOATS(X) X(TN_FLOAT16) X(TN_BFLOAT16) X(TN_FLOAT32) X(TN_FLOAT64)
 #define ON_LANE_TYPES(X) X(TN_INT32) X(TN_INT64) X(TN_FLOAT32) X(TN_FLOAT64)
@@ -339,8 +333,8 @@ TN_ON_COMPLEX(DEFINE_FINISH, UNCLAMPED, UNCLAMPED)
 #define blocks_TN_UINT64 blocks_TN_INT64
 
 #define ENTRIES(dtype, ...) .blocks[dtype] = blocks_##dtype, .finish[dtype] = finish_##dtype,
-#define FLOAT_ENTRIES(dtype) \
-  .dots[dtype] = dots_##dtype, .combinations[dtype] = combinations_##dtype, .pack[dtype] = pack_##dtype,
+#define FLOAT_ENTRIES(dtype) .dots[dtype] = dots_##dtype, .combinations[dtype] = combinations_##dtype,
 
-const tn_product_kernels TN_THIS_BUILD(tn_products) = {TN_ON_NUMBERS(ENTRIES, ) ON_STORED_FLOATS(FLOAT_ENTRIES)
+const tn_product_kernels TN_THIS_BUILD(tn_products) = {.pack[TN_FLOAT64] = pack_doubles,
+                                                       TN_ON_NUMBERS(ENTRIES, ) ON_STORED_FLOATS(FLOAT_ENTRIES)
                                                            ON_TRANSPOSED_FLOATS(PACK_TRANSPOSED_ENTRY)};

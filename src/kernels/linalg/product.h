@@ -32,6 +32,10 @@ typedef void (*tn_series_loop)(const tn_product *first, const tn_series *series)
 /* The row of a strip: as many columns of `b` as `blocks` works on at once. */
 enum { TN_STRIP_BYTES = 64, TN_TRANSPOSED_DEPTH = 8 };
 
+/* Copies a `b` that has dense columns to dense rows of float32. `depth` is a multiple of TN_TRANSPOSED_DEPTH, and
+   `columns` of 16. */
+typedef void (*tn_transposing_pack)(const tn_matrix *to, const tn_matrix *b, int64_t depth, int64_t columns);
+
 /* Adds `addend` to dense rows of `c`, then clamps them. Each of the three may be absent. */
 typedef struct {
   const tn_matrix *addend; /* aligned, of the dtype of `c`, with a column stride of 0 or 1 */
@@ -42,10 +46,9 @@ typedef struct {
 typedef struct {
   /* `b` is like `c`. It sums in order, so keep the depth to a few hundred. */
   tn_series_loop blocks[TN_DTYPE_COUNT];
-  /* Copies `count` whole strips of `b`, which has dense rows, one after another and in its compute dtype. */
+  /* Copies `count` whole strips of `b`, which has dense rows, one after another. */
   void (*pack[TN_DTYPE_COUNT])(char *strips, const tn_matrix *b, int64_t depth, int64_t count);
-  /* The same for one strip of a `b` that has dense columns. `depth` is a multiple of TN_TRANSPOSED_DEPTH. */
-  void (*pack_transposed[TN_DTYPE_COUNT])(char *strip, const tn_matrix *b, int64_t depth);
+  tn_transposing_pack pack_transposed[TN_DTYPE_COUNT];
   /* `a` has dense rows, and `b` dense columns. */
   tn_product_loop dots[TN_DTYPE_COUNT];
   /* `b` has dense rows, and is read once for each row of `a`. */

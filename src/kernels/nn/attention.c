@@ -59,6 +59,79 @@ static int64_t trim(const uint8_t *visible, int64_t count) {
 /* Keys and values come from memory, since a model's weights have passed through the caches since their last use. */
 enum { LANES = TN_REGISTER_BYTES / sizeof(float), MOST_ROWS = 3, REGISTERS = 4, KEYS_AHEAD = 16 };
 
+/* float_weight, for differences that are not positive. */
+TN_INLINE tn_vector weights_of(tn_vector x) {
+  static const float series[] = {0.00138146023f, 0.00836871564f, 0.041668389f, 0.166665211f, 0.49999994f, 1, 1};
+  const tn_vector zero = {0}, rounder = 0x1.8p23f + 127 - zero; /* leaves the biased exponent in the low bits */
+  tn_vector shifted = tn_vector_multiply_add_floats(x, 1.44269504f - zero, rounder), n = shifted - rounder;
+  tn_vector r = tn_vector_multiply_add_floats(n, -0.693359375f - zero, x), power = series[0] - zero;
+  r = tn_vector_multiply_add_floats(n, 2.12194440e-4f - zero, r);
+  TN_UNROLLED
+  for (int i = 1; i < TN_COUNT_OF(series); i++) power = tn_vector_multiply_add_floats(power, r, series[i] - zero);
+  return (tn_vector)((tn_int32_vector)(power * (tn_vector)((tn_uint32_vector)shifted << 23)) & ~(x < -87.0f));
+}
+
+/* The `vectors` registers of columns from `column` on. */
+TN_INLINE void weigh_registers(float *scores, int64_t keys, int64_t stride, tn_column_softmaxes *softmaxes, float *sums,
+                               int64_t rows, int64_t column, int vectors) {
+  tn_vector tops[REGISTERS], shrinkages[REGISTERS], totals[REGISTERS] = {0};
+  float *earlier_tops[REGISTERS];
+  TN_UNROLLED
+  for (int v = 0; v < vectors; v++) {
+    earlier_tops[v] = softmaxes[(column + v * LANES) / TN_PACKED_UNIT].tops + (column + v * LANES) % TN_PACKED_UNIT;
+    tops[v] = tn_vector_load(TN_FLOAT32, earlier_tops[v]);
+  }
+  float *first = scores + column, *end = first + keys * stride;
+  for (const float *row = first; row < end; row += stride) {
+    TN_UNROLLED
+    for (int v = 0; v < vectors; v++) tops[v] = tn_vector_larger(tn_vector_load(TN_FLOAT32, row + v * LANES), tops[v]);
+  }
+  TN_UNROLLED
+  for (int v = 0; v < vectors; v++) {
+    tn_vector earlier = tn_vector_load(TN_FLOAT32, earlier_tops[v]);
+    tn_vector_store(earlier_tops[v], tops[v]);
+    tops[v] = (tn_vector)((tn_int32_vector)tops[v] & (tops[v] != -INFINITY));
+    shrinkages[v] = weights_of(earlier - tops[v]);
+  }
+  for (float *row = first; row < end; row += stride) {
+    TN_UNROLLED
+    for (int v = 0; v < vectors; v++) {
+      tn_vector weights = weights_of(tn_vector_load(TN_FLOAT32, row + v * LANES) - tops[v]);
+      tn_vector_store(row + v * LANES, weights);
+      totals[v] += weights;
+    }
+  }
+  for (float *row = sums + column; rows > 0; rows--, row += stride) {
+    TN_UNROLLED
+    for (int v = 0; v < vectors; v++)
+      tn_vector_store(row + v * LANES, tn_vector_load(TN_FLOAT32, row + v * LANES) * shrinkages[v]);
+  }
+  for (int v = 0; v < vectors; v++) {
+    double *running = softmaxes[(column + v * LANES) / TN_PACKED_UNIT].totals + (column + v * LANES) % TN_PACKED_UNIT;
+    for (int i = 0; i < LANES; i++) running[i] = running[i] * shrinkages[v][i] + totals[v][i];
+  }
+}
+
+static void weigh_columns(float *scores, int64_t keys, int64_t columns, tn_column_softmaxes *softmaxes, float *sums,
+                          int64_t rows) {
+  int64_t column = 0;
+  for (; column + REGISTERS * LANES <= columns; column += REGISTERS * LANES)
+    weigh_registers(scores, keys, columns, softmaxes, sums, rows, column, REGISTERS);
+  for (; column < columns; column += TN_PACKED_UNIT)
+    weigh_registers(scores, keys, columns, softmaxes, sums, rows, column, TN_PACKED_UNIT / LANES);
+}
+
+static void divide_columns(float *sums, int64_t rows, int64_t columns, const tn_column_softmaxes *softmaxes) {
+  for (int64_t column = 0; column < columns; column += TN_PACKED_UNIT, softmaxes++) {
+    float factors[TN_PACKED_UNIT];
+    for (int i = 0; i < TN_PACKED_UNIT; i++) factors[i] = (float)(1 / softmaxes->totals[i]);
+    for (int64_t row = 0; row < rows; row++) {
+      TN_SIMD
+      for (int i = 0; i < TN_PACKED_UNIT; i++) sums[row * columns + column + i] *= factors[i];
+    }
+  }
+}
+
 /* Scores `count` keys from `first` for `height` queries from `row`. */
 TN_INLINE void score_block(tn_dtype stored, const tn_product *p, int64_t row, int64_t first, int height, int count) {
   int64_t size = tn_lane_source_size(stored), key_step = p->b.column_stride * size;
@@ -146,4 +219,6 @@ ON_STORED_FLOATS(DEFINE_PRODUCTS)
 const tn_attention_kernels TN_THIS_BUILD(tn_attention) = {{scale_float, hide_float, add_float, weigh_float},
                                                           {scale_double, hide_double, add_double, weigh_double},
                                                           trim,
+                                                          .weigh_columns = weigh_columns,
+                                                          .divide_columns = divide_columns,
                                                           ON_STORED_FLOATS(ENTRIES)};

@@ -2,12 +2,19 @@
 #ifndef TN_KERNELS_NN_ATTENTION_H
 #define TN_KERNELS_NN_ATTENTION_H
 
+#include "kernels/linalg/packed.h"
 #include "kernels/linalg/product.h"
 
 /* One query's softmax so far: its weights are exp(score - top), and they add up to `total`. */
 typedef struct {
   double top, total;
 } tn_running_softmax;
+
+/* The same for the queries in some columns of a panel. */
+typedef struct {
+  float tops[TN_PACKED_UNIT];
+  double totals[TN_PACKED_UNIT];
+} tn_column_softmaxes;
 
 /* Arrays are dense and aligned. */
 typedef struct {
@@ -31,6 +38,12 @@ typedef struct {
   /* Products in float32 that read keys and values where they lie, by the dtype of those. NULL for other dtypes. */
   tn_product_loop score[TN_DTYPE_COUNT]; /* sets `c`; `a` has dense rows, and `b` dense columns */
   tn_product_loop mix[TN_DTYPE_COUNT];   /* adds to `c`; `a` and `b` have dense rows */
+
+  /* These take panels that are `columns` wide. The first turns a row of scores for each key into weights, and shrinks
+     `rows` of earlier sums to match. The second divides sums by the totals. */
+  void (*weigh_columns)(float *scores, int64_t keys, int64_t columns, tn_column_softmaxes *softmaxes, float *sums,
+                        int64_t rows);
+  void (*divide_columns)(float *sums, int64_t rows, int64_t columns, const tn_column_softmaxes *softmaxes);
 } tn_attention_kernels;
 
 TN_DECLARE_BUILDS(tn_attention_kernels, tn_attention);

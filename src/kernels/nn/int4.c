@@ -98,12 +98,6 @@ TN_INLINE word_vector load_words(const uint32_t *words, bool fetches) {
   return (word_vector)tn_vector_load(TN_INT32, words);
 }
 
-/* GCC otherwise derives every address from one pointer, and runs out of registers for their differences. */
-TN_INLINE const void *hidden(const void *address) {
-  __asm__ volatile("" : "+r"(address));
-  return address;
-}
-
 enum { CHAINS = 2, AT_ONCE = 2 }; /* sums for each register of rows, and registers whose codes are held */
 
 TN_INLINE void add_word_products(tn_vector products[][REGISTERS], const uint32_t *const *words, const float *factors,
@@ -167,9 +161,9 @@ TN_INLINE void multiply_rows(tn_dtype dtype, float *out, const tn_int4_panel *pa
     tn_vector products[CHAINS][REGISTERS] = {0};
     for (const float *end = factors + panel->group_size; factors < end; factors += TN_CODES_IN_WORD) {
       TN_UNROLLED
-      for (int j = 0; j < REGISTERS; j += AT_ONCE) add_word_products(products, words, hidden(factors), j);
+      for (int j = 0; j < REGISTERS; j += AT_ONCE) add_word_products(products, words, tn_hidden_address(factors), j);
       TN_UNROLLED
-      for (int j = 0; j < REGISTERS; j++) words[j] = hidden(words[j] + BAND);
+      for (int j = 0; j < REGISTERS; j++) words[j] = tn_hidden_address(words[j] + BAND);
     }
     tn_vector sum = repeated(summaries[group].sum), reach = repeated(summaries[group].reach);
     TN_UNROLLED
@@ -192,19 +186,19 @@ static void multiply(float *out, const tn_int4_panel *panel, const float *factor
     FOR_DTYPE(panel->dtype, multiply_rows, out, panel, row, factors, summaries);
 }
 
-TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth) {
+TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth,
+                           int64_t width) {
   for (int64_t k = start, group = start / panel->group_size; k < start + depth; group++) {
     fetch_pairs_ahead(dtype, panel, group);
     int64_t end = tn_min(start + depth, (group + 1) * panel->group_size);
     for (int row = 0; row < PANEL; row += LANES) {
       group_lanes pairs = load_group(dtype, panel, group, row);
       tn_vector base = pairs.offsets - 8 * pairs.scales;
-      float *out =
-          strips + (row / TN_INT4_STRIP_ROWS * depth + k - start) * TN_INT4_STRIP_ROWS + row % TN_INT4_STRIP_ROWS;
+      float *out = strips + (row & -width) * depth + (k - start) * width + (row & (width - 1));
       for (int64_t word = k / TN_CODES_IN_WORD; word < end / TN_CODES_IN_WORD; word++) {
         word_vector codes = load_words(panel->words + row_offset(panel, row) + word * BAND, true);
         TN_UNROLLED
-        for (int code = 0; code < TN_CODES_IN_WORD; code++, out += TN_INT4_STRIP_ROWS) {
+        for (int code = 0; code < TN_CODES_IN_WORD; code++, out += width) {
           tn_vector value = __builtin_convertvector((tn_int32_vector)(codes >> shift_of(code) & 0xF), tn_vector);
           tn_vector_store(out, multiply_add(value, pairs.scales, base));
         }
@@ -214,8 +208,8 @@ TN_INLINE void expand_rows(tn_dtype dtype, float *strips, const tn_int4_panel *p
   }
 }
 
-static void expand(float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth) {
-  FOR_DTYPE(panel->dtype, expand_rows, strips, panel, start, depth);
+static void expand(float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth, int64_t width) {
+  FOR_DTYPE(panel->dtype, expand_rows, strips, panel, start, depth, width);
 }
 
 TN_INLINE int32_t largest_magnitude_bits(const float *values) {
@@ -307,7 +301,7 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
     sum_block(sums, words, block, blocks_in_vector, height, width);
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
-      words[j] = hidden(words[j] + WORDS_IN_BLOCK * BAND);
+      words[j] = tn_hidden_address(words[j] + WORDS_IN_BLOCK * BAND);
       group_lanes pairs = load_group(dtype, &panel, 0, row + j * LANES);
       TN_UNROLLED
       for (int i = 0; i < height; i++) {

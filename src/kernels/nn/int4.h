@@ -8,7 +8,6 @@
 enum {
   TN_INT4_BANDS = 4, /* in a panel */
   TN_INT4_MOST_PANEL_ROWS = 64,
-  TN_INT4_STRIP_ROWS = 16,
   TN_CODES_IN_WORD = 8,
   TN_INT8_BLOCK = 32
 };
@@ -49,8 +48,8 @@ typedef struct {
   /* The dot product of that vector with each row of the panel. */
   void (*multiply)(float *out, const tn_int4_panel *panel, const float *factors, const tn_int4_group *summaries);
 
-  /* Writes `depth` weights from `start` of each row, both multiples of 8, as strips of [depth][TN_INT4_STRIP_ROWS]. */
-  void (*expand)(float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth);
+  /* Writes `depth` weights from `start` of each row, both multiples of 8, as strips of [depth][width]. */
+  void (*expand)(float *strips, const tn_int4_panel *panel, int64_t start, int64_t depth, int64_t width);
 
   void (*round)(tn_int8_block *blocks, const float *values, int64_t count);
 

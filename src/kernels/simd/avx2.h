@@ -34,6 +34,8 @@ TN_INLINE void tn_store_four_totals(float *to, const tn_vector *sums) {
   _mm_storeu_ps(to, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
 }
 
+TN_INLINE tn_vector tn_vector_larger(tn_vector a, tn_vector b) { return _mm256_max_ps(a, b); }
+
 /* Both instructions give their second operand where one is NaN. */
 TN_INLINE tn_vector tn_vector_clamp(tn_vector x, float low, float high) {
   return _mm256_min_ps(high - (tn_vector){0}, _mm256_max_ps(low - (tn_vector){0}, x));

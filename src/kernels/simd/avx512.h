@@ -53,6 +53,8 @@ TN_INLINE void tn_store_four_totals(float *to, const tn_vector *sums) {
   _mm_storeu_ps(to, tn_vector_fold(TN_FLOAT32, segments));
 }
 
+TN_INLINE tn_vector tn_vector_larger(tn_vector a, tn_vector b) { return _mm512_max_ps(a, b); }
+
 /* Both instructions give their second operand where one is NaN. */
 TN_INLINE tn_vector tn_vector_clamp(tn_vector x, float low, float high) {
   return _mm512_min_ps(_mm512_set1_ps(high), _mm512_max_ps(_mm512_set1_ps(low), x));

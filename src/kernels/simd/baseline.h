@@ -44,6 +44,12 @@ TN_INLINE void tn_store_four_totals(float *to, const tn_vector *sums) {
   for (int j = 0; j < 4; j++) to[j] = (sums[j][0] + sums[j][2]) + (sums[j][1] + sums[j][3]);
 }
 
+/* a > b ? a : b, for floats. */
+TN_INLINE tn_vector tn_vector_larger(tn_vector a, tn_vector b) {
+  for (int i = 0; i < TN_REGISTER_BYTES / 4; i++) a[i] = a[i] > b[i] ? a[i] : b[i];
+  return a;
+}
+
 /* Clamps floats. NaN passes through. */
 TN_INLINE tn_vector tn_vector_clamp(tn_vector x, float low, float high) {
   for (int i = 0; i < TN_REGISTER_BYTES / 4; i++) {

@@ -16,6 +16,9 @@ enum { TN_REGISTER_BYTES = 64, TN_REGISTER_COUNT = 32 };
 #elif defined(__AVX2__)
 #define TN_SET_HEADER "kernels/simd/avx2.h"
 enum { TN_REGISTER_BYTES = 32, TN_REGISTER_COUNT = 16 };
+#elif defined(TN_WITH_NEON)
+#define TN_SET_HEADER "kernels/simd/neon.h"
+enum { TN_REGISTER_BYTES = 16, TN_REGISTER_COUNT = 32 };
 #else
 #define TN_SET_HEADER "kernels/simd/baseline.h"
 enum { TN_REGISTER_BYTES = 16, TN_REGISTER_COUNT = 16 };
@@ -92,6 +95,17 @@ TN_INLINE void tn_vector_store_first(tn_dtype dtype, void *to, tn_vector vector,
 #endif
 }
 
+/* For `count` floats, which are at most a register's worth. */
+TN_INLINE tn_vector tn_load_floats_up_to(const float *from, int64_t count) {
+  return count * 4 == TN_REGISTER_BYTES ? tn_vector_load(TN_FLOAT32, from)
+                                        : tn_vector_load_first(TN_FLOAT32, from, count);
+}
+
+TN_INLINE void tn_store_floats_up_to(float *to, tn_vector values, int64_t count) {
+  if (count * 4 == TN_REGISTER_BYTES) tn_vector_store(to, values);
+  else tn_vector_store_first(TN_FLOAT32, to, values, count);
+}
+
 /* One element in every lane. */
 TN_INLINE tn_vector tn_vector_repeat(tn_dtype dtype, const void *element) {
   if (dtype == TN_FLOAT64) return tn_vector_repeat_double(element);
@@ -104,8 +118,17 @@ TN_INLINE tn_vector tn_vector_repeat(tn_dtype dtype, const void *element) {
 TN_INLINE tn_vector tn_vector_retyped(tn_vector vector) {
 #ifdef __x86_64__
   __asm__("" : "+v"(vector));
+#elif defined(__aarch64__)
+  __asm__("" : "+w"(vector));
 #endif
   return vector;
+}
+
+/* The same for an address. GCC otherwise derives every address from one pointer, or reads through it early, and runs
+   out of registers. */
+TN_INLINE const void *tn_hidden_address(const void *address) {
+  __asm__ volatile("" : "+r"(address));
+  return address;
 }
 
 TN_INLINE tn_vector tn_vector_add(tn_dtype dtype, tn_vector a, tn_vector b) {

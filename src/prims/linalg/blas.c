@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "prims/linalg/blas_library.h"
+#include "prims/linalg/panels.h"
 
 enum {
   BLAS_LIMIT = 1 << 30, /* its sizes and strides are 32-bit */
@@ -44,7 +45,7 @@ static bool is_faster_in_blas(tn_dtype dtype, int64_t rows, int64_t columns, int
   if (tn_dtype_kind(dtype) != TN_KIND_FLOAT) return false;
   /* Where only OpenBLAS has vector code for the processor, it wins early. */
   if (tn_active_isa == TN_ISA_BASELINE) return tn_min(rows, columns) > 2 && tn_max(rows, tn_max(columns, depth)) > 8;
-  if (tn_blas_fell_back()) return false;
+  if (tn_blas_fell_back() || (dtype == TN_FLOAT32 && tn_active_isa == TN_ISA_AVX512)) return false;
   if (has_wider_registers()) return tn_min(rows, columns) > 64 && depth > SHALLOW;
   return tn_min(rows, columns) > 256 && depth > 2 * SHALLOW && tn_max(rows, tn_max(columns, depth)) > 512;
 }
@@ -91,16 +92,6 @@ static bool reads_in_place(const tn_product *p) {
   return p->depth <= 8 || row_bytes <= TN_STRIP_BYTES || tn_min(p->depth, PANEL_DEPTH) * row_bytes <= NEARBY_BYTES;
 }
 
-static void copy_strip(tn_matrix strip, tn_matrix b, int64_t depth, int64_t columns) {
-  void (*pack)(char *, const tn_matrix *, int64_t) = TN_ACTIVE_BUILD(tn_products)->pack_transposed[b.dtype];
-  int64_t done = 0;
-  if (pack && b.row_stride == 1 && columns == strip.row_stride && strip.dtype == TN_FLOAT32) {
-    done = depth - depth % TN_TRANSPOSED_DEPTH;
-    pack(strip.data, &b, done);
-  }
-  if (done < depth) tn_copy_matrix(tn_matrix_from(strip, done, 0), tn_matrix_from(b, done, 0), depth - done, columns);
-}
-
 /* Multiplies by a copy of `b`, which has at most PANEL_STRIPS strips. */
 static void by_strips(const tn_product *p) {
   _Alignas(64) char strips[PANEL_STRIPS * PANEL_DEPTH * TN_STRIP_BYTES];
@@ -108,7 +99,7 @@ static void by_strips(const tn_product *p) {
   int64_t width = TN_STRIP_BYTES / tn_dtype_size(p->c.dtype), packed = 0, bytes = p->depth * TN_STRIP_BYTES;
   tn_product part = *p;
   part.b = tn_dense_matrix(strips, p->c.dtype, width);
-  if (kernels->pack[p->b.dtype] && p->b.column_stride == 1 && tn_compute_dtype(p->b.dtype) == p->c.dtype) {
+  if (kernels->pack[p->b.dtype] && p->b.column_stride == 1 && p->b.dtype == p->c.dtype) {
     packed = p->columns / width;
     part.columns = width;
     kernels->pack[p->b.dtype](strips, &p->b, p->depth, packed);
@@ -117,12 +108,12 @@ static void by_strips(const tn_product *p) {
   for (int64_t column = packed * width; column < p->columns; column += width) {
     part.c = tn_matrix_from(p->c, 0, column);
     part.columns = tn_min(width, p->columns - column);
-    copy_strip(part.b, tn_matrix_from(p->b, 0, column), p->depth, part.columns);
+    tn_copy_matrix(part.b, tn_matrix_from(p->b, 0, column), p->depth, part.columns);
     blocks_for(p)(&part, &once);
   }
 }
 
-static void by_panels(const tn_product *p) {
+static void by_blocks(const tn_product *p) {
   bool in_place = reads_in_place(p);
   /* A shallow product is bound by writing `c`, which goes fastest along its rows. */
   int64_t height = in_place && p->depth <= SHALLOW && p->columns > 64 ? 6 : PANEL_ROWS;
@@ -138,6 +129,20 @@ static void by_panels(const tn_product *p) {
   }
 }
 
+static void by_panels(const tn_product *p) {
+  for (int64_t row = 0; row < p->rows; row += PANEL_ROWS) {
+    tn_product part = part_of(p, row, 0, 0, PANEL_ROWS, p->columns, p->depth);
+    tn_multiply_by_panels(&part, (tn_packed_side){0}, NULL);
+  }
+}
+
+/* Both methods round alike. Panels are faster once there are enough rows to repay packing. */
+static tn_gemm_method own_method(const tn_product *p) {
+  enum { MANY_ROWS = 48 };
+  bool repays = p->rows >= MANY_ROWS && p->columns >= TN_WIDEST_PACKED && p->depth > SHALLOW;
+  return p->c.dtype == TN_FLOAT32 && (repays || !reads_in_place(p)) ? TN_BY_PANELS : TN_BY_BLOCKS;
+}
+
 tn_gemm_method tn_choose_gemm(const tn_context *context, const tn_product *p) {
   enum { FEW_DOTS = 8, FEW_COMBINATIONS = 3, LONG_LINE = 16 };
   tn_dtype dtype = p->c.dtype;
@@ -149,7 +154,7 @@ tn_gemm_method tn_choose_gemm(const tn_context *context, const tn_product *p) {
   bool suits_blas =
       tn_blas_pays(context, dtype, p->rows, p->columns, p->depth) && tn_blas_takes(&p->a, dtype, p->rows, p->depth) &&
       tn_blas_takes(&p->b, dtype, p->depth, p->columns) && leading_stride(p->rows, p->c.row_stride, p->columns, 1) != 0;
-  return suits_blas ? TN_BY_BLAS : TN_BY_BLOCKS;
+  return suits_blas ? TN_BY_BLAS : own_method(p);
 }
 
 static void by_method(tn_gemm_method method, const tn_product *p) {
@@ -159,7 +164,8 @@ static void by_method(tn_gemm_method method, const tn_product *p) {
     return;
   }
   switch (method) {
-  case TN_BY_BLOCKS: by_panels(p); break;
+  case TN_BY_BLOCKS: by_blocks(p); break;
+  case TN_BY_PANELS: by_panels(p); break;
   case TN_BY_DOTS: TN_ACTIVE_BUILD(tn_products)->dots[p->b.dtype](p); break;
   case TN_BY_COMBINATIONS: TN_ACTIVE_BUILD(tn_products)->combinations[p->b.dtype](p); break;
   case TN_BY_BLAS: by_blas(p); break;

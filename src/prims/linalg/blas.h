@@ -10,7 +10,7 @@
 /* OpenBLAS has working memory for only so many callers at once. */
 enum { TN_MAX_BLAS_THREADS = 64 };
 
-typedef enum { TN_BY_BLOCKS, TN_BY_DOTS, TN_BY_COMBINATIONS, TN_BY_BLAS } tn_gemm_method;
+typedef enum { TN_BY_BLOCKS, TN_BY_PANELS, TN_BY_DOTS, TN_BY_COMBINATIONS, TN_BY_BLAS } tn_gemm_method;
 
 /* Computes a product as kernels/linalg/product.h describes it. Sizes may be 0 or above 2^31, `a` may have any strides,
    and `b` any strides, dtype and alignment. It is fastest where each operand is dense along one of its dims. */

@@ -1,7 +1,10 @@
 #include "prims/linalg/matmul_tiles.h"
 
+#include <math.h>
+
 #include "core/pool.h"
 #include "prims/linalg/blas.h"
+#include "prims/linalg/panels.h"
 
 enum { C, A, B, ADDEND, OPERANDS };
 
@@ -27,7 +30,9 @@ typedef struct {
   const void *low, *high;
   _Alignas(TN_LARGEST_ELEMENT) char bounds[2][TN_LARGEST_ELEMENT];
 
+  bool is_transposed; /* `a` and `b` have changed places */
   tn_gemm_method method;
+  const float *kept; /* the panels of a frozen `b`, or NULL */
   bool staged[OPERANDS];
   int64_t tile_rows, tile_columns, tile_depth, row_tiles, column_tiles, matrices_per_task;
   char *scratch;
@@ -68,6 +73,7 @@ static void transpose(plan *p) {
   int64_t rows = p->rows;
   p->rows = p->columns;
   p->columns = rows;
+  p->is_transposed = true;
 }
 
 static void describe(plan *p, const tn_tensor *const *tensors) {
@@ -81,6 +87,7 @@ static void describe(plan *p, const tn_tensor *const *tensors) {
         (tn_matrix){tensor && tensor->data ? tensor->data : result->data, tensor ? tensor->dtype : p->dtype,
                     broadcast_stride(tensor, 1), broadcast_stride(tensor, 0)};
   }
+  p->is_transposed = false;
   p->batch_ndim = 0;
   p->batch_count = p->batch_shape[0] = 1;
   for (int i = 0; i < OPERANDS; i++) p->batch_strides[0][i] = 0;
@@ -106,9 +113,30 @@ static tn_matrix as_staged(const plan *p, int operand, char *scratch, int64_t ro
   return by_columns ? (tn_matrix){scratch, p->dtype, 1, rows} : tn_dense_matrix(scratch, p->dtype, columns);
 }
 
-static void choose_method(plan *p) {
+/* Whether `b` is one frozen float32 matrix that is large enough to keep its panels. */
+static bool wants_kept_panels(const plan *p, const tn_tensor *b) {
+  enum { FEWEST_ELEMENTS = 1024 };
+  if (p->dtype != TN_FLOAT32 || b->dtype != TN_FLOAT32 || !b->storage || !b->storage->frozen) return false;
+  for (int d = 0; d < p->batch_ndim; d++) {
+    if (p->batch_strides[d][B] != 0) return false;
+  }
+  return !p->is_transposed && p->columns >= TN_PACKED_UNIT && p->depth * p->columns >= FEWEST_ELEMENTS;
+}
+
+/* A block of `a` is read once for each panel. It is worth a copy if it would not stay in the cache where it lies: its
+   rows are not dense, or are such a round number of bytes apart that they share a few of the cache's sets. */
+static bool repays_copying_a(const plan *p) {
+  enum { MANY_COLUMNS = 256, CACHE_WAY_BYTES = 64 << 10, WAYS = 8 };
+  const tn_matrix *a = &p->matrices[A];
+  if (a->column_stride != 1) return p->columns > TN_WIDEST_PACKED && p->rows > 1;
+  int64_t row_bytes = a->row_stride * (int64_t)sizeof(float),
+          roundness = tn_min(row_bytes & -row_bytes, CACHE_WAY_BYTES);
+  return p->columns >= MANY_COLUMNS && roundness > TN_PACKED_RUN * 4 && p->rows > CACHE_WAY_BYTES * WAYS / roundness;
+}
+
+static void choose_method(plan *p, bool is_frozen) {
   const tn_matrix *c = &p->matrices[C], *a = &p->matrices[A], *b = &p->matrices[B], *addend = &p->matrices[ADDEND];
-  bool blas_pays = tn_blas_pays(p->context, p->dtype, p->rows, p->columns, p->depth);
+  bool blas_pays = !is_frozen && tn_blas_pays(p->context, p->dtype, p->rows, p->columns, p->depth);
   p->staged[C] = c->column_stride != 1 || !tn_matrix_is_of(c, p->dtype);
   p->staged[ADDEND] = p->has_addend && ((uint64_t)addend->column_stride > 1 || !tn_matrix_is_of(addend, p->dtype));
   if (blas_pays) {
@@ -123,7 +151,8 @@ static void choose_method(plan *p) {
   p->staged[B] = false;
   tn_product whole = {tn_dense_matrix(NULL, p->dtype, p->columns), *a, *b, p->rows, p->columns, p->depth, false};
   if (p->staged[A]) whole.a = tn_dense_matrix(NULL, p->dtype, p->depth);
-  p->method = tn_choose_gemm(p->context, &whole);
+  p->method = is_frozen ? TN_BY_PANELS : tn_choose_gemm(p->context, &whole);
+  if (p->method == TN_BY_PANELS) p->staged[A] |= repays_copying_a(p);
 }
 
 /* The host can stop a tile only between steps of its depth, so a step has about `work` multiplications at most. Both
@@ -173,11 +202,35 @@ static void cut_for_loops(plan *p, int threads, double work) {
   else p->tile_columns = tn_min(p->tile_columns, part_size(p->columns, parts, GRAIN));
 }
 
+/* A block of `a` stays in the second-level cache while panels pass. Each tile copies what it needs of a staged `a`, and
+   packs what it needs of a `b` that keeps no panels, so it is cut along the other where possible. */
+static void cut_for_panels(plan *p, int threads, double work) {
+  enum { ROWS = 264, NEAR_ELEMENTS = 96 << 10, TASKS_PER_THREAD = 4, BLOCK = 6, GRAIN = TN_WIDEST_PACKED };
+  const tn_packed_kernels *kernels = TN_ACTIVE_BUILD(tn_packed);
+  int64_t down = tn_divide_up(p->rows, kernels->width == TN_WIDEST_PACKED ? 2 * ROWS : ROWS);
+  int64_t height = tn_divide_up(p->rows, down), most_columns = 128 * kernels->lanes;
+  if (p->staged[C] || p->staged[ADDEND] || (!p->staged[A] && height <= ROWS))
+    most_columns = tn_min(most_columns, NEAR_ELEMENTS / height);
+  int64_t across = tn_divide_up(p->columns, most_columns);
+  int64_t tasks = threads == 1 ? 1 : (int64_t)fmin(work / TASK_WORK, TASKS_PER_THREAD * threads);
+  tasks = tn_divide_up(tasks, p->batch_count);
+  across = tn_max(across, tn_min(tn_divide_up(tasks, down), p->columns / (p->staged[A] ? 8 * GRAIN : GRAIN)));
+  if (down * across < tasks) {
+    int64_t least_height = p->kept || down * across < threads ? 8 * BLOCK : ROWS;
+    down = tn_max(down, tn_min(tn_divide_up(p->kept ? tasks : threads, across), p->rows / least_height));
+  }
+  p->tile_rows = part_size(p->rows, down, BLOCK);
+  p->tile_columns = part_size(p->columns, across, GRAIN);
+  p->tile_depth = p->staged[A] ? tn_min(p->depth, TN_PACKED_RUN) : p->depth;
+  limit_step(p, LOOP_STEP);
+}
+
 static void cut(plan *p, int threads) {
   double work = (double)tn_max(p->rows, STREAMING_WEIGHT) * (double)tn_max(p->columns, STREAMING_WEIGHT) *
                 (double)tn_max(p->depth, STREAMING_WEIGHT);
   if (tn_dtype_kind(p->dtype) == TN_KIND_COMPLEX) work *= 8;
   if (p->method == TN_BY_BLAS) cut_for_blas(p, work);
+  else if (p->method == TN_BY_PANELS) cut_for_panels(p, threads, work);
   else cut_for_loops(p, threads, work);
   p->row_tiles = tn_divide_up(p->rows, p->tile_rows);
   p->column_tiles = tn_divide_up(p->columns, p->tile_columns);
@@ -203,11 +256,22 @@ static tn_matrix stage(const plan *p, int operand, char *scratch, tn_matrix sour
   return copy;
 }
 
-/* `corners` are the operands from the tile's first row and column on. */
-static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, int64_t columns, char *scratch) {
+/* Whether the product of panels can apply the epilogue to sums that are still in registers. */
+static bool finishes_in_panels(const plan *p, const tn_finish *finish) {
+  if (p->method != TN_BY_PANELS || p->depth == 0 || (finish->addend && finish->addend->column_stride != 1))
+    return false;
+  return !(p->low && isnan(*(const float *)p->low)) && !(p->high && isnan(*(const float *)p->high));
+}
+
+/* `corners` are the operands from the tile's first row and column on. That column is `column`. */
+static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, int64_t columns, int64_t column,
+                         char *scratch) {
   static const tn_series once = {.count = 1};
   tn_product product = {.c = corners[C], .rows = rows, .columns = columns};
   if (p->staged[C]) product.c = as_staged(p, C, scratch + p->scratch_offsets[C], rows, columns);
+  tn_matrix addend = stage(p, ADDEND, scratch, corners[ADDEND], rows, columns);
+  tn_finish finish = {p->has_addend ? &addend : NULL, p->low, p->high};
+  bool is_finished = finishes_in_panels(p, &finish);
   if (p->depth == 0) tn_gemm_by(p->method, &product, &once);
   for (int64_t k = 0; k < p->depth; k += p->tile_depth) {
     if (k > 0 && tn_must_stop(&p->context->stop)) return;
@@ -215,27 +279,29 @@ static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, 
     product.a = stage(p, A, scratch, tn_matrix_from(corners[A], 0, k), rows, product.depth);
     product.b = stage(p, B, scratch, tn_matrix_from(corners[B], k, 0), product.depth, columns);
     product.accumulate = k > 0;
-    tn_gemm_by(p->method, &product, &once);
+    if (p->method == TN_BY_PANELS) {
+      tn_packed_side packed = {p->kept ? p->kept + column * p->depth : NULL, p->depth, k};
+      tn_multiply_by_panels(&product, packed, is_finished && k + product.depth == p->depth ? &finish : NULL);
+    } else {
+      tn_gemm_by(p->method, &product, &once);
+    }
   }
-  if (has_epilogue(p)) {
-    tn_matrix addend = stage(p, ADDEND, scratch, corners[ADDEND], rows, columns);
-    tn_finish finish = {p->has_addend ? &addend : NULL, p->low, p->high};
+  if (has_epilogue(p) && !is_finished)
     TN_ACTIVE_BUILD(tn_products)->finish[p->dtype](&product.c, rows, columns, &finish);
-  }
   if (p->staged[C]) tn_copy_matrix(corners[C], product.c, rows, columns);
 }
 
 /* The same tile of `count` matrices along the innermost batch dim. */
-static void compute_tiles(const plan *p, tn_matrix *corners, int64_t rows, int64_t columns, int64_t count,
-                          char *scratch) {
+static void compute_tiles(const plan *p, tn_matrix *corners, int64_t rows, int64_t columns, int64_t column,
+                          int64_t count, char *scratch) {
   const int64_t *steps = p->batch_strides[0];
-  if (!scratch && !has_epilogue(p) && p->tile_depth == p->depth) {
+  if (!scratch && !has_epilogue(p) && p->method != TN_BY_PANELS && p->tile_depth == p->depth) {
     tn_product first = {corners[C], corners[A], corners[B], rows, columns, p->depth, false};
     tn_gemm_by(p->method, &first, &(tn_series){count, steps[C], steps[A], steps[B]});
     return;
   }
   for (; count > 0; count--) {
-    compute_tile(p, corners, rows, columns, scratch);
+    compute_tile(p, corners, rows, columns, column, scratch);
     for (int i = 0; i < OPERANDS && count > 1; i++) corners[i].data += steps[i];
   }
 }
@@ -253,7 +319,7 @@ static void run_task(void *job, int64_t task, int worker) {
       for (int i = 0; i < OPERANDS; i++) corners[i].data += rest % p->batch_shape[d] * p->batch_strides[d][i];
     }
     count = tn_min(end - number, p->batch_shape[0] - number % p->batch_shape[0]);
-    compute_tiles(p, corners, rows, columns, count, p->scratch ? p->scratch + worker * p->scratch_bytes : NULL);
+    compute_tiles(p, corners, rows, columns, column, count, p->scratch ? p->scratch + worker * p->scratch_bytes : NULL);
   }
 }
 
@@ -275,7 +341,10 @@ tn_status tn_matmul_in_tiles(tn_context *context, const tn_tensor *result, const
   p.low = hold_bound(epilogue->low, result->dtype, p.dtype, p.bounds[0]);
   p.high = hold_bound(epilogue->high, result->dtype, p.dtype, p.bounds[1]);
   describe(&p, (const tn_tensor *[]){result, a, b, epilogue->addend});
-  choose_method(&p);
+  bool is_frozen = wants_kept_panels(&p, b);
+  p.kept = NULL;
+  if (is_frozen) TN_TRY(tn_kept_columns(context, b, &p.kept));
+  choose_method(&p, is_frozen);
   int threads = (int)tn_min(context->threads, TN_MAX_BLAS_THREADS);
   cut(&p, threads);
   int64_t tasks = tn_divide_up(p.batch_count, p.matrices_per_task) * p.row_tiles * p.column_tiles;

@@ -4,6 +4,7 @@
 #include "exec/copy.h"
 #include "exec/primitive.h"
 #include "prims/linalg/blas.h"
+#include "prims/linalg/panels.h"
 #include "prims/nn/int4_weights.h"
 
 enum {
@@ -56,7 +57,6 @@ static void multiply_rounded(const plan *p, const tn_product *tile, int64_t row,
 }
 
 static void multiply_expanded(const plan *p, const tn_product *tile, int64_t column, char *scratch) {
-  enum { STRIP = TN_INT4_STRIP_ROWS };
   _Alignas(64) float strips[TILE_DEPTH * TN_INT4_MOST_PANEL_ROWS];
   tn_int4_panel panels[TILE_PANELS];
   int64_t count = tn_divide_up(tile->columns, p->weights.panel_rows);
@@ -65,12 +65,11 @@ static void multiply_expanded(const plan *p, const tn_product *tile, int64_t col
                                  scratch + i * tn_int4_scratch_bytes(&p->weights));
   for (int64_t k = 0; k < tile->depth && !tn_must_stop(&p->context->stop); k += TILE_DEPTH) {
     int64_t depth = tn_min(TILE_DEPTH, tile->depth - k);
-    for (int64_t j = 0; j < count * p->weights.panel_rows; j += STRIP) {
-      if (j % p->weights.panel_rows == 0)
-        TN_ACTIVE_BUILD(tn_int4)->expand(strips, &panels[j / p->weights.panel_rows], k, depth);
-      tn_matrix strip = tn_dense_matrix(strips + j % p->weights.panel_rows * depth, TN_FLOAT32, STRIP);
-      tn_gemm(p->context, &(tn_product){tn_matrix_from(tile->c, 0, j), tn_matrix_from(tile->a, 0, k), strip, tile->rows,
-                                        STRIP, depth, k > 0});
+    for (int64_t i = 0, columns = p->weights.panel_rows; i < count; i++) {
+      TN_ACTIVE_BUILD(tn_int4)->expand(strips, &panels[i], k, depth, TN_ACTIVE_BUILD(tn_packed)->width);
+      tn_matrix c = tn_matrix_from(tile->c, 0, i * columns), a = tn_matrix_from(tile->a, 0, k);
+      tn_multiply_by_panels(&(tn_product){c, a, {0}, tile->rows, columns, depth, k > 0},
+                            (tn_packed_side){strips, depth, 0}, NULL);
     }
   }
 }
