@@ -66,6 +66,21 @@ function floats.centre(x, dims)
   return near_zero - rest, estimate + rest:nan_to_num()
 end
 
+local LONGEST_FUSED_ROW = 1 << 16
+
+--- Whether `dims` make rows that are short and dense, which fusion takes in one pass.
+---@param x tenon.Tensor
+---@param dims integer[]
+---@return boolean
+function floats.are_fusable_rows(x, dims)
+  local length = 1
+  for dim = x.ndim - 1, x.ndim - #dims, -1 do
+    if x:size(dim) > 1 and x:stride(dim) ~= length then return false end
+    length = length * x:size(dim)
+  end
+  return math.min(x.ndim, table.unpack(dims)) == x.ndim - #dims and length <= LONGEST_FUSED_ROW
+end
+
 --- For each slice over `dims`, a power of 2 that brings its largest magnitude, or `least` if that is larger, near to 1.
 --- Squares of the scaled elements then neither overflow nor underflow.
 ---@param x tenon.Tensor In its working dtype.

@@ -20,6 +20,31 @@ local function expect_relative(got, wanted, tolerance)
   end
 end
 
+describe("a mean", function()
+  it("is right where its sum overflows, plain, compiled and batched", function()
+    for dtype, huge in pairs({ bfloat16 = 2.0 ^ 127, float32 = 2.0 ^ 127, float64 = 2.0 ^ 1023 }) do
+      local x = T({ { huge, huge, -huge, huge }, { huge, huge, -INF, 0 }, { 1, 2, 3, 6 } }, { dtype = dtype })
+      local function of_rows(rows) return rows:mean(1) end
+      local function of_columns(rows) return rows.T:contiguous():mean(0) end
+      for _, f in ipairs({ of_rows, of_columns, tn.jit(of_rows), tn.jit(of_columns), tn.vmap(tn.mean) }) do
+        expect.equal(f(x), { huge / 2, -INF, 3 }, dtype)
+      end
+    end
+  end)
+end)
+
+describe("a class that is nearly certain", function()
+  it("keeps the digits of its small loss and gradient", function()
+    local tail, scores = 1.3887944e-11, T({ { 25.0, 0.0 } })
+    expect_relative(scores:log_softmax(1), { -tail, -25 })
+    expect_relative((scores - 25):logsumexp(1), { tail })
+    expect_relative(T({ 1.0, 1.0, -INF }):log_softmax(0), { -math.log(2), -math.log(2), -INF })
+    local function loss(x) return tn.cross_entropy_loss(x, T({ 0 })) end
+    expect_relative(loss(scores), { tail })
+    expect_relative(derivative(loss)(scores), { -tail, tail })
+  end)
+end)
+
 describe("scaling the input by a power of 2", function()
   local function norm(order)
     return function(x) return x:linalg_vector_norm(order, 1) end
@@ -31,6 +56,7 @@ describe("scaling the input by a power of 2", function()
 
   -- Each function, and the power of the scale that its result takes.
   for name, case in pairs({
+    ["the mean of rows"] = { function(x) return x:mean(1) end, 1 },
     ["std of all"] = { tn.std, 1 },
     ["std of rows"] = { function(x) return x:std(1) end, 1 },
     ["std of columns"] = { function(x) return x:std(0) end, 1 },

@@ -81,6 +81,19 @@ static void repair_spread(const tn_call *call, array values, const tn_tensor *re
   set(array_of(&results[1]), place, ldexp(mean + rest, exponent));
 }
 
+static void repair_mean(const tn_call *call, array values, const tn_tensor *results, int64_t place) {
+  double top = extreme(TN_REDUCE_MAX, values), bottom = extreme(TN_REDUCE_MIN, values);
+  if (!isfinite(top) || !isfinite(bottom)) {
+    set(array_of(results), place, top + bottom);
+    return;
+  }
+  int exponent = 0;
+  frexp((double)values.count, &exponent);
+  careful_sum sum = {0};
+  for (int64_t i = 0; i < values.count; i++) add(&sum, ldexp(get(values, i), -exponent));
+  set(array_of(results), place, sum.total / ldexp((double)values.count, -exponent));
+}
+
 /* The elements that are reduced to the result at `place`. */
 static tn_tensor slice_for(const tn_tensor *input, const tn_tensor *result, int64_t place) {
   tn_tensor slice;
@@ -96,7 +109,7 @@ static tn_tensor slice_for(const tn_tensor *input, const tn_tensor *result, int6
 
 typedef void (*repairer)(const tn_call *call, array values, const tn_tensor *results, int64_t place);
 
-/* The results are a sum to the power of `1 / order`. */
+/* The results are a sum to the power of `1 / order`, or for an order of 0 a sum of terms of either sign. */
 static tn_status repair_all(const tn_call *call, const tn_tensor *results, double order, repairer repair) {
   const tn_tensor *input = call->args[INPUT].tensor;
   array estimates = array_of(results);
@@ -105,6 +118,10 @@ static tn_status repair_all(const tn_call *call, const tn_tensor *results, doubl
   /* In a sum above this, the terms that underflowed are too small to count. */
   double edge = pow(is_single ? 0x1p-96 : 0x1p-960, 1 / order), largest = is_single ? FLT_MAX : DBL_MAX;
   double low = order > 0 ? edge : 0, high = order > 0 ? largest : fmin(edge, largest);
+  if (order == 0) {
+    low = -INFINITY;
+    high = largest;
+  }
   if (extreme(TN_REDUCE_MIN, estimates) > low && extreme(TN_REDUCE_MAX, estimates) <= high) return TN_OK;
   for (int64_t place = 0; place < estimates.count; place++) {
     if (get(estimates, place) > low && get(estimates, place) <= high) continue;
@@ -141,6 +158,12 @@ static tn_status run_norm(const tn_call *call, const tn_tensor *result) {
   return repair_all(call, result, call->args[ORDER].real, repair_norm);
 }
 
+/* repair_mean(x, dims, mean) */
+static tn_status run_mean(const tn_call *call, const tn_tensor *result) {
+  TN_TRY(tn_copy(call->context, result, call->args[ESTIMATE].tensor));
+  return repair_all(call, result, 0, repair_mean);
+}
+
 /* repair_spread(x, dims, spread, mean, freedom, root): the variance, or with `root` its root, and the mean. */
 static tn_status run_spread(const tn_call *call, const tn_tensor *results) {
   TN_TRY(tn_copy(call->context, &results[0], call->args[ESTIMATE].tensor));
@@ -149,6 +172,7 @@ static tn_status run_spread(const tn_call *call, const tn_tensor *results) {
 }
 
 const tn_primitive tn_repair_primitives[] = {
+    {"repair_mean", "TIT>T", infer, run_mean, 0, 1},
     {"repair_norm", "TITf>T", infer, run_norm, 0, 1},
     {"repair_spread", "TITTfb>TT", infer, run_spread, 0, 2},
     {0},

@@ -170,7 +170,9 @@ local function adaptive_pool(count)
     check_image(x, count)
     size = per_dim("output_size", size, count)
     local is_global = support.same_sizes(size, ones) and x:is_floating_point() and x:numel() > 0
-    return is_global and x:mean(last_dims, true) or prims.adaptive_pool(x, nil, size)
+    if not is_global then return prims.adaptive_pool(x, nil, size) end
+    local total = x:sum(last_dims, true, { dtype = support.working_dtype(x.dtype) })
+    return (total / (x:numel() // total:numel())):to(x.dtype)
   end
 end
 

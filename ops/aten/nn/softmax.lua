@@ -12,6 +12,14 @@ local function below_largest(x, dim)
   return x:numel() == 0 and x or x - x:amax(dim, true)
 end
 
+--- `log(sum(exp(scores)))` where the largest score is 0. Its 1 is kept out of the sum, which would lose the small terms.
+local function log_total(scores, dims)
+  local weights = scores:exp()
+  if weights:is_complex() then return weights:sum(dims, true):log() end
+  local ones = weights:detach():clamp_max(1):floor()
+  return ((weights - ones):sum(dims, true) + (ones:sum(dims, true) - 1)):log1p()
+end
+
 local function along_each_dim(...)
   local rest = { ... }
   return function()
@@ -34,7 +42,7 @@ end, {
 
 aten:op("_log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor", function(x, dim, half_to_float)
   local scores = below_largest(x, dim)
-  return (scores - scores:exp():sum(dim, true):log()):to(half_to_float and scores.dtype or x.dtype)
+  return (scores - log_total(scores, dim)):to(half_to_float and scores.dtype or x.dtype)
 end, {
   vjp = function(cotangent, result, x, dim) return aten._log_softmax_backward_data(cotangent, result, dim, x.dtype) end,
   jvp = function(tangents, result, _, dim) return tangents[1] - (tangents[1] * result:exp()):sum(dim, true) end,
@@ -52,7 +60,12 @@ end, { fuse = true, doc = "The gradient of `softmax`, from its result.", example
 
 aten:op("_log_softmax" .. BACKWARD, function(cotangent, result, dim, dtype)
   cotangent, result = floats.widen(cotangent), floats.widen(result)
-  return (cotangent - result:exp() * cotangent:sum(dim, true)):to(dtype)
+  local total = cotangent:sum(dim, true)
+  -- A chance near 1 has lost the digits that its complement needs, which a short series for expm1 has.
+  local is_near_one = result:abs():lt(result.dtype == "float64" and 2 ^ -17 or 2 ^ -8)
+  local near = aten.where(is_near_one, result, 0)
+  local excess = aten.where(is_near_one, near * (1 + near * (1 / 2 + near * (1 / 6))), result:exp())
+  return (aten.where(is_near_one, cotangent - total, cotangent) - excess * total):to(dtype)
 end, { fuse = true, doc = "The gradient of `log_softmax`, from its result.", examples = backward_examples })
 
 aten:op(
@@ -103,7 +116,7 @@ aten:op("logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", func
     local largest = (wide:is_complex() and wide:real() or wide):amax(dims, true)
     shift = aten.where(largest:abs():eq(math.huge), 0, largest)
   end
-  local result = ((wide - shift):exp():sum(dims, true):log() + shift):to(x.dtype)
+  local result = (log_total(wide - shift, dims) + shift):to(x.dtype)
   return keepdim and result or aten.squeeze.dims(result, dims)
 end, {
   vjp = logsumexp_vjp,

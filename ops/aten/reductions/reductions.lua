@@ -1,5 +1,6 @@
 -- Sums, products and extremes over dims.
 local bundled = require("tenon.registry.bundled")
+local floats = require("ops.lib.floats")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 
@@ -82,11 +83,52 @@ aten:op(
   { examples = along(1), out = "int_out" }
 )
 
+local function plain_mean(x, dims, dtype) return prims.sum(x, dims, dtype) / floats.count(x, dims) end
+
+--- Where the sum overflows, a second one of smaller terms takes its place. Fusion computes both in one pass.
+local function mean_of_two_sums(x, dims)
+  local wide, count = support.widen(x), floats.count(x, dims)
+  local scale = 2.0 ^ -math.ceil(math.log(count, 2) + 1)
+  local estimate = plain_mean(wide, dims, wide.dtype)
+  return aten.where(estimate:abs():lt(math.huge), estimate, prims.sum(wide * scale, dims, wide.dtype) / (count * scale))
+end
+
+-- Takes the plain mean, and redoes those whose sums overflowed.
+prims:op("repair_mean(Tensor self, int[] dims, Tensor mean) -> Tensor", "repair_mean", {
+  composite = mean_of_two_sums,
+  examples = function()
+    local x = samples.real(2, 3)
+    return { { x, { 1 }, x:new_full({ 2, 1 }, 0 / 0) } }
+  end,
+  inplace = false,
+})
+
+local function repaired_mean(x, dims)
+  return prims.repair_mean(x, dims, plain_mean(x, dims, support.working_dtype(x.dtype)))
+end
+
+prims:op("mean(Tensor self, int[] dims) -> Tensor", repaired_mean, {
+  lower = function(x, dims) return (floats.are_fusable_rows(x, dims) and mean_of_two_sums or repaired_mean)(x, dims) end,
+  vjp = function(cotangent, _, x, dims) return (cotangent / floats.count(x, dims)):expand(x.shape) end,
+  jvp = function(tangents, _, _, dims) return prims.mean(tangents[1], dims) end,
+  batch = function(_, x, dims)
+    return prims.mean(x, support.map(dims, function(dim) return dim + 1 end))
+  end,
+  examples = along({ 0, 2 }),
+  inplace = false,
+})
+
+-- Sums of the other real dtypes cannot overflow their working dtype.
+local CAN_OVERFLOW = { bfloat16 = true, float32 = true, float64 = true }
+
 local function mean(x, dims, keepdim, dtype)
   dtype = dtype or x.dtype
   support.check(support.is_inexact(dtype), "the mean needs a float or complex dtype, not %s", dtype)
-  local count = support.product(support.map(support.reduced_dims(x, dims), function(dim) return x:size(dim) end))
-  return (reduce(prims.sum, x, dims, keepdim, support.working_dtype(dtype)) / count):to(dtype)
+  dims = support.reduced_dims(x, dims)
+  local working = support.working_dtype(dtype)
+  local can_overflow = CAN_OVERFLOW[x.dtype] and working == support.working_dtype(x.dtype) and floats.count(x, dims) > 1
+  local result = can_overflow and prims.mean(x, dims) or plain_mean(x, dims, working)
+  return (keepdim and result or aten.squeeze.dims(result, dims)):to(dtype)
 end
 
 aten:op(

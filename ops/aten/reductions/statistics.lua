@@ -9,7 +9,6 @@ local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
 local SHORTEST_ROW, LONGEST_ROW = 128, 2048
-local LONGEST_FUSED_ROW = 1 << 16
 
 -- The root of a sum of squares, whose gradient at 0 is taken to be 0.
 elementwise(prims, "length(Tensor squares) -> Tensor", "sqrt", {
@@ -61,19 +60,9 @@ prims:op(
   }
 )
 
---- Whether `dims` make rows that are short and dense, which fusion takes in one pass.
-local function are_fusable_rows(x, dims)
-  local length = 1
-  for dim = x.ndim - 1, x.ndim - #dims, -1 do
-    if x:size(dim) > 1 and x:stride(dim) ~= length then return false end
-    length = length * x:size(dim)
-  end
-  return math.min(x.ndim, table.unpack(dims)) == x.ndim - #dims and length <= LONGEST_FUSED_ROW
-end
-
 --- The sum of the squared deviations from the mean, and the mean. Neither way stores the deviations of real floats.
 local function squares_and_mean(x, dims)
-  if x:is_complex() or are_fusable_rows(x, dims) then
+  if x:is_complex() or floats.are_fusable_rows(x, dims) then
     local deviations, mean = floats.centre(support.widen(x), dims)
     return squared_size(deviations):sum(dims, true), mean
   end
