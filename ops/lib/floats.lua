@@ -53,6 +53,12 @@ function floats.count(x, dims)
   return support.product(support.map(dims, function(dim) return x:size(dim) end))
 end
 
+--- The mean over `dims`, which it keeps, for callers that see to an overflow of its sum themselves.
+---@param x tenon.Tensor In its working dtype.
+---@param dims integer[]
+---@return tenon.Tensor
+function floats.quick_mean(x, dims) return x:sum(dims, true) / floats.count(x, dims) end
+
 --- `x` less its mean over `dims`, and that mean. Far from 0 a mean is rounded by more than the elements differ, so what
 --- is left of it after a first pass is taken away in a second.
 ---@param x tenon.Tensor
@@ -60,9 +66,9 @@ end
 ---@return tenon.Tensor deviations
 ---@return tenon.Tensor mean
 function floats.centre(x, dims)
-  local estimate = x:detach():mean(dims, true)
+  local estimate = floats.quick_mean(x:detach(), dims)
   local near_zero = x - estimate
-  local rest = near_zero:mean(dims, true)
+  local rest = floats.quick_mean(near_zero, dims)
   return near_zero - rest, estimate + rest:nan_to_num()
 end
 

@@ -15,10 +15,7 @@ local FAULTS = {
   aliasing = { function(x) return x.T end },
   repeatability = { function(x) return x + tn.rand_like(x) end },
   strides = { function(x) return x:as_strided(x.shape, { 4, 1 }) * 1 end },
-  jit = {
-    function(x) return x * (pcall(x.get, x:detach(), 0, 0) and 1 or 2) end,
-    { batch = function(_, x) return x * 1 end },
-  },
+  jit = { function(x) return x + os.clock() * 0 end },
 }
 
 describe("opcheck", function()

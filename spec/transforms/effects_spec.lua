@@ -101,6 +101,14 @@ describe("a compiled function", function()
     end
   end)
 
+  it("leaves a tensor that it reshapes in place sharing its memory", function()
+    local x = T({ 1, 2 })
+    local first = x[0]
+    tn.jit(function(y) y:unsqueeze_(0) end)(x)
+    expect.equal(x:add_(1), T({ { 2, 3 } }))
+    expect.equal(first, 2)
+  end)
+
   it("fills a cache once, with tensors, tables or functions", function()
     local cache = {}
     local f, compilations = counted(function(x)
@@ -156,6 +164,55 @@ describe("a compiled function", function()
     expect.equal(f(T(2.0)), 10)
     local reads_after = tn.jit(function(x) return scaled(x) * state.calls end)
     expect.raises(function() reads_after(T(1.0)) end, "ordered::scaled", "changed a variable")
+  end)
+end)
+
+describe("a function that is differentiated or batched", function()
+  it("may store a tensor that carries no derivative or batch, and no other", function()
+    local function through_jvp(f)
+      return function(x) return tn.jvp(f, { x }, { x }) end
+    end
+    local function compiled_grad(f) return tn.jit(tn.grad(f)) end
+    local function nested(f) return tn.vmap(tn.grad(f)) end
+    for _, transform in ipairs({ tn.grad, through_jvp, tn.vmap, compiled_grad, nested }) do
+      local cache = {}
+      local f = transform(function(x)
+        cache.ramp = cache.ramp or tn.arange(4):view(2, 2)
+        cache.row, cache.gain = cache.ramp[1], cache.gain or T(2.0)
+        return (x * cache.row * cache.gain):sum()
+      end)
+      local first = f(tn.ones(1, 2))
+      expect.equal(f(tn.ones(1, 2)), first)
+      cache.row:add_(1)
+      cache.gain:add_(1)
+      expect.equal(cache.ramp, { 0, 1, 3, 4 })
+      expect.equal(f(tn.ones(1, 2)):sum(), 21)
+    end
+    local log = {}
+    tn.grad(function(x)
+      log.loss, log.square = (x * 3):detach(), x * x
+      return x
+    end)(T(2.0))
+    expect.equal(log.loss, 6)
+    expect.raises(function() return log.square + 1 end, "escaped")
+  end)
+
+  it("cannot assign to its copy of a table unless it returns that", function()
+    local function loss(model)
+      model.stats.mean = model.w:detach() * 1
+      return (model.w * model.w):sum()
+    end
+    local model = { w = T({ 3.0 }), stats = {} }
+    for _, call in ipairs({
+      tn.grad(loss),
+      tn.vmap(loss),
+      function(given) return tn.vjp(loss, given) end,
+      function(given) return tn.jvp(loss, { given }, { given }) end,
+    }) do
+      expect.raises(function() call(model) end, "'mean'", "copy")
+    end
+    local gradients, updated = tn.grad(function(given) return loss(given), given end)(model)
+    expect.equal(tn.cat({ gradients.w, updated.stats.mean }), { 6, 3 })
   end)
 end)
 

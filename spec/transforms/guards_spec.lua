@@ -152,6 +152,45 @@ describe("a compiled function", function()
     end
   end)
 
+  it("reads a callable table that a transform or an op has kept", function()
+    local lib = tn.Library("guarded")
+    finally(function() lib:close() end)
+    local model = setmetatable({ k = 2 }, { __call = function(self, x) return (x * x * self.k):sum() end })
+    for _, f in ipairs({ tn.grad(model), tn.vmap(model), tn.jit(model), lib:op("model(Tensor x) -> Tensor", model) }) do
+      follows(f, function() model.k = model.k + 1 end)
+    end
+  end)
+
+  it("reads an object whose only methods are Tenon's functions", function()
+    local slope = tn.grad(function(p) return p.w * p.w end)
+    for _, class in ipairs({ tn, { slope = slope } }) do
+      local model = setmetatable({ w = T(2.0) }, { __index = class })
+      follows(function(x) return x * slope(model).w end, function() model.w = T(5.0) end)
+    end
+  end)
+
+  it("reads which ops there are", function()
+    local lib = tn.Library("guarded")
+    finally(function() lib:close() end)
+    lib:op("first(Tensor x) -> Tensor", tn.neg)
+    follows(
+      function(x) return x * #tn.op_names("guarded") end,
+      function() lib:op("second(Tensor x) -> Tensor", tn.neg) end
+    )
+  end)
+
+  it("catches the errors that the plain function does, and no others", function()
+    local is_definite = tn.jit(function(a) return (pcall(tn.linalg_cholesky, a)) end)
+    assert.same({ true, false }, { is_definite(tn.eye(2)), is_definite(-tn.eye(2)) })
+    local read = tn.jit(function(x) return select(2, xpcall(x.item, tostring, x)) end)
+    assert.same({ 1, 2 }, { read(T(1)), read(T(2)) })
+  end)
+
+  it("gives the text of a tensor as it is at each call", function()
+    local describe = tn.jit(function(x) return "loss " .. tostring(x + 1) end)
+    assert.same({ "loss tensor(2)", "loss tensor(3)" }, { describe(T(1)), describe(T(2)) })
+  end)
+
   it("knows which of its tables and tensors are the same", function()
     local a, b, w = { k = 1 }, { k = 1 }, T(1.0)
     local state, held = { [w] = 2 }, { w = w }
@@ -288,9 +327,10 @@ describe("a recording refuses", function()
     end, "coroutine cannot use tensors")
   end)
 
-  it("to go on after catching an error that the plain function would not get", function()
+  it("a branch that goes on after catching an error that the plain function would not get", function()
     local w = T(1.0)
-    refuses(function() return pcall(w.item, w) and 1 end, "pcall", "item")
+    local function branch() return pcall(w.item, w) and w or -w end
+    refuses(function() return tn.cond(w:gt(0), branch, branch) end, "tn.cond", "pcall")
   end)
 
   it("nothing that only prints", function()

@@ -40,7 +40,7 @@
 --- While a function is recorded, these report what a script's code does.
 ---@field on_instruction fun(a: any, b: any, c: any, f: function, word: integer): boolean True asks for `on_result`.
 ---@field on_result fun(value: any) Takes what the last instruction left in its register A.
----@field on_entry fun(f: function) A script's function starts.
+---@field on_entry fun(f: function, ...) A script's function starts, with these arguments if the engine has called it.
 ---@field on_call fun(f: function, kind: "engine"|"library", is_in_coroutine: boolean, ...) It calls other code.
 ---@field on_return fun(...) It returns to the engine.
----@field on_catch fun(...) Its protected call gives these results, after the engine has raised.
+---@field on_library_return fun(f: function, has_caught: boolean) A C function returns, perhaps after the engine has raised.

@@ -36,7 +36,10 @@ end
 ---@param dtype string
 ---@param shape integer[]? One dim by default.
 ---@return tenon.Tensor
-function constructors.frombytes(bytes, dtype, shape) return introduced(core.frombytes(bytes, dtype, shape)) end
+function constructors.frombytes(bytes, dtype, shape, ...)
+  errors.check_no_options("frombytes", ...)
+  return introduced(core.frombytes(bytes, dtype, shape))
+end
 
 --- Replaces by a copy each tensor that is read-only or shares memory, so that the caller may write to any of them.
 ---@param tensors table<integer, tenon.Tensor>

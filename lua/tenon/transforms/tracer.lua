@@ -13,6 +13,7 @@
 --   sees_through(op, ...)   whether to run the op's composite body instead
 --   lower(traced, reader)   the parent's tensor with the same elements, or an error
 local aliasing = require("tenon.transforms.aliasing")
+local constants = require("tenon.transforms.constants")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local mutation = require("tenon.transforms.mutation")
@@ -60,6 +61,8 @@ local prims = namespaces.table(namespaces.INTERNAL)
 ---@field externals tenon.Base[]
 ---@field arguments table<tenon.Tensor, tenon.Base>
 ---@field replaced tenon.Tensor[]
+---@field is_constant? fun(self, traced: table): boolean Whether a traced value is no more than the parent's `value`.
+---@field constants? table<tenon.Tensor, boolean> The tracers that were so when they were made.
 local Tracing = { traces = true }
 
 --- Tensors that `tn.tensor` made inside a transform. Nothing can change them, since programs hold only their tracers.
@@ -95,7 +98,9 @@ function Tracing:wrap(traced, is_read_only)
     abstract, is_read_only = core.dense_like(abstract), true
   end
   local base = { traced = traced, initial = traced, abstract = abstract }
-  return core.tracer(abstract, { interpreter = self, base = base }, is_read_only), base
+  local tracer = core.tracer(abstract, { interpreter = self, base = base }, is_read_only)
+  constants.note(self, tracer, base)
+  return tracer, base
 end
 
 --- Raises unless a tensor from outside is an ordinary one, or a tracer of a transform around this one.
@@ -170,7 +175,9 @@ function Tracing:view(op, arguments)
   end
   self.reads_offsets = self.reads_offsets or op.definition.options.reads_offset
   local is_whole = strided.same(view, views.layout(base))
-  return core.tracer(meta, { interpreter = self, base = base, view = not is_whole and view or nil })
+  local tracer = core.tracer(meta, { interpreter = self, base = base, view = not is_whole and view or nil })
+  constants.note(self, tracer, base)
+  return tracer
 end
 
 --- Runs an op's body. As eagerly, a result that should be fresh but shows an argument becomes a copy.
@@ -298,6 +305,7 @@ end
 ---@field tracers tenon.Tensor[]
 ---@field structure tenon.Structure Of the packed results.
 ---@field effects tenon.Effect[]
+---@field constants table<tenon.Tensor, tenon.Trace>
 
 --- Calls `f` under this interpreter.
 ---@param f function
@@ -311,7 +319,9 @@ function Tracing:run(f, arguments)
       function(leaf) return (self:own(core.is_weak(leaf) and core.hooks.materialize(leaf) or leaf)) end
     )
     local traced_values = tree.map(tracers, function(tracer) return self:unwrap(tracer) end)
-    return { traced_values = traced_values, tracers = tracers, structure = structure, effects = self:effects() }
+    local outcome = { traced_values = traced_values, tracers = tracers, structure = structure }
+    outcome.effects, outcome.constants = self:effects(), constants.collect(self)
+    return outcome
   end)
 end
 
@@ -350,6 +360,7 @@ function Tracing:conclude(outcome, results, value_of)
   for i, effect in ipairs(outcome.effects) do
     Tracing.carry_out(effect.external, values[i], effect.replaces)
   end
+  constants.release(outcome.constants, Tracing.is_literal)
   return tree.unpack(outcome.structure, results)
 end
 

@@ -1,4 +1,5 @@
 -- `vmap`: a function of one example, run on a whole batch at once.
+local copies = require("tenon.transforms.copies")
 local core = require("tenon.core")
 local engine_op = require("tenon.dispatch.engine_op")
 local errors = require("tenon.util.errors")
@@ -30,6 +31,7 @@ local function value_of(traced) return traced.value end
 local function is_batched(traced) return traced.is_batched end
 
 function Batch.lift(_, tensor) return new_traced(tensor) end
+function Batch.is_constant(_, traced) return not traced.is_batched end
 function Batch.abstract(_, traced) return traced.is_batched and core.dense_like(traced.value, 1) or traced.value end
 
 function Batch.lower(_, traced, reader)
@@ -237,11 +239,12 @@ function batching.evaluate(f, in_dims, out_dims, ...)
     return interpreter:argument(batch, new_traced(batch, true))
   end)
   if not interpreter.size then errors.raise("tn.vmap needs at least one tensor to map over") end
-  for i, argument in pairs(tree.unflatten(structure, tracers)) do
+  local given, checked = copies.make("tn.vmap", structure, tracers)
+  for i, argument in pairs(given) do
     arguments[i] = argument
   end
 
-  local outcome = interpreter:run(f, arguments)
+  local outcome = interpreter:run(function(...) return checked(f(...)) end, arguments)
   local returned = tree.unflatten(outcome.structure, outcome.tracers)
   local is_single = #returned == 1
   local describes_first = is_single
@@ -274,7 +277,9 @@ end
 function batching.vmap(f, options)
   errors.check_callable(f, "tn.vmap")
   options = errors.options(options, { in_dims = "number|table", out_dims = "number|table" }, "tn.vmap")
-  local in_dims, out_dims = options.in_dims or 0, options.out_dims or 0
+  -- They are copied, since tn.jit would not see a later change to them.
+  local leaves, structure = tree.flatten(table.pack(options.in_dims or 0, options.out_dims or 0))
+  local in_dims, out_dims = tree.unpack(structure, leaves)
   return function(...) return batching.evaluate(f, in_dims, out_dims, ...) end
 end
 

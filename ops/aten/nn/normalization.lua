@@ -19,7 +19,7 @@ local function standardized(x, eps, is_centred)
   end
   local padding = eps * scale * scale
   if eps > 0 and x:numel() > 0 then padding = padding:clamp_min(2 ^ -126) end -- or equal elements would give 0 / 0
-  local rstd = ((deviations * deviations):mean(WITHIN_GROUP, true) + padding):rsqrt()
+  local rstd = (floats.quick_mean(deviations * deviations, WITHIN_GROUP) + padding):rsqrt()
   return deviations * rstd, mean / scale, rstd * scale
 end
 

@@ -73,8 +73,9 @@ aten:op("logit(Tensor self, float? eps=None) -> Tensor", function(x, eps)
   local p = support.widen(x)
   if eps and eps >= 0 then p = aten.where(p:lt(eps), eps, p:clamp_max(1 - eps)) end
   -- Near even odds, the logarithm needs the digits that rounding the odds has lost.
-  local odds, excess = p / (1 - p), (2 * p - 1) / (1 - p)
-  return (odds:log() + aten.where(excess:abs():lt(0.5), (excess - (odds - 1)) / odds, 0)):to(x.dtype)
+  local q, lead = 1 - p, 2 * p - 1
+  local odds = p / q
+  return (odds:log() + aten.where(lead:abs():lt(0.25), 2 * (lead - (odds - 1) * q), 0)):to(x.dtype)
 end, {
   vjp = logit_slope,
   fuse = true,

@@ -114,7 +114,8 @@ static void on_call(lua_State *L, tn_vm *vm, lua_Debug *frame) {
   function_kind kind = kind_of(L, vm, frame);
   if (kind == SCRIPT) {
     lua_getinfo(L, "f", frame);
-    tn_call_hook(L, vm, TN_HOOK_ON_ENTRY, 1, 0);
+    int count = observer->is_in_script ? 0 : push_transferred(L, frame);
+    tn_call_hook(L, vm, TN_HOOK_ON_ENTRY, 1 + count, 0);
   } else if (observer->is_in_script) {
     lua_getinfo(L, "f", frame);
     lua_pushstring(L, kind_names[kind]);
@@ -152,8 +153,11 @@ static void on_return(lua_State *L, tn_vm *vm, lua_Debug *frame) {
       tn_call_hook(L, vm, TN_HOOK_ON_RETURN, push_transferred(L, frame), 0);
     }
     /* A protected call that failed returns while the mode is still that of the code that raised. */
-    if (kind == LIBRARY && !observer->is_in_script)
-      tn_call_hook(L, vm, TN_HOOK_ON_CATCH, push_transferred(L, frame), 0);
+    if (kind == LIBRARY && to_script) {
+      lua_getinfo(L, "f", frame);
+      lua_pushboolean(L, !observer->is_in_script);
+      tn_call_hook(L, vm, TN_HOOK_ON_LIBRARY_RETURN, 2, 0);
+    }
   }
   set_mode(L, observer, to_script);
 }

@@ -1,5 +1,6 @@
 -- Forward mode: each value carries its tangent along.
 local constructors = require("tenon.tensor.constructors")
+local copies = require("tenon.transforms.copies")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
@@ -24,6 +25,7 @@ local function tangent_of(traced) return traced.tangent end
 
 function Forward.lift(_, tensor) return new_traced(tensor) end
 function Forward.abstract(_, traced) return traced.value end
+function Forward.is_constant(_, traced) return not traced.tangent end
 function Forward.sees_through(_, op) return not rules.has_derivative(op) end
 
 function Forward:lower(traced, reader)
@@ -87,10 +89,11 @@ function forward.jvp(f, primals, tangents, ...)
       return interpreter:argument(input, new_traced(input, rules.check_change(given[i], input, "tangent")))
     end
   )
+  local copied, checked = copies.make("tn.jvp", structure, tracers)
   local outcome = interpreter:run(function(...)
     local _, results = Numbers.call_with(f, table.pack(...), numbers)
-    return table.unpack(results, 1, results.n)
-  end, tree.unflatten(structure, tracers))
+    return checked(table.unpack(results, 1, results.n))
+  end, copied)
   local changes = tree.map(
     outcome.traced_values,
     function(traced) return traced.tangent or traced.value:zeros_like() end

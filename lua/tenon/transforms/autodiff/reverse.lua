@@ -1,6 +1,7 @@
 -- Reverse mode: `grad`, `value_and_grad` and `vjp`. Ops run under the parent at once and go on a tape, which is then
 -- walked backwards, under the parent too, so that the gradient is an ordinary computation to any transform around it.
 local constructors = require("tenon.tensor.constructors")
+local copies = require("tenon.transforms.copies")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
@@ -37,6 +38,10 @@ function Tape:lift(tensor)
 end
 
 function Tape.abstract(_, traced) return traced.value end
+
+--- A tape that is used later needs its values to stay as they are.
+function Tape:is_constant(traced) return not (traced.is_tracked or self.takes_snapshots) end
+
 function Tape.sees_through(_, op) return not rules.has_derivative(op) end
 
 function Tape:lower(traced, reader)
@@ -205,7 +210,8 @@ function reverse.differentiate(name, f, positions, ...)
     end
   end
   local tape = reverse.record(name, inputs, function(...)
-    for k, argument in ipairs(tree.unflatten(structure, { ... })) do
+    local given, checked = copies.make(name, structure, { ... })
+    for k, argument in ipairs(given) do
       arguments[positions[k]] = argument
     end
     local results
@@ -218,7 +224,7 @@ function reverse.differentiate(name, f, positions, ...)
         core.describe(value)
       )
     end
-    return table.unpack(results, 1, results.n)
+    return checked(table.unpack(results, 1, results.n))
   end)
   local seed = tape.outcome.traced_values[1].value:ones_like()
   local gradients = tree.unflatten(structure, tape:gradients({ seed }, true), true)
@@ -294,7 +300,10 @@ function reverse.vjp(f, ...)
   errors.check_callable(f, "tn.vjp")
   local count = select("#", ...)
   local inputs, structure = tree.flatten(table.pack(...))
-  local tape = reverse.record("tn.vjp", inputs, function(...) return f(tree.unpack(structure, { ... })) end, true)
+  local tape = reverse.record("tn.vjp", inputs, function(...)
+    local given, checked = copies.make("tn.vjp", structure, { ... })
+    return checked(f(table.unpack(given, 1, count)))
+  end, true)
   local results = table.pack(tape:finish())
   results[results.n + 1] = function(...)
     local cotangents = tree.align(tape.outcome.structure, { ... }, "the cotangents")

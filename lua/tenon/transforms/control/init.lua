@@ -62,7 +62,7 @@ function control.cond(predicate, if_true, if_false, ...)
   local operands = table.pack(...)
   local templates, structure ---@type tenon.Tensor[], tenon.Structure
   local function results_of(branch)
-    share(branch, operands)
+    share(operands)
     return table.pack(branch(table.unpack(operands, 1, operands.n)))
   end
   local results, captured = require("tenon.transforms.control.cond")(as_mask(predicate, "tn.cond"), function()
@@ -99,16 +99,16 @@ function control.while_loop(test, body, init, ...)
     end
   end
   local templates, structure = carries.recorded(init, function(carry)
-    share(test, body, init)
+    share(init)
     test(carry)
     return body(carry)
   end, "tn.while_loop")
   local function flat_test(carry)
-    share(test, init)
+    share(init)
     return as_mask(test(tree.unflatten(structure, carry)), "tn.while_loop")
   end
   local function flat_body(carry)
-    share(body, init)
+    share(init)
     return carries.next(structure, templates, body(tree.unflatten(structure, carry)), "tn.while_loop")
   end
   local last, captured = require("tenon.transforms.control.while_loop")(flat_test, flat_body, templates)
@@ -200,13 +200,13 @@ local function scan(name, f, init, xs, length, is_reversed)
   length = length or common_length(sequences, name)
   if length > 0 and not is_recording() then return plain_scan(f, init, xs, length, is_reversed) end
   local templates, structure = carries.recorded(init, function(carry)
-    share(f, init, xs)
+    share(init, xs)
     local items = tree.map(sequences, function(x) return x:new_zeros({ table.unpack(x.shape, 2) }) end)
     return f(carry, tree.unflatten(item_structure, items))
   end, name)
   local result_structure
   local last, stacked, captured = require("tenon.transforms.control.scan")(function(values, rows)
-    share(f, init, xs)
+    share(init, xs)
     local carry, result = f(tree.unflatten(structure, values), tree.unflatten(item_structure, rows))
     local leaves
     leaves, result_structure = tree.flatten(carries.with_tensors(result))
@@ -241,11 +241,7 @@ end
 function control.foreach_loop(xs, f, init, ...)
   errors.check_no_options("tn.foreach_loop", ...)
   errors.check_callable(f, "tn.foreach_loop")
-  local function step(carry, x)
-    if type(f) == "table" then share(f) end
-    return (f(carry, x))
-  end
-  return (scan("tn.foreach_loop", step, init, xs, nil, false))
+  return (scan("tn.foreach_loop", function(carry, x) return (f(carry, x)) end, init, xs, nil, false))
 end
 
 --- Runs `carry = body(i, carry)` for each `i` from `first` up to but not including `stop`, as a 0-d int64 tensor.
@@ -267,10 +263,7 @@ function control.fori_loop(first, stop, body, init, ...)
     end
   end
   local state = { i = constructors.tensor(first, { dtype = "int64" }), carry = init }
-  local function step(now)
-    if type(body) == "table" then share(body) end
-    return { i = now.i + 1, carry = (body(now.i, now.carry)) }
-  end
+  local function step(now) return { i = now.i + 1, carry = (body(now.i, now.carry)) } end
   if core.is_tensor(first) or core.is_tensor(stop) then
     return control.while_loop(function(now) return now.i:lt(stop) end, step, state).carry
   end

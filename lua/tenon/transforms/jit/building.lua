@@ -48,7 +48,17 @@ function building.leaves(recorder, tensors)
   return leaves
 end
 
---- A result that is an input, or a view of one, stays so.
+--- A tensor that is an input, or a view of one, stays so.
+---@param tracer tenon.Tensor
+---@param position_of table<tenon.Value, integer> Of each input.
+---@return tenon.TensorSource?
+local function source_among_inputs(tracer, position_of)
+  local trace = core.trace_of(tracer)
+  local base = trace.base
+  if not (base.external and strided.same(strided.whole(base.external), views.layout(base))) then return nil end
+  return { input = position_of[base.initial], view = trace.view or views.layout(base) }
+end
+
 ---@param recorder tenon.Recorder
 ---@param count integer Of the leaves that are results, and not the shared bases after them.
 ---@param position_of table<tenon.Value, integer> Of each input.
@@ -64,8 +74,9 @@ local function find_sources(recorder, count, position_of)
   for i = 1, count do
     local trace = core.trace_of(tracers[i])
     local base = trace.base
-    if base.external and strided.same(strided.whole(base.external), views.layout(base)) then
-      sources[i] = { input = position_of[base.initial], view = trace.view or views.layout(base) }
+    local shown = source_among_inputs(tracers[i], position_of)
+    if shown then
+      sources[i] = shown
     elseif output_of[base] then
       sources[i] = { output = output_of[base], layout = views.layout(base), view = trace.view or views.layout(base) }
     else
@@ -122,8 +133,9 @@ function building.build(recorder, backend, inputs, guards, argument_count)
   end
   local sources, outputs = find_sources(recorder, #template.tensors, position_of)
   local replaced, output_count, is_flat = {}, #outputs, template.is_flat
-  for _, effect in ipairs(recorder.outcome.effects) do
-    if effect.replaces then replaced[#replaced + 1] = position_of[effect.base.initial] end
+  for k, tracer in ipairs(recorder.replaced) do
+    replaced[k] = position_of[recorder.arguments[tracer].initial]
+    sources[#sources + 1] = source_among_inputs(tracer, position_of) or { output = output_count + k }
   end
   for _, source in ipairs(sources) do
     is_flat = is_flat and not source.view
@@ -160,7 +172,7 @@ function building.build(recorder, backend, inputs, guards, argument_count)
       tensors[i] = take(source, given, made)
     end
     for k, position in ipairs(replaced) do
-      core.rebind(given[position], made[output_count + k])
+      core.rebind(given[position], tensors[#sources - #replaced + k])
     end
     return template:apply(given, tensor_count, tensors)
   end

@@ -24,7 +24,7 @@ local errors = require("tenon.util.errors")
 ---@field guard_lists table<string, tenon.GuardList> By their text.
 ---@field cost integer
 ---@field registry_version integer
----@field uncached integer The recordings that gave no entry.
+---@field plain_calls integer
 ---@field random integer
 ---@field is_quiet boolean It is not to warn.
 local Cache = {}
@@ -36,20 +36,22 @@ local ENTRY_COST, MAX_COST, MIN_ENTRIES = 16, 1 << 16, 64
 -- Entries for the same shapes differ in Lua values, and many of those mean that a value keeps changing.
 local WARN_FOR_ONE_SHAPE, MAX_FOR_ONE_SHAPE = 8, 64
 
+local RECOMPILING = "this function keeps recompiling: "
+
 ---@param is_quiet boolean
 ---@return tenon.Cache
 function Cache.new(is_quiet)
   local self = { candidates = {}, entries = {}, items = {}, by_hash = {}, by_shapes = {}, uses = {} }
   self.guard_lists = setmetatable({}, { __mode = "v" })
-  self.cost, self.registry_version, self.uncached, self.random, self.is_quiet = 0, 0, 0, 1, is_quiet
+  self.cost, self.registry_version, self.plain_calls, self.random, self.is_quiet = 0, 0, 0, 1, is_quiet
   return setmetatable(self --[[@as tenon.Cache]], Cache)
 end
 
----@param reason string
-function Cache:warn(reason)
+---@param message string
+function Cache:warn(message)
   if self.is_quiet then return end
   self.is_quiet = true
-  errors.warn("this function keeps recompiling: %s", reason)
+  errors.warn("%s", message)
 end
 
 --- Gives the guards of a recording, shared with any entry that has the same.
@@ -112,7 +114,9 @@ function Cache:make_room(cost)
     self.random = self.random * 6364136223846793005 + 1442695040888963407
     self:remove(self.items[(self.random >> 33) % #self.items + 1])
     self:warn(
-      ("it has met more shapes than the %d that it keeps; pad the inputs to fewer sizes"):format(#self.items + 1)
+      (RECOMPILING .. "it has met more shapes than the %d that it keeps; pad the inputs to fewer sizes"):format(
+        #self.items + 1
+      )
     )
   end
 end
@@ -147,7 +151,8 @@ Cache.add = core.uninterruptible(function(self, item, entry)
   local similar = self.by_shapes[item.shapes] or {}
   if #similar + 1 >= WARN_FOR_ONE_SHAPE then
     self:warn(
-      "it is compiled again for each new number or function among its arguments and the variables that it reads, "
+      RECOMPILING
+        .. "it is compiled again for each new number or function among its arguments and the variables that it reads, "
         .. "so numbers that keep changing belong in 0-d tensors"
     )
   end
@@ -156,13 +161,11 @@ Cache.add = core.uninterruptible(function(self, item, entry)
   self:insert(item, entry)
 end)
 
---- Counts a recording that could not be kept.
+--- A few plain calls are usual, as when the function fills a cache.
 ---@param reason string
-function Cache:count_uncached(reason)
-  self.uncached = self.uncached + 1
-  if self.uncached >= WARN_FOR_ONE_SHAPE then
-    self:warn(reason .. ", so each call records it and then runs it plainly")
-  end
+function Cache:count_plain_call(reason)
+  self.plain_calls = self.plain_calls + 1
+  if self.plain_calls >= WARN_FOR_ONE_SHAPE then self:warn("this function runs without being compiled: " .. reason) end
 end
 
 return Cache

@@ -14,7 +14,7 @@ local aten = namespaces.table("aten")
 
 ---@class tenon.JitRecorder: tenon.Recorder
 ---@field originals table<tenon.Tensor, tenon.Tensor> What each outside tensor showed before the function rebound it.
----@field template? tenon.Template Nil if the function could not be observed.
+---@field template? tenon.Template Nil in a finalizer or a hook, where the function cannot be observed.
 ---@field first_write number How many nodes there were when it first changed Lua state.
 
 --- The function holds outside tensors themselves, and not tracers, so that they keep their identity. One that it
@@ -85,11 +85,16 @@ local function record(f, arguments)
 end
 
 --- Tells why no entry can do what the function does, if that is so.
+---@param footprint tenon.Footprint
 ---@param recorder tenon.JitRecorder
 ---@return string?
-local function obstacle(recorder)
-  if not recorder.template then return "it is called in a finalizer or a hook" end
-  if not recorder.template.is_repeatable then return "it returns or stores a function or an object that it makes" end
+local function obstacle(footprint, recorder)
+  if footprint.protects_ops or footprint.has_caught then
+    return "it uses tensors inside pcall, which could catch an error that depends on their values"
+  end
+  if not recorder.template.is_repeatable then
+    return "it returns or stores a function or an object that it makes, or the text of a tensor"
+  end
   for _, source in ipairs(recorder.sources) do
     if source.device == "meta" then return "it uses a meta tensor" end
   end
@@ -98,6 +103,22 @@ local function obstacle(recorder)
     if op then return ("it changes Lua state before it calls %s, whose body could read that"):format(op) end
   end
   return nil
+end
+
+--- Gives an entry that runs the function plainly, which saves recording it again only to find the same obstacle.
+---@param compilation tenon.Compilation
+---@param reason string
+---@param inputs integer[] Gets the slots of the arguments.
+---@param argument_count integer
+---@return function
+local function plain_entry(compilation, reason, inputs, argument_count)
+  for slot = 1, argument_count do
+    inputs[slot] = slot
+  end
+  return function(...)
+    compilation.cache:count_plain_call(reason)
+    return compilation.f(...)
+  end
 end
 
 ---@param slots any[]
@@ -136,14 +157,11 @@ return function(compilation, ...)
   local cache, arguments = compilation.cache, table.pack(...)
   local footprint, recorder = record(compilation.f, arguments)
   state.undo(footprint)
-  local reason = obstacle(recorder)
-  if reason then
-    cache:count_uncached(reason)
-    return compilation.f(...)
-  end
+  if not recorder.template then return compilation.f(...) end
 
+  local reason = obstacle(footprint, recorder)
   local inputs, anchors = {}, {}
-  for i, source in ipairs(recorder.sources) do
+  for i, source in ipairs(reason and {} or recorder.sources) do
     anchors[#anchors + 1] = not footprint.slots[source] and source or nil -- only the engine holds it
     inputs[i] = footprint.slots[source] or footprint:root(source)
   end
@@ -158,7 +176,8 @@ return function(compilation, ...)
 
   compilation.is_slow_to_compile = compilation.is_slow_to_compile
     or not compilation.backend and is_slow_to_compile(recorder.nodes)
-  local run = building.build(recorder, compilation.backend, inputs, guards.compiled, arguments.n)
+  local run = reason and plain_entry(compilation, reason, inputs, arguments.n)
+    or building.build(recorder, compilation.backend, inputs, guards.compiled, arguments.n)
   local item = { hash = key.hash, argument_hash = key.argument_hash, guards = guards, anchors = anchors }
   item.shapes, item.cost = shapes_among(key.slots, arguments.n + #footprint.guards), #recorder.nodes
   cache:add(item, core.new_entry(key.bytes, run, inputs))

@@ -76,6 +76,16 @@ function access.call(footprint, callee)
   end
 end
 
+--- Call when the engine has called a table. Unless the function made it, the engine has kept it from earlier, as
+--- `tn.grad(model)` does, and it is outside.
+---@param footprint tenon.Footprint
+---@param callee table
+function access.adopt_callee(footprint, callee)
+  if footprint.handed[callee] then return end
+  if not footprint.slots[callee] then footprint:root(callee) end
+  access.call(footprint, callee)
+end
+
 --- Reads all that code which is not observed could read of a table, but for what its values hold.
 ---@param footprint tenon.Footprint
 ---@param object table
@@ -104,7 +114,8 @@ function access.expose(footprint, root)
     if objects.is_engines(object) then
       footprint:guard_once(object, "identity")
     elseif footprint.stores_tables or not footprint.exposed[object] then
-      footprint.exposed[object] = footprint.slots[object] and true
+      local known = footprint.slots[object] and footprint.exposed or footprint.handed
+      known[object] = true
       for _, source in ipairs(access.read_whole(footprint, object)) do
         for _, value in next, source do
           if type(value) == "table" and not is_queued[value] then

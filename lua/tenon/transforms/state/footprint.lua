@@ -47,6 +47,10 @@ local is_object, is_same, get = objects.is_object, objects.is_same, objects.get
 ---@field upvalues table<lightuserdata, { holder: function, index: integer }> The outside ones.
 ---@field functions table<function, boolean> Those that were made during the recording, or have been entered.
 ---@field exposed table<table, boolean> The outside tables that are guarded at every depth.
+---@field handed table<table, boolean> The new tables that the engine has been given.
+---@field protected_depth integer How many of the function's calls of `pcall` and `xpcall` are running.
+---@field protects_ops? boolean It has used tensors inside one.
+---@field has_caught? boolean One has caught an error of the engine's, which the plain function might not get.
 ---@field stores_tables? boolean An outside table may have gained a table, so `exposed` cannot be trusted.
 ---@field reads_layouts? boolean
 ---@field reads_threads? boolean
@@ -69,6 +73,7 @@ function Footprint.new(name, arguments, clock)
   local self = setmetatable({ name = name, argument_count = arguments.n, clock = clock }, Footprint)
   self.guards, self.constants, self.constant_numbers, self.slots, self.roots = {}, {}, {}, {}, {}
   self.holders, self.holder_list, self.upvalues, self.functions, self.exposed = {}, {}, {}, {}, {}
+  self.handed, self.protected_depth = {}, 0
   for slot = arguments.n, 1, -1 do
     if is_object(arguments[slot]) then self.slots[arguments[slot]] = slot end
   end

@@ -30,27 +30,37 @@ function hooks.on_result(closure)
   end
 end
 
-function hooks.on_entry(f)
+function hooks.on_entry(f, first)
+  local metatable = type(first) == "table" and core.raw_metatable(first)
+  local is_called = metatable and rawequal(rawget(metatable, "__call"), f)
   for i = 1, #active do
     active[i]:enter(f)
+    if is_called then access.adopt_callee(active[i], first) end
   end
 end
 
---- A transform belongs to one coroutine. In another, ops would run at once, and their results would never change.
 ---@param ... any
-local function check_no_tensors(...)
+---@return boolean
+local function has_tensor_or_op(...)
   for _, value in next, { ... } do
-    if core.is_tensor(value) or core.record_of(value) then
-      library.refuse(active[#active], "a coroutine cannot use tensors or ops; yield the tensors, and compute outside")
-    end
+    if core.is_tensor(value) or core.record_of(value) then return true end
   end
+  return false
 end
 
 function hooks.on_call(f, kind, is_in_coroutine, ...)
-  if is_in_coroutine and kind == "engine" then check_no_tensors(...) end
+  -- A transform belongs to one coroutine. In another, ops would run at once, and their results would never change.
+  if is_in_coroutine and kind == "engine" and has_tensor_or_op(...) then
+    library.refuse(active[#active], "a coroutine cannot use tensors or ops; yield the tensors, and compute outside")
+  end
   local call = kind == "engine" and library.call_engine or library.call
   for i = 1, #active do
-    call(active[i], f, ...)
+    local footprint = active[i]
+    call(footprint, f, ...)
+    if f == pcall or f == xpcall then footprint.protected_depth = footprint.protected_depth + 1 end
+    if footprint.protected_depth > 0 and kind == "engine" and has_tensor_or_op(...) then
+      footprint.protects_ops = true
+    end
   end
 end
 
@@ -60,11 +70,10 @@ function hooks.on_return(...)
   end
 end
 
---- The plain function would not get an error that only a recording raises, so it must not act on one.
-function hooks.on_catch(_, problem)
-  local footprint = active[#active]
-  if type(problem) == "string" and problem:find(" is recording", 1, true) then
-    footprint.refusal = footprint.refusal or ("inside %s, pcall caught this error: %s"):format(footprint.name, problem)
+function hooks.on_library_return(f, has_caught)
+  for i = 1, (f == pcall or f == xpcall) and #active or 0 do
+    active[i].protected_depth = active[i].protected_depth - 1
+    active[i].has_caught = active[i].has_caught or has_caught
   end
 end
 

@@ -2,7 +2,9 @@
 -- give another result, or change something, at each call.
 local access = require("tenon.transforms.state.access")
 local core = require("tenon.core")
+local describe_op = require("tenon.registry.describing")
 local errors = require("tenon.util.errors")
+local namespaces = require("tenon.registry.namespaces")
 
 local library = {}
 
@@ -130,13 +132,22 @@ for _, is_lax in ipairs(utf8 and { false, true } or {}) do
   closure_models[core.code_address((utf8.codes("", is_lax)))] = reads_no_table
 end
 
---- The binding's functions that depend on more than their arguments' values.
+---@type tenon.CallModel
+local function reads_registry(footprint)
+  footprint:root(namespaces)
+  footprint:read(namespaces, "changes")
+end
+
+--- The engine's functions that depend on more than their arguments' values.
 ---@type table<function, tenon.CallModel>
-local binding_models = {
+local engine_models = {
   [core.get_num_threads] = function(footprint) footprint.reads_threads = true end,
   [core.info] = function(footprint) footprint.reads_threads = true end,
   [core.methods.stride] = function(footprint) footprint.reads_layouts = true end,
   [core.methods.storage_offset] = function(footprint) footprint.reads_layouts = true end,
+  [describe_op] = reads_registry,
+  [namespaces.find_op] = reads_registry,
+  [namespaces.op_names] = reads_registry,
   [core.upvalue] = function(footprint, f, index)
     footprint:enter(f)
     footprint:read_upvalue(f, index)
@@ -226,7 +237,7 @@ end
 ---@param ... any
 function library.call_engine(footprint, f, ...)
   if IMPURE_IN_BINDING[f] then refuse_impure(footprint, f) end
-  if binding_models[f] then return binding_models[f](footprint, ...) end
+  if engine_models[f] then return engine_models[f](footprint, ...) end
   library.hand_over(footprint, ...)
 end
 

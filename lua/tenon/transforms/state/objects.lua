@@ -1,4 +1,5 @@
 -- Lua values and variables as the guards see them. Nothing here runs a metamethod.
+local bytecode = require("tenon.util.bytecode")
 local core = require("tenon.core")
 
 local objects = {}
@@ -51,16 +52,19 @@ end
 --- Whether a table is an instance of one of the engine's classes, such as a library or a graph, whose fields are the
 --- engine's own business. It is if its class has methods in Lua, and all of them are the engine's, unless the class
 --- says that scripts may change its fields, as they do a program's weights.
+--- What a transform returns is no method, and neither are the functions of `tn`.
 ---@param object table
 ---@return boolean
 function objects.is_engines(object)
   local metatable, has_methods = core.raw_metatable(object), false
   if not metatable or rawget(metatable, "__has_public_fields") then return false end
   for _, class in next, { metatable, rawget(metatable, "__index") } do
-    for _, method in next, type(class) == "table" and class or {} do
+    local is_class = type(class) == "table" and rawget(core.raw_metatable(class) or {}, "__name") ~= "tenon"
+    for _, method in next, is_class and class or {} do
       local kind = type(method) == "function" and core.function_kind(method)
       if kind == "script" then return false end
-      has_methods = has_methods or (kind == "engine" and core.upvalue_count(method) ~= nil)
+      local prototype = kind == "engine" and not has_methods and bytecode.read(method)
+      has_methods = has_methods or (prototype and prototype.parameter_count > 0) or false
     end
   end
   return has_methods

@@ -44,6 +44,12 @@ end
 ---@return tenon.Packed
 local function observe(footprint, f, ...)
   local results = state.observe(footprint, f, table.pack(...))
+  if footprint.has_caught then
+    errors.raise(
+      "inside %s, pcall caught an error that may be due to recording; catch it outside, or test with tn.cond",
+      footprint.name
+    )
+  end
   return errors.check(results, "%s cannot be recorded inside a finalizer or a debug hook", footprint.name)
 end
 
