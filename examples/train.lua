@@ -1,19 +1,6 @@
--- Trains a small network to tell two spirals apart. The loss, its gradients and the optimiser's step, which is a custom
--- op, compile into one function that updates the parameters in place.
+-- Trains a small network to tell two spirals apart. The loss, its gradients and the optimiser's step compile into one
+-- function that updates the parameters in place. Halfway, it saves a checkpoint, and a new trainer resumes from that.
 local tn = require("tenon")
-local lib = tn.Library("optimisers")
-
-lib:op(
-  "adam(Tensor(a!) weight, Tensor gradient, Tensor(b!) mean, Tensor(c!) variance, Tensor step, float rate) -> ()",
-  function(weight, gradient, mean, variance, step, rate)
-    local beta1, beta2 = 0.9, 0.999
-    mean:lerp_(gradient, 1 - beta1)
-    variance:lerp_(gradient * gradient, 1 - beta2)
-    local spread = (variance / (1 - beta2 ^ step)):sqrt() + 1e-8
-    weight:sub_(rate / (1 - beta1 ^ step) * mean / spread)
-  end,
-  { fuse = true }
-)
 
 local POINTS, HIDDEN, STEPS = 512, 32, 500
 
@@ -22,11 +9,6 @@ local labels = tn.arange(POINTS) % 2
 local radius = tn.rand(POINTS) * 0.9 + 0.1
 local angle = radius * 7 + labels * math.pi + tn.randn(POINTS) * 0.1
 local points = tn.stack({ radius * angle:cos(), radius * angle:sin() }, 1)
-
-local layers = {}
-for i, size in ipairs({ { 2, HIDDEN }, { HIDDEN, HIDDEN }, { HIDDEN, 2 } }) do
-  layers[i] = { weight = tn.randn(size) * math.sqrt(2 / size[1]), bias = tn.zeros(size[2]) }
-end
 
 ---@param network table[]
 ---@param x tenon.Tensor
@@ -43,30 +25,51 @@ local loss_and_gradients = tn.value_and_grad(
   function(network) return predict(network, points):cross_entropy_loss(labels) end
 )
 
--- The step count is a tensor, since a Lua number that changed would make the function compile again.
-local step, moments = tn.zeros({}), {}
-for _, layer in ipairs(layers) do
-  for _, parameter in pairs(layer) do
-    moments[parameter] = { mean = parameter:zeros_like(), variance = parameter:zeros_like() }
-  end
-end
-
-local train = tn.jit(function()
-  local loss, gradients = loss_and_gradients(layers)
-  step:add_(1)
-  for i, layer in ipairs(layers) do
-    for name, parameter in pairs(layer) do
-      local kept = moments[parameter]
-      tn.ops.optimisers.adam(parameter, gradients[i][name], kept.mean, kept.variance, step, 0.01)
-    end
-  end
+local train_step = tn.jit(function(optimiser)
+  local loss, gradients = loss_and_gradients(optimiser.params)
+  tn.optim.clip_grad_norm(gradients, 1)
+  optimiser:step(gradients)
   return loss
 end)
 
-local start = tn.clock()
-for i = 1, STEPS do
-  local loss = train()
-  if i == 1 or i % 100 == 0 then print(("step %3d  loss %.4f"):format(i, loss:item())) end
+--- Trains from the step that the optimiser has reached up to `last`.
+---@param optimiser tenon.Optimiser
+---@param last integer
+local function train(optimiser, last)
+  for step = optimiser.state.step:item() + 1, last do
+    local loss = train_step(optimiser)
+    if step == 1 or step % 100 == 0 then print(("step %3d  loss %.4f"):format(step, loss:item())) end
+  end
 end
-local accuracy = predict(layers, points):argmax(1):eq(labels):float():mean():item()
+
+---@param path string
+local function train_first_half(path)
+  local network = {}
+  for i, size in ipairs({ { 2, HIDDEN }, { HIDDEN, HIDDEN }, { HIDDEN, 2 } }) do
+    network[i] = { weight = tn.randn(size) * math.sqrt(2 / size[1]), bias = tn.zeros(size[2]) }
+  end
+  local optimiser = tn.optim.adamw(network, { lr = 0.01 })
+  train(optimiser, STEPS // 2)
+  tn.save(path, { network = network, optimiser = optimiser.state })
+end
+
+---@param path string
+---@return table[] network
+local function resume(path)
+  local saved = tn.tree.unflatten(tn.load(path))
+  local optimiser = tn.optim.adamw(saved.network, { lr = 0.01 })
+  optimiser.state = saved.optimiser
+  print(("resuming after step %d"):format(optimiser.state.step:item()))
+  train(optimiser, STEPS)
+  return saved.network
+end
+
+local stem, start = os.tmpname(), tn.clock()
+local checkpoint = stem .. ".safetensors"
+train_first_half(checkpoint)
+local network = resume(checkpoint)
+os.remove(checkpoint)
+os.remove(stem)
+
+local accuracy = predict(network, points):argmax(1):eq(labels):float():mean():item()
 print(("accuracy: %.0f%% after %d steps in %.2f s"):format(100 * accuracy, STEPS, tn.clock() - start))

@@ -156,11 +156,46 @@
 ---@field [string] table<string, any>
 local ops = {}
 
+--- Tensors nested in tables.
+---@class tenon.Trees
+---@field map fun(f: function, tree: any, ...: any): any Applies `f` to each tensor, and to what the other trees have there.
+---@field flatten fun(tree: table): table<string, tenon.Tensor> Gives the tensors by dotted name.
+---@field unflatten fun(flat: table<string, any>): table Undoes `flatten`.
+
+---@class tenon.Optimiser
+---@field params any The tree that it updates.
+---@field options table A change applies from the next step.
+---@field state table A tree to save, and to assign in order to resume.
+---@field step fun(self: tenon.Optimiser, gradients: any) Updates the parameters in place.
+
+---@class tenon.SgdOptions
+---@field lr? number|tenon.Tensor 0.001 by default.
+---@field momentum? number
+---@field dampening? number
+---@field weight_decay? number
+---@field nesterov? boolean
+---@field maximize? boolean
+
+---@class tenon.AdamwOptions
+---@field lr? number|tenon.Tensor 0.001 by default.
+---@field betas? number[] 0.9 and 0.999 by default.
+---@field eps? number 1e-8 by default.
+---@field weight_decay? number 0.01 by default.
+---@field amsgrad? boolean
+---@field maximize? boolean
+
+---@class tenon.Optimisers
+---@field sgd fun(params: any, options?: tenon.SgdOptions): tenon.Optimiser
+---@field adamw fun(params: any, options?: tenon.AdamwOptions): tenon.Optimiser
+---@field clip_grad_norm fun(gradients: any, max_norm: number|tenon.Tensor): tenon.Tensor Scales in place, and gives the earlier norm.
+
 --- Every op of `aten` is also a function here.
 ---@class tenon: tenon.ops.aten
 ---@field none tenon.None Stands for None anywhere.
 ---@field default_generator tenon.Generator
 ---@field types table<string, any> The types that lead a backend's `to_value` and `from_value`.
+---@field tree tenon.Trees Maps over and names the tensors in nested tables.
+---@field optim tenon.Optimisers SGD, AdamW and the clipping of gradients.
 tn = { ops = ops }
 
 --- A tensor from a number, from nested lists of them, or as a copy of another.
@@ -318,7 +353,7 @@ function tn.jvp(f, primals, tangents) end
 ---@return F
 function tn.vmap(f, options) end
 
---- Compiles `f`, once for each signature.
+--- Compiles `f`, once for each set of shapes and Lua values that it reads.
 ---@generic F: function
 ---@param f F
 ---@param options? { backend?: string|tenon.Backend }
@@ -462,7 +497,7 @@ function tn.load(path, options) end
 
 --- Writes a tensor, or a table of them, in the format that the extension names. The old file stays whole if it fails.
 ---@param path string
----@param value tenon.Tensor|table<string, tenon.Tensor>
+---@param value tenon.Tensor|table
 ---@param options? tenon.SaveOptions
 function tn.save(path, value, options) end
 

@@ -49,7 +49,7 @@ describe("the tenon program", function()
   it("runs the examples that need no download", function()
     for example, ending in pairs({
       demo = "fused.*tensor%(%-20%.%)",
-      train = "accuracy: 100%%",
+      train = "resuming after step 250.*accuracy: 100%%",
       ["ladspa/fit"] = "unknown:([^\n]*)\nfitted: %1\n",
     }) do
       local output, status = program.run({ "examples/" .. example .. ".lua", "quick" })

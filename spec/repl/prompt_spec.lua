@@ -13,6 +13,26 @@ describe("the prompt", function()
     assert.same({ "", 0 }, { prompt.pipe("x = 1\nreturn x", {}) })
   end)
 
+  it("replaces an op whose definition is typed again, in what was compiled too", function()
+    local lines = [[
+      lib = tn.Library("typed", "DEF")
+      gain = lib:op("gain(Tensor x) -> Tensor", function(x) return x * 2 end, { fuse = true });
+      f = tn.jit(function(x) return gain(x) + 1 end)
+      f(tn.tensor(1))
+      lib:op("gain(Tensor x, int k=3) -> Tensor", function(x, k) return x * k end);
+      f(tn.tensor(1))
+      pcall(lib.op, lib, "gain(Tensor x) -> Tensor", tn.neg, { fuze = true });
+      gain(tn.tensor(1))
+      lib:define("gain(Tensor x) -> Tensor") lib:impl("gain", tn.neg);
+      f(tn.tensor(1))
+      lib:op("gain(Tensor x) -> Tensor", tn.square);
+      f(tn.tensor(3))
+      lib = tn.Library("typed", "DEF") lib:op("gain(Tensor x) -> Tensor", tn.abs);
+      f(tn.tensor(-4))
+      (pcall(lib.op, tn.Library("aten"), "relu(Tensor self) -> Tensor", tn.neg))]]
+    says("tensor(3)\ntensor(4)\ntensor(3)\ntensor(0)\ntensor(10)\ntensor(5)\nfalse\n", lines)
+  end)
+
   it("reads on until an entry is whole", function()
     says('1\n2\n3\n"a\\nb"\n', "for i = 1, 2 do\n  print(i)\n\nend\n1 +\n2\n[[a\nb]]\n--[[\n]]\n")
     says("error: input[1]:1: 'end' expected near <eof>\n", "if x then")

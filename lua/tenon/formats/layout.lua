@@ -1,5 +1,6 @@
 -- What the formats share about the tensors that they hold.
 local core = require("tenon.core")
+local named_tree = require("tenon.util.named_tree")
 
 local layout = { MAX_DIMS = core.limits.dims }
 
@@ -27,23 +28,23 @@ function layout.check_tensor(value, format_name, fail)
   fail("%s holds one tensor, not %s%s", format_name, core.describe(value), hint)
 end
 
---- Checks a table of tensors by name, and gives the names in order.
----@param tensors any
+--- Checks a table of tensors, which may be nested. Gives their dotted names in order, and the tensors by those.
+---@param nested any
 ---@param format_name string
 ---@param fail tenon.Fail
 ---@return string[]
-function layout.names(tensors, format_name, fail)
-  if type(tensors) ~= "table" then
-    fail("%s holds a table of tensors by name, not %s", format_name, core.describe(tensors))
+---@return table<string, tenon.Tensor>
+function layout.names(nested, format_name, fail)
+  if type(nested) ~= "table" then
+    fail("%s holds a table of tensors by name, not %s", format_name, core.describe(nested))
   end
-  local names = {}
-  for name, tensor in pairs(tensors) do
-    if type(name) ~= "string" or not utf8.len(name) then fail("%s cannot name a tensor", core.describe(name)) end
-    if not core.is_tensor(tensor) then fail("'%s' is %s, not a tensor", name, core.describe(tensor)) end
+  local function refuse(name, value) fail("'%s' is %s, not a tensor", name, core.describe(value)) end
+  local tensors, names = named_tree.by_name(nested, fail, refuse), {}
+  for name in pairs(tensors) do
     names[#names + 1] = name
   end
   table.sort(names)
-  return names
+  return names, tensors
 end
 
 return layout

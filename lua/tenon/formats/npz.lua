@@ -93,12 +93,13 @@ function npz.read(input)
   return setmetatable(tensors, { __index = refuse }), { skipped = skipped }
 end
 
----@param tensors any
+---@param nested any
 ---@param options { compress: boolean? }
 ---@param fail tenon.Fail
 ---@return tenon.Write
-function npz.writer(tensors, options, fail)
-  local names, headers = layout.names(tensors, npz.name, fail), {}
+function npz.writer(nested, options, fail)
+  local names, tensors = layout.names(nested, npz.name, fail)
+  local headers = {}
   for i, name in ipairs(names) do
     if #name > LONGEST_NAME or name:find("\0", 1, true) or name:find("^__MACOSX/") then
       fail("%s cannot name a member of a zip archive", core.describe(name))

@@ -128,12 +128,13 @@ function safetensors.read(input)
 end
 
 --- Checks what is to be saved, and gives a function that writes it.
----@param tensors any
+---@param nested any
 ---@param options { metadata: table? }
 ---@param fail tenon.Fail
 ---@return tenon.Write
-function safetensors.writer(tensors, options, fail)
-  local names, metadata = layout.names(tensors, safetensors.name, fail), options.metadata
+function safetensors.writer(nested, options, fail)
+  local names, tensors = layout.names(nested, safetensors.name, fail)
+  local metadata = options.metadata
   for _, name in ipairs(names) do
     if name == METADATA then fail("'%s' cannot name a tensor", name) end
     if not CODES[tensors[name].dtype] then fail("'%s' is %s, which safetensors lacks", name, tensors[name].dtype) end

@@ -151,16 +151,16 @@ end
 
 --- No shard of the old model is touched until the new index has replaced the old one, so one of the two is always whole.
 ---@param path string
----@param tensors any
+---@param nested any
 ---@param options { metadata: table?, shard_bytes: number? }
 ---@param fail tenon.Fail
-function shards.save(path, tensors, options, fail)
+function shards.save(path, nested, options, fail)
   local folder, index_name = files.split(path)
   local stem = index_name:match("^(.+)%.safetensors%.index%.json$")
   if not stem or stem:find("\\", 1, true) then fail("an index of shards must be named NAME.safetensors.index.json") end
   local shard_bytes = options.shard_bytes or DEFAULT_SHARD_BYTES
   if shard_bytes < 1 or shard_bytes ~= shard_bytes then fail("shard_bytes must be at least 1, not %s", shard_bytes) end
-  local names = layout.names(tensors, safetensors.name, fail)
+  local names, tensors = layout.names(nested, safetensors.name, fail)
   if #names == 0 then fail("there are no tensors to put in shards") end
   local groups, total_bytes = divide(tensors, names, shard_bytes)
 

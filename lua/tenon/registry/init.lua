@@ -14,6 +14,9 @@ local variants = require("tenon.registry.variants")
 ---@field options table
 ---@field source string
 ---@field schema? tenon.Schema Parsed on first use.
+---@field is_typed? boolean It was typed at the prompt, so any later definition may replace it.
+---@field replaces? tenon.Definition Until it has been registered.
+---@field own_impls? tenon.Impl[] Those that its own library gave it, if that is a script's.
 
 ---@class tenon.Overload: tenon.Behaviour What is known of an overload. It is what an interpreter is handed.
 ---@field name string

@@ -26,6 +26,14 @@ libraries.on_open = nil
 ---@type fun(take_back: fun())?
 libraries.on_change = nil
 
+--- The prompt sets this while an entry runs. What a script has defined may then be defined again, which it notes here.
+---@type { has_replaced: boolean? }?
+libraries.entry = nil
+
+--- Whether what is being defined was typed at the prompt, and is not part of a file that is being loaded.
+---@return boolean
+local function is_typed() return libraries.entry ~= nil and journal.undo == nil end
+
 local DEFAULT_KEY = "CompositeImplicitAutograd"
 local KEYS = { [DEFAULT_KEY] = true, CompositeExplicitAutograd = true, CPU = true, Meta = true }
 local KINDS = { DEF = true, FRAGMENT = true, IMPL = true }
@@ -75,14 +83,19 @@ end
 ---@param name string
 ---@param schema tenon.Schema
 ---@param options table
+---@return tenon.Definition? replaced
 local function check_overload_names(name, schema, options)
-  if registry.definition(name, schema.overload) then
+  local old = registry.definition(name, schema.overload)
+  if old and (old.library.is_bundled or not (is_typed() or old.is_typed)) then
     errors.raise(
       "%s is already defined; close the library that defined it first",
       schemas.format(schema):match("^[^(]*")
     )
   end
-  local siblings, out = registry.definitions[name] or {}, variants.out(schema, options.out)
+  local siblings, out = {}, variants.out(schema, options.out)
+  for _, sibling in ipairs(registry.definitions[name] or {}) do
+    siblings[#siblings + 1] = sibling ~= old and sibling or nil
+  end
   if #siblings == MAX_OVERLOADS then errors.raise("%s may have at most %d overloads", name, MAX_OVERLOADS) end
   if out and (out.overload == schema.overload or not out.overload:find("^[%a_][%w_]*$")) then
     errors.raise("%s: '%s' cannot name its out overload", name, out.overload)
@@ -93,6 +106,7 @@ local function check_overload_names(name, schema, options)
       errors.raise("%s: another overload's out form is named '%s' already", name, out.overload)
     end
   end
+  return old
 end
 
 --- Checks everything, so that a refused definition leaves nothing behind.
@@ -121,8 +135,10 @@ local function new_definition(library, source, given)
   end
   variants.in_place(schema, options.inplace)
   impls.adapter(schema, options)
-  check_overload_names(name, schema, options)
   return {
+    replaces = check_overload_names(name, schema, options),
+    is_typed = is_typed(),
+    own_impls = {},
     name = name,
     overload = schema.overload,
     library = library,
@@ -145,11 +161,25 @@ local function remember(library, take_back)
   namespaces.note_change()
 end
 
+--- Takes away the definition that this one replaces, with the bodies that its own library gave it.
+---@param definition tenon.Definition
+local function withdraw_replaced(definition)
+  local old = assert(definition.replaces)
+  definition.replaces = nil
+  registry.undefine(old)
+  for _, impl in ipairs(old.own_impls) do
+    registry.remove_impl(old, impl)
+  end
+  if libraries.entry then libraries.entry.has_replaced = true end
+end
+
 ---@param library tenon.Library
 ---@param definition tenon.Definition
 ---@param impl tenon.Impl?
 ---@return function op
 local register = core.uninterruptible(function(library, definition, impl)
+  if definition.replaces then withdraw_replaced(definition) end
+  definition.own_impls[1] = impl
   remember(library, function()
     registry.undefine(definition)
     if impl then registry.remove_impl(definition, impl) end
@@ -164,6 +194,7 @@ end)
 ---@return function? shadowed
 local add_impl = core.uninterruptible(function(library, definition, impl)
   remember(library, function() registry.remove_impl(definition, impl) end)
+  if definition.own_impls and library == definition.library then table.insert(definition.own_impls, impl) end
   return registry.add_impl(definition, impl)
 end)
 
@@ -278,6 +309,9 @@ function libraries.new(namespace, kind)
     errors.raise("a library's kind must be DEF, FRAGMENT or IMPL, not %s", core.describe(kind))
   end
   namespaces.load(namespace, kind == nil or kind == "DEF")
+  if kind == "DEF" and owners[namespace] and is_typed() and not owners[namespace].is_bundled then
+    libraries.close(owners[namespace])
+  end
   if kind == "DEF" and (owners[namespace] or next(namespaces.names(namespace))) then
     errors.raise("the namespace '%s' is already defined; add to it with \"FRAGMENT\", or close its library", namespace)
   end

@@ -68,7 +68,7 @@ function repl.evaluate(text)
   local name, argument = commands.split(SYNONYMS[word] and scope.get(word) == nil and SYNONYMS[word] or text)
   if name then return commands.run(name, argument) end
   local run, is_silent = scope.compile(continued(text))
-  local results = table.pack(run())
+  local results = table.pack(reloading.run_entry(run))
   core.check_stop()
   if results[1] ~= nil then scope.set("_", results[1]) end
   if results.n > 0 and not is_silent then style.say(display.results(results)) end

@@ -1,5 +1,6 @@
 -- Loads op files as `tenon_load_file` does, once or whenever they change.
 local errors = require("tenon.util.errors")
+local libraries = require("tenon.registry.library")
 local loading = require("tenon.registry.loading")
 local style = require("tenon.repl.style")
 local system = require("tenon.repl.system")
@@ -48,6 +49,22 @@ end
 function reloading.run_first(path, run)
   latest.path = path
   loading.run_replaceably(system.library_name(path), run)
+end
+
+local Entry = {}
+
+function Entry.__close() libraries.entry = nil end
+
+--- Runs what was typed, in which an op's definition replaces any earlier one.
+---@param run function
+---@return any ...
+function reloading.run_entry(run)
+  local entry <close> = setmetatable({}, Entry)
+  libraries.entry = entry
+  local results = table.pack(run())
+  -- A host's prepared calls are compiled again at each load, even an empty one.
+  if entry.has_replaced then loading.load("the prompt") end
+  return table.unpack(results, 1, results.n)
 end
 
 ---@param argument string

@@ -7,6 +7,7 @@ local errors = require("tenon.util.errors")
 local files = require("tenon.util.files")
 local jit = require("tenon.transforms.jit")
 local namespaces = require("tenon.registry.namespaces")
+local observed_call = require("tenon.dispatch.observed_call")
 local schema = require("tenon.formats.pt2.schema")
 local stack = require("tenon.dispatch.stack")
 local translation = require("tenon.formats.pt2.translation")
@@ -195,10 +196,10 @@ function pt2.read(input)
     __name = "tenon.Program",
     __has_public_fields = true,
     __tostring = function() return text end,
-    __call = function(program, ...)
+    __call = observed_call(function(program, ...)
       if type(program.weights) ~= "table" then errors.raise("the program's weights are not a table") end
       return signature:unflatten(run(program.weights, constants, signature:flatten(...)))
-    end,
+    end),
   })
 end
 
