@@ -20,6 +20,10 @@ def matrix(k: int) -> torch.Tensor:
     return randn(256 * k, 1024)
 
 
+def rows(k: int) -> torch.Tensor:
+    return randn(32 * k, 1024)
+
+
 def images(k: int) -> torch.Tensor:
     return randn(k, 32, 56, 56)
 
@@ -106,7 +110,74 @@ CASES: dict[str, Callable[[int], list[Any]]] = {
     "linalg_svdvals": lambda k: [definite(k)],
 }
 
-RANDOM = {"randn", "randperm", "dropout", "multinomial"}
+SPECIAL_FUNCTIONS = ["i1", "i0e", "bessel_j0", "bessel_y1", "modified_bessel_k0", "airy_ai", "erfcx", "log_ndtr"]
+
+# The ops that are written in Lua alone, but for what they ask of LAPACK. These have a higher target.
+LUA_CASES: dict[str, Callable[[int], list[Any]]] = {
+    **{f"special_{name}": lambda k: [matrix(k).abs() * 4] for name in SPECIAL_FUNCTIONS},
+    "special_ndtri": lambda k: [torch.rand(256 * k, 1024) * 0.98 + 0.01],
+    "special_zeta": lambda k: [rows(k).abs() + 2, rows(k).abs() + 1],
+    "igamma": lambda k: [rows(k).abs() * 9 + 0.1, rows(k).abs() * 9],
+    "special_chebyshev_polynomial_t": lambda k: [matrix(k).tanh(), indices(10, 1024).float()],
+    "special_legendre_polynomial_p": lambda k: [matrix(k).tanh(), indices(10, 1024).float()],
+    "fmax": lambda k: [matrix(k), matrix(k)],
+    "nextafter": lambda k: [matrix(k), matrix(k)],
+    "frexp": lambda k: [matrix(k)],
+    "signbit": lambda k: [matrix(k)],
+    "sinc": lambda k: [matrix(k)],
+    "xlogy": lambda k: [matrix(k), matrix(k).abs()],
+    "prelu": lambda k: [images(k), randn(32)],
+    "cummax": lambda k: [matrix(k), 1],
+    "logcumsumexp": lambda k: [matrix(k), 1],
+    "kthvalue": lambda k: [matrix(k), 100],
+    "mode": lambda k: [indices(50, 256 * k, 1024)],
+    "nanmedian": lambda k: [matrix(k).log(), 1],
+    "nansum": lambda k: [matrix(k).log(), [1]],
+    "quantile": lambda k: [matrix(k), 0.3, 1],
+    "histc": lambda k: [matrix(k), 64, -4, 4],
+    "histogram": lambda k: [matrix(k), torch.linspace(-3, 3, 50)],
+    "unique_consecutive": lambda k: [indices(2, 262144 * k)],
+    "hash_tensor": lambda k: [indices(1 << 20, 256 * k, 1024), [1]],
+    "nonzero_static": lambda k: [matrix(k) > 1, {"size": 40000 * k}],
+    "take": lambda k: [matrix(k), indices(262144 * k, 100000 * k)],
+    "put": lambda k: [matrix(k), indices(262144 * k, 100000 * k), randn(100000 * k), True],
+    "index_reduce": lambda k: [matrix(k), 0, indices(256 * k, 256 * k), matrix(k), "amax"],
+    "segment_reduce": lambda k: [matrix(k), "sum", {"lengths": torch.full((32 * k,), 8)}],
+    "adaptive_max_pool2d": lambda k: [images(k), [9, 9]],
+    "fractional_max_pool2d": lambda k: [images(k), [2, 2], [36, 36], torch.rand(k, 32, 2)],
+    "grid_sampler_3d": lambda k: [randn(k, 8, 16, 24, 24), randn(k, 16, 24, 24, 3).tanh(), 0, 0, False],
+    "_upsample_bilinear2d_aa": lambda k: [images(k), [24, 24], False, None],
+    "_upsample_inter_area2d": lambda k: [images(k), [24, 24], None],
+    "_upsample_nearest_exact2d": lambda k: [images(k), [84, 84], None],
+    "upsample_trilinear3d": lambda k: [randn(k, 8, 16, 24, 24), [24, 36, 36], False, None],
+    "instance_norm": lambda k: [images(k), randn(32), randn(32), None, None, True, 0.1, 1e-5, False],
+    "huber_loss": lambda k: [matrix(k), matrix(k)],
+    "ctc_loss": lambda k: [
+        randn(150, 8 * k, 30).log_softmax(2),
+        indices(29, 8 * k, 30) + 1,
+        [150] * 8 * k,
+        [30] * 8 * k,
+    ],
+    "stft": lambda k: [randn(4 * k, 16000), 400, 160, 400, torch.hann_window(400), True, "reflect", False, True, True],
+    "istft": lambda k: [randn(4 * k, 201, 101, dtype=torch.complex64), 400, 160, 400, torch.hann_window(400)],
+    "addbmm": lambda k: [randn(128, 128), randn(8 * k, 128, 64), randn(8 * k, 64, 128)],
+    "linalg_lu": lambda k: [definite(k)],
+    "linalg_lu_solve": lambda k: [*torch.linalg.lu_factor(definite(k)), randn(8 * k, 64, 8)],
+    "linalg_inv_ex": lambda k: [definite(k)],
+    "linalg_ldl_factor": lambda k: [definite(k)],
+    "cholesky_solve": lambda k: [randn(8 * k, 64, 8), torch.linalg.cholesky(definite(k))],
+    "cholesky_inverse": lambda k: [torch.linalg.cholesky(definite(k))],
+    "geqrf": lambda k: [definite(k)],
+    "linalg_householder_product": lambda k: [*torch.geqrf(definite(k))],
+    "ormqr": lambda k: [*torch.geqrf(definite(k)), randn(8 * k, 64, 64)],
+    "linalg_eigvals": lambda k: [randn(8 * k, 64, 64)],
+    "linalg_pinv": lambda k: [randn(8 * k, 64, 48)],
+    "linalg_matrix_exp": lambda k: [randn(8 * k, 64, 64) / 8],
+    "linalg_matrix_sqrth": lambda k: [definite(k)],
+}
+
+# Their values are random, or come in no fixed order, or are positions among ties.
+UNCOMPARED = {"randn", "randperm", "dropout", "multinomial", "linalg_eigvals", "mode"}
 
 
 def lua_text(value: Any, inputs: dict[str, torch.Tensor]) -> str:
@@ -114,25 +185,28 @@ def lua_text(value: Any, inputs: dict[str, torch.Tensor]) -> str:
     if isinstance(value, torch.Tensor):
         inputs[f"t{len(inputs)}"] = value
         return f"t{len(inputs) - 1}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {lua_text(item, inputs)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "{" + ", ".join(lua_text(item, inputs) for item in value) + "}"
     return "tn.none" if value is None else str(value).lower() if isinstance(value, bool) else repr(value)
 
 
 def sweep(build: Path, names: list[str]) -> Iterator[Row]:
-    rows = []
-    for name in names or CASES:
+    cases, measured = CASES | LUA_CASES, []
+    for name in names or cases:
         op = name.split(",")[0]
         for scale in (1, 10):
-            arguments, inputs = CASES[name](scale), dict[str, torch.Tensor]()
+            arguments, inputs = cases[name](scale), dict[str, torch.Tensor]()
             expression = f"tn['{op}']({lua_text(arguments, inputs)[1:-1]})"
+            keywords = arguments.pop() if isinstance(arguments[-1], dict) else {}
             contestants = {
-                "PyTorch": Function(getattr(torch.ops.aten, op), *arguments),
+                "PyTorch": Function(partial(getattr(torch.ops.aten, op), **keywords), *arguments),
                 "Tenon": Tenon(build, inputs, expression),
             }
             if op == "sort":  # PyTorch's default leaves the order of ties open
                 contestants["PyTorch"] = Function(partial(torch.sort, stable=True), *arguments)
-            result = race(f"{name}, x{scale}", contestants, None if op in RANDOM else 2e-4, rounds=3)
-            rows.append(result.row(target=1 / 3))
-            yield rows[-1]
-    yield summary("All of those", "PyTorch", rows, None)
+            result = race(f"{name}, x{scale}", contestants, None if op in UNCOMPARED else 2e-4, rounds=3)
+            measured.append(result.row(target=1 / 2 if name in LUA_CASES else 1 / 3))
+            yield measured[-1]
+    yield summary("All of those", "PyTorch", measured, None)

@@ -33,8 +33,9 @@ local function noting_library(namespace)
   return library
 end
 
--- A family may read the binding's constants as it loads, but uses them only in its bodies and rules.
+-- A family may read the binding's constants and make kernels as it loads, but uses them only in its bodies and rules.
 package.loaded["tenon.core"] = { limits = {}, enums = setmetatable({}, { __index = function() return {} end }) }
+package.loaded["tenon"] = { kernel = function() end }
 package.loaded["tenon.registry.bundled"] =
   { aten = noting_library("aten"), prims = noting_library("prims"), tenon = noting_library("tenon") }
 

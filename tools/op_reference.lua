@@ -16,7 +16,9 @@ for _, name in ipairs(tn.op_names()) do
   end
   local description = tn.describe_op(name)
   if description.doc then
-    print(("\n**`%s`**: %s\n"):format(name:match("[^:]*$"), description.doc))
+    local aliases = description.aliases[1] and " It is also `" .. table.concat(description.aliases, "` and `") .. "`."
+      or ""
+    print(("\n**`%s`**: %s%s\n"):format(name:match("[^:]*$"), description.doc, aliases))
     for _, overload in ipairs(description.overloads) do
       local variants = #overload.variants > 0 and " (`" .. table.concat(overload.variants, "`, `") .. "`)" or ""
       print(("- `%s`%s"):format(overload.schema:gsub("^[%w_]+::", ""), variants))

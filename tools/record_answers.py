@@ -18,7 +18,7 @@ import torch
 from answers import notation, rules, sources
 from answers.calls import Call, answer_to
 
-MAX_FILE_BYTES = 2_000_000
+MAX_FILE_BYTES = 3_000_000
 LEAST_CASES = 3  # for an overload, whatever they take
 
 
@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--tenon", type=Path, default=Path("build/tenon"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--everything", action="store_true", help="keep more and larger cases")
-    parser.add_argument("--only", default="", metavar="REGEX", help="record only the overloads whose names match")
+    parser.add_argument("--only", default="", metavar="REGEX", help="record again only the overloads that match")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
@@ -89,11 +89,15 @@ def main() -> None:
             print(f"{name}: PyTorch refuses every call, or all are left out; give it another example")
         lines += recorded
 
+    if options.only and options.path.exists():
+        kept = [line for line in options.path.read_text().splitlines(True)[1:] if not re.match(options.only, line)]
+        lines[1:] = sorted(kept + lines[1:], key=lambda line: line.split()[0])
+
     size = sum(map(len, lines))
     if size > MAX_FILE_BYTES and not options.everything:
         raise SystemExit(f"the cases take {size} bytes, more than {MAX_FILE_BYTES}; lower COMPACT.bytes")
     options.path.write_text("".join(lines))
-    print(f"{len(lines) - 1} cases of {len(examples)} overloads, {size} bytes")
+    print(f"recorded {len(examples)} overloads; the file has {len(lines) - 1} cases in {size} bytes")
 
 
 if __name__ == "__main__":

@@ -299,7 +299,7 @@ function tn.op_names(namespace) end
 
 --- What the registry knows of an op.
 ---@param op function|string
----@return { name: string, doc?: string, overloads: { schema: string, variants: string[], overridden: boolean, functions: function[] }[] }
+---@return { name: string, aliases: string[], doc?: string, overloads: { schema: string, variants: string[], overridden: boolean, functions: function[] }[] }
 function tn.describe_op(op) end
 
 --- Raises an error that names the op and its caller's line, unless the condition holds.

@@ -137,7 +137,7 @@ local function find(name)
   if place then return place[2] and require(place[1])[place[2]] or require(place[1]) end
   local op = type(name) == "string" and namespaces.find("aten", name)
   if op then return op end
-  errors.raise("there is no function or op tn.%s%s", name, errors.suggestion(name, public_names()))
+  errors.raise("there is no function or op tn.%s%s", name, namespaces.suggestion(name, public_names()))
 end
 
 return setmetatable(tn, {

@@ -111,7 +111,12 @@ function matrices.examples(rows, columns, ...)
   end
 end
 
---- Likewise with right-hand sides.
+---@return any[][]
+function matrices.positive_definite_examples()
+  return support.map(matrices.examples(3, 3)(), function(call) return { call[1]:matmul(matrices.adjoint(call[1])) } end)
+end
+
+--- `matrices.examples` with right-hand sides.
 ---@param rows integer
 ---@param columns integer
 ---@param ... any

@@ -170,4 +170,21 @@ function spectra.svd_jvp(tangents, results)
     adjoint(with_further_columns(adjoint(results[3]), of_v))
 end
 
+--- For each matrix, the size up to which a singular value counts as 0, with a last dim of 1. That is the larger of `atol`
+--- and `rtol` times the largest. With neither, it is what rounding may leave of a 0.
+---@param a tenon.Tensor
+---@param sizes tenon.Tensor Those of its singular values.
+---@param atol tenon.Tensor|number|nil
+---@param rtol tenon.Tensor|number|nil
+---@return tenon.Tensor
+function spectra.cutoff(a, sizes, atol, rtol)
+  local function per_matrix(x)
+    return type(x) == "number" and sizes:new_full({ 1 }, x) or x:to(sizes.dtype):unsqueeze(-1)
+  end
+  local absolute = per_matrix(atol or 0)
+  local noise = (sizes.dtype == "float64" and 2 ^ -52 or 2 ^ -23) * math.max(a:size(-2), a:size(-1))
+  local relative = rtol and per_matrix(rtol) or aten.where(absolute:gt(0), 0, per_matrix(noise))
+  return absolute:maximum(relative * (sizes:size(-1) > 0 and sizes:amax(-1, true) or 0))
+end
+
 return spectra

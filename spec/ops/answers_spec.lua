@@ -10,6 +10,7 @@ local TOLERANCES =
 local NOT_DETERMINISTIC = [[
   bernoulli dropout multinomial normal rand rand_like randint randint_like randn randn_like randperm uniform
   alpha_dropout feature_alpha_dropout feature_dropout native_dropout
+  rrelu rrelu_with_noise
   empty empty_like empty_strided new_empty
 ]]
 

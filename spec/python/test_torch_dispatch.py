@@ -248,22 +248,22 @@ def test_random_numbers_follow_pytorchs_seed(vm):
 
 
 def test_a_missing_op_is_an_error_unless_it_may_fall_back(vm):
-    x = torch.rand(3)
-    with dispatch(vm), pytest.raises(MissingOpError, match=r"no op aten::histc.default; .* fallback=True"):
-        x.histc(2)
+    rates = torch.zeros(3)
+    with dispatch(vm), pytest.raises(MissingOpError, match=r"no op aten::poisson.default; .* fallback=True"):
+        torch.poisson(rates)
     with dispatch(vm), pytest.raises(MissingOpError, match="layout torch.sparse_coo; do without that"):
         torch.zeros(2, layout=torch.sparse_coo)
     with dispatch(vm, fallback=True) as mode:
-        total = x.histc(2) + x.histc(2)
-    assert total.equal(2 * x.histc(2))
-    assert (mode.fallbacks, mode.calls) == ({"aten::histc.default": 2}, {"aten::add.Tensor": 1})
+        total = torch.poisson(rates) + torch.poisson(rates)
+    assert total.equal(rates)
+    assert (mode.fallbacks, mode.calls) == ({"aten::poisson.default": 2}, {"aten::add.Tensor": 1})
 
 
 def test_a_missing_op_can_be_defined_in_lua(vm):
-    vm.run("""tn.Library("aten"):op("histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
-      function(x, bins) return x:new_full({ bins }, 7) end)""")
+    vm.run("""tn.Library("aten"):op("poisson(Tensor self, Generator? generator=None) -> Tensor",
+      function(x) return x:full_like(7) end)""")
     with dispatch(vm):
-        assert torch.rand(3).histc(2).tolist() == [7, 7]
+        assert torch.poisson(torch.rand(2)).tolist() == [7, 7]
 
 
 def test_an_error_leaves_the_mode_usable(vm):
@@ -282,11 +282,18 @@ def test_meta_tensors_are_left_to_pytorch(vm):
 
 
 def test_a_fallback_sees_the_conjugates_that_it_takes(vm):
-    z = torch.randn(3, 2, dtype=torch.complex128)
+    a, b = torch.randn(2, 3, 3, dtype=torch.complex128)
     with dispatch(vm, fallback=True) as mode:
-        inverse = torch.linalg.pinv(z)
-    assert list(mode.fallbacks) == ["aten::linalg_pinv.atol_rtol_tensor"]
-    assert_close(inverse, torch.linalg.pinv(z))
+        solution, *_ = torch.ops.aten._linalg_solve_ex(a, b, left=False)
+    assert list(mode.fallbacks) == ["aten::_linalg_solve_ex.default"]
+    assert_close(solution @ a, b)
+
+
+def test_a_lazy_module_makes_its_parameters(vm):
+    x, layer = torch.rand(1, 3, 5), torch.nn.LazyConv1d(2, 3)
+    with dispatch(vm):
+        result = layer(x)
+    assert_close(result, layer(x))
 
 
 @pytest.mark.parametrize("options", [{"bias": False}, {"num_layers": 2, "bidirectional": True, "batch_first": True}])

@@ -225,7 +225,7 @@ describe("tenon --ops", function()
   it("lists every op, or those that match", function()
     assert.equal(#tn.op_names(), select(2, program.run({ "--ops" }):gsub("\n", "")))
     assert.matches(
-      "^aten::softmax +[^\n]*\naten::softplus +A smooth ReLU[^\n]*\n$",
+      "^aten::softmax +[^\n]*\naten::softmin +[^\n]*\naten::softplus +A smooth ReLU[^\n]*\n$",
       (program.run({ "--ops", "^soft[mp]" }))
     )
     assert.same({ "tenon: no op matches 'nope'\n", 1 }, { program.run({ "--ops", "nope" }) })

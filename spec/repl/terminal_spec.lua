@@ -33,7 +33,7 @@ describe("the prompt at a terminal", function()
       ["mod\t.la\t[1].b\t"] = "7",
       ["wei\t.nd\t"] = "2",
       ["weights:nume\t()"] = "4",
-      ["weights:clone():unsqueeze_\t(0).ndim"] = "3",
+      ["weights:clone():hardswish_\t().ndim"] = "2",
       ["tn.value_and\t ~= nil"] = "true",
       ["tostring(tn.ops.et\t.grid_priors_\t)"] = '"et_vk::grid_priors_out"',
       ["tn.ops.aten.add.Te\t == tn.add.Tensor"] = "true",

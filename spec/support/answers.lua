@@ -6,7 +6,7 @@ local tn = require("tenon")
 local PATH = os.getenv("TENON_ANSWERS") or "spec/answers/aten.txt"
 
 -- Each vector of these factorisations is fixed only up to its sign or phase, so magnitudes are recorded.
-local UP_TO_SIGN = { linalg_eigh = true, linalg_qr = true, linalg_svd = true }
+local UP_TO_SIGN = { linalg_eig = true, linalg_eigh = true, linalg_qr = true, linalg_svd = true }
 
 local Recorded = {}
 

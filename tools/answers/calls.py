@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 # Each vector of these factorisations is fixed only up to its sign or phase, so magnitudes are recorded.
-UP_TO_SIGN = {"linalg_eigh", "linalg_qr", "linalg_svd"}
+UP_TO_SIGN = {"linalg_eig", "linalg_eigh", "linalg_qr", "linalg_svd"}
 
 
 def map_tensors(value: Any, f: Callable[[Tensor], Any]) -> Any:
@@ -45,11 +45,36 @@ def unique(
     return values, inverse if return_inverse else nothing, counts if return_counts else nothing.clone()
 
 
+class PythonFunction:
+    """A function of torch.nn.functional or torch that is no aten overload, behind Tenon's schema for it."""
+
+    tags = ()
+
+    def __init__(self, function: Callable[..., Any], schema: str) -> None:
+        self.function, self._schema = function, torch._C.parse_schema(schema)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Python has deprecated parameters among the later ones, so only the required tensors go by position."""
+        count = sum(str(parameter.type) == "Tensor" for parameter in self._schema.arguments)
+        names = [parameter.name for parameter in self._schema.arguments[count:]]
+        return self.function(*args[:count], **dict(zip(names, args[count:], strict=False)), **keywords)
+
+
+PYTHON_FUNCTIONS: dict[str, PythonFunction] = {}
+
+
+def stand_in(name: str, schema: str) -> None:
+    """Makes `find_overload` give the Python function of that name, if there is one."""
+    packet = name.split(".")[0]
+    if function := getattr(torch.nn.functional, packet, None) or getattr(torch, packet, None):
+        PYTHON_FUNCTIONS[name] = PythonFunction(function, schema)
+
+
 def find_overload(name: str) -> Any:
     """Gives PyTorch's op for a name such as "add.Tensor", or None."""
     packet, overload = name.split(".")
     library = torch.ops.stand_in if packet == "unique" else torch.ops.aten
-    return getattr(getattr(library, packet, None), overload, None)
+    return getattr(getattr(library, packet, None), overload, None) or PYTHON_FUNCTIONS.get(name)
 
 
 @dataclass(frozen=True)
@@ -84,7 +109,7 @@ class Call:
         """Gives the list of results. It may change the arguments."""
         result = find_overload(self.name)(*self.args, **self.keywords)
         results = list(result) if isinstance(result, tuple) else [result]
-        if self.op_name == "embedding_bag":  # the other results are notes for the backward pass, and vary with the path
+        if self.op_name in ("embedding_bag", "_ctc_loss"):  # the other results are notes, which vary with the path
             return results[:1]
         return map_tensors(results, torch.abs) if self.op_name in UP_TO_SIGN else results
 
@@ -116,7 +141,7 @@ def add_gradient(call: Call, position: int, answer: Answer) -> None:
     except RuntimeError:  # PyTorch has no derivative for this argument
         return
     if gradient.isfinite().all() and all(x.dtype in (torch.float64, torch.complex128) for x in results.values()):
-        answer.gradients[position], answer.differentiated = gradient, list(results)
+        answer.gradients[position], answer.differentiated = fresh_copy(gradient), list(results)
 
 
 def answer_to(call: Call, with_gradients: bool) -> Answer | None:

@@ -44,7 +44,8 @@ for _, qualified in ipairs(tn.op_names("aten")) do
   for _, definition in ipairs(internal("tenon.registry").definitions[qualified]) do
     if not definition.options.nondeterministic then
       internal("ops.lib.samples").restart()
-      print(json({ name = name .. "." .. definition.overload, examples = definition.options.examples() }))
+      local schema, examples = definition.source:gsub('"', "'"), definition.options.examples()
+      print(json({ name = name .. "." .. definition.overload, schema = schema, examples = examples }))
     end
   end
 end

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from answers.calls import Call, find_overload, fresh_copy, is_inexact, tensors_in
+from answers.calls import Call, find_overload, fresh_copy, is_inexact, stand_in, tensors_in
 
 COMMON_DTYPES = [torch.float64, torch.float32, torch.int64, torch.bfloat16, torch.complex128, torch.uint8, torch.bool]
 DTYPES = [*COMMON_DTYPES, torch.float16, torch.int32, torch.complex64, torch.int8]
@@ -57,7 +57,11 @@ def example_call(name: str, arguments: list[Any]) -> Call:
 def read_examples(tenon: Path) -> dict[str, list[Call]]:
     """The examples of each deterministic aten overload, by its name."""
     listing = subprocess.check_output([tenon, Path(__file__).with_name("examples.lua")], text=True)
-    examples = {entry["name"]: entry["examples"] for entry in map(json.loads, listing.splitlines())}
+    entries = list(map(json.loads, listing.splitlines()))
+    examples = {entry["name"]: entry["examples"] for entry in entries}
+    for entry in entries:
+        if not find_overload(entry["name"]) and "_." not in entry["name"]:
+            stand_in(entry["name"], entry["schema"])
     known = sorted(filter(find_overload, examples))
     # Every op has an in-place form in Tenon, and opcheck compares that with the op itself.
     if unknown := [name for name in sorted(examples) if name not in known and "_." not in name]:

@@ -194,6 +194,9 @@ return function()
       local keywords = "tenon.keywords." .. packet.name:gsub("::", ".")
       add_keywords(lines, packet, keywords)
       add_function(lines, packet, keywords)
+      for _, alias in ipairs(namespaces.aliases_of(packet.name)) do
+        lines[#lines + 1] = ("ops_aten.%s = ops_aten.%s"):format(alias, packet.name:match("[^:]*$"))
+      end
     end
   end
   lines[#lines + 1] = "\nreturn tn\n"

@@ -77,7 +77,7 @@ end
 ---@param subject tenon.Subject
 local function check_strides(subject)
   local first = subject.op.schema.results[1]
-  if first and first.alias and not first.written then return end
+  if (first and first.alias and not first.written) or subject.options.reads_offset then return end
   subject:compare(subject:run(tree.map(subject.tensors, oddly_strided)), subject.expected)
 end
 

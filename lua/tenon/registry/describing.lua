@@ -8,6 +8,7 @@ local variants = require("tenon.registry.variants")
 
 ---@class tenon.OpDescription
 ---@field name string
+---@field aliases string[] Its other names.
 ---@field doc? string That of its first overload which has one.
 ---@field overloads tenon.OverloadDescription[] Those that were defined, not derived.
 
@@ -46,7 +47,7 @@ end
 return function(op)
   local record = core.record_of(type(op) == "string" and namespaces.find_op(op) or op)
   if not record then errors.raise("describe_op needs an op or its name, not %s", core.describe(op)) end
-  local description = { name = record.name, overloads = {} }
+  local description = { name = record.name, aliases = namespaces.aliases_of(record.name), overloads = {} }
   for _, overload in ipairs(record.overloads or { record }) do
     if overload.definition then
       description.doc = description.doc or overload.definition.options.doc

@@ -93,13 +93,34 @@ end
 ---@param namespace string
 function namespaces.declare(namespace) declared[namespace] = true end
 
+---@param alias string Or its in-place form.
+---@return string?
+local function original_of(alias)
+  local stem, suffix = alias:match("^(.-)(_?)$")
+  local original = require("tenon.registry.aliases")[stem]
+  return original and original .. suffix
+end
+
 ---@param namespace string
 ---@param name string
 ---@return function?
 function namespaces.find(namespace, name)
   local packet = namespaces.packet(namespace .. "::" .. name)
     or RESERVED_NAMES[name] and namespaces.packet(namespace .. "::" .. RESERVED_NAMES[name])
-  return packet and packet.op or nil
+  local original = not packet and namespace == "aten" and original_of(name)
+  return packet and packet.op or original and namespaces.find(namespace, original) or nil
+end
+
+--- The other names of an op such as "aten::mul", in order.
+---@param name string
+---@return string[]
+function namespaces.aliases_of(name)
+  local names = {}
+  for alias, original in pairs(require("tenon.registry.aliases")) do
+    names[#names + 1] = name == "aten::" .. original and alias or nil
+  end
+  table.sort(names)
+  return names
 end
 
 ---@param namespace string
@@ -112,6 +133,25 @@ function namespaces.names(namespace)
     if own == namespace then names[name] = true end
   end
   return names
+end
+
+-- PyTorch's modules, whose names start those of their ops.
+local MODULES = { "linalg", "fft", "special" }
+
+--- Like `errors.suggestion`, for a set of names that holds those of the `aten` ops. It adds their aliases to the set.
+---@param name any
+---@param known table<string, boolean>
+---@return string
+function namespaces.suggestion(name, known)
+  if name == "nn" or name == "functional" then return "; torch.nn.functional.NAME is tn.NAME" end
+  for _, module in ipairs(type(name) == "string" and MODULES or {}) do
+    if name == module then return ("; torch.%s.NAME is tn.%s_NAME"):format(module, module) end
+    if known[module .. "_" .. name] then return ("; did you mean '%s_%s'?"):format(module, name) end
+  end
+  for alias in pairs(require("tenon.registry.aliases")) do
+    known[alias] = true
+  end
+  return errors.suggestion(name, known)
 end
 
 --- The ops that are defined in a namespace, or in all, as a sorted list of names such as "aten::add".
@@ -138,7 +178,8 @@ function namespaces.table(namespace)
       __index = function(ops, name)
         local op = type(name) == "string" and namespaces.find(namespace, name)
         if not op then
-          errors.raise("there is no op %s::%s%s", namespace, name, errors.suggestion(name, namespaces.names(namespace)))
+          local suggestion = namespace == "aten" and namespaces.suggestion or errors.suggestion
+          errors.raise("there is no op %s::%s%s", namespace, name, suggestion(name, namespaces.names(namespace)))
         end
         rawset(ops, name, op)
         return op

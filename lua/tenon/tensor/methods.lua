@@ -97,7 +97,7 @@ function hooks.index(x, key)
     for name in pairs(methods) do
       known[name] = true
     end
-    errors.raise("a tensor has no field or method '%s'%s", key, errors.suggestion(key, known))
+    errors.raise("a tensor has no field or method '%s'%s", key, namespaces.suggestion(key, known))
   end
   methods[key] = op
   return op

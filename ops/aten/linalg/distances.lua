@@ -1,5 +1,6 @@
 -- Distances between points, which are the rows of matrices.
 local bundled = require("tenon.registry.bundled")
+local core = require("tenon.core")
 local samples = require("ops.lib.samples")
 local stacks = require("ops.lib.stacks")
 local support = require("ops.lib.support")
@@ -98,3 +99,36 @@ aten:op("_pdist_forward(Tensor self, float p=2.) -> Tensor", "pair_distances", {
   examples = function() return { { samples.real(4, 3) ^ 3 }, { samples.real(3, 2) ^ 3, 1.5 } } end,
   inplace = false,
 })
+
+aten:op(
+  "cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
+  function(x1, x2, p, mode) return aten._cdist_forward(x1, x2, p, mode or core.none) end,
+  {
+    doc = "The p-norm distance from each row of `x1` to each row of `x2`.",
+    examples = function() return { { samples.real(2, 3, 4), samples.positive(2, 4) ^ 2 } } end,
+    inplace = false,
+  }
+)
+
+aten:op("pdist(Tensor self, float p=2.) -> Tensor", function(x, p) return aten._pdist_forward(x, p) end, {
+  doc = "The p-norm distance from each row to each later row, in one list.",
+  examples = function() return { { samples.real(4, 3) ^ 3 } } end,
+  inplace = false,
+})
+
+aten:op(
+  "dist(Tensor self, Tensor other, Scalar p=2) -> Tensor",
+  function(x, other, p) return (x - other):linalg_vector_norm(p) end,
+  { fuse = true, doc = "The p-norm of `self - other`.", examples = samples.binary, inplace = false }
+)
+
+aten:op(
+  "pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, bool keepdim=False) -> Tensor",
+  function(x1, x2, p, eps, keepdim) return (x1 - x2 + eps):linalg_vector_norm(p, -1, keepdim) end,
+  {
+    fuse = true,
+    doc = "The p-norm of `x1 - x2 + eps` along the last dim.",
+    examples = samples.binary,
+    inplace = false,
+  }
+)

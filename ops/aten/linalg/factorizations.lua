@@ -19,9 +19,7 @@ local function factorization(schema, options)
   prims:op(schema, name, options)
 end
 
-local function positive_definite_examples()
-  return support.map(matrices.examples(3, 3)(), function(call) return { call[1]:matmul(adjoint(call[1])) } end)
-end
+local positive_definite_examples = matrices.positive_definite_examples
 
 --- The Hermitian matrix that has the lower triangle of `a`.
 local function hermitian_from_lower(a)
@@ -32,12 +30,20 @@ end
 --- `b` times the inverse of the adjoint of an upper triangular matrix.
 local function divide_by_adjoint(b, upper) return adjoint(prims.solve_triangular(upper, adjoint(b), true, false)) end
 
+local function cholesky_vjp(cotangent, lower)
+  local upper = adjoint(lower)
+  local middle = hermitian_from_lower(upper:matmul(cotangent)) / 2
+  return divide_by_adjoint(prims.solve_triangular(upper, middle, true, false), upper)
+end
+
+factorization("cholesky_with_info(Tensor A) -> (Tensor, Tensor)", {
+  vjp = function(cotangents, results) return cholesky_vjp(cotangents[1], results[1]) end,
+  examples = positive_definite_examples,
+  check_grad = false,
+})
+
 factorization("cholesky(Tensor A) -> Tensor", {
-  vjp = function(cotangent, lower)
-    local upper = adjoint(lower)
-    local middle = hermitian_from_lower(upper:matmul(cotangent)) / 2
-    return divide_by_adjoint(prims.solve_triangular(upper, middle, true, false), upper)
-  end,
+  vjp = cholesky_vjp,
   examples = positive_definite_examples,
   check_grad = false,
 })
@@ -51,6 +57,24 @@ end, {
   inplace = false,
   check_grad = false,
 })
+
+aten:op(
+  "linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
+  function(a, upper, checks)
+    local wide = checked(a, true)
+    if checks then
+      return a:linalg_cholesky({ upper = upper }), a:new_zeros(support.sub(a.shape, 1, a.ndim - 2), { dtype = "int32" })
+    end
+    local lower, info = prims.cholesky_with_info(upper and wide.mT or wide)
+    return (upper and lower.mT or lower):to(a.dtype), info
+  end,
+  {
+    doc = "`linalg_cholesky`, with `info` in place of an error: the order of the first minor that is not positive, or 0.",
+    examples = positive_definite_examples,
+    out = "L",
+    check_grad = false,
+  }
+)
 
 local function tall_qr_vjp(for_q, for_r, q, r)
   local middle = hermitian_from_lower(r:matmul(adjoint(for_r)) - adjoint(for_q):matmul(q))
@@ -122,6 +146,69 @@ aten:op(
     examples = matrices.examples(3, 3, "U"),
     inplace = false,
     check_grad = false,
+  }
+)
+
+factorization("general_eigen(Tensor A, bool with_vectors) -> (Tensor, Tensor)", {
+  examples = matrices.examples(3, 3, true),
+  check_grad = false,
+})
+
+local function unpacked_eigenvalues(packed)
+  return packed:is_complex() and packed:squeeze(-1) or aten.complex(packed:select(-1, 0), packed:select(-1, 1))
+end
+
+--- A change of `a` in the basis of its eigenvectors.
+local function in_eigenbasis(change, vectors) return prims.solve(vectors, change:to(vectors.dtype):matmul(vectors)) end
+
+prims:op("eig(Tensor A) -> (Tensor, Tensor)", function(a)
+  local packed, vectors = prims.general_eigen(a, true)
+  local values = unpacked_eigenvalues(packed)
+  if a:is_complex() then return values, vectors end
+  -- Of a conjugate pair, the first column holds the real parts, and the second the imaginary ones.
+  local side = values:imag():unsqueeze(-2)
+  local imaginary = aten.where(side:gt(0), vectors:roll(-1, -1), aten.where(side:lt(0), -vectors, 0))
+  return values, aten.complex(aten.where(side:lt(0), vectors:roll(1, -1), vectors), imaginary)
+end, {
+  jvp = function(tangents, results)
+    local values, vectors = results[1], results[2]
+    local turned = in_eigenbasis(tangents[1], vectors)
+    local is_own = aten.eye(values:size(-1), { dtype = "bool", device = values.device })
+    local gaps = aten.where(is_own, 1, values:unsqueeze(-2) - values:unsqueeze(-1))
+    local moves = vectors:matmul(aten.where(is_own, 0, turned / gaps))
+    -- Each vector keeps its length.
+    return turned:diagonal(0, -2, -1), moves - vectors * (support.conj(vectors) * moves):real():sum(-2, true)
+  end,
+  examples = matrices.examples(3, 3),
+  check_grad = false,
+})
+
+aten:op(
+  "linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)",
+  function(a) return prims.eig(checked(a, true)) end,
+  {
+    doc = "The complex eigenvalues of any square matrix, in no order, and its eigenvectors of length 1 as columns.",
+    examples = matrices.examples(3, 3),
+    check_grad = false,
+  }
+)
+
+aten:op(
+  "linalg_eigvals(Tensor self) -> Tensor",
+  function(a) return unpacked_eigenvalues((prims.general_eigen(checked(a, true), false))) end,
+  {
+    jvp = function(tangents, values, a)
+      -- Without the vectors, LAPACK may find the values in another order.
+      local own, vectors = prims.eig(support.widen(a))
+      if values:numel() == 0 then return nil end
+      local gaps = (values:unsqueeze(-1) - own:unsqueeze(-2)):detach():abs()
+      local is_in_place = gaps:diagonal(0, -2, -1):le(gaps:amin(-1) + spectra.cutoff(a, own:detach():abs()))
+      local changes = in_eigenbasis(tangents[1], vectors):diagonal(0, -2, -1)
+      return aten.where(is_in_place, changes, changes:gather(-1, gaps:argmin(-1)))
+    end,
+    doc = "The eigenvalues of `linalg_eig`.",
+    examples = matrices.examples(3, 3),
+    inplace = false,
   }
 )
 

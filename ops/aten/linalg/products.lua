@@ -202,6 +202,15 @@ end, {
   examples = of_shapes({ { 2, 2, 2 }, { 2, 2, 3 }, { 2, 3, 2 } }, { alpha = -1.5 }),
 })
 
+aten:op("addbmm(Tensor self, Tensor batch1, Tensor batch2" .. FACTORS, function(x, a, b, beta, alpha)
+  check_batches(a, "batch1", b, "batch2")
+  check_inner(a, b, a:size(2), b:size(1))
+  return add_product(x, a:transpose(0, 1):flatten(1), b:flatten(0, 1), beta, alpha)
+end, {
+  doc = "`beta * self + alpha * sum(bmm(batch1, batch2), 0)`.",
+  examples = of_shapes({ { 2, 2 }, { 2, 2, 3 }, { 2, 3, 2 } }, { alpha = -1.5 }),
+})
+
 aten:op("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", function(x, weight, bias)
   if x.ndim == 0 or weight.ndim == 0 or weight.ndim > 2 or x:size(-1) ~= weight:size(-1) then
     check(false, "cannot apply a weight of %s to %s: they must be [out, in] and [..., in]", weight.shape, x.shape)

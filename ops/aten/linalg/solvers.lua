@@ -212,3 +212,20 @@ aten:op(
     examples = matrices.system_examples(4, 2, { driver = "gelsd" }),
   }
 )
+
+for name, original in pairs({ det = "linalg_det", inverse = "linalg_inv" }) do
+  aten:op(name .. "(Tensor self) -> Tensor", function(a) return aten[original](a) end, {
+    doc = ("The same as `%s`."):format(original),
+    examples = matrices.examples(3, 3),
+    inplace = false,
+  })
+end
+
+aten:op("logdet(Tensor self) -> Tensor", function(a)
+  local sign, size = a:linalg_slogdet()
+  return a:is_complex() and size + sign:log() or aten.where(sign:lt(0), 0 / 0, size)
+end, {
+  doc = "The logarithm of each determinant, which is NaN for a negative one.",
+  examples = matrices.examples(3, 3),
+  inplace = false,
+})

@@ -2,43 +2,32 @@
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
 local floats = require("ops.lib.floats")
+local loss_ops = require("ops.lib.losses")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 
 local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
-local NONE, MEAN, SUM = 0, 1, 2
-
-local function check_reduction(reduction)
-  check(reduction >= NONE and reduction <= SUM, "reduction must be 0 (none), 1 (mean) or 2 (sum), not %d", reduction)
-end
-
---- The mean is over `total_weight`, which is the number of losses by default.
-local function reduce(losses, reduction, dtype, total_weight)
-  check_reduction(reduction)
-  if reduction == NONE then return losses:to(dtype) end
-  return (reduction == MEAN and losses:sum() / (total_weight or losses:numel()) or losses:sum()):to(dtype)
-end
+local NONE, MEAN, SUM = loss_ops.NONE, loss_ops.MEAN, loss_ops.SUM
+local check_reduction, reduce = loss_ops.check_reduction, loss_ops.reduce
 
 local function pairs_of_values()
-  return support.map(
-    { NONE, MEAN, SUM },
-    function(reduction) return { samples.real(2, 3), samples.real(2, 3), reduction } end
-  )
+  local x, target = samples.real(2, 3), samples.real(2, 3)
+  return { { x, target }, { x, target, NONE }, { x, target, SUM } }
 end
 
-aten:op("mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", function(x, target, reduction)
+loss_ops.define(aten, "mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", function(x, target, reduction)
   local dtype, guess, truth = floats.promote(x, target)
   floats.check(dtype)
   return reduce((guess - truth):square(), reduction, dtype)
-end, { fuse = true, doc = "The squared error.", examples = pairs_of_values, inplace = false })
+end, { fuse = true, doc = "The squared error.", examples = pairs_of_values })
 
-aten:op("l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", function(x, target, reduction)
+loss_ops.define(aten, "l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", function(x, target, reduction)
   local dtype, guess, truth = floats.promote(x, target)
   if reduction == MEAN then floats.check(floats.real_dtype(dtype)) end
   return reduce((guess - truth):abs(), reduction, floats.real_dtype(dtype))
-end, { fuse = true, doc = "The absolute error.", examples = pairs_of_values, inplace = false })
+end, { fuse = true, doc = "The absolute error.", examples = pairs_of_values })
 
 --- `weight * loss`, where a weight of 0 cancels even an infinite loss.
 local function weighted(weight, loss) return weight * aten.where(weight:eq(0) & loss:isinf(), 0, loss) end
@@ -61,7 +50,8 @@ prims:op(
   }
 )
 
-aten:op(
+loss_ops.define(
+  aten,
   "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? pos_weight=None, "
     .. "int reduction=1) -> Tensor",
   function(x, target, weight, positive_weight, reduction)
@@ -83,7 +73,6 @@ aten:op(
     examples = function()
       return { { samples.real(2, 3), samples.between(0, 1, 2, 3), samples.positive(3), samples.positive(3) } }
     end,
-    inplace = false,
   }
 )
 
@@ -124,14 +113,18 @@ local function class_examples()
   }
 end
 
-aten:op("nll_loss(" .. CLASS_ARGUMENTS .. ") -> Tensor", function(log_chances, target, weight, reduction, ignore_index)
-  local losses, _, total_weight = class_losses(log_chances, target, weight, ignore_index)
-  return reduce(losses, reduction, log_chances.dtype, total_weight)
-end, {
-  doc = "The negated log-probability of each sample's class. The mean is weighted, and leaves out `ignore_index`.",
-  examples = class_examples,
-  inplace = false,
-})
+loss_ops.define(
+  aten,
+  "nll_loss(" .. CLASS_ARGUMENTS .. ") -> Tensor",
+  function(log_chances, target, weight, reduction, ignore_index)
+    local losses, _, total_weight = class_losses(log_chances, target, weight, ignore_index)
+    return reduce(losses, reduction, log_chances.dtype, total_weight)
+  end,
+  {
+    doc = "The negated log-probability of each sample's class. The mean is weighted, and leaves out `ignore_index`.",
+    examples = class_examples,
+  }
+)
 
 local NLL_ARGUMENTS = "Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index"
 
@@ -203,6 +196,19 @@ aten:op(
       local smoothed = { samples.real(4, 3), samples.integers(3, 4), samples.positive(3), MEAN, 0, 0.25 }
       return support.concat(class_examples(), { smoothed, { samples.real(2, 3), samples.between(0, 1, 2, 3) } })
     end,
+    inplace = false,
+  }
+)
+
+aten:op(
+  'cross_entropy(Tensor input, Tensor target, Tensor? weight=None, *, SymInt ignore_index=-100, str reduction="mean", '
+    .. "float label_smoothing=0.) -> Tensor",
+  function(x, target, weight, ignore_index, reduction, smoothing)
+    return x:cross_entropy_loss(target, weight, loss_ops.reduction_named(reduction), ignore_index, smoothing)
+  end,
+  {
+    doc = '`cross_entropy_loss`, where `reduction` is "none", "mean" or "sum".',
+    examples = function() return { { samples.real(4, 3), samples.integers(3, 4), { reduction = "sum" } } } end,
     inplace = false,
   }
 )

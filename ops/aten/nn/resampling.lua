@@ -1,15 +1,15 @@
 -- Resizing images.
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
+local errors = require("tenon.util.errors")
 local floats = require("ops.lib.floats")
+local resizing = require("ops.lib.resizing")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 local windows = require("ops.lib.pooling")
 
 local aten, prims = bundled.aten, bundled.prims
 local check = support.check
-
-local function on_image(...) return samples.call(samples.real, { 1, 2, 3, 4 }, ...) end
 
 -- A scale that is not positive stands for the ratio of the sizes.
 windows.linear_primitive(
@@ -30,80 +30,57 @@ windows.linear_primitive(
   end
 )
 
-local function check_images(x, size)
-  check(x.ndim == 4, "the input must be [batch, channels, height, width], not %s", x.shape)
-  check(#size == 2, "a height and a width are needed, not %s", size)
+local function nearest(x, size, scales) return prims.resample_nearest(x, nil, size, scales) end
+
+--- As in PyTorch, the positions are found in float32, which decides the neighbour at a tie.
+local function nearest_to_centre(x, size, scales)
+  for i = #size, 1, -1 do
+    local length = x:size(i + 1)
+    local dtype = math.max(length, size[i]) <= 1 << 23 and "float32" or "float64"
+    local centres = aten.arange(size[i], { dtype = dtype, device = x.device }) + 0.5
+    x = x:index_select(
+      i + 1,
+      (centres * (scales[i] > 0 and 1 / scales[i] or length / size[i])):long():clamp(0, length - 1)
+    )
+  end
+  return x
 end
 
---- The size and the scales, from whichever of the two is given.
-local function size_and_scales(x, size, factors)
-  check((size == nil) ~= (factors == nil), "give exactly one of output_size and scale_factors")
-  if size then return size end
-  check_images(x, factors)
-  size = support.map(factors, function(factor, i)
-    local scaled = x:size(i + 1) * factor
-    check(scaled >= 1 and scaled < 2 ^ 62, "the scale factors %s give no usable size for %s", factors, x.shape)
-    return math.floor(scaled)
-  end)
-  return size, factors[1], factors[2]
-end
-
-local function nearest(x, size, height_scale, width_scale)
-  check_images(x, size)
-  return prims.resample_nearest(x, nil, size, { height_scale or 0, width_scale or 0 })
-end
-
-aten:op(
-  "upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, float[]? scale_factors) -> Tensor",
-  function(x, ...) return nearest(x, size_and_scales(x, ...)) end,
-  {
-    doc = "Resizes a batch of images, taking the pixel at or before each position.",
-    examples = on_image(core.none, { 1.7, 0.6 }),
-    inplace = false,
-  }
-)
-aten:op(
-  "upsample_nearest2d(Tensor self, SymInt[2] output_size, float? scales_h=None, float? scales_w=None) -> Tensor",
-  nearest,
-  { examples = on_image({ 5, 3 }), inplace = false }
-)
-
-local function bilinear(x, align_corners, size, height_scale, width_scale)
-  check_images(x, size)
-  local scales = { height_scale or 0, width_scale or 0 }
-  if x.dtype == "uint8" then -- PyTorch rounds bytes twice: after the width, and after the height
+local function linear(x, size, scales, align_corners)
+  if x.dtype == "uint8" and #size == 2 then -- PyTorch rounds bytes twice: after the width, and after the height
     x = prims.resample_linear(x, nil, { x:size(2), size[2] }, scales, align_corners)
   end
   return prims.resample_linear(x, nil, size, scales, align_corners)
 end
 
-aten:op(
-  "upsample_bilinear2d.vec(Tensor input, SymInt[]? output_size, bool align_corners, float[]? scale_factors) -> Tensor",
-  function(x, size, align_corners, factors) return bilinear(x, align_corners, size_and_scales(x, size, factors)) end,
-  {
-    doc = "Resizes a batch of images, interpolating between the four nearest pixels.",
-    examples = on_image(core.none, false, { 1.7, 0.6 }),
-    inplace = false,
-  }
-)
-aten:op(
-  "upsample_bilinear2d(Tensor self, SymInt[2] output_size, bool align_corners, float? scales_h=None, "
-    .. "float? scales_w=None) -> Tensor",
-  function(x, size, align_corners, ...) return bilinear(x, align_corners, size, ...) end,
-  { examples = on_image({ 5, 3 }, true), inplace = false }
-)
+local LINEAR_MODES = { "linear", "bilinear", "trilinear" }
+
+for count, things in ipairs({ "signals", "images", "volumes" }) do
+  local function define(name, takes_corners, resize, how)
+    resizing.define(
+      aten,
+      name .. count .. "d",
+      count,
+      takes_corners,
+      resize,
+      ("Resizes a batch of %s, %s."):format(things, how)
+    )
+  end
+  define("upsample_nearest", false, nearest, "taking the element at or before each position")
+  define("_upsample_nearest_exact", false, nearest_to_centre, "taking the element whose centre is nearest")
+  define("upsample_" .. LINEAR_MODES[count], true, linear, "interpolating linearly between the nearest elements")
+end
 
 local CUBIC_SLOPE = -0.75 -- of Keys's kernel, at a distance of 1
 
 --- Interpolates along one dim, between the four nearest elements. Those beyond an edge repeat it.
 local function cubic_along(x, dim, size, scale, align_corners)
   local length = x:size(dim)
-  check(length > 0 and size > 0, "cannot resize %d elements to %d", length, size)
   local positions = aten.arange(size, { dtype = x.dtype, device = x.device })
   if align_corners then
     positions = positions * ((length - 1) / math.max(size - 1, 1))
   else
-    positions = (positions + 0.5) * (scale and scale > 0 and 1 / scale or length / size) - 0.5
+    positions = (positions + 0.5) * (scale > 0 and 1 / scale or length / size) - 0.5
   end
   local before, total = positions:floor():clamp_max(length - 1), nil
   local fraction = (positions - before):clamp(0, 1)
@@ -117,26 +94,65 @@ local function cubic_along(x, dim, size, scale, align_corners)
   return total
 end
 
-local function bicubic(x, align_corners, size, height_scale, width_scale)
-  check_images(x, size)
+local function bicubic(x, size, scales, align_corners)
   local is_bytes = x.dtype == "uint8"
   local function rounded(y) return is_bytes and (y + 0.5):floor():clamp(0, 255) or y end
-  local wide = rounded(cubic_along(is_bytes and x:float() or floats.widen(x), 3, size[2], width_scale, align_corners))
-  return rounded(cubic_along(wide, 2, size[1], height_scale, align_corners)):to(x.dtype)
+  local wide = rounded(cubic_along(is_bytes and x:float() or floats.widen(x), 3, size[2], scales[2], align_corners))
+  return rounded(cubic_along(wide, 2, size[1], scales[1], align_corners)):to(x.dtype)
 end
 
+resizing.define(
+  aten,
+  "upsample_bicubic2d",
+  2,
+  true,
+  bicubic,
+  "Resizes a batch of images, interpolating between the sixteen nearest pixels."
+)
+
+-- For each mode of `interpolate`, its op. That is a pattern for any number of dims, unless the mode has a `count`.
+local MODES = {
+  nearest = { op = "upsample_nearest%dd" },
+  ["nearest-exact"] = { op = "_upsample_nearest_exact%dd" },
+  area = { op = "adaptive_avg_pool%dd" },
+  ["inter-area"] = { op = "_upsample_inter_area2d", count = 2 },
+  linear = { op = "upsample_linear1d", count = 1, takes_corners = true },
+  bilinear = { op = "upsample_bilinear2d", count = 2, takes_corners = true, antialiased = "_upsample_bilinear2d_aa" },
+  trilinear = { op = "upsample_trilinear3d", count = 3, takes_corners = true },
+  bicubic = { op = "upsample_bicubic2d", count = 2, takes_corners = true, antialiased = "_upsample_bicubic2d_aa" },
+  lanczos = { op = "_upsample_lanczos2d_aa", count = 2, takes_corners = true, antialiased = "_upsample_lanczos2d_aa" },
+}
+
 aten:op(
-  "upsample_bicubic2d.vec(Tensor input, SymInt[]? output_size, bool align_corners, float[]? scale_factors) -> Tensor",
-  function(x, size, align_corners, factors) return bicubic(x, align_corners, size_and_scales(x, size, factors)) end,
+  'interpolate(Tensor input, SymInt[1]? size=None, float[1]? scale_factor=None, str mode="nearest", '
+    .. "bool? align_corners=None, bool? recompute_scale_factor=None, bool antialias=False) -> Tensor",
+  function(x, size, factors, name, align_corners, recomputes, antialias)
+    local mode, count = MODES[name], x.ndim - 2
+    check(mode, "there is no mode '%s'%s", name, mode and "" or errors.suggestion(name, MODES))
+    check(count >= 1 and count <= 3, "the input must be [batch, channels] and 1 to 3 more dims, not %s", x.shape)
+    check(count == (mode.count or count), "the mode '%s' needs %d dims, not %s", name, (mode.count or 0) + 2, x.shape)
+    check(mode.takes_corners or align_corners == nil, "the mode '%s' has no align_corners", name)
+    check(mode.antialiased or not antialias, "only the modes 'bilinear', 'bicubic' and 'lanczos' can antialias")
+    check((size == nil) ~= (factors == nil), "give exactly one of size and scale_factor")
+    size, factors =
+      size and windows.per_dim("size", size, count), factors and windows.per_dim("scale_factor", factors, count)
+    if factors and (recomputes or name == "area") then
+      size, factors = resizing.scaled_size(x, factors), nil
+    end
+    local op = aten[antialias and mode.antialiased or mode.op:format(count)]
+    if name == "area" then return op(x, size) end
+    if mode.takes_corners then return op.vec(x, size, align_corners or false, factors or core.none) end
+    return op.vec(x, size, factors or core.none)
+  end,
   {
-    doc = "Resizes a batch of images, interpolating between the sixteen nearest pixels.",
-    examples = on_image(core.none, false, { 1.7, 0.6 }),
+    doc = 'Resizes the dims after the channels. The modes are "nearest", "nearest-exact", "linear", "bilinear", '
+      .. '"trilinear", "bicubic", "lanczos", "area" and "inter-area".',
+    examples = function()
+      return {
+        { samples.real(1, 2, 3, 4), { size = { 5, 3 }, mode = "bilinear", antialias = true } },
+        { samples.real(1, 2, 3), { scale_factor = { 2.5 } } },
+      }
+    end,
     inplace = false,
   }
-)
-aten:op(
-  "upsample_bicubic2d(Tensor self, SymInt[2] output_size, bool align_corners, float? scales_h=None, "
-    .. "float? scales_w=None) -> Tensor",
-  function(x, size, align_corners, ...) return bicubic(x, align_corners, size, ...) end,
-  { examples = on_image({ 5, 3 }, true), inplace = false }
 )

@@ -1,6 +1,9 @@
 #include "bind/jit/kernel.h"
 
+#include <string.h>
+
 #include "bind/dispatch/write.h"
+#include "bind/sources.h"
 #include "bind/values/tensor.h"
 #include "bind/values/values.h"
 
@@ -63,7 +66,11 @@ static int call(lua_State *L) {
   tn_status status = tn_kernel_run(&vm->context, kernel, arguments);
   if (status == TN_OK) return 0;
   if (status != TN_INVALID) tn_raise_status(L, vm, status);
-  lua_pushstring(L, vm->context.error.message); /* it has the kernel's own line */
+  /* The message starts with the kernel's own line. For a bundled op's kernel, the caller's line says more. */
+  const char *message = vm->context.error.message, *after_line = strstr(message, ": ");
+  const char *prefix = &TN_CHUNK_PREFIX[1]; /* a place has no "@" */
+  if (after_line && strncmp(message, prefix, strlen(prefix)) == 0) tn_raise(L, "%s", after_line + 2);
+  lua_pushstring(L, message);
   return lua_error(L);
 }
 

@@ -128,6 +128,33 @@ static tn_status run_eigen(const tn_call *call, const tn_tensor *results) {
   return tn_lapack_end(&batch);
 }
 
+/* general_eigen(A, with_vectors): the eigenvalues of any matrix and its eigenvectors, or none, as tn_geev packs them.
+ */
+static tn_status infer_general_eigen(const tn_call *call, tn_tensor *results) {
+  const tn_tensor *a = call->args[0].tensor;
+  TN_TRY(check_matrices(call, true));
+  TN_TRY(shape_matrices(call, tn_rows_of(a), tn_dtype_kind(a->dtype) == TN_KIND_COMPLEX ? 1 : 2, &results[0]));
+  return shape_matrices(call, tn_rows_of(a), call->args[1].integer ? tn_rows_of(a) : 0, &results[1]);
+}
+
+static tn_flaw general_eigen(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
+  tn_flaw flaw = check_finite(lapack, matrices[0], false);
+  return flaw.words ? flaw : check_converged(tn_geev(lapack, matrices[0], matrices[1].data, matrices[2]));
+}
+
+static tn_status run_general_eigen(const tn_call *call, const tn_tensor *results) {
+  const tn_tensor *a = call->args[0].tensor;
+  tn_lapack_batch batch;
+  tn_lapack_begin(&batch, call);
+  for (int i = 0; i < 2; i++) tn_lapack_stage(&batch, a->dtype, tn_rows_of(a), tn_columns_of(&results[i]), NULL);
+  batch.real_size += 2 * tn_rows_of(a);
+  tn_lapack_query(&batch, general_eigen);
+  batch.operations = 2 * diagonalization(a);
+  tn_lapack_run(&batch, general_eigen);
+  for (int i = 0; i < 2; i++) tn_lapack_store(&batch, i + 1, &results[i]);
+  return tn_lapack_end(&batch);
+}
+
 /* singular_values(A), and singular_vectors(A, full), which gives the values, U and V^H. */
 static tn_status infer_svd(const tn_call *call, tn_tensor *results) {
   const tn_tensor *a = call->args[0].tensor;
@@ -220,6 +247,7 @@ const tn_primitive tn_factorization_primitives[] = {
     {"qr", "Ti>TT", infer_qr, run_qr, TN_ANY_TARGET, 0},
     {"eigenvalues", "T>T", infer_eigen, run_eigen, TN_ANY_TARGET, VALUES_ONLY},
     {"eigenvectors", "T>TT", infer_eigen, run_eigen, TN_ANY_TARGET, WITH_VECTORS},
+    {"general_eigen", "Tb>TT", infer_general_eigen, run_general_eigen, TN_ANY_TARGET, 0},
     {"singular_values", "T>T", infer_svd, run_svd, TN_ANY_TARGET, VALUES_ONLY},
     {"singular_vectors", "Tb>TTT", infer_svd, run_svd, TN_ANY_TARGET, WITH_VECTORS},
     {"least_squares", "TTfb>TT", infer_least_squares, run_least_squares, TN_ANY_TARGET, 0},

@@ -10,6 +10,7 @@ typedef const char *letter;
 
 typedef void getrf(in m, in n, void *a, in lda, int *pivots, int *info);
 typedef void getrs(letter trans, in n, in nrhs, const void *a, in lda, in pivots, void *b, in ldb, int *info, size_t);
+typedef void sytrf(letter uplo, in n, void *a, in lda, int *pivots, void *work, in lwork, int *info, size_t);
 typedef void potrf(letter uplo, in n, void *a, in lda, int *info, size_t);
 typedef void trsm(letter side, letter uplo, letter trans, letter diag, in m, in n, const void *alpha, const void *a,
                   in lda, void *b, in ldb, size_t, size_t, size_t, size_t);
@@ -19,6 +20,10 @@ typedef void syevd(letter job, letter uplo, in n, void *a, in lda, void *w, void
                    int *info, size_t, size_t);
 typedef void heevd(letter job, letter uplo, in n, void *a, in lda, void *w, void *work, in lwork, void *rwork,
                    in lrwork, int *iwork, in liwork, int *info, size_t, size_t);
+typedef void real_geev(letter left, letter right, in n, void *a, in lda, void *wr, void *wi, void *vl, in ldvl,
+                       void *vr, in ldvr, void *work, in lwork, int *info, size_t, size_t);
+typedef void complex_geev(letter left, letter right, in n, void *a, in lda, void *w, void *vl, in ldvl, void *vr,
+                          in ldvr, void *work, in lwork, void *rwork, int *info, size_t, size_t);
 typedef void real_gesdd(letter job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt, in ldvt,
                         void *work, in lwork, int *iwork, int *info, size_t);
 typedef void complex_gesdd(letter job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt, in ldvt,
@@ -41,12 +46,16 @@ typedef void complex_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb
 
 ROUTINES getrf sgetrf_, dgetrf_, cgetrf_, zgetrf_, sgetrf2_, dgetrf2_, cgetrf2_, zgetrf2_;
 ROUTINES getrs sgetrs_, dgetrs_, cgetrs_, zgetrs_;
+ROUTINES sytrf ssytrf_, dsytrf_, csytrf_, zsytrf_, chetrf_, zhetrf_;
+ROUTINES getrs ssytrs_, dsytrs_, csytrs_, zsytrs_, chetrs_, zhetrs_; /* whose letter names the triangle */
 ROUTINES potrf spotrf_, dpotrf_, cpotrf_, zpotrf_;
 ROUTINES trsm strsm_, dtrsm_, ctrsm_, ztrsm_;
 ROUTINES geqrf sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_;
 ROUTINES orgqr sorgqr_, dorgqr_, cungqr_, zungqr_;
 ROUTINES syevd ssyevd_, dsyevd_;
 ROUTINES heevd cheevd_, zheevd_;
+ROUTINES real_geev sgeev_, dgeev_;
+ROUTINES complex_geev cgeev_, zgeev_;
 ROUTINES real_gesdd sgesdd_, dgesdd_;
 ROUTINES complex_gesdd cgesdd_, zgesdd_;
 ROUTINES real_gelsy sgelsy_, dgelsy_;
@@ -152,7 +161,7 @@ static bool is_small(const tn_lapack *lapack, tn_lapack_matrix a) {
 /* Whether the diagonal has a number that is not 0, but has no normal part. */
 static bool has_tiny_pivot(const tn_lapack *lapack, tn_lapack_matrix a) {
   int64_t parts = is_complex(lapack) ? 2 : 1;
-  for (int64_t i = 0; i < a.rows; i++) {
+  for (int64_t i = 0; i < a.rows && i < a.columns; i++) {
     double size = 0;
     for (int64_t first = i * (a.rows + 1) * parts, at = first; at < first + parts; at++) {
       size = fmax(size, fabs(is_double(lapack) ? ((const double *)a.data)[at] : ((const float *)a.data)[at]));
@@ -163,7 +172,7 @@ static bool has_tiny_pivot(const tn_lapack *lapack, tn_lapack_matrix a) {
 }
 
 int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a) {
-  if (is_small(lapack, a)) {
+  if (a.rows == a.columns && is_small(lapack, a)) {
     if (is_double(lapack)) return factor_double((double *)a.data, a.rows, lapack->integers);
     return factor_float((float *)a.data, a.rows, lapack->integers);
   }
@@ -180,6 +189,20 @@ int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b) {
   }
   int info = 0;
   EITHER(getrs)("N", &lu.rows, &b.columns, lu.data, &lu.rows, lapack->integers, b.data, &b.rows, &info, 1);
+  return info;
+}
+
+int tn_sytrf(const tn_lapack *lapack, tn_lapack_matrix a, bool hermitian) {
+  int info;
+  sytrf *factor = hermitian && is_complex(lapack) ? COMPLEX(hetrf) : EITHER(sytrf);
+  factor("L", &a.rows, a.data, &a.rows, lapack->integers, lapack->work, &lapack->work_size, &info, 1);
+  return info;
+}
+
+int tn_sytrs(const tn_lapack *lapack, tn_lapack_matrix ld, const int *pivots, tn_lapack_matrix b, bool hermitian) {
+  int info;
+  getrs *solve = hermitian && is_complex(lapack) ? COMPLEX(hetrs) : EITHER(sytrs);
+  solve("L", &ld.rows, &b.columns, ld.data, &ld.rows, pivots, b.data, &b.rows, &info, 1);
   return info;
 }
 
@@ -226,6 +249,21 @@ int tn_syevd(const tn_lapack *lapack, tn_lapack_matrix a, void *values, bool wit
     syevd *solve = REAL(syevd);
     solve(job, "L", &a.rows, a.data, &a.rows, values, lapack->work, &lapack->work_size, lapack->integers,
           &lapack->integer_size, &info, 1, 1);
+  }
+  return info;
+}
+
+int tn_geev(const tn_lapack *lapack, tn_lapack_matrix a, void *values, tn_lapack_matrix vectors) {
+  int info;
+  letter job = vectors.columns > 0 ? "V" : "N";
+  if (is_complex(lapack)) {
+    complex_geev *solve = COMPLEX(geev);
+    solve("N", job, &a.rows, a.data, &a.rows, values, NULL, &a.rows, vectors.data, &a.rows, lapack->work,
+          &lapack->work_size, lapack->reals, &info, 1, 1);
+  } else {
+    real_geev *solve = REAL(geev);
+    solve("N", job, &a.rows, a.data, &a.rows, values, (char *)values + a.rows * tn_dtype_size(lapack->dtype), NULL,
+          &a.rows, vectors.data, &a.rows, lapack->work, &lapack->work_size, &info, 1, 1);
   }
   return info;
 }

@@ -27,11 +27,15 @@ enum { TN_LAPACK_QUERY = -1, TN_TINY_PIVOT = -1 };
 /* Whether tn_getrf, tn_getrs and tn_potrf do without OpenBLAS for matrices of this size. */
 bool tn_lapack_is_small(tn_dtype dtype, int64_t rows, int64_t columns);
 
-/* LU of a square matrix, with row swaps that it leaves in `integers`, counted from 1. tn_getrs solves with both.
+/* LU, with row swaps that it leaves in `integers`, counted from 1. tn_getrs solves with both.
    OpenBLAS multiplies by a pivot's reciprocal, which overflows for a subnormal one. That spoils `a`, and gives
    TN_TINY_PIVOT: start again with `divides`. */
 int tn_getrf(const tn_lapack *lapack, tn_lapack_matrix a);
 int tn_getrs(const tn_lapack *lapack, tn_lapack_matrix lu, tn_lapack_matrix b);
+
+/* L D L^T or L D L^H from the lower triangle, with pivots that it leaves in `integers`. tn_sytrs solves with both. */
+int tn_sytrf(const tn_lapack *lapack, tn_lapack_matrix a, bool hermitian);
+int tn_sytrs(const tn_lapack *lapack, tn_lapack_matrix ld, const int *pivots, tn_lapack_matrix b, bool hermitian);
 
 /* Cholesky, in the lower triangle. */
 int tn_potrf(const tn_lapack *lapack, tn_lapack_matrix a);
@@ -44,6 +48,10 @@ int tn_orgqr(const tn_lapack *lapack, tn_lapack_matrix q, int count, const void 
 
 /* (q) Eigenvalues from the lower triangle. The eigenvectors replace `a` if they are wanted. */
 int tn_syevd(const tn_lapack *lapack, tn_lapack_matrix a, void *values, bool with_vectors);
+
+/* (q) Eigenvalues of any matrix, and its eigenvectors if `vectors` has columns. For a real matrix, `values` holds the
+   real parts and then the imaginary ones, and two columns hold those of the first vector of each conjugate pair. */
+int tn_geev(const tn_lapack *lapack, tn_lapack_matrix a, void *values, tn_lapack_matrix vectors);
 
 /* (q) Singular values, and as many vectors as `u` and `vh` have room for: none, those of the values, or all. */
 int tn_gesdd(const tn_lapack *lapack, tn_lapack_matrix a, void *values, tn_lapack_matrix u, tn_lapack_matrix vh);

@@ -9,15 +9,20 @@
 /* From ADJUGATE on, the result is a second matrix. From SOLVE on, that starts as the second argument. */
 enum { CHOLESKY, PIVOTS, ADJUGATE, INVERSE, SOLVE, SOLVE_TRIANGULAR };
 
-/* cholesky(A): L, where A = L L^H, from the lower triangle of A. */
-static tn_flaw cholesky(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
-  tn_lapack_matrix a = matrices[0];
+/* Gives the order of the first leading minor that is not positive, or 0. */
+static int factor_definite(const tn_lapack *lapack, tn_lapack_matrix a) {
   int64_t size = tn_dtype_size(lapack->dtype);
   int bad_order = tn_potrf(lapack, a);
-  for (int i = 0; i < a.rows && bad_order == 0; i++) {
-    if (!isfinite(creal(tn_lapack_get(a, lapack->dtype, i, i)))) bad_order = i + 1;
+  for (int i = 0; i < a.rows; i++) {
+    if (bad_order == 0 && !isfinite(creal(tn_lapack_get(a, lapack->dtype, i, i)))) bad_order = i + 1;
     memset(a.data + size * i * a.rows, 0, size * i);
   }
+  return bad_order;
+}
+
+/* cholesky(A): L, where A = L L^H, from the lower triangle of A. */
+static tn_flaw cholesky(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
+  int bad_order = factor_definite(lapack, matrices[0]);
   return bad_order ? (tn_flaw){"is not positive definite: its leading minor of order %d is not positive", bad_order}
                    : TN_NO_FLAW;
 }
@@ -128,7 +133,29 @@ static tn_status run_solver(const tn_call *call, const tn_tensor *result) {
   return batch.has_tiny_pivot ? run_batch(&batch, call, result, true) : status;
 }
 
+/* cholesky_with_info(A): L as far as it goes, and what factor_definite gives. */
+static tn_status infer_with_info(const tn_call *call, tn_tensor *results) {
+  TN_TRY(infer_solver(call, &results[0]));
+  return tn_shape_per_matrix(call, TN_INT32, NULL, 0, &results[1]);
+}
+
+static tn_flaw cholesky_with_info(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
+  *(int *)matrices[1].data = matrices[0].rows > 0 ? factor_definite(lapack, matrices[0]) : 0;
+  return TN_NO_FLAW;
+}
+
+static tn_status run_with_info(const tn_call *call, const tn_tensor *results) {
+  tn_lapack_batch batch;
+  tn_lapack_begin(&batch, call);
+  tn_lapack_stage(&batch, TN_INT32, 1, 1, NULL);
+  batch.operations = count_operations(call, &results[0]);
+  tn_lapack_run(&batch, cholesky_with_info);
+  for (int i = 0; i < 2; i++) tn_lapack_store(&batch, i, &results[i]);
+  return tn_lapack_end(&batch);
+}
+
 const tn_primitive tn_solver_primitives[] = {
+    {"cholesky_with_info", "T>TT", infer_with_info, run_with_info, TN_ANY_TARGET, CHOLESKY},
     {"cholesky", "T>T", infer_solver, run_solver, TN_ANY_TARGET, CHOLESKY},
     {"adjugate", "T>T", infer_solver, run_solver, TN_ANY_TARGET, ADJUGATE},
     {"pivots", "T>T", infer_solver, run_solver, TN_ANY_TARGET, PIVOTS},

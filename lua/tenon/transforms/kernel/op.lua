@@ -120,6 +120,9 @@ op = engine_op.new({
   rules = rules,
   step = require("tenon.transforms.kernel.step"),
   body = function(program, tensors, scalars)
+    for _, tensor in ipairs(tensors) do
+      if tensor.device == "meta" then return rules.meta(program, tensors) end
+    end
     local operands = tree.map(tensors, function(x, index) return program.is_written[index] and x:clone() or x end)
     running.run(program, operands, scalars)
     return tree.map(program.written, function(index) return operands[index] end)

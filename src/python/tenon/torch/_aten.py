@@ -30,7 +30,7 @@ _COMPUTE_NOTHING = {
     "unsafe_split_with_sizes",
 }
 # Their kernels only call other ops: a prim's calls one, and that of a `_foreach` op one for each tensor.
-_CALL_OTHERS = ("prims::", "aten::_foreach_", "aten::_pack_padded_sequence")
+_CALL_OTHERS = ("prims::", "aten::_foreach_", "aten::_pack_padded_sequence", "torch_nn::")
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
 
 

@@ -15,7 +15,6 @@ from tenon.torch import _aten, _keys, _layouts, _values, _whole_ops
 from tenon.torch._registering import is_registered
 from tenon.torch._values import full_name
 
-_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 _DTYPES = set(map(dtypes.to_torch, dtypes.NAMES))
 _META = torch.device("meta")
 _TRANSFORMER_FAST_PATH = ("_native_multi_head_attention", "_nested_tensor_from_mask", "_transformer_encoder_layer")
@@ -89,7 +88,7 @@ class dispatch(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if any(kind not in _TENSOR_TYPES for kind in types):
+        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # the subclass goes first, and its calls on plain tensors come back here
         if op is torch.ops.aten.resize_.default:
             return self._resize(*args, **kwargs)
