@@ -68,7 +68,9 @@ local function is_worth_compiling(compilation, call)
   if compilation.is_bundled then
     return largest >= WORTH_ELEMENTS or count_sighting(compilation, arguments) >= WORTH_SIGHTINGS
   end
-  return not compilation.is_slow_to_compile or count_sighting(compilation, shapes) >= SLOW_SIGHTINGS
+  -- A profile is to show the compiled steps.
+  if not compilation.is_slow_to_compile or require("tenon.dispatch.stack").observer() then return true end
+  return count_sighting(compilation, shapes) >= SLOW_SIGHTINGS
 end
 
 ---@param compilation tenon.Compilation
