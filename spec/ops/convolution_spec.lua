@@ -170,15 +170,18 @@ describe("convolution", function()
     end)
   end
 
-  it("takes in batch norm and hardswish when compiled, in every method", function()
+  it("takes in batch norm and a gated activation when compiled, in every method", function()
     for _, c in pairs(CASES) do
       local x, w = tn.randn(c.x), tn.randn(c.w):frozen()
       local s = (tn.rand(convolve(c, x, w):size(1)) + 0.5):frozen()
-      local function block(t) return convolve(c, t, w):batch_norm(s, s, s, s, false, 0.1, 1e-5, false):hardswish() end
-      local compiled = tn.jit(block)
-      assert.equal("convolution", steps(compiled, x))
-      expect.equal(compiled(x), block(x))
-      expect.equal(compiled(channels_last(x)), block(channels_last(x)))
+      for _, activation in ipairs({ tn.hardswish, tn.silu, tn.gelu }) do
+        local function block(t) return activation(convolve(c, t, w):batch_norm(s, s, s, s, false, 0.1, 1e-5, false)) end
+        local compiled = tn.jit(block)
+        assert.equal("convolution", steps(compiled, x))
+        for _, image in ipairs({ channels_last(x), x }) do
+          expect.equal(compiled(image), block(image))
+        end
+      end
     end
   end)
 

@@ -21,6 +21,7 @@ local schemas = require("tenon.registry.schema")
 ---@alias tenon.Role
 ---| "addition"|"subtraction"|"multiplication"|"true_division"|"reciprocal"|"exponential"|"selection"
 ---| "division" # One that fails on an integer zero.
+---| "gate" # A function that a convolution can multiply its results by.
 ---| "cast"|"concatenation"|"fill"|"reduction"|"product"|"convolution"
 
 ---@class tenon.Behaviour

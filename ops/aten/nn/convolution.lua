@@ -105,11 +105,11 @@ local ARGUMENTS = "Tensor input, Tensor weight, Tensor? bias, " .. GEOMETRY
 
 -- Only the graph compiler sets these, and it runs after the other transforms, so the rules leave them out.
 local EPILOGUE = "Tensor? addend=None, Scalar? low=None, Scalar? high=None, Tensor? scale=None, Tensor? shift=None, "
-  .. "bool hardswish=False"
+  .. "str? gate=None"
 
 prims:op(("convolution(%s, %s) -> Tensor"):format(ARGUMENTS, EPILOGUE), "convolution", {
   role = "convolution",
-  epilogue = { addend = "addend", low = "low", high = "high", last = "hardswish" },
+  epilogue = { addend = "addend", low = "low", high = "high", last = "gate" },
   vjp = function(cotangent, _, x, weight, bias, ...)
     local of_input, of_weight, of_bias = gradients(cotangent, x, weight, ...)
     return of_input, of_weight, bias and of_bias

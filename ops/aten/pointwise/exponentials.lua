@@ -55,6 +55,7 @@ elementwise(aten, "log1p(Tensor self) -> Tensor", "log1p", {
 })
 
 elementwise(aten, "sigmoid(Tensor self) -> Tensor", "sigmoid", {
+  role = "gate",
   function(change, result, x)
     return x:is_complex() and change * (result * x:neg():sigmoid()) or prims.sigmoid_change(change, x)
   end,

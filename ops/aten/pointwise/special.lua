@@ -27,6 +27,7 @@ elementwise(aten, "erfinv(Tensor self) -> Tensor", "erfinv", {
 })
 
 elementwise(aten, "special_ndtr(Tensor self) -> Tensor", "ndtr", {
+  role = "gate",
   function(change, _, x) return change * ((x * x * -0.5):exp() * (2 * math.pi) ^ -0.5) end,
   doc = "The chance that a standard normal value is below `self`.",
   examples = samples.unary,

@@ -15,7 +15,13 @@ TN_INLINE tn_vector tn_load_some_floats(const float *from, int64_t count) {
   return count >= TN_FLOAT_LANES ? tn_load_floats(from) : tn_vector_load_first(TN_FLOAT32, from, count);
 }
 
-/* Finishes one register of channels for each of `rows` pixels, and stores `count` channels of each. */
+TN_INLINE void tn_store_some_floats(float *to, tn_vector values, int64_t count) {
+  if (count >= TN_FLOAT_LANES) tn_vector_store(to, values);
+  else tn_vector_store_first(TN_FLOAT32, to, values, count);
+}
+
+/* Finishes one register of channels for each of `rows` pixels, and stores `count` channels of each. The gate is left
+   to tn_apply_gate. */
 TN_INLINE void tn_finish_registers(const tn_finishing *finishing, tn_vector *sums, int rows, const int64_t *pixels,
                                    int64_t channel, int64_t count) {
   if (finishing->bias) {
@@ -44,9 +50,28 @@ TN_INLINE void tn_finish_registers(const tn_finishing *finishing, tn_vector *sum
   }
   float *output = finishing->output + channel;
   TN_UNROLLED
-  for (int i = 0; i < rows; i++) {
-    if (count >= TN_FLOAT_LANES) tn_vector_store(output + pixels[i], sums[i]);
-    else tn_vector_store_first(TN_FLOAT32, output + pixels[i], sums[i], count);
+  for (int i = 0; i < rows; i++) tn_store_some_floats(output + pixels[i], sums[i], count);
+}
+
+/* Applies the gate to `width` channels of pixels that have just been stored, and so are still in the cache. */
+static inline void tn_apply_gate(const tn_finishing *finishing, const int64_t *pixels, int64_t count, int64_t width) {
+  enum { PIECE = 512 };
+  tn_vector gates[PIECE / TN_FLOAT_LANES];
+  for (int64_t pixel = 0, adjoining; pixel < count; pixel += adjoining) {
+    adjoining = 1;
+    while (pixel + adjoining < count && pixels[pixel + adjoining] == pixels[pixel] + adjoining * width) adjoining++;
+    float *values = finishing->output + pixels[pixel];
+    for (int64_t left = adjoining * width; left > 0; left -= PIECE, values += PIECE) {
+      int64_t whole = tn_min(left, PIECE) / TN_FLOAT_LANES, rest = tn_min(left, PIECE) % TN_FLOAT_LANES;
+      finishing->gate(gates, values, NULL, NULL, NULL, whole * TN_FLOAT_LANES);
+      for (int64_t i = 0; i < whole; i++) {
+        tn_vector_store(values + i * TN_FLOAT_LANES, tn_load_floats(values + i * TN_FLOAT_LANES) * gates[i]);
+      }
+      if (rest == 0) continue;
+      tn_vector last = tn_load_some_floats(values + whole * TN_FLOAT_LANES, rest);
+      finishing->gate(gates, &last, NULL, NULL, NULL, TN_FLOAT_LANES);
+      tn_store_some_floats(values + whole * TN_FLOAT_LANES, last * gates[0], rest);
+    }
   }
 }
 

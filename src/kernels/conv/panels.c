@@ -26,6 +26,7 @@ static void finish(const tn_finishing *given, const float *sums, int64_t width, 
     else if (rows == 6) finish_rows(&finishing, sums, width, pixels, 6);
     else if (rows == 4) finish_rows(&finishing, sums, width, pixels, 4);
     else finish_rows(&finishing, sums, width, pixels, 1);
+    if (finishing.gate) tn_apply_gate(&finishing, pixels, rows, width);
   }
 }
 

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/build.h"
+#include "kernels/loop.h"
 
 enum {
   TN_PANEL = 16,
@@ -16,11 +16,13 @@ enum {
 #define TN_HARDSWISH_SLOPE (1.0f / 6)
 
 /* What is done to sums on their way to the output: `(sums + bias) * scale + shift + addend`, then the clamp, which NaN
-   passes, and then hardswish. The arrays start at the first channel, and any but `output` may be NULL. */
+   passes, and then either hardswish or `x * gate(x)`. The arrays start at the first channel. Any pointer but `output`
+   may be NULL. */
 typedef struct {
   const float *bias, *scale, *shift; /* padded to a multiple of TN_PANEL */
   const float *addend;               /* laid out like `output`, which it may be */
   float *output;
+  tn_loop gate;
   float low, high;
   bool clamps, has_hardswish;
 } tn_finishing;

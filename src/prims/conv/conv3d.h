@@ -27,7 +27,8 @@ typedef struct {
   tn_matrix scale, shift; /* likewise, and only for an output of float32 */
   tn_tensor addend;       /* shaped like `output` */
   const tn_value *low, *high;
-  bool has_hardswish; /* only for an output of float32 */
+  bool has_hardswish; /* this and the gate are only for an output of float32 */
+  tn_loop gate;       /* each result is multiplied by this function of it */
 } tn_conv3d;
 
 static inline int64_t tn_spatial_size(const tn_tensor *tensor) {

@@ -1,10 +1,13 @@
 /* Convolution and the gradient of its weight: their shapes, and their translation into three dims. */
+#include <string.h>
+
 #include "exec/copy.h"
 #include "exec/primitive.h"
+#include "kernels/elementwise.h"
 #include "prims/conv/conv3d.h"
 
 enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, TRANSPOSED, OUTPUT_PADDING, GROUPS };
-enum { ADDEND = GROUPS + 1, LOW, HIGH, SCALE, SHIFT, HARDSWISH };
+enum { ADDEND = GROUPS + 1, LOW, HIGH, SCALE, SHIFT, GATE };
 enum { MOST_SPATIAL_DIMS = TN_CONV3D_DIMS - TN_DEPTH };
 
 /* A list has a value for each spatial dim, or one for all. */
@@ -94,6 +97,16 @@ static tn_status infer_length(const tn_call *call, int i, int64_t *length) {
   return TN_OK;
 }
 
+static bool has_gate(const tn_value *args, const char *name) {
+  return args[GATE].string && strcmp(args[GATE].string, name) == 0;
+}
+
+/* It is the loop of the op itself, so the bits are the same. */
+static tn_loop gate_loop(const tn_value *args) {
+  if (has_gate(args, "sigmoid")) return tn_elementwise_loop(TN_ELEMENTWISE_sigmoid, TN_FLOAT32);
+  return has_gate(args, "ndtr") ? tn_elementwise_loop(TN_ELEMENTWISE_ndtr, TN_FLOAT32) : NULL;
+}
+
 static tn_status check_per_channel(const tn_call *call, int position, const char *name, const tn_tensor *result) {
   const tn_tensor *values = call->args[position].tensor;
   if (values && (values->ndim != 1 || values->shape[0] != result->shape[1])) {
@@ -114,8 +127,11 @@ static tn_status check_epilogue(const tn_call *call, const tn_tensor *result) {
   TN_TRY(check_per_channel(call, BIAS, "bias", result));
   TN_TRY(check_per_channel(call, SCALE, "scale", result));
   TN_TRY(check_per_channel(call, SHIFT, "shift", result));
-  if ((args[SCALE].tensor || args[SHIFT].tensor || args[HARDSWISH].integer) && result->dtype != TN_FLOAT32) {
-    return tn_refuse(call, "a scale, a shift and hardswish are only for float32");
+  if ((args[SCALE].tensor || args[SHIFT].tensor || args[GATE].string) && result->dtype != TN_FLOAT32) {
+    return tn_refuse(call, "a scale, a shift and a gate are only for float32");
+  }
+  if (args[GATE].string && !has_gate(args, "hardsigmoid") && !gate_loop(args)) {
+    return tn_refuse(call, "the gate must be 'hardsigmoid', 'sigmoid' or 'ndtr'");
   }
   if (addend) {
     tn_tensor view;
@@ -214,7 +230,8 @@ static tn_status run_convolution(const tn_call *call, const tn_tensor *result) {
   problem.bias = column_of(args[BIAS].tensor);
   problem.scale = column_of(args[SCALE].tensor);
   problem.shift = column_of(args[SHIFT].tensor);
-  problem.has_hardswish = args[HARDSWISH].integer;
+  problem.has_hardswish = has_gate(args, "hardsigmoid");
+  problem.gate = gate_loop(args);
   if (addend) {
     tn_tensor broadcast;
     TN_TRY(tn_broadcast_to(addend, result->shape, result->ndim, &broadcast, &call->context->error));
@@ -263,7 +280,7 @@ static tn_status run_weight(const tn_call *call, const tn_tensor *result) {
 }
 
 const tn_primitive tn_convolution_primitives[] = {
-    {"convolution", "TTT?IIIbIiW?s?s?T?T?b>T", infer_convolution, run_convolution, TN_ANY_TARGET, 0},
+    {"convolution", "TTT?IIIbIiW?s?s?T?T?w?>T", infer_convolution, run_convolution, TN_ANY_TARGET, 0},
     {"convolution_weight", "TTIIIIi>T", infer_weight, run_weight, 0, 0},
     {0},
 };

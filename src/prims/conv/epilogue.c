@@ -38,6 +38,7 @@ tn_finishing tn_finishing_of(const tn_conv3d *problem, char *memory) {
       .bias = copy_part(problem, problem->bias, memory),
       .scale = copy_part(problem, problem->scale, memory + part_bytes(problem)),
       .shift = copy_part(problem, problem->shift, memory + 2 * part_bytes(problem)),
+      .gate = problem->gate,
       .low = bound_or(problem->low, -INFINITY),
       .high = bound_or(problem->high, INFINITY),
       .clamps = problem->low || problem->high,

@@ -45,7 +45,7 @@ local function merge(rewriting, convolution)
   local op, last, filled, merged = convolution.overload, convolution, 0, {}
   local arguments = table.move(convolution.arguments, 1, #op.schema.arguments, 1, {})
   local function position(name) return schemas.position(op.schema, name) end
-  for _, name in ipairs({ "scale", "shift", "addend", "low", "high", "hardswish" }) do
+  for _, name in ipairs({ "scale", "shift", "addend", "low", "high", "gate" }) do
     if arguments[position(name)] then return end
   end
   while true do

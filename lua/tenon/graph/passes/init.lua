@@ -3,7 +3,7 @@ local choose_layouts = require("tenon.graph.passes.layouts")
 local fuse_attention = require("tenon.graph.passes.attention")
 local graphs = require("tenon.graph")
 local merge_batch_norm = require("tenon.graph.passes.batch_norm")
-local merge_hardswish = require("tenon.graph.passes.hardswish")
+local merge_gates = require("tenon.graph.passes.gates")
 local split_constants = require("tenon.graph.passes.constants")
 local tree = require("tenon.util.tree")
 
@@ -19,7 +19,7 @@ local function optimise(graph, folds)
     local function with_inner(node) return node:with_subgraphs(tree.map(node:subgraphs(), optimise_inner)) end
     graph = graphs.new(graph.inputs, tree.map(graph.nodes, with_inner), graph.outputs, graph.updates)
   end
-  graph = merge_hardswish(merge_batch_norm(fuse_attention(graph)))
+  graph = merge_gates(merge_batch_norm(fuse_attention(graph)))
   if folds then
     graph, constant_part = split_constants(graph)
   end
