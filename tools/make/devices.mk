@@ -29,4 +29,4 @@ test-cuda:
 bench-cuda:
 	@tools/packages.sh install build
 	@$(MAKE) --silent all
-	@$(PYTHON) bench/cuda.py --build $(BUILD) $(ROWS)
+	@$(PYTHON) bench/gpu.py --build $(BUILD) $(ROWS)
