@@ -6,6 +6,7 @@
 # make test     run the specs, on each instruction set, and the C tests
 # make test-blas  test with each of Debian's builds of OpenBLAS, which it downloads but does not install
 # make test-small  test the build without OpenBLAS (make test-musl: on musl)
+# make test-arm64  build for AArch64 and run the specs in an emulator (make count-arm64 counts its instructions)
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
 # make wheel    write a manylinux wheel that needs no Lua or OpenBLAS (make test-wheel installs and runs it)
@@ -64,7 +65,9 @@ ISAS := $(strip $(call expand_isa_macro,TN_ISA_NAMES))
 $(foreach isa,$(ISAS),$(eval $(isa)_FLAGS := $(call expand_isa_macro,TN_FLAGS_$(isa))))
 
 KERNEL_SOURCES := $(wildcard src/kernels/*.c src/kernels/*/*.c)
-LIBRARY_SOURCES := $(filter-out src/kernels/% src/cli/% src/python/%,$(sort $(shell find src -name '*.c')))
+OTHER_EMITTERS := $(filter-out $(subst aarch64,arm64,$(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))),x86_64 arm64)
+LIBRARY_SOURCES := $(filter-out src/kernels/% src/cli/% src/python/% $(foreach name,$(OTHER_EMITTERS),src/compiler/$(name)/%), \
+  $(sort $(shell find src -name '*.c')))
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
 # The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
 EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/narrow_float.h src/kernels/elementwise.def types/tn.cats

@@ -35,7 +35,7 @@ end
 local function agree_on_loop(make, fill) return agree(loop_over(make(), fill), make) end
 
 describe("a CPU target", function()
-  it("is machine code where the processor has AVX2, unless it is asked to be portable", function()
+  it("is machine code where the processor has AVX2 or NEON, unless it is asked to be portable", function()
     local program = { name = "nothing", parameters = {}, body = {} }
     assert.equal("portable", cpu.compile(program, "portable"):target())
     assert.equal(tn.info().isa == "baseline" and "portable" or "machine", cpu.compile(program, "machine"):target())

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "compiler/machine.h"
 #include "compiler/native/source.h"
 #include "compiler/portable/instructions.h"
-#include "compiler/x86_64/emitter.h"
 
 /* Leaves the kernel with no `main` if the target turns out to be unable to run it. */
 static void run_passes(tn_compilation *compilation) {
@@ -15,9 +15,14 @@ static void run_passes(tn_compilation *compilation) {
     for (tn_lowered *code = compilation->functions; code; code = code->next) tn_emit_portable(compilation, code);
   } else if (kernel->target == TN_TARGET_NATIVE) {
     tn_emit_source(compilation);
-  } else if (!tn_emit_x86_64(compilation)) {
+  } else if (!tn_emit_machine_code(compilation)) {
     kernel->main = NULL;
   }
+}
+
+/* The C of the native target spells its vectors for AVX2. */
+static bool has_vectors(tn_kernel_target target) {
+  return (target == TN_TARGET_MACHINE || (target == TN_TARGET_NATIVE && TN_IS_X86_64)) && tn_can_run_machine_code();
 }
 
 static tn_status compile_for(tn_context *context, tn_kernel *kernel, tn_kernel_target target) {
@@ -25,8 +30,7 @@ static tn_status compile_for(tn_context *context, tn_kernel *kernel, tn_kernel_t
   kernel->target = target;
   kernel->buffer_count = 1;
   kernel->argument_words = 0;
-  tn_compilation compilation = {
-      .context = context, .kernel = kernel, .has_vectors = target != TN_TARGET_PORTABLE && tn_can_run_x86_64()};
+  tn_compilation compilation = {.context = context, .kernel = kernel, .has_vectors = has_vectors(target)};
   run_passes(&compilation);
   tn_arena_free(&compilation.temporary);
   tn_heap_charge(context->heap, -compilation.charged);
@@ -40,7 +44,7 @@ tn_status tn_kernel_compile(tn_context *context, const char *bytes, size_t size,
   if (!made) return tn_out_of_memory(&context->error);
   atomic_init(&made->references, 1);
   tn_status status = tn_ir_open(bytes, size, &made->ir, &context->error);
-  if (status == TN_OK && (target != TN_TARGET_MACHINE || tn_can_run_x86_64()))
+  if (status == TN_OK && (target != TN_TARGET_MACHINE || tn_can_run_machine_code()))
     status = compile_for(context, made, target);
   if (status == TN_OK && !made->main) status = compile_for(context, made, TN_TARGET_PORTABLE);
   if (status != TN_OK) {

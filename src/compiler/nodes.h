@@ -10,7 +10,11 @@
 
 #include "compiler/runtime.h"
 
+#ifdef __aarch64__
+enum { TN_VECTOR_LANES = 2 };
+#else
 enum { TN_VECTOR_LANES = 4 };
+#endif
 
 /* The comments name the operands. */
 typedef enum {

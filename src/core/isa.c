@@ -30,7 +30,7 @@ static void choose(void) {
   tn_isa best = tn_active_isa = tn_best_isa();
   setting_is_valid = !setting || !*setting;
   for (tn_isa isa = TN_ISA_BASELINE; isa <= best && !setting_is_valid; isa++) {
-    setting_is_valid = strcmp(setting, sets[isa].name) == 0;
+    setting_is_valid = sets[isa].name && strcmp(setting, sets[isa].name) == 0;
     if (setting_is_valid) tn_active_isa = isa;
   }
 }
@@ -41,6 +41,7 @@ tn_status tn_choose_isa(tn_error *error) {
   if (setting_is_valid) return TN_OK;
   char names[128] = "'baseline'";
   for (tn_isa isa = TN_ISA_BASELINE + 1, best = tn_best_isa(); isa <= best; isa++) {
+    if (!sets[isa].name) continue; /* it is another architecture's */
     size_t used = strlen(names);
     snprintf(names + used, sizeof names - used, "%s'%s'", isa == best ? " or " : ", ", sets[isa].name);
   }

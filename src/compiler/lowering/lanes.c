@@ -140,10 +140,12 @@ tn_node *tn_as_vector(tn_widening *w, tn_node *value) {
   tn_forms *forms = value->forms;
   if (forms->vector) return forms->vector;
   if (has_vector_form(value) && !forms->is_sequential) return forms->vector = widen(w, value);
-  for (int k = 0; k < TN_VECTOR_LANES; k++) scalars[k] = tn_in_iteration(w, value, k);
-  return forms->vector = scalars[0] == scalars[1] && scalars[0] == scalars[2] && scalars[0] == scalars[3]
-                             ? broadcast(w, scalars[0])
-                             : pack(w, scalars);
+  bool are_equal = true;
+  for (int k = 0; k < TN_VECTOR_LANES; k++) {
+    scalars[k] = tn_in_iteration(w, value, k);
+    are_equal &= scalars[k] == scalars[0];
+  }
+  return forms->vector = are_equal ? broadcast(w, scalars[0]) : pack(w, scalars);
 }
 
 static tn_node *repeat(tn_widening *w, const tn_node *node, int iteration) {

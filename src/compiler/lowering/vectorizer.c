@@ -8,7 +8,7 @@
 
 enum { LONGEST_PATH = 512, MOST_ACCESSES = 48, MOST_PHIS = 16 };
 
-#define LEAST_SPEEDUP 1.7
+#define LEAST_SPEEDUP (TN_VECTOR_LANES > 2 ? 1.7 : 1.2)
 
 typedef struct {
   tn_builder *builder;
@@ -140,7 +140,7 @@ static tn_node *copy_access(tn_widening *w, const tn_node *node, int iteration, 
                                           .operands = operands});
 }
 
-/* The access of all four iterations to consecutive elements. */
+/* The access of all the iterations to consecutive elements. */
 static tn_node *copy_as_vector(tn_widening *w, const tn_node *node, tn_node *value) {
   tn_node *copy = copy_access(w, node, 0, value, true);
   if (w->is_reversed) copy->offset -= (TN_VECTOR_LANES - 1) * tn_dtype_size(node->dtype);

@@ -1,11 +1,11 @@
-/* Frames, control flow and calls. All the functions of a kernel share one piece of code, which starts with the way
+/* The x86-64 target, with AVX2, BMI2 and the System V calling convention: frames, control flow and calls.
+   All the functions of a kernel share one piece of code, which starts with the way
    into the runtime's services and ends with the constant pool. */
-#include "compiler/x86_64/emitter.h"
-
+#include "compiler/machine.h"
 #include "compiler/x86_64/operands.h"
 #include "core/isa.h"
 
-enum { WORD = sizeof(tn_word), PAGE = 4096, LARGEST_FRAME = 48 << 10, LOOP_ALIGNMENT = 32 };
+enum { WORD = sizeof(tn_word), PAGE = 4096, LOOP_ALIGNMENT = 32 };
 
 #define BIT(reg) ((uint64_t)1 << (reg))
 #define PRESERVED (BIT(RBX) | BIT(RBP) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15))
@@ -16,13 +16,7 @@ static const tn_register_file registers = {
     .preserved = PRESERVED,
 };
 
-bool tn_can_run_x86_64(void) {
-#ifdef __x86_64__
-  return tn_active_isa >= TN_ISA_AVX2 && __builtin_cpu_supports("bmi2");
-#else
-  return false;
-#endif
-}
+bool tn_can_run_machine_code(void) { return tn_active_isa >= TN_ISA_AVX2 && __builtin_cpu_supports("bmi2"); }
 
 enum { SAVED_BYTES = XMM0 * WORD + 16 * X86_VECTOR_BYTES };
 
@@ -261,31 +255,17 @@ static void assemble(x86_emitter *e, tn_compilation *compilation) {
   emit_pool(e);
 }
 
-bool tn_emit_x86_64(tn_compilation *compilation) {
+bool tn_emit_machine_code(tn_compilation *compilation) {
   x86_emitter e = {0};
-  size_t nodes = 0, operands = 0;
+  tn_code_counts counts;
+  if (!tn_assign_locations(compilation, &registers, &counts)) return false;
   for (tn_lowered *function = compilation->functions; function; function = function->next) {
-    tn_lay_out(compilation, function);
-    tn_find_lifetimes(compilation, function);
-    function->spilled_words = tn_allocate_registers(compilation, function, &registers);
-    if (function->spilled_words > LARGEST_FRAME / WORD) return false;
-    tn_straighten(function);
-    TN_FOR_NODES(node, function) {
-      nodes++;
-      operands += (size_t)node->count;
-      e.has_vectors |= node->is_vector;
-      node->number = NOT_PLACED;
-    }
+    TN_FOR_NODES(node, function) e.has_vectors |= node->is_vector;
   }
-  e.constants = tn_temporary(compilation, operands, sizeof(tn_node *));
-  e.stubs = tn_temporary(compilation, nodes, sizeof *e.stubs);
+  e.constants = tn_temporary(compilation, counts.operands, sizeof(tn_node *));
+  e.stubs = tn_temporary(compilation, counts.nodes, sizeof *e.stubs);
   assemble(&e, compilation);
   e.code.bytes = tn_temporary(compilation, (size_t)e.code.size, 1);
   assemble(&e, compilation);
-  tn_executable *executable = &compilation->kernel->code;
-  if (!tn_make_executable(e.code.bytes, (size_t)e.code.size, executable)) return false;
-  for (tn_lowered *function = compilation->functions; function; function = function->next) {
-    function->function->run = (void (*)(tn_worker *, const tn_function *))((char *)executable->start + function->entry);
-  }
-  return true;
+  return tn_install_code(compilation, e.code.bytes, (size_t)e.code.size);
 }

@@ -71,7 +71,7 @@ x86_operand tn_x86_address(x86_emitter *e, tn_node *node) {
 x86_stub *tn_x86_divert(x86_emitter *e, tn_node *node, x86_condition condition) {
   x86_stub *stub = &e->stubs[e->stub_count++];
   stub->node = node;
-  tn_x86_jump(&e->code, condition, e->code.bytes ? stub->start : NOT_PLACED);
+  tn_x86_jump(&e->code, condition, e->code.bytes ? stub->start : TN_NOT_PLACED);
   return stub;
 }
 

@@ -2,13 +2,13 @@
 #ifndef TN_COMPILER_X86_64_OPERANDS_H
 #define TN_COMPILER_X86_64_OPERANDS_H
 
-#include "compiler/liveness.h"
+#include "compiler/machine.h"
 #include "compiler/x86_64/assembler.h"
 
 /* RAX, RDX and these two are never allocated, so any node may use them. */
 enum { FLOAT_SCRATCH = XMM0 + 14, MASK_SCRATCH = XMM0 + 15, FUEL = R15 };
 
-enum { X86_VECTOR_BYTES = TN_VECTOR_LANES * sizeof(tn_word), NOT_PLACED = INT32_MAX };
+enum { X86_VECTOR_BYTES = TN_VECTOR_LANES * sizeof(tn_word) };
 
 /* The first vectors of the constant pool. */
 typedef enum {

@@ -118,7 +118,7 @@ TN_INLINE tn_vector tn_vector_repeat(tn_dtype dtype, const void *element) {
 TN_INLINE tn_vector tn_vector_retyped(tn_vector vector) {
 #ifdef __x86_64__
   __asm__("" : "+v"(vector));
-#elif defined(__aarch64__)
+#elif defined(TN_WITH_NEON)
   __asm__("" : "+w"(vector));
 #endif
   return vector;

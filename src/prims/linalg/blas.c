@@ -31,12 +31,12 @@ bool tn_blas_takes(const tn_matrix *matrix, tn_dtype dtype, int64_t rows, int64_
   return tn_matrix_is_of(matrix, dtype) && layout_of(matrix, rows, columns).leading != 0;
 }
 
-/* Whether OpenBLAS uses AVX-512 and Tenon does not. */
-static bool has_wider_registers(void) {
+/* Whether OpenBLAS uses AVX-512 and Tenon does not, or is tuned for an architecture that Tenon is not. */
+static bool has_better_kernels(void) {
 #ifdef __x86_64__
   return tn_active_isa == TN_ISA_AVX2 && __builtin_cpu_supports("avx512vl");
 #else
-  return false;
+  return true;
 #endif
 }
 
@@ -46,7 +46,7 @@ static bool is_faster_in_blas(tn_dtype dtype, int64_t rows, int64_t columns, int
   /* Where only OpenBLAS has vector code for the processor, it wins early. */
   if (tn_active_isa == TN_ISA_BASELINE) return tn_min(rows, columns) > 2 && tn_max(rows, tn_max(columns, depth)) > 8;
   if (tn_blas_fell_back() || (dtype == TN_FLOAT32 && tn_active_isa == TN_ISA_AVX512)) return false;
-  if (has_wider_registers()) return tn_min(rows, columns) > 64 && depth > SHALLOW;
+  if (has_better_kernels()) return tn_min(rows, columns) > 64 && depth > SHALLOW;
   return tn_min(rows, columns) > 256 && depth > 2 * SHALLOW && tn_max(rows, tn_max(columns, depth)) > 512;
 }
 

@@ -20,7 +20,8 @@ bool tn_blas_fell_back(void) { return has_fallen_back; }
 static bool has_old_kernel(void) {
   static const char *const old_kernels[] = {"Unknown", "Katmai",  "Prescott",  "Core2",  "Penryn", "Dunnington",
                                             "Nehalem", "Opteron", "Barcelona", "Bobcat", "Atom",   "Sandybridge"};
-  for (int i = 0; tn_best_isa() >= TN_ISA_AVX2 && i < TN_COUNT_OF(old_kernels); i++) {
+  bool has_avx2 = tn_best_isa() == TN_ISA_AVX2 || tn_best_isa() == TN_ISA_AVX512;
+  for (int i = 0; has_avx2 && i < TN_COUNT_OF(old_kernels); i++) {
     if (strcasecmp(tn_blas_kernel(), old_kernels[i]) == 0) return true;
   }
   return false;
