@@ -24,8 +24,13 @@ describe("the definitions for editors", function()
     end
     assert.is_function(stubs.ops.aten.relu_)
     assert.is_truthy(text:find(tn.describe_op("aten::softmax").doc, 1, true))
-    assert.matches("@class tenon.keywords.aten.arange\n%-%-%-@field stop%? tenon.Scalar\n", text)
+    assert.matches("@class keywords.arange\n%-%-%-@field stop%? tenon.Scalar\n", text)
   end)
+
+  it(
+    "leave room for a user's ops in the 500 KB that the language server reads",
+    function() assert.is_true(#text < 480e3, #text .. " bytes") end
+  )
 
   it("have all that is in `tn`, and nothing else", function()
     for name in pairs(stubs) do

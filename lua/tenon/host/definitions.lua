@@ -116,11 +116,19 @@ local function add_keywords(lines, packet, keywords)
   end
 end
 
+--- The Lua expression for an op's function.
+---@param qualified string
+---@return string
+local function place_of(qualified)
+  local namespace, name = qualified:match("^(.-)::(.*)$")
+  name = schemas.ALIASES[name] or name
+  return "ops_" .. namespace .. (lexer.KEYWORDS[name] and ("[%q]"):format(name) or "." .. name)
+end
+
 ---@param lines string[]
 ---@param packet tenon.Packet
 ---@param keywords string
 local function add_function(lines, packet, keywords)
-  local namespace, name = packet.name:match("^(.-)::(.*)$")
   local doc, overloads, names = nil, {}, {}
   for _, overload in ipairs(packet.overloads) do
     doc = doc or (overload.definition or overload.base.definition).options.doc
@@ -146,9 +154,32 @@ local function add_function(lines, packet, keywords)
   for _, union in ipairs(results_of(overloads)) do
     lines[#lines + 1] = "---@return " .. table.concat(union, "|") .. union.name
   end
-  name = schemas.ALIASES[name] or name
-  local target = lexer.KEYWORDS[name] and ("[%q]"):format(name) or "." .. name
-  lines[#lines + 1] = ("ops_%s%s = function(%s) end"):format(namespace, target, table.concat(names, ", "))
+  lines[#lines + 1] = ("%s = function(%s) end"):format(place_of(packet.name), table.concat(names, ", "))
+end
+
+---@param packet tenon.Packet
+---@return boolean
+local function is_derived(packet)
+  for _, overload in ipairs(packet.overloads) do
+    if overload.definition then return false end
+  end
+  return true
+end
+
+--- The language server skips a file of over 500 KB, so a derived in-place form shares the definition of its op.
+---@param lines string[]
+---@param packet tenon.Packet
+local function add_op(lines, packet)
+  if is_derived(packet) then
+    lines[#lines + 1] = place_of(packet.name) .. " = " .. place_of(packet.name:sub(1, -2))
+  else
+    local keywords = "keywords." .. packet.name:gsub("^aten::", ""):gsub("::", ".")
+    add_keywords(lines, packet, keywords)
+    add_function(lines, packet, keywords)
+  end
+  for _, alias in ipairs(namespaces.aliases_of(packet.name)) do
+    lines[#lines + 1] = ("ops_aten.%s = %s"):format(alias, place_of(packet.name))
+  end
 end
 
 --- Every op that can be called, derived in-place forms too, by namespace.
@@ -191,12 +222,7 @@ return function()
     lines[#lines + 1] = ("\n---@class tenon.ops.%s\nlocal ops_%s = {}"):format(namespace, namespace)
     lines[#lines + 1] = ("ops[%q] = ops_%s"):format(namespace, namespace)
     for _, packet in ipairs(packets[namespace]) do
-      local keywords = "tenon.keywords." .. packet.name:gsub("::", ".")
-      add_keywords(lines, packet, keywords)
-      add_function(lines, packet, keywords)
-      for _, alias in ipairs(namespaces.aliases_of(packet.name)) do
-        lines[#lines + 1] = ("ops_aten.%s = ops_aten.%s"):format(alias, packet.name:match("[^:]*$"))
-      end
+      add_op(lines, packet)
     end
   end
   lines[#lines + 1] = "\nreturn tn\n"
