@@ -117,7 +117,7 @@ local function read_requires(path)
   for line in io.lines(path) do
     for name in line:gsub("^%s*%-%-.*", ""):gmatch("%f[%w_]require%(?%s*[\"']([%w_.]+)") do
       -- A name that is built at run time, as "tenon.formats." .. name is, stands for its folder.
-      local file = package.searchpath(name, "lua/?.lua;lua/?/init.lua;?.lua") or "lua/" .. name:gsub("%.", "/")
+      local file = package.searchpath(name, "lua/?.lua;lua/?/init.lua;?.lua") or ("lua/" .. name:gsub("%.", "/"))
       add_import(path, file, "requires " .. name, line:find("^%s") or line:find("function"))
     end
   end

@@ -112,7 +112,7 @@
 ---@field overlaps_itself fun(x: tenon.Tensor): boolean
 ---@field assign fun(target: tenon.Tensor, source: tenon.Tensor): tenon.Tensor
 ---@field rebind fun(target: tenon.Tensor, source: tenon.Tensor)
----@field to_dlpack fun(x: tenon.Tensor, versioned: boolean): userdata
+---@field to_dlpack fun(x: tenon.Tensor, versioned: boolean, stream: integer?): userdata
 ---@field from_dlpack fun(capsule: any): tenon.Tensor
 local core = {}
 

@@ -497,7 +497,7 @@ function tn.load(path, options) end
 
 --- Writes a tensor, or a table of them, in the format that the extension names. The old file stays whole if it fails.
 ---@param path string
----@param value tenon.Tensor|table
+---@param value any A tensor, or tables of them.
 ---@param options? tenon.SaveOptions
 function tn.save(path, value, options) end
 

@@ -110,7 +110,8 @@ void tn_note_engine_chunk(lua_State *L) {
 static int is_engine_at(lua_State *L) {
   lua_Debug frame;
   bool exists = lua_getstack(L, (int)luaL_checkinteger(L, 1), &frame);
-  lua_pushboolean(L, exists && lua_getinfo(L, "S", &frame) && lua_rawgetp(L, LUA_REGISTRYINDEX, frame.source) != LUA_TNIL);
+  lua_pushboolean(L,
+                  exists && lua_getinfo(L, "S", &frame) && lua_rawgetp(L, LUA_REGISTRYINDEX, frame.source) != LUA_TNIL);
   return 1;
 }
 

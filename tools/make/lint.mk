@@ -35,7 +35,7 @@ lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(call STYLUA,check)
 
-check_lua_types = lua-language-server --check=$(1) --checklevel=Warning --logpath=$(abspath $(BUILD))/$@ \
+check_lua_types = mkdir -p $(BUILD) && lua-language-server --check=$(1) --checklevel=Warning --logpath=$(abspath $(BUILD))/$@ \
   > $(BUILD)/$@.txt || { tr '\r' '\n' < $(BUILD)/$@.txt | grep -v '^[ >=]*[0-9/]* *\(\[.*\)\?$$'; exit 1; }
 
 lint-lua:

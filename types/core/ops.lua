@@ -29,7 +29,7 @@
 ---@field trace_of fun(x: tenon.Tensor): tenon.Trace Gives nil unless the tensor is traced.
 ---@field raise_escaped fun()
 ---@field meta fun(dtype: string, shape: integer[], strides: integer[]?, offset: integer?, weak: boolean?): tenon.Tensor
----@field meta_like fun(x: tenon.Tensor): tenon.Tensor
+---@field meta_like fun(x: tenon.Tensor, beside: tenon.Tensor?): tenon.Tensor
 ---@field dense_like fun(x: tenon.Tensor, first_dim: integer?): tenon.Tensor
 ---@field locate fun(x: tenon.Tensor): offset: integer, low: integer, high: integer, address: integer
 ---@field storage_of fun(x: tenon.Tensor): lightuserdata

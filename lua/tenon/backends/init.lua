@@ -161,7 +161,7 @@ local function can_plan(node) return not first_needing_lua({ node }) end
 --- Returns one plan for a whole graph, or nil if some of it needs Lua or another device.
 ---@param backend tenon.Backend
 ---@param graph tenon.Graph
----@return function?
+---@return function|userdata|nil
 local function plan_for(backend, graph)
   if not planners[backend] then return nil end
   if not placing.uses_device(graph) then
@@ -220,7 +220,7 @@ end
 ---@param backend tenon.Backend? The default for nil.
 ---@param graph tenon.Graph
 ---@param is_exact boolean The inputs will be laid out as declared, and those that are updated overlap no other.
----@return function
+---@return function|userdata
 function backends.compile(backend, graph, is_exact)
   backend = backend or backends.find(settings.default)
   check_device(backend, graph)

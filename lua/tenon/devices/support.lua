@@ -136,9 +136,9 @@ end
 function support.find_outside(x, low, high)
   if support.is_within(x, low, high) then return nil end
   local flat = support.aten.reshape(x:is_floating_point() and support.aten.to(x, "float64") or x, { -1 })
-  local place = support.first_true(~(support.aten.ge(flat, low) & support.aten.le(flat, high)))
-  return flat:get(place), --[[@as number]]
-    place
+  local is_inside = support.aten.ge(flat, low) & support.aten.le(flat, high)
+  local place = support.first_true(support.aten.logical_not(is_inside))
+  return flat:get(place), place
 end
 
 return support

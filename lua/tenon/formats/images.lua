@@ -92,7 +92,7 @@ end
 local function writing(encode, pixels, quality)
   return function(file, check)
     check(encode(file, pixels, quality))
-    Input.pad_for_expansion(file, layout.bytes(pixels.dtype, pixels.shape), check)
+    Input.pad_for_expansion(file, pixels:numel() * pixels:element_size(), check)
   end
 end
 

@@ -119,8 +119,7 @@ local function compile_plan(call)
   -- Constants that differ by length would keep the plans for blocks from sharing a variant.
   local plan, node = backends.whole_plan(graph, not call.dim_of and recorder.sources)
   if node then refuse(call, "%s would run Lua, as a CPU body in Lua does", node.overload.name) end
-  return plan, --[[@as userdata]]
-    recorder.sources
+  return assert(plan), recorder.sources
 end
 
 ---@param call tenon.PreparedCall

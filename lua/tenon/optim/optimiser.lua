@@ -5,6 +5,12 @@ local check = tn.check
 
 local optimisers = {}
 
+---@class tenon.Optimiser
+---@field params any
+---@field options table
+---@field state table
+---@field step fun(self: tenon.Optimiser, gradients: any)
+
 ---@class tenon.OptimiserMethod
 ---@field name string
 ---@field defaults table Has every option.

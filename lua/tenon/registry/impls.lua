@@ -19,10 +19,21 @@ local schemas = require("tenon.registry.schema")
 
 --- What a bundled primitive computes, where the graph passes or the planner have a better way than to call it.
 ---@alias tenon.Role
----| "addition"|"subtraction"|"multiplication"|"true_division"|"reciprocal"|"exponential"|"selection"
+---| "addition"
+---| "subtraction"
+---| "multiplication"
+---| "true_division"
 ---| "division" # One that fails on an integer zero.
+---| "reciprocal"
+---| "exponential"
+---| "selection"
 ---| "gate" # A function that a convolution can multiply its results by.
----| "cast"|"concatenation"|"fill"|"reduction"|"product"|"convolution"
+---| "cast"
+---| "concatenation"
+---| "fill"
+---| "reduction"
+---| "product"
+---| "convolution"
 
 ---@class tenon.Behaviour
 ---@field primitive? string

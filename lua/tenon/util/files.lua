@@ -94,10 +94,10 @@ end
 
 --- The next contents of a file. Closing a draft that has not been published leaves nothing behind.
 ---@class tenon.Draft
----@field private file file*
----@field private target string
----@field private folder string
----@field private check fun(result: any, problem: string?): any
+---@field package file file*
+---@field package target string
+---@field package folder string
+---@field package check fun(result: any, problem: string?): any
 local Draft = {}
 Draft.__index = Draft
 

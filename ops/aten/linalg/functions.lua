@@ -32,7 +32,7 @@ define({ "linalg_matrix_power", "matrix_power" }, "Tensor self, int n", function
     left = left >> 1
     if left ~= 0 then square = square:matmul(square) end
   end
-  return result:to(given.dtype)
+  return assert(result):to(given.dtype)
 end, "Each matrix, or its inverse if `n` is negative, times itself `n` times.", matrices.examples(3, 3, -3))
 
 --- Taylor's series, for a norm of at most 1. It is a polynomial in a^4 whose coefficients are cubics in `a`.

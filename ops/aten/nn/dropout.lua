@@ -31,7 +31,7 @@ for _, row in ipairs({
   { "alpha_dropout", saturated, false, "A `dropout` that keeps the mean and variance that `selu` gives." },
   { "feature_alpha_dropout", saturated, true, "`alpha_dropout` of whole channels." },
 }) do
-  local name, drop, is_by_channel, doc = table.unpack(row)
+  local name, drop, is_by_channel, doc = row[1], row[2], row[3], row[4]
   aten:op(name .. "(Tensor input, float p, bool train) -> Tensor", function(x, p, train)
     check(p >= 0 and p <= 1, "p must be from 0 to 1, not %s", p)
     if not train or p == 0 then return x end

@@ -179,7 +179,7 @@ aten:op(
       check(ignore_index < 0, "ignore_index needs a target of classes, not of probabilities")
       local chances = floats.widen(floats.shaped("a target of probabilities", target, x.shape))
       chances = chances * (1 - smoothing) + even_share
-      local losses = -weighted(weights and chances * weights or chances, log_chances):sum(dim)
+      local losses = weighted(weights and chances * weights or chances, log_chances):sum(dim):neg()
       return reduce(losses, reduction, core.result_type(x, target))
     end
     local losses, is_ignored, total_weight = class_losses(log_chances, target, weight, ignore_index)

@@ -227,7 +227,7 @@ for _, row in ipairs({
   { "rnn_tanh", TANH, "plain recurrent units with `tanh`" },
   { "rnn_relu", RELU, "plain recurrent units with `relu`" },
 }) do
-  local name, cell, description = table.unpack(row)
+  local name, cell, description = row[1], row[2], row[3]
   local is_paired = cell.states == 2
   local state_type = is_paired and "Tensor[]" or "Tensor"
   aten:op(LAYERS:format(name, state_type, ("Tensor"):rep(cell.states + 1, ", ")), layers(cell), {

@@ -11,7 +11,7 @@ local loops = require("tenon.compiler.ir.loops")
 ---@class tenon.DeviceLayout
 ---@field ndim integer Of every operand. The last dim is the row.
 ---@field unroll integer The elements that a thread loads before it uses any. It is above 1 where groups share a row.
----@field operands { dtype: string, kind: "number"|"unit"|"strided" }[] The outputs, and then the inputs.
+---@field operands { dtype: string, kind: "number"|"unit"|"strided", is_per_row: boolean }[] Outputs, then inputs.
 
 ---@class tenon.FusedLowering
 ---@field b tenon.ir.Builder

@@ -133,7 +133,7 @@ local function launch_with_heaps(compiled, device, count, threads, arguments)
     end
     local site = compiled.sites[number]
     if not (site and site.kind == "full") then return number, words end
-    local needed = values_of(site, words)[1]
+    local needed = values_of(site, assert(words))[1]
     if needed > core.limits.extent then errors.raise("out of memory: the scratch tensor is too large") end
     compiled.capacities[site.heap] = math.max(math.floor(needed), 2 * (compiled.capacities[site.heap] or 0))
     for i, position in ipairs(compiled.written) do
@@ -165,7 +165,7 @@ function grids.launch(grid, device, count, arguments, threads)
       core.launch(compiled.kernel, count, threads, group_size, grid.can_stop, table.unpack(arguments, 1, arguments.n))
   end
   local site = compiled.sites[number]
-  if site then grids.raise(site.statement, site.kind, table.unpack(values_of(site, words))) end
+  if site then grids.raise(site.statement, site.kind, table.unpack(values_of(site, assert(words)))) end
 end
 
 return grids

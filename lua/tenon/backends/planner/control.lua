@@ -103,8 +103,8 @@ local function updated_operands(node)
   local first, second, operand_of, is_taken = node.arguments[3], node.arguments[4], {}, {}
   for i, output in ipairs(first.outputs) do
     local k = updated_input(first, output)
-    local meta = k and first.inputs[k].meta
-    if k and not is_taken[k] and k == updated_input(second, second.outputs[i]) and not core.is_weak(meta) then
+    local is_shared = k and k == updated_input(second, second.outputs[i])
+    if k and is_shared and not is_taken[k] and not core.is_weak(first.inputs[k].meta) then
       operand_of[i], is_taken[k] = k, true
     end
   end

@@ -253,7 +253,11 @@ function Planner.schedule(graph)
     planner:close(group)
   end
   for _, step in ipairs(planner.steps) do
-    if step.kind or step.stores[1] then steps[#steps + 1] = step.kind and step or schedules.step_for(step) end
+    if step.kind then
+      steps[#steps + 1] = step
+    elseif step.stores[1] then
+      steps[#steps + 1] = schedules.step_for(step --[[@as tenon.Group]])
+    end
   end
   for _, copy in ipairs(updates.place(planner, steps, graph.updates, sources)) do
     steps[#steps + 1] = schedules.step_for(Group.copying(copy.value, copy.source, copy.target))

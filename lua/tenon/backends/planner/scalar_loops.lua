@@ -108,8 +108,8 @@ local function can_lower(graph)
     local is_supported = op.role == "cast" or op.role == "fill" or (op.traits.elementwise and compute_dtype(node))
     if op.structural then
       local first = op.structural == "view" and 2 or 3
-      is_supported =
-        positions_in(strided.from_arguments(node.arguments[1], table.unpack(node.arguments, first, first + 4)))
+      local base, view = strided.from_arguments(node.arguments[1], table.unpack(node.arguments, first, first + 4))
+      is_supported = positions_in(base, view) ~= nil
     elseif op.role == "concatenation" then
       is_supported = #node.results[1].shape == 1
     elseif op.step and op.step.is_branch then

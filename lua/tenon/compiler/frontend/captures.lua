@@ -21,8 +21,8 @@ local type_code = core.type_code
 ---@class tenon.Captures
 ---@field reads tenon.Read[]
 ---@field found table<integer, any> What each read gave when the kernel was translated.
----@field known table<integer, table<function, table<any, tenon.Value>>> The values of the reads, by `from`, `fetch` and `key`.
----@field builtins table<function, tenon.Value>
+---@field known table<integer, table<function, table<any, tenon.LuaValue>>> The values of the reads, by `from`, `fetch` and `key`.
+---@field builtins table<function, tenon.LuaValue>
 ---@field is_engine boolean Whether the kernel is one of the engine's own.
 ---@field parameters tenon.ir.Variable[]
 ---@field sources table<tenon.ir.Variable, integer> The read that gives each parameter, or its argument's place negated.
@@ -37,7 +37,7 @@ local SCALAR_TYPES = { integer = "int64", float = "float64" }
 ---@param found any
 ---@param source integer
 ---@param name string?
----@return tenon.Value?
+---@return tenon.LuaValue?
 function Captures:parameter(b, found, source, name)
   local variable, value
   if core.is_tensor(found) then
@@ -68,7 +68,7 @@ end
 ---@param fetch fun(from: any, key: any): any
 ---@param key any
 ---@param name string?
----@return tenon.Value
+---@return tenon.LuaValue
 function Captures:read(t, from, fetch, key, name)
   self.known[from] = self.known[from] or {}
   local known = self.known[from][fetch] or {}
@@ -93,14 +93,14 @@ function Captures:read(t, from, fetch, key, name)
     value.name, value.object.name = name, name
   end
   known[key] = value
-  return value
+  return known[key]
 end
 
 --- An upvalue of a function from outside the kernel.
 ---@param t tenon.Translator
 ---@param owner table
 ---@param index integer From 0.
----@return tenon.Value
+---@return tenon.LuaValue
 function Captures:upvalue(t, owner, index)
   return self:read(t, owner.read, reads.upvalue, index + 1, owner.prototype.upvalues[index].name or "?")
 end
@@ -108,7 +108,7 @@ end
 ---@param t tenon.Translator
 ---@param owner table
 ---@param key string|number|boolean
----@return tenon.Value
+---@return tenon.LuaValue
 function Captures:field(t, owner, key)
   local name = type(key) == "string" and owner.name .. "." .. key or ("%s[%s]"):format(owner.name, key)
   return self:read(t, owner.read, reads.field, key, (name:gsub("^_ENV%.", "")))
@@ -116,7 +116,7 @@ end
 
 ---@param t tenon.Translator
 ---@param owner table
----@return tenon.Value
+---@return tenon.LuaValue
 function Captures:length(t, owner) return self:read(t, owner.read, reads.length, true, "#" .. owner.name) end
 
 --- A table whose fields are the tensors that hold a list. It has no `first` if the list does not suit.
@@ -128,14 +128,14 @@ function Captures:list(t, owner) return self:read(t, owner.read, reads.list, tru
 --- The function of another kernel, or nil if the object is no kernel.
 ---@param t tenon.Translator
 ---@param object table
----@return tenon.Value?
+---@return tenon.LuaValue?
 function Captures:plain_of(t, object)
   local plain = object.is_table and self:read(t, object.read, reads.plain, true, object.name)
   return plain and plain.is_object and plain or nil
 end
 
 ---@param f function The kernel's function.
----@param builtins table<function, tenon.Value>
+---@param builtins table<function, tenon.LuaValue>
 ---@return tenon.Captures
 function captures.new(f, builtins)
   local self = { reads = {}, found = { [0] = f }, known = {}, builtins = builtins, parameters = {}, sources = {} }
@@ -146,7 +146,7 @@ end
 --- Repeats the reads for a closure. Gives what each found, or nil if one has changed its type.
 ---@param recorded tenon.Read[]
 ---@param f function
----@param builtins table<function, tenon.Value>
+---@param builtins table<function, tenon.LuaValue>
 ---@return table<integer, any>?
 function captures.read_again(recorded, f, builtins)
   local found = { [0] = f }

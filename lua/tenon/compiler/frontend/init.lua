@@ -58,7 +58,7 @@ local function translate(f, prototype, given)
   t.b.where = name
   for i = 1, math.max(given.n, prototype.parameter_count) do
     local parameter_name = i <= prototype.parameter_count and prototype.locals[i] and prototype.locals[i].name
-    arguments[i] = captured:parameter(t.b, given[i], -i, parameter_name or "argument" .. i)
+    arguments[i] = captured:parameter(t.b, given[i], -i, parameter_name or ("argument" .. i))
     if not arguments[i] then
       local text = "a kernel takes tensors, numbers, booleans and nil, but argument %d is %s; capture it instead"
       errors.raise(text, i, core.describe(given[i]))

@@ -17,7 +17,7 @@ local as_float = numbers.as_float
 local function bounds_of(x)
   if not x.is_float then return x.low, x.high, true end
   local number = x.number
-  if math.type(number) and number == number then return number, number, true end
+  if type(number) == "number" and number == number then return number, number, true end
   return x.least or -math.huge, x.most or math.huge, false
 end
 

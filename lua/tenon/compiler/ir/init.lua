@@ -6,6 +6,8 @@
 ---@field dtype string? Of a tensor.
 ---@field ndim integer? Of a tensor.
 ---@field has_unit_stride boolean? Of a tensor.
+---@field is_likely boolean? Of a flag: it is nearly always true.
+---@field is_placeholder boolean? Of a tensor: it is empty, and stands in for one that is not yet assigned.
 ---@field is_list boolean? Of a parameter: it holds a captured list, which follows the other tensors to their device.
 
 ---@alias tenon.ir.Operand tenon.ir.Variable|number|boolean

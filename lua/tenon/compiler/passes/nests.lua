@@ -23,7 +23,11 @@ local function has_repeatable_start(body, is_unchanged)
   local is_repeatable = true
   ir.walk(table.move(body, 1, #body - 1, 1, {}), function(statement)
     if not (ir.is_pure(statement) or REPEATABLE[statement.op]) then is_repeatable = false end
-    if statement.op == "load" and not is_unchanged(statement[1]) then is_repeatable = false end
+    if
+      statement.op == "load" and not is_unchanged(statement[1] --[[@as tenon.ir.Variable]])
+    then
+      is_repeatable = false
+    end
   end)
   return is_repeatable
 end
@@ -96,7 +100,7 @@ function nests.collapse(host, loop)
 
   local loops, counts = { loop }, { loop[1] }
   while true do
-    local body = loops[#loops].body
+    local body = assert(loops[#loops].body)
     local inner = body[#body]
     if not (inner and inner.parallel and not inner.reduces and has_repeatable_start(body, is_unchanged)) then break end
     if has_aliases(inner, origins) then break end

@@ -78,7 +78,7 @@ function Simplifier:compute(statement)
   if base then
     statement.op, statement[1], statement[2] = "add", base, offset
   end
-  local op, result, first = statement.op, statement.result, statement[1]
+  local op, result, first = statement.op, assert(statement.result), statement[1]
   local same, key
   if op == "move" then
     same = first
@@ -107,7 +107,7 @@ function Simplifier:compute(statement)
     value.holder = same
     return value
   end
-  value.negated = op == "not" and self:value_of(first) or nil
+  value.negated = op == "not" and type(first) == "table" and self:value_of(first) or nil
   value.base, value.offset = base and self:value_of(base), offset
   self.known[key] = value
   return value
@@ -186,7 +186,7 @@ function Simplifier:statement(statement, assume)
     end)
   end
   if statement.body then self:body(statement.body) end
-  if statement.op == "for" then current[result] = nil end
+  if result and statement.op == "for" then current[result] = nil end
 end
 
 ---@param program tenon.ir.Program

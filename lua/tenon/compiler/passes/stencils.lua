@@ -36,7 +36,9 @@ end
 ---@param loop tenon.ir.Statement
 ---@return tenon.ir.FormOf?
 local function find_forms(loop)
-  local forms, assigned = { [loop.result] = { key = "counter", offset = 0, step = 1 } }, ir.assigned_in(loop.body)
+  ---@type table<tenon.ir.Operand, tenon.ir.IndexForm|false>
+  local forms = { [loop.result] = { key = "counter", offset = 0, step = 1 } }
+  local assigned = ir.assigned_in(loop.body)
   local function form_of(operand)
     if math.type(operand) == "integer" then return { key = "", offset = operand, step = 0 } end
     if assigned[operand] or forms[operand] then return forms[operand] or false end

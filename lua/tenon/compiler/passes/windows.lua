@@ -76,9 +76,10 @@ local function find_accesses(loop, assignments)
   ir.walk(loop.body, function(statement)
     local op = statement.op
     if op ~= "load" and op ~= "store" and op ~= "accumulate" then return end
-    for root, prefix in pairs(views_of(statement[1])) do
+    local tensor = statement[1] --[[@as tenon.ir.Variable]]
+    for root, prefix in pairs(views_of(tensor)) do
       local indices = table.move(prefix, 1, #prefix, 1, {})
-      for dim = 1, statement[1].ndim do
+      for dim = 1, tensor.ndim do
         indices[#prefix + dim] = form_of(statement[dim + 1]) or false
       end
       accesses[root] = accesses[root] or {}

@@ -23,7 +23,8 @@ local pack = string.pack
 ---@param what string
 ---@return integer
 local function look_up(numbers, name, what)
-  return numbers[name] or errors.raise("invalid kernel IR: there is no %s '%s'", what, tostring(name))
+  if not numbers[name] then errors.raise("invalid kernel IR: there is no %s '%s'", what, tostring(name)) end
+  return numbers[name]
 end
 
 ---@param variable tenon.ir.Variable

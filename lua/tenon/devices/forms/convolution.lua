@@ -19,11 +19,10 @@ local FEW_OUTPUTS = 2
 ---@param tap integer
 ---@param size integer
 ---@param is_transposed true?
----@param stride integer
----@param padding integer
----@param dilation integer
+---@param ... integer The stride, the padding and the dilation.
 ---@return integer
-local function source_of(place, tap, size, is_transposed, stride, padding, dilation)
+local function source_of(place, tap, size, is_transposed, ...)
+  local stride, padding, dilation = ...
   local index = place * stride - padding + tap * dilation
   if is_transposed then
     local reach = place + padding - tap * dilation

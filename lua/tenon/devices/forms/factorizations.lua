@@ -130,12 +130,13 @@ end)
 local function rotated(a)
   local length, order = a:size(1), a:size(2)
   local m = aten.cat({ a, matrices.identities(a, order, order) }, 1)
-  for _ = 1, MOST_SWEEPS do
+  for count = 1, MOST_SWEEPS do
     local has_turned = prims.full({}, "int64", a.device, 0)
     sweep(m, length, has_turned)
-    if has_turned:item() == 0 then return aten.slice(m, 1, 0, length), aten.slice(m, 1, length) end
+    if has_turned:item() == 0 then break end
+    if count == MOST_SWEEPS then errors.raise("the matrix is too ill-conditioned for Jacobi's method to converge") end
   end
-  return errors.raise("the matrix is too ill-conditioned for Jacobi's method to converge")
+  return aten.slice(m, 1, 0, length), aten.slice(m, 1, length)
 end
 
 ---@param given tenon.Tensor

@@ -93,7 +93,7 @@ function forms.cholesky(result, given)
   eliminate_symmetrically(m)
   local pivots = matrices.diagonal(m)
   local words = "is not positive definite: its leading minor of order %d is not positive"
-  matrices.refuse_flaws(given, ~(aten.gt(pivots, 0) & aten.isfinite(pivots)), words, 1)
+  matrices.refuse_flaws(given, aten.logical_not(aten.gt(pivots, 0) & aten.isfinite(pivots)), words, 1)
   matrices.store(result, aten.tril(m / aten.unsqueeze(aten.sqrt(pivots), 1)))
 end
 

@@ -91,7 +91,7 @@ local function find_unsafe(estimates, order)
   local low, high = math.max(order > 0 and edge or 0, 0x1p-1074), order > 0 and largest or math.min(edge, largest)
   if support.is_within(estimates, low, high) then return nil end
   local wide = aten.to(estimates, "float64")
-  return ~(aten.ge(wide, low) & aten.le(wide, high))
+  return aten.logical_not(aten.ge(wide, low) & aten.le(wide, high))
 end
 
 ---@param reduction string

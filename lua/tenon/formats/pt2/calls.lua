@@ -58,6 +58,7 @@ local function arguments_of(op, node, scope)
     if not position or arguments[position] then
       scope.fail("it gives %s the argument '%s', which does not fit %s", op.name, input.name, schemas.format(op.schema))
     end
+    ---@cast position integer
     arguments[position] = scope:operand(input.arg)
   end
   for i, parameter in ipairs(parameters) do

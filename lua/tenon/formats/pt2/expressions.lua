@@ -54,7 +54,8 @@ local OPERATORS = {
 }
 
 ---@param problem string
-function Parser:refuse(problem) self.fail("cannot read the constraint %s: %s", self.text, problem) end
+---@return any
+function Parser:refuse(problem) return self.fail("cannot read the constraint %s: %s", self.text, problem) end
 
 --- Skips spaces, then takes what `pattern` matches there, if it does.
 ---@param pattern string

@@ -57,7 +57,7 @@ local function read_wiring(module, body, fail)
   end
   local weight_named, input_named, leaf_count = {}, {}, 0
   for i, spec in ipairs(specs.input_specs) do
-    local kind, fields = next(spec)
+    local kind, fields = next(spec) ---@cast fields table
     local tensor = module.graph.inputs[i].as_tensor
     if WEIGHTS[kind] and tensor then
       local name = fields[WEIGHTS[kind]]
@@ -71,7 +71,7 @@ local function read_wiring(module, body, fail)
     end
   end
   for i, spec in ipairs(specs.output_specs) do
-    local kind, fields = next(spec)
+    local kind, fields = next(spec) ---@cast fields table
     if UPDATES[kind] or kind == "user_input_mutation" then
       local target = UPDATES[kind] and weight_named[fields[UPDATES[kind]]] or input_named[fields.user_input_name]
       wiring.updates[i] = target or fail("it changes a tensor that is not among its inputs")

@@ -60,7 +60,7 @@ end
 ---@param fail tenon.Fail
 ---@return tenon.pt2.Operand
 function operands.read(argument, value_named, fail)
-  local kind, field = next(argument)
+  local kind, field = next(argument) ---@cast field any
   if kind == "as_tensor" then return { value = value_named(field.name, true) } end
   if kind == "as_name" then return { value = value_named(field, false) } end
   if kind == "as_device" then return { is_device = true } end

@@ -204,7 +204,8 @@ schema.TREE = TREE
 ---@param fail tenon.Fail
 function schema.check(value, expected, what, fail)
   local problem, place = expected(value)
-  if problem then fail("%s is damaged: %s %s", what, place == "" and "it" or place:gsub("^%.", ""), problem) end
+  if not problem then return end
+  fail("%s is damaged: %s %s", what, place == "" and "it" or assert(place):gsub("^%.", ""), problem)
 end
 
 ---@param code integer

@@ -31,8 +31,8 @@ end
 ---@param convolution tenon.Node
 local function merge(rewriting, convolution)
   local image, schema = convolution.results[1], convolution.overload.schema
-  local product, position =
-    rewriting.readers[image] == 2 and rewriting.last_reader[image], schemas.position(schema, "gate")
+  local product = rewriting.readers[image] == 2 and rewriting.last_reader[image]
+  local position = assert(schemas.position(schema, "gate"))
   if not (product and product.overload.role == "multiplication") or convolution.arguments[position] then return end
   local first, second = product.arguments[1], product.arguments[2]
   local name = (first == image or second == image) and gate_name(rewriting, first == image and second or first, image)

@@ -53,7 +53,8 @@ function Totals:add_view(entry, cotangent, by_rule)
   local base, view = geometry_of(entry)
   if not base then return by_rule() end
   local operand, is_read = entry.traced_values[1], entry.op.structural == "view"
-  local total = is_read and self.of[operand] or not is_read and cotangent
+  local total = cotangent
+  if is_read then total = self.of[operand] end
   local part = self.is_owned[total] and views.part_of(total, base, view)
   if part and is_read then
     part:add_(cotangent)

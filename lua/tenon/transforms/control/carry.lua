@@ -11,7 +11,7 @@ local carries = {}
 local KIND_ORDER = { bool = 1, integer = 2, float = 3, complex = 4 }
 
 ---@param value any
----@param convert fun(number: number|boolean, template: any): tenon.Tensor
+---@param convert fun(number: number|boolean, template: any): tenon.Tensor?
 ---@param template any What stands in the same place in another carry.
 ---@return any
 local function convert_numbers(value, convert, template)

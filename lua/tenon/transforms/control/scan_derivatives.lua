@@ -45,8 +45,8 @@ local function expand(positions, items)
 end
 
 --- Joins lists that may have holes. Each is followed by its length.
----@param ... tenon.Sparse|integer|nil
----@return tenon.Sparse
+---@param ... any
+---@return table<integer, any>
 local function join_sparse(...)
   local joined, taken, lists = {}, 0, { ... }
   for i = 1, select("#", ...), 2 do

@@ -72,7 +72,7 @@ local function record(f, arguments)
     recorder = { name = "tn.jit", has_exact_inputs = true, replace = replace, originals = setmetatable({}, Rebinding) }
     return Footprint.new(recorder.name, arguments, function() return #recorder.nodes end)
   end
-  return state.attempt(start, function(footprint)
+  local kept = state.attempt(start, function(footprint)
     local _ <close> = recorder.originals
     return recording.record(recorder, function()
       local results = state.observe(footprint, f, introduce(recorder, arguments))
@@ -82,6 +82,7 @@ local function record(f, arguments)
       if recorder.template.is_repeatable then return building.leaves(recorder, recorder.template.tensors) end
     end, { n = 0 })
   end)
+  return kept, recorder
 end
 
 --- Tells why no entry can do what the function does, if that is so.

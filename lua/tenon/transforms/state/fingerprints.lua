@@ -27,8 +27,10 @@ end
 ---@param value tenon.Value
 ---@return string
 function Numbering:value_text(value)
-  local constant = value.constant
-  self.by_value[value] = self.by_value[value] or self:number("constant " .. stack.run(nil, constant.tobytes, constant))
+  if not self.by_value[value] then
+    local constant = assert(value.constant)
+    self.by_value[value] = self:number("constant " .. stack.run(nil, constant.tobytes, constant))
+  end
   return ("%d:%s[%s]"):format(self.by_value[value], value.dtype, table.concat(value.shape, ","))
 end
 

@@ -157,7 +157,8 @@ function steady.record(settings, f, arguments)
   local _ <close> = setmetatable({}, { __close = function() return is_cache or state.undo(footprint) end })
   local operand_count = #tree.flatten(arguments)
   local tensors = hoist(first, operand_count, settings.varying or {})
-  if not tensors then return refuse(settings, first.changes[1]) end
+  if not tensors then refuse(settings, first.changes[1]) end
+  ---@cast tensors -nil
   fill_caches(first, tensors)
 
   local second_footprint, second = record_once(settings, f, arguments)

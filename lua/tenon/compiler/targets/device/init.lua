@@ -46,7 +46,9 @@ function Writer:line(format, ...) self.lines[#self.lines + 1] = format:format(..
 ---@param operand tenon.ir.Operand
 ---@return string
 function Writer:text(operand)
-  if type(operand) ~= "table" then return scalars.literal(operand) end
+  if type(operand) ~= "table" then
+    return scalars.literal(operand --[[@as number|boolean]])
+  end
   if not self.names[operand] then
     self.variables[#self.variables + 1] = operand
     self.names[operand] = "v" .. #self.variables
@@ -172,7 +174,7 @@ function STATEMENTS.row(writer, statement, result)
 end
 
 function STATEMENTS.load(writer, statement, result)
-  local dtype = statement[1].dtype
+  local dtype = assert(statement[1].dtype)
   local compute = core.dtypes[dtype].compute
   writer:locate(statement, #statement - 1)
   writer:line("%s element = %s;", C_TYPES[compute], scalars.decode("*at", dtype))
@@ -232,7 +234,7 @@ function Writer:update_atomically(op, term, type)
 end
 
 function STATEMENTS.accumulate(writer, statement)
-  local dtype, term = statement[1].dtype, writer:text(statement[#statement])
+  local dtype, term = assert(statement[1].dtype), writer:text(statement[#statement])
   local stored = C_TYPES[dtype]
   writer:locate(statement, #statement - 2)
   if statement.name then
