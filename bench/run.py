@@ -17,6 +17,7 @@ import models
 import report
 import single_ops
 import torch
+import training
 from harness import Row
 from sweep import sweep
 
@@ -33,6 +34,7 @@ GROUPS = {
         single_ops.int4,
         single_ops.layers,
         exported.exported,
+        training.training,
         models.resnet,
         models.llama,
     )

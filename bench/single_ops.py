@@ -24,6 +24,22 @@ class Addition(Function):
         return time.perf_counter() - start
 
 
+def guards(build: Path, x: torch.Tensor) -> Row:
+    """The target lets the checks of 200 fields add 5 microseconds to a warm compiled call."""
+    setup = """local config = {} for i = 1, 200 do config["field" .. i] = 0.5 end
+        local function total() local sum = 0 for i = 1, 200 do sum = sum + config["field" .. i] end return sum end
+        local reading = tn.jit(function(v) return v * total() end)
+        local fixed = tn.jit(function(v) return v * 100.0 end)""".replace("\n", " ")
+    peer = "one that checks none"
+    contestants = {
+        peer: Tenon(build, {"x": x}, "fixed(x)", setup),
+        "Tenon": Tenon(build, {"x": x}, "reading(x)", setup),
+    }
+    outcome = race("A compiled call that checks 200 fields", contestants, 0)
+    seconds = outcome.timings[peer].seconds
+    return outcome.row(target=round(seconds / (seconds + 5e-6), 3))
+
+
 def overheads(build: Path) -> Iterator[Row]:
     x = torch.randn(4)
     small: dict[str, Contestant] = {
@@ -40,6 +56,8 @@ def overheads(build: Path) -> Iterator[Row]:
         "Tenon": Tenon(build, {"x": x}, "twice(x)", "local twice = tn.ops.bench.twice"),
     }
     yield race("Calling a script-defined op", scripted, 0).headline(8)
+
+    yield guards(build, x)
 
     starts: dict[str, Contestant] = {
         "NumPy": Command([sys.executable, "-c", "import numpy; print((numpy.ones(4) + 1)[0])"]),
