@@ -80,6 +80,7 @@ local function largest_difference(a, b) return (a:double() - b:double()):abs():a
 local CASES = {
   ["a 7x7 stem in many boxes"] = case({ x = { 1, 3, 70, 66 }, w = { 20, 3, 7, 7 }, stride = 2, padding = 3 }),
   ["runs longer than the cache holds"] = case({ x = { 2, 300, 5, 4 }, w = { 24, 300, 2, 3 }, padding = 1 }),
+  ["several panels and blocks"] = case({ x = { 3, 150, 12, 9 }, w = { 140, 75, 3, 4 }, groups = 2, padding = 1 }),
   ["one tap with a stride"] = case({ x = { 3, 17, 9, 10 }, w = { 32, 17, 1, 1 }, stride = { 2, 3 } }),
   ["many small images"] = case({ x = { 150, 4, 3, 3 }, w = { 5, 4, 2, 2 } }),
   ["more outputs than a block"] = case({ x = { 1, 2, 9 }, w = { 300, 2, 2 } }),
@@ -283,6 +284,10 @@ describe("convolution", function()
     local x, w = tn.full({ 1 }, 0.1):expand(64, 1, 1 << 16), tn.ones(1, 1, 1)
     local _, of_w = backward(case({ x = x.shape }), x, x, w, { false, true, false })
     expect.close(of_w, { 0.01 * (1 << 22) }, 1e-5)
+    local length = (1 << 16) - 1
+    local grad = tn.full({ 1 }, 0.1):expand(9, 8, length)
+    _, of_w = backward(case({ x = x.shape }), grad, x[":9"], tn.ones(8, 1, 2), { false, true, false })
+    expect.close(of_w, tn.full({ 8, 1, 2 }, 0.01 * 9 * length), 1e-5)
   end)
 
   describe("under transforms", function()

@@ -125,6 +125,7 @@ static void multiply(const tn_panel_product *product) {
   int64_t blocks = tn_divide_up(product->window_count, width <= (BLOCK_VECTORS - 1) * LANES ? NARROW_ROWS : BLOCK_ROWS);
   int64_t height = product->window_count / blocks, taller = product->window_count % blocks;
   block part = {.source = product->source, .weights = product->weights, .end_run = product->runs};
+  part.accumulates = product->accumulates;
   part.ahead_step = tn_min(tn_divide_up(row_bytes, blocks), TN_CACHE_LINE);
   while (part.end_run < end) {
     int64_t depth = 0;

@@ -51,6 +51,7 @@ typedef struct {
   float *sums;                   /* a row for each window */
   const tn_finishing *finishing; /* or NULL; with it, `sums` is only scratch */
   const int64_t *pixels;         /* where each window's pixel lies in its output */
+  bool accumulates;              /* adds to `sums` */
 } tn_panel_product;
 
 typedef struct {

@@ -52,6 +52,7 @@ tn_status tn_convolve_for_weight(tn_context *context, tn_conv3d problem) {
   simplify(&problem);
   bool done = false;
   if (sums_in_float32(&problem)) TN_TRY(tn_convolve_into_depthwise_weight(context, &problem, &done));
+  if (sums_in_float32(&problem) && !done) TN_TRY(tn_convolve_into_panel_weight(context, &problem, &done));
   return done ? TN_OK : tn_convolve_into_weight(context, &problem);
 }
 

@@ -97,5 +97,6 @@ tn_status tn_convolve_into_weight(tn_context *context, const tn_conv3d *problem)
 tn_status tn_convolve_depthwise(tn_context *context, const tn_conv3d *problem, bool *done);
 tn_status tn_convolve_in_panels(tn_context *context, const tn_conv3d *problem, bool *done);
 tn_status tn_convolve_into_depthwise_weight(tn_context *context, const tn_conv3d *problem, bool *done);
+tn_status tn_convolve_into_panel_weight(tn_context *context, const tn_conv3d *problem, bool *done);
 
 #endif
