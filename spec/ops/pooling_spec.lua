@@ -51,6 +51,19 @@ describe("pooling", function()
     end)
   end)
 
+  it("gives each maximum its gradient, through ties and NaNs too", function()
+    each_case(function(x, kernel, stride, padding, dilation)
+      x:round_():masked_fill_(x:gt(1), 0 / 0)
+      local values, indices = x:max_pool2d_with_indices(kernel, stride, padding, dilation, true)
+      local change = tn.randint(-3, 4, values.shape):float()
+      local wanted = tn.max_pool2d_with_indices_backward(change, x, kernel, stride, padding, dilation, true, indices)
+      local function weighed(y) return (y:max_pool2d(kernel, stride, padding, dilation, true) * change):sum() end
+      for _, dtype in ipairs({ "float32", "float64", "bfloat16" }) do
+        expect.equal(tn.grad(weighed)(x:to(dtype)), wanted:to(dtype), dtype)
+      end
+    end)
+  end)
+
   it("takes the means of windows, with or without their padding", function()
     each_case(function(x, kernel, stride, padding)
       local function sums(y) return windows_of(y, 0, kernel, stride, padding, { 1, 1 }):sum({ -2, -1 }) end

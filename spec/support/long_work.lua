@@ -16,8 +16,8 @@ local function gradient(f, x)
   return tn.grad(function(own) return f(own):sum() end), x
 end
 
-local function weight_gradient(groups)
-  local change, input, weight = ones({ HUGE, 2, 2 }), ones({ HUGE, 2, 4 }), ones({ 2, 2 // groups, 3 })
+local function weight_gradient(outputs, groups)
+  local change, input, weight = ones({ HUGE, outputs, 2 }), ones({ HUGE, 2, 4 }), ones({ outputs, 2 // groups, 3 })
   local wanted = { false, true, false }
   return tn.convolution_backward, change, input, weight, tn.none, { 1 }, { 0 }, { 1 }, false, { 0 }, groups, wanted
 end
@@ -85,8 +85,9 @@ work.endless = {
   convolution_phases = function()
     return tn.conv_transpose1d, ones({ 1, 1, 1 }), ones({ 1, 1, HUGE + 1 }), tn.none, { HUGE }, { HUGE // 2 }
   end,
-  weight_gradient = function() return weight_gradient(1) end,
-  depthwise_gradient = function() return weight_gradient(2) end,
+  weight_gradient = function() return weight_gradient(2, 1) end,
+  panel_gradient = function() return weight_gradient(16, 1) end,
+  depthwise_gradient = function() return weight_gradient(2, 2) end,
   max_pool = function() return tn.max_pool2d, tn.ones(1, 1, 4 * M), { 1, 2 * M }, { 1, 1 } end,
   tall_pool = function() return tn.avg_pool2d, tn.ones(1, 2 * M, 1), { M, 1 }, { 1, 1 } end,
   strided_pool = function() return tn.avg_pool2d, tn.ones(1, 1, 4 * M), { 1, 2 * M }, { 1, 7 } end,

@@ -15,7 +15,7 @@ enum {
   STAGE_BYTES = 8 << 10,
   GROUP_BYTES = 4 << 10,
   DOWN_ROWS = 32,
-  CENTRED_DOWN_ROWS = 2, /* these are staged, and more would leave each a short piece of memory */
+  CENTRED_DOWN_ROWS = 2, /* at least; these are staged, and more could leave each a short piece of memory */
   ACROSS_ELEMENTS = 16 << 10,
   WIDE_GROUP = 16, /* fewer results side by side than this do not fill the vectors */
   ELEMENTS_PER_TASK = 16 << 10,
@@ -131,7 +131,7 @@ static void plan(reduction *job) {
                                             : ACROSS_ELEMENTS;
   /* Results that lie closer together than the elements of one are read in the same pass. */
   int64_t side_by_side = !job->down && tn_abs(between_results) < tn_abs(along) ? kept->shape[0] : 1;
-  int64_t down_rows = job->about ? CENTRED_DOWN_ROWS : DOWN_ROWS;
+  int64_t down_rows = job->about ? tn_clamp(room / kept->shape[0], CENTRED_DOWN_ROWS, DOWN_ROWS) : DOWN_ROWS;
   int64_t length = tn_min(reduced->shape[0], job->down ? down_rows : room / side_by_side);
   reduced->tile_columns = length;
   kept->tile_columns = tn_min(kept->shape[0], tn_min(room / length, GROUP_BYTES / job->size));

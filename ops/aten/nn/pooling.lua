@@ -53,11 +53,29 @@ end
 
 local function indices_of(...) return (select(2, prims.max_pool_with_indices(...))) end
 
-local MAX_POOL = "(Tensor self, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> "
+local WINDOWS = "Tensor self, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode"
+local MAX_POOL = "(" .. WINDOWS .. ") -> "
 local max_pool_examples = on_image(2, { 3, 2 }, { 2, 1 }, { 1, 0 }, { 1, 2 }, true)
 
+prims:op("max_pool_backward(" .. WINDOWS .. ", Tensor cotangent) -> Tensor", "max_pool_backward", {
+  composite = function(x, kernel, stride, padding, dilation, ceil_mode, cotangent)
+    return unpool(cotangent, x, indices_of(x, kernel, stride, padding, dilation, ceil_mode), dilation)
+  end,
+  batch = function(batched, x, kernel, stride, padding, dilation, ceil_mode, cotangent)
+    local size = #(batched[1] and x or cotangent)
+    x, cotangent = support.with_batch(x, batched[1], size), support.with_batch(cotangent, batched[7], size)
+    return prims.max_pool_backward(x, kernel, stride, padding, dilation, ceil_mode, cotangent)
+  end,
+  examples = function()
+    return { { samples.real(2, 5, 4), { 3, 2 }, { 2, 1 }, { 1, 0 }, { 1, 2 }, true, samples.real(2, 3, 2) } }
+  end,
+  inplace = false,
+})
+
 prims:op("max_pool" .. MAX_POOL .. "Tensor", "max_pool", {
-  vjp = function(cotangent, _, x, ...) return unpool(cotangent, x, indices_of(x, ...), (select(4, ...))) end,
+  vjp = function(cotangent, _, x, kernel, stride, padding, dilation, ceil_mode)
+    return prims.max_pool_backward(x, kernel, stride, padding, dilation, ceil_mode, cotangent)
+  end,
   jvp = function(tangents, _, x, ...) return pick(tangents[1], indices_of(x, ...), (select(4, ...))) end,
   batch = function(_, ...) return prims.max_pool(...) end,
   examples = max_pool_examples,

@@ -209,19 +209,30 @@ TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
     } \
   }
 
+/* What one result searches. Places count pixels from the start of the image. */
+typedef struct {
+  box rows;
+  int64_t first, columns, dilation, channels;
+} search_window;
+
+enum { SEARCH_LANES = 16, FEW_SEARCH_LANES = 4 };
+
 /* Ties go to the first element in row-major order, which the two steps would not find, so this walks each box whole. */
-#define DEFINE_ARGMAX(dtype, T, combiner) \
-  TN_INLINE void search_##dtype(T *restrict best, int64_t *restrict places, const T *restrict image, int64_t channels, \
-                                int64_t first, box rows, tn_window columns, int64_t dilation) { \
-    bool is_empty = rows.outer.count == 0 || rows.inner.count == 0 || columns.count == 0; \
-    for (int64_t c = 0; c < channels; c++) best[c] = LOWEST(T), places[c] = is_empty ? -1 : first; \
-    for (int64_t j = 0; j < rows.outer.count; j++) { \
-      for (int64_t k = 0; k < rows.inner.count; k++) { \
-        int64_t place = first + j * rows.outer_step + k * rows.inner_step; \
-        for (int64_t left = columns.count; left > 0; left--, place += dilation) { \
-          const T *values = image + place * channels; \
+#define DEFINE_ARGMAX(dtype, T, ...) \
+  /* Takes some neighbouring channels, in registers. `at` is the first one's place in the result. */ \
+  TN_INLINE void search_##dtype(const tn_pooling_plan *plan, search_window in, int64_t source, int64_t at, int lanes, \
+                                bool unpools) { \
+    bool is_empty = area_of(in.rows) == 0 || in.columns == 0; \
+    T best[SEARCH_LANES]; \
+    int64_t places[SEARCH_LANES]; \
+    for (int c = 0; c < lanes; c++) best[c] = LOWEST(T), places[c] = is_empty ? -1 : in.first; \
+    for (int64_t j = 0; j < in.rows.outer.count; j++) { \
+      for (int64_t k = 0; k < in.rows.inner.count; k++) { \
+        int64_t place = in.first + j * in.rows.outer_step + k * in.rows.inner_step; \
+        for (int64_t left = in.columns; left > 0; left--, place += in.dilation) { \
+          const T *values = (const T *)plan->source + source + place * in.channels; \
           TN_SIMD \
-          for (int64_t c = 0; c < channels; c++) { \
+          for (int c = 0; c < lanes; c++) { \
             T value = values[c], held = best[c]; \
             int64_t wins = (value > held) | (value != value); \
             places[c] += (place - places[c]) & -wins; \
@@ -230,31 +241,49 @@ TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
         } \
       } \
     } \
+    T *result = (T *)plan->result + at; \
+    if (!unpools) { \
+      __builtin_memcpy(result, best, (size_t)lanes * sizeof(T)); \
+      __builtin_memcpy(plan->places + at, places, (size_t)lanes * sizeof(int64_t)); \
+    } else if (!is_empty) { \
+      for (int c = 0; c < lanes; c++) ((T *)plan->gradient)[source + places[c] * in.channels + c] += result[c]; \
+    } \
   } \
 \
-  static void combiner##_rows_##dtype(const tn_pooling_plan *plan, int64_t first_row, int64_t stop_row, \
-                                      void *scratch) { \
-    const tn_pooling_axis width = plan->width; \
-    const int64_t channels = plan->channels; \
+  TN_INLINE void search_rows_##dtype(const tn_pooling_plan *given, int64_t first_row, int64_t stop_row, \
+                                     int64_t channels, bool unpools) { \
+    const tn_pooling_plan own = *given, *plan = &own; /* which no store can change */ \
+    const tn_pooling_axis *width = &plan->width; \
     tn_meter meter = {plan->stop, 0}; \
     row_cursor at = seek_row(plan, first_row); \
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
-      box rows = rows_of(plan, at, width.source_size); \
-      const T *image = (const T *)plan->source + rows_before_image(plan, at) * width.source_size * channels; \
-      for (int64_t w = 0; w < width.result_size; w++) { \
-        tn_window columns = tn_window_at(&width, w); \
-        int64_t first = first_row_in_image(plan, rows) * width.source_size + columns.first; \
-        T *best = (T *)plan->result + (row * width.result_size + w) * channels; \
-        int64_t *places = plan->places + (row * width.result_size + w) * channels; \
-        if (channels == 1) { \
-          search_##dtype(best, places, image, 1, first, rows, columns, width.dilation); \
-        } else { \
-          search_##dtype(best, places, image, channels, first, rows, columns, width.dilation); \
+      box rows = rows_of(plan, at, width->source_size); \
+      int64_t image = rows_before_image(plan, at) * width->source_size * channels; \
+      for (int64_t w = 0; w < width->result_size; w++) { \
+        tn_window columns = tn_window_at(width, w); \
+        int64_t first = first_row_in_image(plan, rows) * width->source_size + columns.first; \
+        search_window in = {rows, first, columns.count, width->dilation, channels}; \
+        int64_t c = 0, pixel = (row * width->result_size + w) * channels; \
+        for (; c + SEARCH_LANES <= channels; c += SEARCH_LANES) { \
+          search_##dtype(plan, in, image + c, pixel + c, SEARCH_LANES, unpools); \
         } \
+        for (; c + FEW_SEARCH_LANES <= channels; c += FEW_SEARCH_LANES) { \
+          search_##dtype(plan, in, image + c, pixel + c, FEW_SEARCH_LANES, unpools); \
+        } \
+        for (; c < channels; c++) search_##dtype(plan, in, image + c, pixel + c, 1, unpools); \
         if (tn_stops_after(&meter, (area_of(rows) * columns.count + 1) * channels)) return; \
       } \
     } \
   }
+
+#define DEFINE_SEARCH(dtype, T, combiner) \
+  static void combiner##_rows_##dtype(const tn_pooling_plan *plan, int64_t first_row, int64_t stop_row, \
+                                      void *scratch) { \
+    if (plan->channels == 1) search_rows_##dtype(plan, first_row, stop_row, 1, combiner == TN_POOLING_UNPOOL); \
+    else search_rows_##dtype(plan, first_row, stop_row, plan->channels, combiner == TN_POOLING_UNPOOL); \
+  }
+
+#define SEARCHES(X) TN_ON_REALS(X, TN_POOLING_ARGMAX) TN_ON_FLOATS(X, TN_POOLING_UNPOOL)
 
 #define COMBINERS(X) \
   TN_ON_REALS(X, TN_POOLING_MAX) \
@@ -264,8 +293,9 @@ TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
 
 COMBINERS(DEFINE_COMBINER)
 TN_ON_REALS(DEFINE_COPY, TN_POOLING_COPY)
-TN_ON_REALS(DEFINE_ARGMAX, TN_POOLING_ARGMAX)
+TN_ON_REALS(DEFINE_ARGMAX, )
+SEARCHES(DEFINE_SEARCH)
 
 #define ENTRY(dtype, T, combiner) [combiner][dtype] = combiner##_rows_##dtype,
 const tn_pooling_kernels TN_THIS_BUILD(tn_pooling) = {
-    {COMBINERS(ENTRY) TN_ON_REALS(ENTRY, TN_POOLING_COPY) TN_ON_REALS(ENTRY, TN_POOLING_ARGMAX)}};
+    {COMBINERS(ENTRY) TN_ON_REALS(ENTRY, TN_POOLING_COPY) SEARCHES(ENTRY)}};

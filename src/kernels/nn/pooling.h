@@ -12,6 +12,7 @@ typedef enum {
   TN_POOLING_COPY, /* for boxes of one element */
   TN_POOLING_MAX,
   TN_POOLING_ARGMAX, /* also gives the place of the first largest element within its image, or -1 in an empty box */
+  TN_POOLING_UNPOOL, /* adds each element of the result to `gradient`, at that place */
   TN_POOLING_MEAN,
   TN_POOLING_WEIGHTED,
   TN_POOLING_COMBINER_COUNT,
@@ -47,6 +48,7 @@ typedef struct {
   const void *source;
   void *result;
   int64_t *places;
+  void *gradient; /* laid out like the source. A task must then take whole images. */
   tn_stop *stop;
 } tn_pooling_plan;
 

@@ -10,7 +10,7 @@
 #include "exec/primitive.h"
 #include "prims/nn/pooling_table.h"
 
-enum { MAX_POOL, MAX_POOL_WITH_INDICES, AVERAGE_POOL, ADAPTIVE_POOL, NEAREST, LINEAR };
+enum { MAX_POOL, MAX_POOL_WITH_INDICES, MAX_POOL_BACKWARD, AVERAGE_POOL, ADAPTIVE_POOL, NEAREST, LINEAR };
 
 enum { TASK_ELEMENTS = 16 << 10 };
 enum { LONGEST_FLOAT32_SUM = 256 }; /* windows are summed in order, so longer ones take float64 */
@@ -102,7 +102,7 @@ static tn_status choose_loop(const tn_call *call, operation *op) {
   static const tn_pooling_combiner COMBINERS[] = {
       [MAX_POOL] = TN_POOLING_MAX,      [MAX_POOL_WITH_INDICES] = TN_POOLING_ARGMAX,
       [AVERAGE_POOL] = TN_POOLING_MEAN, [ADAPTIVE_POOL] = TN_POOLING_MEAN,
-      [NEAREST] = TN_POOLING_COPY,      [LINEAR] = TN_POOLING_WEIGHTED};
+      [NEAREST] = TN_POOLING_COPY,      [LINEAR] = TN_POOLING_WEIGHTED, [MAX_POOL_BACKWARD] = TN_POOLING_UNPOOL};
   tn_dtype dtype = call->args[0].tensor->dtype;
   op->combiner = op->adjoint ? TN_POOLING_WEIGHTED : COMBINERS[call->primitive->variant];
   op->compute = tn_compute_dtype(dtype);
@@ -116,7 +116,7 @@ static tn_status read_operation(const tn_call *call, operation *op) {
   const tn_value *args = call->args;
   const tn_tensor *input = args[0].tensor;
   int variant = call->primitive->variant;
-  bool is_linear = variant != MAX_POOL && variant != MAX_POOL_WITH_INDICES;
+  bool is_linear = variant >= AVERAGE_POOL;
   *op = (operation){.axes = args[is_linear ? 2 : 1].count, .adjoint = is_linear && !tn_is_none(&args[1])};
   if (op->axes < 1 || op->axes > TN_POOLING_AXES || op->axes > input->ndim) {
     return tn_refuse(call, "cannot take windows over %d dims of %s", op->axes, tn_shape_text(input));
@@ -142,6 +142,10 @@ static tn_status read_operation(const tn_call *call, operation *op) {
 static bool is_channels_last(const tn_tensor *input, int axes) {
   int channel = input->ndim - axes - 1;
   return channel >= 0 && input->shape[channel] > 1 && input->strides[channel] == 1 && !tn_is_contiguous(input);
+}
+
+static int innermost_dim(const tn_tensor *input, int axes) {
+  return input->ndim - 1 - (is_channels_last(input, axes) ? axes : 0);
 }
 
 static void move_dim(tn_tensor *tensor, int from, int to) {
@@ -280,9 +284,60 @@ static tn_status run_pooling(const tn_call *call, const tn_tensor *results) {
   return status;
 }
 
+/* max_pool_backward takes the arguments of max_pool, and then the gradient of its result. */
+enum { COTANGENT = 6 };
+
+static tn_status infer_backward(const tn_call *call, tn_tensor *result) {
+  const tn_tensor *input = call->args[0].tensor, *cotangent = call->args[COTANGENT].tensor;
+  TN_TRY(infer_pooling(call, result));
+  if (!tn_same_shape(cotangent, result) || cotangent->dtype != input->dtype) {
+    return tn_refuse(call, "the gradient must have the dtype and the shape of the result, %s", tn_shape_text(result));
+  }
+  int last = input->ndim - 1, channel = innermost_dim(input, call->args[1].count);
+  tn_tensor shaped = *input;
+  move_dim(&shaped, channel, last);
+  TN_TRY(tn_shape(result, input->dtype, shaped.shape, input->ndim, &call->context->error));
+  move_dim(result, last, channel);
+  return TN_OK;
+}
+
+static tn_status run_backward(const tn_call *call, const tn_tensor *result) {
+  if (tn_numel(result) == 0) return TN_OK;
+  tn_context *context = call->context;
+  operation op;
+  TN_TRY(read_operation(call, &op));
+  tn_tensor source = *call->args[0].tensor, cotangent = *call->args[COTANGENT].tensor, target = *result;
+  int last = source.ndim - 1, channel = innermost_dim(&source, op.axes);
+  move_dim(&source, channel, last);
+  move_dim(&cotangent, channel, last);
+  move_dim(&target, channel, last);
+  pooling_job job = {.loop = tn_pooling_loop_for(op.combiner, op.compute)};
+  int threads;
+  TN_TRY(prepare(context, &op, &source, &cotangent, channel == last ? 1 : source.shape[last], &job, &threads));
+  job.rows_per_task = tn_round_up(job.rows_per_task, job.plan.depth.result_size * job.plan.height.result_size);
+  bool is_staged = op.compute != target.dtype;
+  tn_tensor dense, dense_cotangent = {0}, staged = {0};
+  tn_status status = tn_contiguous(context, &source, op.compute, &dense);
+  if (status == TN_OK) status = tn_contiguous(context, &cotangent, op.compute, &dense_cotangent);
+  if (status == TN_OK && is_staged) status = tn_empty(context, op.compute, target.shape, target.ndim, &staged);
+  if (status == TN_OK) status = tn_fill(context, is_staged ? &staged : &target, &(tn_value){.kind = TN_VALUE_INTEGER});
+  if (status == TN_OK) {
+    job.plan.source = dense.data;
+    job.plan.result = dense_cotangent.data;
+    job.plan.gradient = is_staged ? staged.data : target.data;
+    status = tn_parallel(context, threads, tn_divide_up(job.rows, job.rows_per_task), run_task, &job);
+  }
+  if (status == TN_OK && is_staged) status = tn_copy(context, &target, &staged);
+  tn_release(&staged);
+  tn_release(&dense_cotangent);
+  tn_release(&dense);
+  return status;
+}
+
 const tn_primitive tn_pooling_primitives[] = {
     {"max_pool", "TIIIIb>T", infer_pooling, run_pooling, 0, MAX_POOL},
     {"max_pool_with_indices", "TIIIIb>TT", infer_pooling, run_pooling, 0, MAX_POOL_WITH_INDICES},
+    {"max_pool_backward", "TIIIIbT>T", infer_backward, run_backward, 0, MAX_POOL_BACKWARD},
     {"average_pool", "TI?IIIbbi?>T", infer_pooling, run_pooling, 0, AVERAGE_POOL},
     {"adaptive_pool", "TI?I>T", infer_pooling, run_pooling, 0, ADAPTIVE_POOL},
     {"resample_nearest", "TI?IF>T", infer_pooling, run_pooling, 0, NEAREST},
