@@ -189,6 +189,19 @@ describe("a compiled function", function()
   it("gives the text of a tensor as it is at each call", function()
     local describe = tn.jit(function(x) return "loss " .. tostring(x + 1) end)
     assert.same({ "loss tensor(2)", "loss tensor(3)" }, { describe(T(1)), describe(T(2)) })
+    local function width(x) return x * #("%s"):format(x) end
+    local function in_branch(x) return tn.cond(x:gt(0), width, width, x) end
+    for _, f in ipairs({ tn.jit(width), tn.jit(in_branch) }) do
+      assert.same({ 9, 100 }, { f(T(1)):item(), f(T(10)):item() })
+    end
+    assert.error_matches(function() tn.vmap(width)(tn.ones(2)) end, "text of a tensor needs its values, which tn.vmap")
+    local function checked(x) tn.check(false, "bad %s", x) end
+    assert.error_matches(function() tn.vmap(checked)(tn.ones(2)) end, "bad tensor%(%.%.%.")
+  end)
+
+  it("tells like tensors apart by their addresses", function()
+    local address, a, b = tn.jit(function(x) return ("%p"):format(x) end), T(1), T(1)
+    assert.same({ ("%p"):format(a), ("%p"):format(b) }, { address(a), address(b) })
   end)
 
   it("knows which of its tables and tensors are the same", function()

@@ -17,7 +17,7 @@
 --- Tensors.
 ---@field index fun(x: tenon.Tensor, key: any): any Does `x[key]`, for a key that is not yet among the methods.
 ---@field assign_index fun(x: tenon.Tensor, key: any, value: any)
----@field format fun(x: tenon.Tensor): string
+---@field format fun(x: tenon.Tensor, is_read: boolean?): string
 ---@field materialize fun(x: tenon.Tensor): tenon.Tensor Gives an ordinary copy, as of a weak tensor.
 ---
 --- Ops.

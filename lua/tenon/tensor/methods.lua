@@ -113,7 +113,7 @@ end
 
 ---@param x tenon.Tensor
 ---@return string
-function hooks.format(x) return require("tenon.tensor.printing").format(x) end
+function hooks.format(x, is_read) return require("tenon.tensor.printing").format(x, is_read) end
 
 --- A fresh, ordinary copy of a tensor that may be weak.
 ---@param x tenon.Tensor

@@ -1,6 +1,7 @@
 -- Shows tensors as NumPy does: aligned columns, one format for all elements, and only the edges of a large one.
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
+local stack = require("tenon.dispatch.stack")
 
 local printing = {}
 
@@ -127,9 +128,23 @@ local function elements_text(x)
   return layout(items, texts, #PREFIX, x.ndim)
 end
 
+--- A script that reads a text without the elements could act on it. `tn.jit` can then run the function plainly.
+local function report_missing_elements()
+  local interpreter = stack.current()
+  while interpreter and not interpreter.can_run_plainly do
+    interpreter = interpreter.parent
+  end
+  if not interpreter then
+    local format = "the text of a tensor needs its values, which %s does not have; give the tensor itself to print"
+    return errors.raise(format, assert(stack.current()).name)
+  end
+  interpreter.reads_text = true
+end
+
 ---@param x tenon.Tensor
+---@param is_read boolean? A script gets the text, which is otherwise only shown.
 ---@return string
-function printing.format(x)
+function printing.format(x, is_read)
   if x:is_deleted() then return PREFIX .. "<deleted>)" end
   -- Showing a tensor that is being differentiated drops no derivative. One that has escaped cannot be detached.
   if core.is_traced() then
@@ -140,6 +155,7 @@ function printing.format(x)
   -- Meta tensors have no elements, and nor have those that a transform is recording or batching.
   local is_readable = is_empty
     or pcall(x.get, x, table.unpack({ 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, 1, x.ndim))
+  if is_read and not is_readable and core.is_traced() and x.device ~= "meta" then report_missing_elements() end
   local parts = { is_empty and "[]" or is_readable and elements_text(x) or "..." }
   if not is_readable or edge_for(x) or (is_empty and x.ndim > 1) then
     parts[#parts + 1] = "shape=" .. errors.list(x.shape)

@@ -18,6 +18,7 @@ function errors.check(condition, format, ...)
   local values = table.pack(...)
   for i = 1, values.n do
     if type(values[i]) == "table" and not getmetatable(values[i]) then values[i] = errors.list(values[i]) end
+    if core.is_tensor(values[i]) then values[i] = core.hooks.format(values[i]) end
   end
   local message = format == nil and "a check failed" or tostring(format)
   if values.n == 0 then return core.raise(message, true) end

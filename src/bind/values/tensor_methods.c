@@ -58,8 +58,27 @@ static int assign_index(lua_State *L) {
   return 0;
 }
 
+/* Whether the running function works for `print`, which a sandbox may have wrapped in another C function. */
+static bool serves_print(lua_State *L) {
+  lua_pushglobaltable(L);
+  lua_pushliteral(L, "print");
+  lua_rawget(L, -2);
+  lua_Debug frame;
+  bool is_found = false;
+  for (int level = 1; !is_found && lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "Sf", &frame);
+    is_found = lua_rawequal(L, -1, -2);
+    lua_pop(L, 1);
+    if (*frame.what != 'C') break;
+  }
+  lua_pop(L, 2);
+  return is_found;
+}
+
 static int to_string(lua_State *L) {
-  tn_call_hook(L, tn_vm_of(L), TN_HOOK_FORMAT, lua_gettop(L), 1);
+  lua_settop(L, 1);
+  lua_pushboolean(L, !serves_print(L));
+  tn_call_hook(L, tn_vm_of(L), TN_HOOK_FORMAT, 2, 1);
   return 1;
 }
 

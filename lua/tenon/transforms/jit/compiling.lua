@@ -16,6 +16,7 @@ local aten = namespaces.table("aten")
 ---@field originals table<tenon.Tensor, tenon.Tensor> What each outside tensor showed before the function rebound it.
 ---@field template? tenon.Template Nil in a finalizer or a hook, where the function cannot be observed.
 ---@field first_write number How many nodes there were when it first changed Lua state.
+---@field reads_text? boolean It has made a string of a tensor, without the elements.
 
 --- The function holds outside tensors themselves, and not tracers, so that they keep their identity. One that it
 --- resizes must show its new shape, so it stands empty until the recording ends.
@@ -70,6 +71,7 @@ local function record(f, arguments)
   local recorder ---@type any
   local function start()
     recorder = { name = "tn.jit", has_exact_inputs = true, replace = replace, originals = setmetatable({}, Rebinding) }
+    recorder.can_run_plainly = true
     return Footprint.new(recorder.name, arguments, function() return #recorder.nodes end)
   end
   local kept = state.attempt(start, function(footprint)
@@ -93,9 +95,8 @@ local function obstacle(footprint, recorder)
   if footprint.protects_ops or footprint.has_caught then
     return "it uses tensors inside pcall, which could catch an error that depends on their values"
   end
-  if not recorder.template.is_repeatable then
-    return "it returns or stores a function or an object that it makes, or the text of a tensor"
-  end
+  if recorder.reads_text then return "it makes a string of a tensor; give the tensor itself to print" end
+  if not recorder.template.is_repeatable then return "it returns or stores a function or an object that it makes" end
   for _, source in ipairs(recorder.sources) do
     if source.device == "meta" then return "it uses a meta tensor" end
   end

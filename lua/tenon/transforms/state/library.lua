@@ -88,7 +88,13 @@ declare(_ENV, "tostring", makes_text)
 declare(math, nil, reads_arguments)
 models[math.random], models[math.randomseed] = nil, nil
 declare(string, nil, reads_arguments)
-declare(string, "format", makes_text)
+declare(string, "format", function(footprint, format, ...)
+  makes_text(footprint, ...)
+  local shows_address = type(format) == "string" and format:find("%%[-%d]*p")
+  for _, value in next, shows_address and { ... } or {} do
+    if footprint.slots[value] then footprint:root(value) end -- so that a like object cannot take its place
+  end
+end)
 declare(core.raw_metatable(""), nil, reads_no_table)
 declare(utf8, nil, reads_no_table)
 declare(coroutine, "create isyieldable running wrap yield", reads_no_table)

@@ -9,7 +9,7 @@ local objects = require("tenon.transforms.state.objects")
 ---@field slots integer[] Those that it needs.
 ---@field tensors tenon.Tensor[] Those that are not outside, each once.
 ---@field new_tables table[] As the recording made them.
----@field is_repeatable boolean Not if it has a new closure, coroutine or userdata, or the text of a tensor.
+---@field is_repeatable boolean Not if it has a new closure, coroutine or userdata.
 ---@field is_flat boolean It does nothing but return its tensors, in order.
 ---@field numbers { slots: integer[], tensors: integer[], tables: integer[], results: integer[] }
 ---@field constants table<integer, any>
@@ -17,9 +17,6 @@ local objects = require("tenon.transforms.state.objects")
 ---@field metatables table<integer, integer> By new table.
 local Template = {}
 Template.__index = Template
-
--- How `tostring` begins a tensor whose values are not known yet.
-local UNKNOWN_TENSOR_TEXT = "tensor(..., shape="
 
 ---@param value any
 ---@return boolean
@@ -48,7 +45,6 @@ function Template.new(footprint, results, changes)
     if objects.is_object(value) then known[value] = count end
     if is_immutable(value) then
       self.constants[count] = value
-      if type(value) == "string" and value:find(UNKNOWN_TENSOR_TEXT, 1, true) then self.is_repeatable = false end
     elseif footprint.slots[value] then
       append(self.slots, footprint.slots[value])
       append(numbers.slots, count)
