@@ -217,6 +217,19 @@ describe("control flow", function()
     expect.raises(function() tn.cond(tn.ones(2), print, print) end, "one element")
   end)
 
+  it("refuses a recorded loop that writes to what it runs over", function()
+    local function through_row(x)
+      return tn.foreach_loop(x, function(c, row) return c + row:mul_(2) end, 0.0)
+    end
+    local function through_capture(x)
+      return tn.foreach_loop(x["1:"], function(c, row) return c + row + x:mul_(2)[0] end, 0.0)
+    end
+    for _, f in ipairs({ through_row, through_capture }) do
+      expect.raises(function() tn.jit(f)(tn.ones(3)) end, "cannot write to what it runs over")
+      expect.raises(function() tn.jit(tn.vmap(f))(tn.ones(2, 3)) end, "cannot write to what it runs over")
+    end
+  end)
+
   it("shows a write in every captured tensor that overlaps its target", function()
     local function branching(given)
       local x = given * 1

@@ -69,7 +69,8 @@ static void sum_share(void *shared, int64_t task, int worker) {
       .width = part.outputs,
   };
   tn_list_taps(problem, patch, space->taps);
-  for (int64_t i = 0; i < product.window_count; i++) space->windows[i] = space->taps[i / part.channels] + i % part.channels;
+  for (int64_t i = 0; i < product.window_count; i++)
+    space->windows[i] = space->taps[i / part.channels] + i % part.channels;
   int64_t padded = tn_round_up(part.outputs, TN_PANEL);
   if (padded > part.outputs) memset(space->outputs, 0, sizeof space->outputs);
   int64_t box_count = tn_volume(job->boxes.counts), share = task / job->parts;
@@ -118,14 +119,16 @@ tn_status tn_convolve_into_panel_weight(tn_context *context, const tn_conv3d *pr
   job.blocks = tn_divide_up(shape[TN_CHANNEL], MOST_WINDOWS / job.tap_count);
   job.block_channels = tn_divide_up(shape[TN_CHANNEL], job.blocks);
   job.blocks = tn_divide_up(shape[TN_CHANNEL], job.block_channels);
-  *done = tn_cut_boxes(problem, &(tn_box_limits){TN_ONE_PIXEL, FEWEST_PIXELS, MOST_PIXELS, job.block_channels}, &job.boxes);
+  *done =
+      tn_cut_boxes(problem, &(tn_box_limits){TN_ONE_PIXEL, FEWEST_PIXELS, MOST_PIXELS, job.block_channels}, &job.boxes);
   if (!*done) return TN_OK;
 
   job.panel_width = tn_min(TN_ACTIVE_BUILD(tn_panels)->widest_panel, WIDEST_PANEL);
   job.panels = tn_divide_up(shape[TN_WEIGHT_OUTPUT], job.panel_width);
   job.parts = shape[TN_WEIGHT_GROUP] * job.panels * job.blocks;
   job.shares = tn_clamp(tn_volume(job.boxes.counts) / LEAST_BOXES_PER_SHARE, 1, tn_divide_up(ENOUGH_TASKS, job.parts));
-  job.part_floats = job.tap_count * job.block_channels * tn_round_up(tn_min(job.panel_width, shape[TN_WEIGHT_OUTPUT]), TN_PANEL);
+  job.part_floats =
+      job.tap_count * job.block_channels * tn_round_up(tn_min(job.panel_width, shape[TN_WEIGHT_OUTPUT]), TN_PANEL);
   int64_t tasks = job.shares * job.parts, sum_bytes = tasks * job.part_floats * (int64_t)sizeof(float);
   int64_t patch_bytes = tn_volume(job.boxes.patch) * job.block_channels * (int64_t)sizeof(float);
   job.scratch_bytes = (int64_t)sizeof(worker_space) + tn_round_up(patch_bytes, TN_CACHE_LINE);

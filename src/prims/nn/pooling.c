@@ -99,10 +99,13 @@ static tn_status read_resized(const tn_call *call, tn_window_kind kind, operatio
 }
 
 static tn_status choose_loop(const tn_call *call, operation *op) {
-  static const tn_pooling_combiner COMBINERS[] = {
-      [MAX_POOL] = TN_POOLING_MAX,      [MAX_POOL_WITH_INDICES] = TN_POOLING_ARGMAX,
-      [AVERAGE_POOL] = TN_POOLING_MEAN, [ADAPTIVE_POOL] = TN_POOLING_MEAN,
-      [NEAREST] = TN_POOLING_COPY,      [LINEAR] = TN_POOLING_WEIGHTED, [MAX_POOL_BACKWARD] = TN_POOLING_UNPOOL};
+  static const tn_pooling_combiner COMBINERS[] = {[MAX_POOL] = TN_POOLING_MAX,
+                                                  [MAX_POOL_WITH_INDICES] = TN_POOLING_ARGMAX,
+                                                  [AVERAGE_POOL] = TN_POOLING_MEAN,
+                                                  [ADAPTIVE_POOL] = TN_POOLING_MEAN,
+                                                  [NEAREST] = TN_POOLING_COPY,
+                                                  [LINEAR] = TN_POOLING_WEIGHTED,
+                                                  [MAX_POOL_BACKWARD] = TN_POOLING_UNPOOL};
   tn_dtype dtype = call->args[0].tensor->dtype;
   op->combiner = op->adjoint ? TN_POOLING_WEIGHTED : COMBINERS[call->primitive->variant];
   op->compute = tn_compute_dtype(dtype);

@@ -1,6 +1,7 @@
 -- The op that a recorded `tn.scan`, `tn.foreach_loop` or `tn.fori_loop` is. Its graph takes the carry, one row of each
 -- sequence and the constants, and returns the next carry and one row of each result. Each rule transforms the graph,
 -- and records a new scan from that.
+local aliasing = require("tenon.transforms.aliasing")
 local core = require("tenon.core")
 local derivatives = require("tenon.transforms.control.scan_derivatives")
 local engine_op = require("tenon.dispatch.engine_op")
@@ -36,6 +37,16 @@ local function run(carry, sequences, constants, graph, length, is_reversed, obse
   return join(carry, stacked)
 end
 
+---@param tensor tenon.Tensor
+---@param others tenon.Tensor[]
+---@return boolean
+local function overlaps_any(tensor, others)
+  for _, other in ipairs(others) do
+    if aliasing.may_overlap(tensor, other) or aliasing.may_overlap_unseen(tensor, other) then return true end
+  end
+  return false
+end
+
 ---@param step tenon.ScanStep
 ---@param init tenon.Tensor[]
 ---@param sequences tenon.Tensor[]
@@ -52,7 +63,11 @@ local function record(step, init, sequences)
     is_row[recorder.inputs[i]] = true
   end
   for _, effect in ipairs(recorder.outcome.effects) do
-    if is_row[effect.base.initial] then errors.raise("a recorded loop cannot write to what it runs over") end
+    if
+      is_row[effect.base.initial] or captured.is_target[effect.external] and overlaps_any(effect.external, sequences)
+    then
+      errors.raise("a recorded loop cannot write to what it runs over; run over a clone, or index it in tn.fori_loop")
+    end
   end
   return captured
 end
