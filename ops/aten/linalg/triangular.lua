@@ -30,6 +30,12 @@ local function check_pivots(pivots, factors)
   check(support.kind(pivots) == "integer", "the pivots must be integers, not %s", pivots.dtype)
 end
 
+--- The pivots as LAPACK takes them.
+local function as_column(pivots, factors)
+  check_pivots(pivots, factors)
+  return prims.within(pivots, -factors:size(-2), factors:size(-2), "a pivot"):int():unsqueeze(-1)
+end
+
 --- For each row of L U, which row of the matrix it is.
 local function row_order(lu, pivots)
   check_pivots(pivots, lu)
@@ -116,6 +122,14 @@ local function factor_examples(name, columns)
   end
 end
 
+--- Likewise for a primitive that solves.
+local function solver_examples(name, last)
+  return function()
+    local factors, pivots, b = table.unpack(factor_examples(name, 2)()[1])
+    return { { factors, b, pivots:unsqueeze(-1), last } }
+  end
+end
+
 aten:op(
   "lu_unpack(Tensor LU_data, Tensor LU_pivots, bool unpack_data=True, bool unpack_pivots=True)"
     .. " -> (Tensor P, Tensor L, Tensor U)",
@@ -143,8 +157,17 @@ local function solve_factored(lu, pivots, b, is_adjoint)
   return reordered(solve_triangle(adjoint(lu), solve_triangle(adjoint(lu), b, false), true, true), order:argsort())
 end
 
+prims:op("lu_solve(Tensor LU, Tensor B, Tensor pivots) -> Tensor", "lu_solve", {
+  composite = function(lu, b, pivots) return solve_factored(lu, pivots:squeeze(-1), b, false) end,
+  examples = solver_examples("linalg_lu_factor"),
+  inplace = false,
+})
+
 local function lu_solve(factors, pivots, sides, is_left, is_adjoint)
   local lu, b = matrices.checked_system(factors, sides, true)
+  if is_left and not is_adjoint and support.same_sizes(sub(b.shape, 1, b.ndim - 1), sub(lu.shape, 1, lu.ndim - 1)) then
+    return prims.lu_solve(lu, b, as_column(pivots, lu)):to(sides.dtype)
+  end
   if is_left then return solve_factored(lu, pivots, b, is_adjoint):to(sides.dtype) end
   return adjoint(solve_factored(lu, pivots, adjoint(b), not is_adjoint)):to(sides.dtype)
 end
@@ -271,10 +294,7 @@ prims:op("ldl_solve(Tensor LD, Tensor B, Tensor pivots, bool hermitian) -> Tenso
     local function whole(x, i) return support.with_batch(x, batched[i], size) end
     return prims.ldl_solve(whole(factors, 1), whole(b, 2), whole(pivots, 3), is_hermitian)
   end,
-  examples = function()
-    local factors, pivots, b = table.unpack(factor_examples("linalg_ldl_factor", 2)()[1])
-    return { { factors, b, pivots:unsqueeze(-1), false } }
-  end,
+  examples = solver_examples("linalg_ldl_factor", false),
   check_grad = false,
   inplace = false,
 })
@@ -283,10 +303,9 @@ aten:op(
   "linalg_ldl_solve(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False) -> Tensor",
   function(given, pivots, sides, is_hermitian)
     local factors, b = matrices.checked_system(given, sides, true)
-    check_pivots(pivots, factors)
+    pivots = as_column(pivots, factors)
     local batch = support.broadcast_shapes(sub(factors.shape, 1, factors.ndim - 2), sub(b.shape, 1, b.ndim - 2))
     local function whole(x) return x:expand(concat(batch, -1, -1)) end
-    pivots = prims.within(pivots, -b:size(-2), b:size(-2), "a pivot"):int():unsqueeze(-1)
     return prims.ldl_solve(whole(factors), whole(b), whole(pivots), is_hermitian):to(sides.dtype)
   end,
   {

@@ -8,17 +8,36 @@ local tn = require("tenon")
 
 local aten = bundled.aten
 
+local function stored(y, total)
+  return y:is_floating_point() and total or math.min(math.max(total + 0.5, 0.0), 255.0) // 1
+end
+
 -- Result i is the sum of the source's elements from `spans[i][0]` on, `spans[i][1]` of them, times `weights[i]`.
-local blend = tn.kernel(function(x, spans, weights, y)
-  for plane in tn.parallel(#x) do
+local blend_columns = tn.kernel(function(x, spans, weights, y)
+  for row in tn.parallel(#x) do
     for i = 0, y:size(1) - 1 do
-      local first, count = spans:get(i, 0), spans:get(i, 1)
-      for j = 0, y:size(2) - 1 do
-        local total = 0.0
-        for k = 0, count - 1 do
-          total = total + weights:get(i, k) * x:get(plane, first + k, j)
+      local first, total = spans:get(i, 0), 0.0
+      for k = 0, spans:get(i, 1) - 1 do
+        total = total + weights:get(i, k) * x:get(row, first + k)
+      end
+      y:set(row, i, stored(y, total))
+    end
+  end
+end)
+
+-- The same for whole rows, which are summed as vectors.
+local blend_rows = tn.kernel(function(x, spans, weights, y)
+  for plane in tn.parallel(#x) do
+    for i in tn.parallel(y:size(1)) do
+      local first, totals = spans:get(i, 0), tn.scratch("float64", y:size(2))
+      for k = 0, spans:get(i, 1) - 1 do
+        local weight = weights:get(i, k)
+        for j = 0, #totals - 1 do
+          totals:set(j, totals:get(j) + weight * x:get(plane, first + k, j))
         end
-        y:set(plane, i, j, y:is_floating_point() and total or math.min(math.max(math.floor(total + 0.5), 0), 255))
+      end
+      for j = 0, #totals - 1 do
+        y:set(plane, i, j, stored(y, totals:get(j)))
       end
     end
   end
@@ -60,7 +79,9 @@ local function resize(x, dim, size, step, filter)
     x:new_empty({ size, 2 }, { dtype = "int64" }), x:new_zeros({ size, taps }, { dtype = "float64" })
   filter.tabulate(spans, weights, length, step + 0.0)
   local result = x:new_empty(lines.resized(x, dim, size))
-  blend(lines.of(x, dim), spans, x.dtype == "uint8" and shortened(weights) or weights, lines.of(result, dim))
+  if result:numel() == 0 then return result end
+  local blend = dim == 2 and blend_rows or blend_columns
+  blend(x:flatten(0, dim - 1), spans, x.dtype == "uint8" and shortened(weights) or weights, result:flatten(0, dim - 1))
   return result
 end
 
@@ -83,7 +104,7 @@ local FILTERS = {
   lanczos = stretched(3, function(d) return sinc(d) * sinc(d / 3) end),
 }
 
---- Resizes the width and then the height. `filter_for` gets the steps through the source for both.
+--- Resizes the height and the width in turn. `filter_for` gets the steps through the source for both.
 local function resize_images(x, size, scales, align_corners, filter_for)
   if x.dtype ~= "uint8" then floats.check(x.dtype) end
   local steps = support.map(size, function(wanted, i)
@@ -92,7 +113,8 @@ local function resize_images(x, size, scales, align_corners, filter_for)
     return scales[i] > 0 and math.min(1 / scales[i], 2 ^ 62) or length / wanted
   end)
   local result = support.widen(x)
-  for i = 2, 1, -1 do
+  -- Columns cost more than rows, so they go when there are fewer. Bytes are rounded in between, in PyTorch's order.
+  for _, i in ipairs(size[1] < x:size(2) and x.dtype ~= "uint8" and { 1, 2 } or { 2, 1 }) do
     if size[i] ~= x:size(i + 1) then result = resize(result, i + 1, size[i], steps[i], filter_for(steps)) end
   end
   return result:to(x.dtype)

@@ -37,7 +37,7 @@ local function list_taps(pixels, weights, coordinate, size, interpolation, paddi
   local position = align_corners and (coordinate + 1) * ((size - 1) / 2) or (coordinate + 1) * (size / 2) - 0.5
   if interpolation ~= BICUBIC then position = confined(position, size, padding, align_corners) end
   position = math.abs(position) < 2 ^ 62 and position or -4.0 -- any other is as far outside
-  local whole, count = math.floor(position), 0
+  local whole, count = math.floor(position) | 0, 0
   local share = position - whole
   local first, last = interpolation == BICUBIC and -1 or 0, interpolation == BICUBIC and 2 or 1
   if interpolation == NEAREST then
@@ -48,7 +48,7 @@ local function list_taps(pixels, weights, coordinate, size, interpolation, paddi
     local pixel, distance = whole + step, step > 0 and step - share or share - step
     local weight = interpolation == NEAREST and 1.0 or 1 - distance
     if interpolation == BICUBIC then
-      pixel = math.floor(confined(pixel + 0.0, size, padding, align_corners))
+      pixel = math.floor(confined(pixel + 0.0, size, padding, align_corners)) | 0
       weight = cubic(distance, step == 0 or step == 1)
     end
     if pixel >= 0 and pixel < size then

@@ -77,10 +77,10 @@ aten:op("nextafter(Tensor self, Tensor other) -> Tensor", function(from, to)
   check(size > 1, "this operation is not defined for %s", dtype)
   from, to = from:to(dtype), to:to(dtype)
   -- Floats of one sign are in the order of their bits.
-  local magnitude, is_zero = from:abs():view("int" .. 8 * size), from:eq(0)
-  local moved = aten.where(is_zero | to:gt(from):eq(from:gt(0)), magnitude + 1, magnitude - 1):view(dtype)
-  local neighbour = moved:copysign(aten.where(is_zero, to, from))
-  return aten.where(from:lt(to) | from:gt(to), neighbour, aten.where(from:eq(from), to, from))
+  local bits, target = from:view("int" .. 8 * size), to:view("int" .. 8 * size)
+  local moved = aten.where(to:gt(from):eq(from:gt(0)), bits + 1, bits - 1)
+  moved = aten.where(from:eq(0), target & (-1 << 8 * size - 1) | 1, moved)
+  return aten.where(from:lt(to) | from:gt(to), moved, aten.where(from:eq(from), target, bits)):view(dtype)
 end, {
   vjp = function(cotangent, _, from, to) return aten.where(from:eq(to), 0, cotangent) end,
   fuse = true,

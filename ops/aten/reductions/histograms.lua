@@ -55,7 +55,7 @@ local refine_places = tn.kernel(function(values, edges, places, are_even)
     local value, place = values:get(i), places:get(i)
     if place >= 0 and value >= first and value <= last then
       local position = (value - first) * scale
-      local bin = position < count and math.floor(position) or count - 1
+      local bin = position < count and math.floor(position) | 0 or count - 1
       local is_found = are_even and edges:get(bin) <= value and value < edges:get(bin + 1)
       places:set(i, place * count + (is_found and bin or math.min(count_edges(value, edges), count) - 1))
     else

@@ -88,15 +88,18 @@ aten:op(
 aten:op("nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor", function(x, size, fill_value)
   check(size >= 0 and size < math.maxinteger, "size must be a count, not %d", size)
   if x:numel() == 0 or x.ndim == 0 then return x:new_full({ size, x.ndim }, fill_value, { dtype = "int64" }) end
-  -- The k-th element that is not 0 is where the running count first reaches k.
-  local counts = x:bool():flatten():cumsum(0)
-  local places = counts:searchsorted(aten.arange(1, size + 1, { device = x.device }))
-  local is_found, coordinates = places:lt(#counts), {}
+  -- The running count gives each element that is not 0 its row. The others go to one more, which is dropped.
+  local is_set, count = x:bool():flatten(), x:numel()
+  local rows = aten.where(is_set, is_set:cumsum(0) - 1, size):clamp_max(size)
+  local places =
+    rows:new_full({ size + 1 }, count):scatter_(0, rows, aten.arange(count, { device = x.device })):slice(0, 0, size)
+  local is_found, coordinates = places:lt(count), {}
   for dim = x.ndim, 1, -1 do
     coordinates[dim], places = aten.where(is_found, places % x.shape[dim], fill_value), places // x.shape[dim]
   end
   return aten.stack(coordinates, 1)
 end, {
+  fuse = true,
   doc = "`nonzero`, cut or padded to `size` rows. Its shape does not depend on values, so it can be compiled.",
   examples = samples.call(samples.mask, { 2, 3 }, { size = 4 }),
   inplace = false,

@@ -6,7 +6,6 @@ local samples = require("ops.lib.samples")
 local scalars = require("ops.lib.special.scalars")
 
 local aten = bundled.aten
-local approximate = scalars.approximate
 
 local NAN, INFINITY = 0 / 0, math.huge
 local FAR, K_FAR = 8, 2
@@ -24,7 +23,7 @@ end
 local function waves(p_fit, q_fit, x)
   local reciprocal = 1 / x
   local square, sine, cosine = reciprocal * reciprocal, math.sin(x), math.cos(x)
-  local p, q = approximate(p_fit, square), approximate(q_fit, square) * reciprocal
+  local p, q = p_fit(square), q_fit(square) * reciprocal
   return p * cosine - q * sine, p * sine + q * cosine
 end
 
@@ -38,8 +37,8 @@ local function family(order)
   local p_far, q_far, i_far, k_far = far("p"), far("q"), far("i"), far("k")
   local is_odd, functions = order == 1, {}
 
-  local function regular(fit, x) return approximate(fit, x * x) * (is_odd and x or 1.0) end
-  local function singular(fit, x) return approximate(fit, x * x) / (is_odd and x or 1.0) end
+  local function regular(fit, x) return fit(x * x) * (is_odd and x or 1.0) end
+  local function singular(fit, x) return fit(x * x) / (is_odd and x or 1.0) end
   local function with_parity(value, x) return is_odd and x < 0 and -value or value end
 
   local function far_j_and_y(x)
@@ -61,7 +60,7 @@ local function family(order)
     return 2 / math.pi * math.log(x) * regular(j_near, x) + singular(y_near, x)
   end
 
-  local function far_scaled_i(x) return with_parity(approximate(i_far, 1 / math.abs(x)) / math.sqrt(math.abs(x)), x) end
+  local function far_scaled_i(x) return with_parity(i_far(1 / math.abs(x)) / math.sqrt(math.abs(x)), x) end
 
   function functions.i(x)
     if math.abs(x) <= FAR then return regular(i_near, x) end
@@ -79,7 +78,7 @@ local function family(order)
     return singular(k_near, x) + (math.log(x) - math.log(2)) * regular(i_near, x) * (is_odd and 1 or -1)
   end
 
-  local function far_scaled_k(x) return approximate(k_far, 1 / x) / math.sqrt(x) end
+  local function far_scaled_k(x) return k_far(1 / x) / math.sqrt(x) end
 
   function functions.k(x) return x <= K_FAR and near_k(x) or far_scaled_k(x) * math.exp(-x) end
   function functions.scaled_k(x) return x <= K_FAR and near_k(x) * math.exp(x) or far_scaled_k(x) end
@@ -125,10 +124,10 @@ define("special_spherical_bessel_j0", function(x)
 end, -10, "`sin(x) / x`, and 1 at 0.", "x")
 
 define("special_airy_ai", function(x)
-  if x >= fits.airy_near.low and x <= fits.airy_near.high then return approximate(fits.airy_near, x) end
+  if x >= -6 and x <= 2 then return fits.airy_near(x) end
   local root = math.sqrt(math.abs(x))
   local phase = math.abs(x) * root * (2 / 3)
-  if x > 0 then return approximate(fits.airy_decay, 1 / phase) * math.exp(-phase) / math.sqrt(root) end
+  if x > 0 then return fits.airy_decay(1 / phase) * math.exp(-phase) / math.sqrt(root) end
   if phase == INFINITY then return 0.0 end
   local first, second = waves(fits.airy_p, fits.airy_q, phase)
   return (first + second) / math.sqrt(root)

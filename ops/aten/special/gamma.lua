@@ -6,28 +6,28 @@ local samples = require("ops.lib.samples")
 local scalars = require("ops.lib.special.scalars")
 
 local aten = bundled.aten
-local approximate = scalars.approximate
 
 local NAN, INFINITY, EPSILON = 0 / 0, math.huge, 2 ^ -53
 local STIRLING_FROM, TEMME_FROM = 8, 500
+local NEAR = 0.375 -- how far `x / a` may be from 1 in the fits
 
 --- `m - log(1 + m)`, where `m` is `x / a - 1`.
 local function deviance(a, x)
   local m = (x - a) / a
-  return math.abs(m) < fits.deviance.high and m * m * approximate(fits.deviance, m) or m - math.log(x / a)
+  return math.abs(m) < NEAR and m * m * fits.deviance(m) or m - math.log(x / a)
 end
 
 --- `x ^ a * exp(-x) / a!`. For a large `a` the logarithms of its factors would cancel.
 local function poisson_term(a, x)
   if a >= STIRLING_FROM then
-    return math.exp(-a * deviance(a, x) - approximate(fits.stirling, 1 / (a * a)) / a) / math.sqrt(2 * math.pi * a)
+    return math.exp(-a * deviance(a, x) - fits.stirling(1 / (a * a)) / a) / math.sqrt(2 * math.pi * a)
   end
-  local whole = math.floor(a)
+  local whole = math.floor(a) | 0
   local part, product = a - whole, 1.0
   for k = 1, whole do
     product = product * (part + k)
   end
-  return math.exp(a * math.log(x) - x - part * approximate(fits.log_factorial, part)) / product
+  return math.exp(a * math.log(x) - x - part * fits.log_factorial(part)) / product
 end
 
 --- The lower function over `poisson_term`, for an `x` below about `a`.
@@ -64,18 +64,17 @@ local function small_upper(a, x)
     term = term * (-x / n)
     sum = sum + term / (a + n)
   end
-  local exponent = a * (math.log(x) - approximate(fits.log_factorial, a))
+  local exponent = a * (math.log(x) - fits.log_factorial(a))
   return -scalars.expm1(exponent) - math.exp(exponent) * a * sum
 end
 
 --- The function that is the smaller, by Temme's expansion. Near a large `a`, the sums above would take long.
 local function uniform_tail(a, x)
   local m = (x - a) / a
-  local series = approximate(fits.temme3, m) + approximate(fits.temme4, m) / a
-  series = approximate(fits.temme0, m)
-    + (approximate(fits.temme1, m) + (approximate(fits.temme2, m) + series / a) / a) / a
+  local series = fits.temme3(m) + fits.temme4(m) / a
+  series = fits.temme0(m) + (fits.temme1(m) + (fits.temme2(m) + series / a) / a) / a
   local sign = m < 0 and -1.0 or 1.0
-  local distance = sign * m * math.sqrt(a * approximate(fits.deviance, m))
+  local distance = sign * m * math.sqrt(a * fits.deviance(m))
   return math.exp(-distance * distance)
     * (normal.scaled_tail(distance) / 2 + sign * series / math.sqrt(2 * math.pi * a))
 end
@@ -85,7 +84,7 @@ local function incomplete_gamma(a, x, wants_upper)
   if a < 0 or x < 0 or (a == x and (a == 0 or a == INFINITY)) then return NAN end
   local value, is_upper = 0.0, x >= a
   if x == 0 or a == 0 or x == INFINITY or a == INFINITY then return is_upper == wants_upper and 0.0 or 1.0 end
-  if a > TEMME_FROM and math.abs(x - a) / a < fits.deviance.high then
+  if a > TEMME_FROM and math.abs(x - a) / a < NEAR then
     value = uniform_tail(a, x)
   elseif wants_upper and a < 1 and x < 1.5 then
     value, is_upper = small_upper(a, x), true

@@ -15,7 +15,7 @@ local function define(name, doc, first, step, is_shifted)
     if degree < 1 then return degree > -1 and 1.0 or 0.0 end
     if is_shifted then x = 2 * x - 1 end
     local before, current = 1.0, first(x)
-    for k = 1, math.floor(degree) - 1 do
+    for k = 1, (math.floor(degree) | 0) - 1 do
       before, current = current, step(x, k, current, before)
     end
     return current
@@ -68,5 +68,5 @@ define(
   "legendre_polynomial_p",
   "Legendre's polynomial.",
   function(x) return x end,
-  function(x, k, current, before) return ((2 * k + 1) * x * current - k * before) / (k + 1) end
+  function(x, k, current, before) return ((2 * k + 1) * x * current - k * before) * (1 / (k + 1)) end
 )

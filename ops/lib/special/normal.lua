@@ -2,14 +2,12 @@
 local fits = require("ops.lib.special.fits")
 local scalars = require("ops.lib.special.scalars")
 
-local approximate = scalars.approximate
-
 local normal = {}
 
 --- `exp(x ^ 2) * erfc(x)`, for `x` from 0.
 ---@param x number
 ---@return number
-function normal.scaled_tail(x) return approximate(fits.erfcx, 4 / (x + 4)) / (x + 0.5) end
+function normal.scaled_tail(x) return fits.erfcx(4 / (x + 4)) / (x + 0.5) end
 
 ---@param x number
 ---@return number
@@ -31,11 +29,11 @@ end
 ---@return number
 function normal.ndtri(p)
   local q = p - 0.5
-  if q * q <= fits.ndtri_centre.high then return q * approximate(fits.ndtri_centre, q * q) end
+  if q * q <= 0.1875 then return q * fits.ndtri_centre(q * q) end
   local tail = q < 0 and p or 1 - p
   if tail <= 0 then return tail == 0 and q * math.huge or 0 / 0 end
   local r = math.sqrt(-math.log(tail))
-  return (q < 0 and -r or r) * approximate(fits.ndtri_tail, math.sqrt(r))
+  return (q < 0 and -r or r) * fits.ndtri_tail(math.sqrt(r))
 end
 
 return normal

@@ -6,29 +6,6 @@ local tn = require("tenon")
 
 local scalars = {}
 
----@class tenon.Fit Polynomials on equal pieces of an interval, each in a variable that runs from -1 to 1 on its piece.
----@field low number
----@field high number
----@field pieces integer
----@field count integer How many coefficients each has, which is even. They are listed from the highest power down.
----@field [integer] number
-
---- The value of a fit at `x`, which must lie in its interval.
----@param fit tenon.Fit
----@param x number
----@return number
-function scalars.approximate(fit, x)
-  local position = (x - fit.low) * (fit.pieces / (fit.high - fit.low))
-  local piece = math.min(math.floor(position), fit.pieces - 1)
-  local u, first = 2 * (position - piece) - 1, piece * fit.count
-  -- The odd and the even powers are summed apart, so that neither waits for the other.
-  local square, odd, even = u * u, 0.0, 0.0
-  for i = 0, fit.count // 2 - 1 do
-    odd, even = odd * square + fit[first + 2 * i + 1], even * square + fit[first + 2 * i + 2]
-  end
-  return odd * u + even
-end
-
 --- `log(1 + x)` for a finite `x` above -1. The last term restores what rounding the sum has lost.
 ---@param x number
 ---@return number

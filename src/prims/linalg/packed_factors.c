@@ -1,4 +1,5 @@
 /* Factors as LAPACK packs them. `info` is the first pivot that is 0, counted from 1, or else 0. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "prims/linalg/lapack_batch.h"
@@ -52,8 +53,8 @@ static tn_status run_factors(const tn_call *call, const tn_tensor *results) {
   return batch.has_tiny_pivot ? factor_batch(&batch, call, results, true) : status;
 }
 
-/* ldl_solve(LD, B, pivots, hermitian), where the pivots of each matrix are a column. */
-static tn_status infer_ldl_solve(const tn_call *call, tn_tensor *result) {
+/* lu_solve(LU, B, pivots) and ldl_solve(LD, B, pivots, hermitian), where the pivots of each matrix are a column. */
+static tn_status infer_solve(const tn_call *call, tn_tensor *result) {
   const tn_tensor *b = call->args[1].tensor, *pivots = call->args[2].tensor;
   TN_TRY(tn_check_matrices(call, true));
   TN_TRY(tn_check_right_sides(call));
@@ -65,7 +66,20 @@ static tn_status infer_ldl_solve(const tn_call *call, tn_tensor *result) {
   return tn_shape(result, b->dtype, b->shape, b->ndim, &call->context->error);
 }
 
-/* LAPACK trusts the pivots. Each names a row, and two equal negative ones stand for a block of two rows. */
+/* LAPACK trusts the pivots, so these check that each names a row. A singular matrix gives NaN. */
+static tn_flaw lu_solve(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
+  tn_lapack with_pivots = *lapack;
+  with_pivots.integers = (int *)matrices[2].data;
+  for (int i = 0; i < matrices[0].rows; i++) {
+    int pivot = with_pivots.integers[i];
+    if (pivot < 1 || pivot > matrices[0].rows) return (tn_flaw){"has an impossible pivot at index %d", i};
+    if (tn_lapack_get(matrices[0], lapack->dtype, i, i) == 0) tn_lapack_set(matrices[0], lapack->dtype, i, i, NAN);
+  }
+  tn_getrs(&with_pivots, matrices[0], matrices[1]);
+  return TN_NO_FLAW;
+}
+
+/* Two equal negative ones stand for a block of two rows. */
 static tn_flaw ldl_solve(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
   const int *pivots = (const int *)matrices[2].data, order = matrices[0].rows;
   for (int i = 0; i < order; i += pivots[i] < 0 ? 2 : 1) {
@@ -76,7 +90,7 @@ static tn_flaw ldl_solve(const tn_lapack *lapack, const tn_lapack_matrix *matric
   return TN_NO_FLAW;
 }
 
-static tn_status run_ldl_solve(const tn_call *call, const tn_tensor *result) {
+static tn_status run_solve(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
   int64_t order = tn_rows_of(result);
   tn_lapack_batch batch;
@@ -84,7 +98,7 @@ static tn_status run_ldl_solve(const tn_call *call, const tn_tensor *result) {
   tn_lapack_stage(&batch, result->dtype, order, tn_columns_of(result), call->args[1].tensor);
   tn_lapack_stage(&batch, TN_INT32, order, 1, call->args[2].tensor);
   batch.operations = 2 * (double)(order * order) * (double)tn_columns_of(result);
-  tn_lapack_run(&batch, ldl_solve);
+  tn_lapack_run(&batch, call->primitive->variant == LU ? lu_solve : ldl_solve);
   tn_lapack_store(&batch, 1, result);
   return tn_lapack_end(&batch);
 }
@@ -114,10 +128,42 @@ static tn_status run_reflectors(const tn_call *call, const tn_tensor *results) {
   return tn_lapack_end(&batch);
 }
 
+/* multiply_reflectors(A, scales), where the scales of each matrix are a column: the first columns of Q. */
+static tn_status infer_product(const tn_call *call, tn_tensor *result) {
+  const tn_tensor *a = call->args[0].tensor, *scales = call->args[1].tensor;
+  TN_TRY(tn_check_matrices(call, false));
+  tn_tensor column;
+  TN_TRY(tn_shape_per_matrix(call, a->dtype, (int64_t[]){scales->ndim < 2 ? 0 : tn_rows_of(scales), 1}, 2, &column));
+  bool fits = scales->dtype == a->dtype && tn_same_shape(scales, &column) && tn_rows_of(scales) <= tn_columns_of(a);
+  if (!fits || tn_rows_of(a) < tn_columns_of(a)) {
+    return tn_refuse(call, "scales of %s do not fit reflections of %s", tn_shape_text(scales), tn_shape_text(a));
+  }
+  return tn_shape(result, a->dtype, a->shape, a->ndim, &call->context->error);
+}
+
+static tn_flaw multiply_reflectors(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
+  tn_orgqr(lapack, matrices[0], matrices[1].rows, matrices[1].data);
+  return TN_NO_FLAW;
+}
+
+static tn_status run_product(const tn_call *call, const tn_tensor *result) {
+  const tn_tensor *scales = call->args[1].tensor;
+  tn_lapack_batch batch;
+  tn_lapack_begin(&batch, call);
+  tn_lapack_stage(&batch, result->dtype, tn_rows_of(scales), 1, scales);
+  batch.work_size += BLOCK_SIZE * tn_columns_of(result);
+  batch.operations = (double)(tn_rows_of(result) * tn_columns_of(result)) * (double)tn_rows_of(scales);
+  tn_lapack_run(&batch, multiply_reflectors);
+  tn_lapack_store(&batch, 0, result);
+  return tn_lapack_end(&batch);
+}
+
 const tn_primitive tn_packed_factor_primitives[] = {
     {"lu", "Tb>TTT", infer_factors, run_factors, TN_ANY_TARGET, LU},
     {"ldl", "Tbb>TTT", infer_factors, run_factors, TN_ANY_TARGET, LDL},
-    {"ldl_solve", "TTTb>T", infer_ldl_solve, run_ldl_solve, TN_ANY_TARGET, 0},
+    {"lu_solve", "TTT>T", infer_solve, run_solve, TN_ANY_TARGET, LU},
+    {"ldl_solve", "TTTb>T", infer_solve, run_solve, TN_ANY_TARGET, LDL},
+    {"multiply_reflectors", "TT>T", infer_product, run_product, TN_ANY_TARGET, 0},
     {"reflectors", "T>TT", infer_reflectors, run_reflectors, TN_ANY_TARGET, 0},
     {0},
 };
