@@ -4,6 +4,7 @@ local core = require("tenon.core")
 local placement = require("ops.lib.placement")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
+local weighted_choice = require("ops.lib.weighted_choice")
 
 local aten, prims = bundled.aten, bundled.prims
 local check, OPTIONS = support.check, placement.OPTIONS
@@ -34,21 +35,14 @@ keyed("random_normal", "int[] size, ScalarType dtype, float mean, float std", { 
 keyed("random_integers", "int[] size, ScalarType dtype, int low, int high", { 2, 3 }, "int64", -5, 5)
 keyed("random_permutation", "int n, ScalarType dtype", 5, "int64")
 
---- Defines a primitive of keys and a tensor that has the keys' leading dims.
-local function keyed_with_tensor(name, parameters, ...)
-  local rest = { ... }
-  prims:op(("%s(Tensor key, %s) -> Tensor"):format(name, parameters), name, {
-    batch = function(batched, key, x, ...)
-      local size = support.batch_size(batched, key, x)
-      return prims[name](support.with_batch(key, batched[1], size), support.with_batch(x, batched[2], size), ...)
-    end,
-    examples = function() return { { sample_key(), samples.positive(2, 4), table.unpack(rest) } } end,
-    inplace = false,
-  })
-end
-
-keyed_with_tensor("random_choices", "Tensor weights, int samples, bool replacement", 3, false)
-keyed_with_tensor("guard_key", "Tensor values, float low, float high, str name", 0, 3, "values")
+prims:op("guard_key(Tensor key, Tensor values, float low, float high, str name) -> Tensor", "guard_key", {
+  batch = function(batched, key, x, ...)
+    local size = support.batch_size(batched, key, x)
+    return prims.guard_key(support.with_batch(key, batched[1], size), support.with_batch(x, batched[2], size), ...)
+  end,
+  examples = function() return { { sample_key(), samples.positive(2, 4), 0, 3, "values" } } end,
+  inplace = false,
+})
 
 --- The numbers are made where their key is.
 local function next_key(generator, device)
@@ -286,7 +280,14 @@ random_op(
   "multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor",
   function(weights, count, replacement, generator)
     check(weights.ndim == 1 or weights.ndim == 2, "the probabilities must have 1 or 2 dims, not %d", weights.ndim)
-    return prims.random_choices(next_key(generator, weights.device), weights, count, replacement)
+    check(weights:is_floating_point(), "probabilities must be floats, not %s", weights.dtype)
+    local categories, rows = weights:size(-1), weights.ndim == 1 and weights:unsqueeze(0) or weights
+    check(count > 0, "num_samples must be positive, not %d", count)
+    check(categories > 0, "there are no categories to draw from")
+    check(replacement or count <= categories, "cannot draw %d of %d categories without replacement", count, categories)
+    local fractions = prims.random_uniform(next_key(generator, weights.device), { #rows, count }, "float64", 0, 1)
+    local choices = weighted_choice(rows, fractions, replacement)
+    return weights.ndim == 1 and choices:squeeze(0) or choices
   end,
   {
     doc = "Indices drawn from each row, in proportion to its values.",

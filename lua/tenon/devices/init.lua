@@ -17,7 +17,6 @@ local FAMILIES = {
   indices = "within repeat_positions nonzero pad_edges bag_sum bag_argmax",
   int4 = "int4_matmul",
   matmul = "matmul",
-  multinomial = "random_choices",
   pooling = "max_pool max_pool_with_indices max_pool_backward average_pool adaptive_pool resample_nearest "
     .. "resample_linear",
   random = "guard_key random_uniform random_normal random_integers random_permutation",

@@ -1,24 +1,24 @@
 /* Random numbers. Only next_key has an effect: the rest are functions of keys [..., 2], and give results [..., size].
- */
-#include "prims/random/random.h"
-
+   A key names a stream of random bits, and is two int64: a seed and the number of a draw. */
 #include <math.h>
 #include <string.h>
 
 #include "core/pool.h"
 #include "exec/copy.h"
+#include "exec/primitive.h"
 #include "kernels/cast.h"
 #include "kernels/random/random.h"
 
 enum { PIECE = 1024, PIECES_PER_TASK = 8 };
 enum { UNIFORM, NORMAL, INTEGERS };
 
-tn_status tn_check_keys(const tn_call *call, const tn_tensor *keys) {
+static tn_status check_keys(const tn_call *call, const tn_tensor *keys) {
   if (keys->dtype == TN_INT64 && keys->ndim > 0 && keys->shape[keys->ndim - 1] == 2) return TN_OK;
   return tn_refuse(call, "keys must be int64 [..., 2], not %s %s", tn_dtype_name(keys->dtype), tn_shape_text(keys));
 }
 
-tn_generator tn_key_at(const tn_tensor *keys, int64_t index) {
+/* Counts keys in row-major order. */
+static tn_generator key_at(const tn_tensor *keys, int64_t index) {
   int64_t offset = 0;
   for (int d = keys->ndim - 2; d >= 0; d--) {
     offset += index % keys->shape[d] * keys->strides[d];
@@ -30,7 +30,14 @@ tn_generator tn_key_at(const tn_tensor *keys, int64_t index) {
   return key;
 }
 
-uint64_t tn_random_word(tn_random_reader *reader) {
+/* Reads a stream as 64-bit words, from the word at `position` on. Start one as {key, position}. */
+typedef struct {
+  tn_generator key;
+  int64_t position, buffered_from, buffered_to;
+  uint64_t buffer[64];
+} word_reader;
+
+static uint64_t next_word(word_reader *reader) {
   if (reader->position >= reader->buffered_to) {
     reader->buffered_from = reader->position & ~1;
     reader->buffered_to = reader->buffered_from + TN_COUNT_OF(reader->buffer);
@@ -41,10 +48,10 @@ uint64_t tn_random_word(tn_random_reader *reader) {
 }
 
 /* Scales a word by multiplication, and rejects the few that would favour some results. Their replacements come from
-   blocks beyond any tensor's extent. */
-uint64_t tn_random_below(tn_random_reader *reader, uint64_t range) {
+   blocks beyond any tensor's extent, so later numbers do not depend on this one's luck. */
+static uint64_t next_below(word_reader *reader, uint64_t range) {
   uint64_t position = reader->position;
-  unsigned __int128 scaled = (unsigned __int128)tn_random_word(reader) * range;
+  unsigned __int128 scaled = (unsigned __int128)next_word(reader) * range;
   for (uint64_t attempt = 1; attempt < 64 && (uint64_t)scaled < range && (uint64_t)scaled < -range % range; attempt++) {
     uint64_t block[2 * TN_RANDOM_BLOCK_GROUP];
     TN_ACTIVE_BUILD(tn_random)->blocks(block, reader->key, attempt * TN_MAX_EXTENT + position, 1);
@@ -69,7 +76,7 @@ static tn_status run_next_key(const tn_call *call, const tn_tensor *result) {
 /* guard_key(keys, values, low, high, name): the keys, unless a value is out of range. */
 static tn_status infer_guard_key(const tn_call *call, tn_tensor *result) {
   const tn_tensor *keys = call->args[0].tensor;
-  TN_TRY(tn_check_keys(call, keys));
+  TN_TRY(check_keys(call, keys));
   return tn_shape(result, TN_INT64, keys->shape, keys->ndim, &call->context->error);
 }
 
@@ -168,7 +175,7 @@ static tn_status plan_fill(const tn_call *call, fill_job *job) {
 
 static tn_status shape_per_key(const tn_call *call, tn_dtype dtype, const int64_t *size, int count, tn_tensor *result) {
   const tn_tensor *keys = call->args[0].tensor;
-  TN_TRY(tn_check_keys(call, keys));
+  TN_TRY(check_keys(call, keys));
   TN_TRY(tn_shape(result, dtype, size, count, &call->context->error));
   int64_t shape[2 * TN_MAX_DIMS];
   memcpy(shape, keys->shape, sizeof *shape * keys->ndim);
@@ -190,8 +197,8 @@ static void draw_piece(const fill_job *job, tn_generator key, int64_t first, int
     TN_ACTIVE_BUILD(tn_random)->blocks(values, key, first / per_block, blocks);
     job->distribution(values, blocks * per_block, &job->spread);
   } else {
-    tn_random_reader reader = {.key = key, .position = first};
-    for (int i = 0; i < count; i++) values[i] = job->low + tn_random_below(&reader, job->range);
+    word_reader reader = {.key = key, .position = first};
+    for (int i = 0; i < count; i++) values[i] = job->low + next_below(&reader, job->range);
   }
 }
 
@@ -203,7 +210,7 @@ static void fill_pieces(void *shared, int64_t task, int worker) {
   for (int64_t piece = task * PIECES_PER_TASK; piece < tn_min((task + 1) * PIECES_PER_TASK, job->pieces); piece++) {
     int64_t key = piece / job->pieces_per_key, first = piece % job->pieces_per_key * PIECE;
     int count = (int)tn_min(PIECE, job->per_key - first);
-    draw_piece(job, tn_key_at(job->keys, key), first, count, buffers[0]);
+    draw_piece(job, key_at(job->keys, key), first, count, buffers[0]);
     for (int s = 0; s < route.count; s++)
       route.steps[s].loop(buffers[(s + 1) % 2], buffers[s % 2], NULL, NULL, NULL, count);
     memcpy(job->result + (key * job->per_key + first) * size, buffers[route.count % 2], count * size);
@@ -238,9 +245,9 @@ typedef struct {
 static void shuffle(void *shared, int64_t task, int worker) {
   const shuffle_job *job = shared;
   int64_t *order = job->orders + task * job->length;
-  tn_random_reader reader = {.key = tn_key_at(job->keys, task)};
+  word_reader reader = {.key = key_at(job->keys, task)};
   TN_FOR_UNTIL_STOPPED(i, 0, job->length, job->stop) {
-    uint64_t place = tn_random_below(&reader, i + 1);
+    uint64_t place = next_below(&reader, i + 1);
     order[i] = order[place];
     order[place] = i;
   }
