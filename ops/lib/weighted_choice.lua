@@ -94,7 +94,9 @@ local function choose_by_levels(weights, fractions, choices, replaces)
   plant_all(trees, weights)
   while stop > 1 do
     local first = (stop + 1) // 2
-    trees:slice(1, first, stop):copy_(trees:slice(1, 2 * first, 2 * stop, 2) + trees:slice(1, 2 * first + 1, 2 * stop, 2))
+    trees
+      :slice(1, first, stop)
+      :copy_(trees:slice(1, 2 * first, 2 * stop, 2) + trees:slice(1, 2 * first + 1, 2 * stop, 2))
     stop = first
   end
   draw_all(trees, fractions, choices, replaces)

@@ -57,6 +57,13 @@ describe("a tensor on a device", function()
     expect.raises(function() return tn.ones({ 2 }, { dtype = "complex64" }):to(DEVICE):exp() end, "exp", DEVICE)
   end)
 
+  it("runs the composite body of a primitive that has no form", function()
+    local image, grid = tn.arange(4.0):view(1, 1, 2, 2), tn.tensor({ { { { 0, 0 }, { 1, -1.0 } } } })
+    local sampled = image:to(DEVICE):grid_sample(grid:to(DEVICE), { align_corners = true })
+    assert.equal(DEVICE, sampled.device)
+    expect.equal(sampled:flatten(), { 1.5, 1 })
+  end)
+
   it("is shared by DLPack, views included", function()
     local x = tn.arange(6.0):to(DEVICE)
     local y = tn.from_dlpack(tn.to_dlpack(x["2:"]))

@@ -70,7 +70,7 @@ local function fresh_tensors(case) return tensors_in(map_tensors({ case.args, ca
 --- A result's share of the scalar whose gradient is recorded.
 local function weighted_sum(result, position)
   local values = (result:is_complex() and result:view_as_real() or result):flatten()
-  return (values * ((7 * tn.arange(#values) + 3 * position) % 11 - 4.5)):sum()
+  return (values * ((7 * tn.arange(#values, { device = values.device }) + 3 * position) % 11 - 4.5)):sum()
 end
 
 --- Gives the gradients that a case records, in the order of their positions, and those positions.

@@ -1,4 +1,5 @@
 -- `tn.devices`, and what runs on a device in place of C: the binding calls these for tile programs and primitives.
+local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 
@@ -14,7 +15,7 @@ local FAMILIES = {
   factorizations = "qr eigenvalues eigenvectors singular_values singular_vectors least_squares",
   fourier = "fft real_fft inverse_real_fft",
   gather_scatter = "gather scatter scatter_sum scatter_prod scatter_amax scatter_amin",
-  indices = "within repeat_positions nonzero pad_edges bag_sum bag_argmax",
+  indices = "within repeat_positions nonzero pad_edges",
   int4 = "int4_matmul",
   matmul = "matmul",
   pooling = "max_pool max_pool_with_indices max_pool_backward average_pool adaptive_pool resample_nearest "
@@ -45,15 +46,15 @@ function devices.synchronize(device)
   if device ~= "cpu" and device ~= "meta" then core.wait_for_device(device) end
 end
 
+--- A primitive with no form of its own runs its op's `composite` body.
 ---@param primitive string
 ---@param result tenon.Tensor
 ---@param ... any
 function devices.run_form(primitive, result, ...)
-  local family = family_of[primitive]
-  if not family then
-    errors.raise("it has no form for %s, which lacks '%s'; move the tensors with :to('cpu')", result.device, primitive)
-  end
-  require(family)[primitive](result, ...)
+  local family, composite = family_of[primitive], bundled.composites[primitive]
+  if family then return require(family)[primitive](result, ...) end
+  if composite then return core.assign(result, composite(...)) end
+  errors.raise("it has no form for %s, which lacks '%s'; move the tensors with :to('cpu')", result.device, primitive)
 end
 
 ---@param program table

@@ -8,9 +8,12 @@ local registry = require("tenon.registry")
 ---@field [string] any
 local Bundled = {}
 
+---@type table<string, function> By primitive, the `composite` of its op, if that has one result.
+local composites = {}
+
 --- Defines an op whose impl is a body, or the name of a primitive. Besides those of `tn.Library`, the options are:
 ---
---- * `composite`: beside a primitive, the same op in terms of others, for transforms that have no rule.
+--- * `composite`: beside a primitive, the same op in terms of others, for transforms with no rule and devices with no form.
 --- * `same_as`: another overload with arguments in the same order, which this one only calls. Give no impl then.
 --- * `role`, `structural`, `reduction`, `epilogue`, `bounds`: what the graph passes and the planner need to know.
 --- * `dynamic_view`: for a view whose position is a tensor, pure functions to `read` and `write` it.
@@ -25,6 +28,7 @@ local Bundled = {}
 function Bundled:op(source, impl, options)
   local name, overload = source:match("^([%w_]+)%.?([%w_]*)")
   if options.same_as then impl = function(...) return core.invoke(self[name][options.same_as], ...) end end
+  if type(impl) == "string" and source:find("%-> Tensor$") then composites[impl] = options.composite end
   registry.define({
     name = self.namespace .. "::" .. name,
     overload = overload == "" and "default" or overload,
@@ -46,4 +50,9 @@ local function new_library(namespace)
   return setmetatable(library, { __index = namespaces.table(namespace) })
 end
 
-return { aten = new_library("aten"), prims = new_library(namespaces.INTERNAL), tenon = new_library("tenon") }
+return {
+  aten = new_library("aten"),
+  prims = new_library(namespaces.INTERNAL),
+  tenon = new_library("tenon"),
+  composites = composites,
+}

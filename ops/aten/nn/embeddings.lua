@@ -114,6 +114,7 @@ prims:op(
 
 prims:op("embedding_bag_argmax(Tensor table, Tensor indices, Tensor bags, int count) -> Tensor", "bag_argmax", {
   composite = function(weight, indices, bags, count)
+    indices = indices:long()
     local rows, length, shape = weight:index_select(0, indices), #indices, { count, weight:size(1) }
     local largest = scatter_rows("scatter_amax", rows:new_zeros(shape), bags, rows, false)
     local order = aten.arange(length, { device = rows.device }):unsqueeze(1)

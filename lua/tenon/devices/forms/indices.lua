@@ -2,7 +2,6 @@
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
 local gather_scatter = require("tenon.devices.forms.gather_scatter")
-local registry = require("tenon.registry")
 local selections = require("tenon.devices.selection")
 local support = require("tenon.devices.support")
 
@@ -76,13 +75,6 @@ function forms.pad_edges(result, x, pads, mode)
     end
   end
   gather_scatter.gather(result, x, indices, places, result.shape)
-end
-
-for name, op in pairs({ bag_sum = "prims::embedding_bag_sum", bag_argmax = "prims::embedding_bag_argmax" }) do
-  forms[name] = function(result, rows, indices, bags, ...)
-    local composite = assert(registry.packet(op)).overloads[1].composite --[[@as function]]
-    core.assign(result, composite(rows, aten.to(indices, "int64"), aten.to(bags, "int64"), ...))
-  end
 end
 
 return forms
