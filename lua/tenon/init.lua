@@ -33,7 +33,7 @@ local tn = {
   from_dlpack = core.from_dlpack,
 }
 
---- For each name, its module, and its field there unless it is the module itself.
+--- For each name, its module, and its field there unless it is the module itself. A strict one raises on unknown names.
 local LAZY = {
   describe_op = { "tenon.registry.describing" },
   Library = { "tenon.registry.library", "new" },
@@ -63,8 +63,8 @@ local LAZY = {
   tag = { "tenon.dispatch.metadata", "tag" },
   devices = { "tenon.devices", "list" },
   synchronize = { "tenon.devices", "synchronize" },
-  tree = { "tenon.util.named_tree", "public" },
-  optim = { "tenon.optim" },
+  tree = { "tenon.util.named_tree", "public", is_strict = true },
+  optim = { "tenon.optim", is_strict = true },
   profile = { "tenon.transforms.profile" },
   opcheck = { "tenon.opcheck" },
   show = { "tenon.drawing.show" },
@@ -134,7 +134,10 @@ end
 ---@return any
 local function find(name)
   local place = LAZY[name]
-  if place then return place[2] and require(place[1])[place[2]] or require(place[1]) end
+  if place then
+    local found = place[2] and require(place[1])[place[2]] or require(place[1])
+    return place.is_strict and errors.strict(found, "tn." .. name) or found
+  end
   local op = type(name) == "string" and namespaces.find("aten", name)
   if op then return op end
   errors.raise("there is no function or op tn.%s%s", name, namespaces.suggestion(name, public_names()))

@@ -115,6 +115,13 @@ describe("an optimiser", function()
   end)
 end)
 
+describe("an unknown name", function()
+  it("suggests the nearest, or else lists them all", function()
+    expect.raises(function() return tn.optim.Adam end, "tn.optim.Adam", "did you mean 'adamw'")
+    expect.raises(function() return tn.tree.leaves end, "tn.tree.leaves", "flatten, map, unflatten")
+  end)
+end)
+
 describe("clip_grad_norm", function()
   it("scales down only what is too long, even where the squares overflow", function()
     for _, clip in ipairs({ tn.optim.clip_grad_norm, tn.jit(tn.optim.clip_grad_norm) }) do

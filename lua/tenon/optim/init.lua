@@ -6,13 +6,15 @@ local tn = require("tenon")
 
 local optim = {}
 
+--- Stochastic gradient descent. `optimiser:step(gradients)` updates the parameters in place.
 ---@param params any A tensor, or tables of them.
----@param options table?
+---@param options table? `lr`, `momentum`, `dampening`, `weight_decay`, `nesterov` and `maximize`.
 ---@return tenon.Optimiser
 function optim.sgd(params, options) return optimisers.new(sgd, params, options) end
 
+--- Adam with decoupled weight decay, which is plain Adam where `weight_decay` is 0.
 ---@param params any A tensor, or tables of them.
----@param options table?
+---@param options table? `lr`, `betas`, `eps`, `weight_decay`, `amsgrad` and `maximize`.
 ---@return tenon.Optimiser
 function optim.adamw(params, options) return optimisers.new(adamw, params, options) end
 

@@ -85,6 +85,25 @@ function errors.suggestion(name, known)
   return best and ("; did you mean '%s'?"):format(best) or ""
 end
 
+--- Makes an unknown name in a module of functions an error, which suggests the nearest name or else lists them all.
+---@generic T: table
+---@param module T
+---@param owner string
+---@return T
+function errors.strict(module, owner)
+  return setmetatable(module, {
+    __index = function(_, name)
+      local names, suggestion = {}, errors.suggestion(name, module)
+      for known in pairs(module) do
+        names[#names + 1] = known
+      end
+      table.sort(names)
+      local help = suggestion ~= "" and suggestion or "; there are " .. table.concat(names, ", ")
+      errors.raise("there is no function %s.%s%s", owner, tostring(name), help)
+    end,
+  })
+end
+
 --- Gives a table of options, or an empty one for nil. `allowed` maps each key to the Lua types that it may have, such
 --- as "string|table".
 ---@param options table?
