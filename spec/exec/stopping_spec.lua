@@ -4,6 +4,7 @@ if not pcall(require, "stopper") then
   local path = package.searchpath("tenon", package.cpath):gsub("tenon%.so$", "./%0")
   assert(package.loadlib(path, "*"))
 end
+local lists = require("spec.support.lists")
 local stopper = require("stopper")
 local work = require("spec.support.long_work")
 
@@ -34,18 +35,9 @@ local function prepare(vm, kind, name, size)
   succeed(vm, ("tn.manual_seed(1) call = table.pack(work.%s.%s(%s))"):format(kind, name, size or ""))
 end
 
-local function sorted_names(cases)
-  local names = {}
-  for name in pairs(cases) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return names
-end
-
 for _, threads in ipairs({ 1, 3 }) do
   describe(("on %d threads, work that would hardly end"):format(threads), function()
-    for _, name in ipairs(sorted_names(work.endless)) do
+    for _, name in ipairs(lists.sorted_keys(work.endless)) do
       it("is stopped in " .. name, function()
         local vm <close> = open(threads)
         prepare(vm, "endless", name)
@@ -62,7 +54,7 @@ for _, threads in ipairs({ 1, 3 }) do
 
   describe(("on %d threads, work that is stopped ever later"):format(threads), function()
     local SIZE, DRAW = 1 << 18, "tn.manual_seed(2) result = go()"
-    for _, name in ipairs(sorted_names(work.finite)) do
+    for _, name in ipairs(lists.sorted_keys(work.finite)) do
       it("comes out right in the end in " .. name, function()
         local vm <close> = open(threads)
         prepare(vm, "finite", name, SIZE)

@@ -1,19 +1,12 @@
 -- Whatever tn.save writes, tn.load gives back with no option.
 local expect = require("spec.support.expect")
+local lists = require("spec.support.lists")
 local program = require("spec.support.program")
 local tn = require("tenon")
 
-local function words(text)
-  local list = {}
-  for word in text:gmatch("%S+") do
-    list[#list + 1] = word
-  end
-  return list
-end
-
 local REAL = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 "
 local NARROW = "bfloat16 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz "
-local NUMPY, SAFETENSORS = words(REAL .. "complex64 complex128"), words(REAL .. NARROW .. "complex64")
+local NUMPY, SAFETENSORS = lists.words(REAL .. "complex64 complex128"), lists.words(REAL .. NARROW .. "complex64")
 
 -- stylua: ignore
 local NAMES = {
@@ -125,7 +118,7 @@ describe("what tn.save writes, tn.load gives back:", function()
   end)
 
   it("CSV files, with any separator, decimal mark and names", function()
-    local dtypes, rounds, refused = words(REAL .. NARROW), 600, 0
+    local dtypes, rounds, refused = lists.words(REAL .. NARROW), 600, 0
     for round = 1, rounds do
       local shape, names = { math.random(round % 10 == 0 and 0 or 1, 3), math.random(3) }, {}
       local matrix = any_bits(pick(dtypes), shape)

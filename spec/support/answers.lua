@@ -1,6 +1,7 @@
 -- Reads and runs the cases that tools/record_answers.py has recorded from PyTorch. A line of the file is an overload's
 -- name and then the fields of a Lua table. `changed`, `gradients` and `differentiated` go by position among the tensors
 -- of the arguments or of the results.
+local lists = require("spec.support.lists")
 local tn = require("tenon")
 
 local PATH = os.getenv("TENON_ANSWERS") or "spec/answers/aten.txt"
@@ -24,15 +25,6 @@ local function tensor_of(recorded)
   return parts:view_as_complex():to(recorded.dtype):view(recorded.shape)
 end
 
-local function sorted_keys(map)
-  local keys = {}
-  for key in pairs(map) do
-    keys[#keys + 1] = key
-  end
-  table.sort(keys)
-  return keys
-end
-
 --- Copies nested tables, with `f(tensor, position)` in place of each tensor, be it real or recorded.
 local function map_tensors(tree, f)
   local position = 0
@@ -43,7 +35,7 @@ local function map_tensors(tree, f)
     end
     if type(value) ~= "table" or getmetatable(value) then return value end
     local copy = {}
-    for _, key in ipairs(sorted_keys(value)) do
+    for _, key in ipairs(lists.sorted_keys(value)) do
       copy[key] = visit(value[key])
     end
     return copy
@@ -75,7 +67,7 @@ end
 
 --- Gives the gradients that a case records, in the order of their positions, and those positions.
 local function gradients(name, case, tensors)
-  local positions, primals = sorted_keys(case.gradients), {}
+  local positions, primals = lists.sorted_keys(case.gradients), {}
   for i, position in ipairs(positions) do
     primals[i] = tensors[position]
   end
@@ -113,6 +105,6 @@ return {
   gradients = gradients,
   read_cases = read_cases,
   run = run,
-  sorted_keys = sorted_keys,
+  sorted_keys = lists.sorted_keys,
   tensors_in = tensors_in,
 }

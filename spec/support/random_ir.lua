@@ -1,26 +1,20 @@
 -- Makes random valid programs of the kernel IR that always end, and arguments for them. `draw(n)` gives a number from
 -- 1 to n, so a seed or a fuzzer's bytes can choose.
 local internal = require("spec.support.internal")
+local lists = require("spec.support.lists")
 local tn = require("tenon")
 local builder, ir = internal("tenon.compiler.ir.builder"), internal("tenon.compiler.ir")
 
-local function words(text)
-  local list = {}
-  for word in text:gmatch("%S+") do
-    list[#list + 1] = word
-  end
-  return list
-end
-
-local TYPES = words("int64 int64 int64 float64 float64 float64 bool float32 int32 uint64")
-local DTYPES = words([[float32 float32 float64 float64 int64 int32 bool int8 int16 uint8 uint16 uint32 uint64 float16
+local TYPES = lists.words("int64 int64 int64 float64 float64 float64 bool float32 int32 uint64")
+local DTYPES =
+  lists.words([[float32 float32 float64 float64 int64 int32 bool int8 int16 uint8 uint16 uint32 uint64 float16
   bfloat16 float8_e5m2]])
 local ON_NUMBERS = "add add sub mul neg:1 abs:1 floor_div mod fmod min max "
 local OPS = {
-  bool = words("and or xor not:1"),
-  int32 = words(ON_NUMBERS .. "and or xor not:1"),
-  int64 = words(ON_NUMBERS .. "and or xor not:1 shift_left shift_right"),
-  float64 = words(
+  bool = lists.words("and or xor not:1"),
+  int32 = lists.words(ON_NUMBERS .. "and or xor not:1"),
+  int64 = lists.words(ON_NUMBERS .. "and or xor not:1 shift_left shift_right"),
+  float64 = lists.words(
     ON_NUMBERS .. "add sub mul mul div div floor:1 ceil:1 sqrt:1 pow exp:1 log:1 sin:1 atan2 mul_or_zero"
   ),
 }
@@ -102,7 +96,7 @@ function Generator:value(type, depth)
   end
   if type == "bool" and choice > 9 then
     local compared = self:pick(TYPES)
-    return b:op(self:pick(words("eq ne lt le")), self:value(compared, depth - 1), self:value(compared, depth - 1))
+    return b:op(self:pick(lists.words("eq ne lt le")), self:value(compared, depth - 1), self:value(compared, depth - 1))
   end
   local op, is_unary = self:pick(OPS[type]):match("([^:]+)(:?)")
   if is_unary ~= "" then return b:op(op, self:value(type, depth - 1)) end
@@ -144,7 +138,7 @@ end
 function simple.assign(g)
   local variable = g:pick(g.scalars)
   if variable.type == "bool" or g:one_in(2) then return g.b:assign(variable, "move", g:value(variable.type, 2)) end
-  g.b:assign(variable, g:pick(words("add add min max")), variable, g:value(variable.type, 2))
+  g.b:assign(variable, g:pick(lists.words("add add min max")), variable, g:value(variable.type, 2))
 end
 
 function simple.define(g) table.insert(g.scope, g.b:op("move", g:value(g:pick(TYPES), 2))) end
@@ -228,8 +222,8 @@ function compound.count(g, depth)
   g.targets, g.is_parallel = targets, was_parallel
 end
 
-local SIMPLE = words("store store store store assign assign assign define swap view stack leave")
-local COMPOUND = words("count count count count branch branch block loop")
+local SIMPLE = lists.words("store store store store assign assign assign define swap view stack leave")
+local COMPOUND = lists.words("count count count count branch branch block loop")
 
 function Generator:statement(depth)
   self.line = self.line + 1
