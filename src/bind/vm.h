@@ -17,8 +17,6 @@ typedef struct tn_vm {
   tn_context context;
   lua_State *traced_thread; /* the coroutine whose ops go to an interpreter, or NULL */
 
-  bool is_profiling;
-
   /* For the cache keys of compiled functions. */
   int64_t registry_version; /* changes when any op's impl does */
   int innermost_scopes;     /* reference to each coroutine's scope of tn.metadata */
@@ -31,6 +29,7 @@ typedef struct tn_vm {
 
   struct tn_observer *observer;
   bool is_observing; /* a recording is watching what Lua code reads and writes */
+  bool is_profiling;
 
   /* References into the registry. */
   int hooks;   /* the table `core.hooks` */
@@ -51,8 +50,8 @@ typedef struct tn_vm {
   lua_Alloc allocate;
   void *allocator;
   lua_State *main_thread;
-  bool was_refused; /* Lua's last request for more */
   int overdue;      /* instructions that the engine has run since it was to stop */
+  bool was_refused; /* Lua's last request for more */
   bool stops_once;  /* a script may catch the error and go on */
 
   /* Where memory has run out during the host's call, from which api/failure.c takes the call's status. */

@@ -48,7 +48,7 @@ tn_status tn_queue_device_call(tn_device_call *call, int64_t count, int64_t thre
 tn_status tn_finish_device_call(tn_device_call *call, int64_t *failure);
 
 /* Waits for the work queued so far. It fails if one of the engine's own kernels has, which nothing else waits for. */
-tn_status tn_finish_device_work(tn_context *context, int device);
+tn_status tn_finish_device_work(tn_context *context, int number);
 
 /* Refuses a tensor that is not aligned, or does not lie within storage on `device`. */
 tn_status tn_check_on_device(const tn_tensor *tensor, int device, tn_error *error);

@@ -17,6 +17,6 @@ tn_status tn_kept_columns(tn_context *context, const tn_tensor *b, const float *
 
 /* `c` and `a` are float32, and no size is 0. Without `packed.data`, this packs `b` as it goes, which rounds alike.
    `finish` is as the kernel takes it. Tasks may call this. */
-void tn_multiply_by_panels(const tn_product *product, tn_packed_side packed, const tn_finish *finish);
+void tn_multiply_by_panels(const tn_product *whole, tn_packed_side packed, const tn_finish *finish);
 
 #endif
