@@ -74,8 +74,10 @@ EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/narrow_float.h src/kernels/el
 # The system's dkjson is compiled in, so that a host needs no Lua module.
 DKJSON := $(shell $(LUA) -e "io.write(package.searchpath('dkjson', package.path) or '')" 2>/dev/null)
 
-# The two builds share every object but these.
-kernels_for = $(KERNEL_SOURCES:src/%.c=$(BUILD)/objects/%.$(1).o)
+# A setting such as avx2_BUILD names another build, from which that set's kernels are taken.
+kernels_for = $(KERNEL_SOURCES:src/%.c=$(or $($(1)_BUILD),$(BUILD))/objects/%.$(1).o)
+
+# The builds with and without OpenBLAS share every object but these.
 openblas_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_library blas_buffers blas_products lapack) \
   $(call kernels_for,baseline) $(BUILD)/objects/sources.o
 none_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_absent lapack.small) \

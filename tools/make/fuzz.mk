@@ -4,8 +4,8 @@
 SECONDS ?= 600
 TARGETS ?= schemas slices headers csv kernels verifier programs exported
 
-fuzz:
-	@tools/packages.sh install build fuzz
+fuzz: unused-kernels
+	@tools/packages.sh install fuzz
 	@$(MAKE) run-fuzzers CC=clang $(call sanitized,fuzz,address$(COMMA)undefined) COVERAGE_CFLAGS=-fsanitize=fuzzer-no-link
 
 $(BUILD)/objects/formats/%.o $(BUILD)/objects/compiler/%.o: COMPILE += $(COVERAGE_CFLAGS)

@@ -1,5 +1,5 @@
 # The specs run in a stock Lua against the module, and start the program where they test it.
-.PHONY: run-specs $(ISAS:%=run-specs-%) run-host-tests sanitize-threads
+.PHONY: run-specs $(ISAS:%=run-specs-%) run-host-tests unused-kernels sanitize-threads
 
 SPEC_MODULES := $(patsubst spec/support/%.c,$(BUILD)/spec/%.so,$(wildcard spec/support/*.c))
 SPECS ?= spec
@@ -39,19 +39,23 @@ $(BUILD)/host-tests: $(HOST_TEST_OBJECTS) $(LIBRARY_OBJECTS)
 run-host-tests: $(BUILD)/host-tests
 	@$< $(HOST_TESTS)
 
-# Instrumented kernels are slow to compile, so those that this processor will not run are left plain.
-UNUSED_KERNELS = $(foreach isa,$(filter-out $(BEST_ISA),$(ISAS)),$(isa)_FLAGS='-O0 -fno-sanitize=all')
-sanitized = BUILD=$(BUILD)/$(1) KERNEL_CFLAGS= $(UNUSED_KERNELS) \
+# Instrumented kernels are slow to compile. So those that this processor will not run come from the plain build, and
+# the others leave null pointers and the bounds of objects to AddressSanitizer.
+UNUSED_ISAS = $(filter-out $(BEST_ISA),$(ISAS))
+sanitized = BUILD=$(BUILD)/$(1) $(UNUSED_ISAS:%=%_BUILD=$(BUILD)) KERNEL_CFLAGS=-fno-sanitize=null,object-size \
   CFLAGS='-O1 -g1 -fno-omit-frame-pointer -fsanitize=$(2) -fno-sanitize-recover=all'
 
+unused-kernels:
+	@tools/packages.sh install build
+	@$(MAKE) -s $(BUILD)/checked $(foreach isa,$(UNUSED_ISAS),$(call kernels_for,$(isa)))
+
 # With SPECS, it runs only those.
-sanitize:
-	@tools/packages.sh install build test
+sanitize: unused-kernels
+	@tools/packages.sh install test
 	@$(MAKE) run-specs-$(BEST_ISA) $(if $(filter spec,$(SPECS)),run-host-tests) \
 	  $(call sanitized,sanitize,address$(COMMA)undefined) SPEC_RUNNER=$(BUILD)/sanitize/tenon
 
 COMMA := ,
 
-sanitize-threads:
-	@tools/packages.sh install build
+sanitize-threads: unused-kernels
 	@TSAN_OPTIONS=halt_on_error=1 $(MAKE) run-host-tests HOST_TESTS=thread $(call sanitized,sanitize-threads,thread)
