@@ -82,6 +82,7 @@ aten:op(
     reads_offset = true,
     doc = "A dense `self`, with `src` in place of the part of it that `as_strided` would give.",
     examples = function() return { { samples.real(3, 3), samples.real(2, 2), { 2, 2 }, { 1, 3 }, 1 } } end,
+    inplace = false,
   }
 )
 
