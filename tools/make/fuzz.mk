@@ -4,9 +4,11 @@
 SECONDS ?= 600
 TARGETS ?= schemas slices headers csv kernels verifier programs exported
 
+# Clang would warn of each loop that the sanitizers keep it from vectorising.
 fuzz: unused-kernels
 	@tools/packages.sh install fuzz
-	@$(MAKE) run-fuzzers CC=clang $(call sanitized,fuzz,address$(COMMA)undefined) COVERAGE_CFLAGS=-fsanitize=fuzzer-no-link
+	@$(MAKE) run-fuzzers CC=clang $(call sanitized,fuzz,address$(COMMA)undefined) \
+	  COVERAGE_CFLAGS=-fsanitize=fuzzer-no-link WARNINGS='$(WARNINGS) -Wno-pass-failed'
 
 $(BUILD)/objects/formats/%.o $(BUILD)/objects/compiler/%.o: COMPILE += $(COVERAGE_CFLAGS)
 
