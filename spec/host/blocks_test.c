@@ -42,7 +42,7 @@ static void check_block(rig *r, int64_t length, bool is_in_place) {
   long allocations = allocator_calls, locks = lock_calls;
   OK(tenon_prepared_run_on(r->call, (void *[]){in, NULL, out}, 3, length));
   CHECK(allocator_calls == allocations && lock_calls == locks);
-  CHECK(memcmp(out, floats_of(&expected), bytes) == 0 && memcmp(state, r->state, sizeof state) == 0);
+  CHECK(memcmp(out, floats_of(&expected), bytes) == 0 && memcmp((char *)state, (char *)r->state, sizeof state) == 0);
   tenon_value_free(&expected);
   tenon_tensor_free(x);
   tenon_tensor_free(copy);

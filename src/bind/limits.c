@@ -45,9 +45,9 @@ static void *allocate_metered(void *state, void *block, size_t old_size, size_t 
   return refuse(vm);
 }
 
-void tn_set_uninterruptible(tn_vm *vm, int count) {
-  vm->context.stop.uninterruptible = count;
-  int64_t headroom = vm->memory_limit > 0 && count > 0 ? UNINTERRUPTIBLE_HEADROOM : 0;
+void tn_set_uninterruptible(tn_vm *vm, int depth) {
+  vm->context.stop.uninterruptible = depth;
+  int64_t headroom = vm->memory_limit > 0 && depth > 0 ? UNINTERRUPTIBLE_HEADROOM : 0;
   if (vm->context.heap) tn_heap_set_limit(vm->context.heap, vm->memory_limit + headroom);
 }
 

@@ -128,8 +128,8 @@ typedef struct {
 } tn_compilation;
 
 /* Both give zeroed memory: for the compilation, and for as long as the kernel lasts. */
-void *tn_temporary(tn_compilation *compilation, size_t count, size_t size);
-void *tn_permanent(tn_compilation *compilation, size_t count, size_t size);
+__attribute__((returns_nonnull)) void *tn_temporary(tn_compilation *compilation, size_t count, size_t size);
+__attribute__((returns_nonnull)) void *tn_permanent(tn_compilation *compilation, size_t count, size_t size);
 
 /* Counts work, so that a pass obeys the host's limits and takes a bounded time on any program. */
 void tn_count_steps(tn_compilation *compilation, int64_t steps);

@@ -63,10 +63,14 @@ $(BUILD)/tidy/src/python/%.ok: LANGUAGE += $(PYTHON_CFLAGS)
 # Kernels are read as their widest build, which has the most code.
 $(BUILD)/tidy/src/kernels/%.ok: LANGUAGE += $($(lastword $(ISAS))_FLAGS)
 
+# These declare other libraries' functions again, on purpose.
+$(BUILD)/tidy/spec/devices/abi.ok $(BUILD)/tidy/spec/support/other_system.ok: \
+  TIDY_FLAGS := --checks=-readability-inconsistent-declaration-parameter-name
+
 # For each function. The analyser's own default, 225000, looks deeper, but leaves CI too little time.
 ANALYSER_STEPS ?= 40000
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
-	@clang-tidy --quiet $< -- $(LANGUAGE) -Isrc/include $(SEMANTICS) \
+	@clang-tidy --quiet $(TIDY_FLAGS) $< -- $(LANGUAGE) -Isrc/include $(SEMANTICS) \
 	  -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS) 2>/dev/null
 	@mkdir -p $(@D) && touch $@

@@ -23,7 +23,7 @@ void tn_match_call(lua_State *L, tn_vm *vm, const tn_op *called, tn_match *match
  */
 static inline bool tn_match_tensors(lua_State *L, const tn_op *called, int top, tn_match *match) {
   const tn_op *op = called->is_packet ? called->overloads[0] : called;
-  if (!called->is_defined || op->tensor_count != top - 1 || top == 1) return false;
+  if (!called->is_defined || op->tensor_count != top - 1 || top <= 1) return false;
   match->tensor_flags = 0;
   for (int i = 0; i < op->tensor_count; i++) {
     const tn_tensor *tensor = tn_test_tensor(L, 2 + i);

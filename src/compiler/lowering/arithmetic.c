@@ -45,6 +45,11 @@ static tn_node *float_result(tn_builder *b, tn_ir_opcode op, tn_dtype type, tn_n
       [TN_IR_acos] = acos, [TN_IR_sinh] = sinh, [TN_IR_cosh] = cosh, [TN_IR_tanh] = tanh,
   };
   switch (op) {
+  case TN_IR_neg:
+  case TN_IR_abs:
+  case TN_IR_floor:
+  case TN_IR_ceil:
+  case TN_IR_sqrt: return tn_apply(b, direct[op], x, NULL);
   case TN_IR_pow:
     if (tn_is_constant(y) && y->constant.real == 2) return tn_apply(b, TN_NODE_FLOAT_MUL, x, x);
     return call_binary(b, lua_power, x, y);
@@ -160,7 +165,7 @@ tn_node *tn_lower_arithmetic(tn_lowering *l, const tn_ir_statement *statement) {
   tn_builder *b = &l->builder;
   tn_dtype type = tn_ir_operand_variable(l->ir, statement, 0)->dtype;
   tn_node *x = tn_operand_value(l, statement, 0);
-  tn_node *y = statement->operand_count > 1 ? tn_operand_value(l, statement, 1) : NULL;
+  tn_node *y = statement->operand_count > 1 ? tn_operand_value(l, statement, 1) : x;
   switch (statement->op) {
   case TN_IR_move: return x;
   case TN_IR_select: return tn_select_node(b, x, y, tn_operand_value(l, statement, 2));

@@ -112,7 +112,7 @@ static bool has_vector_form(const tn_node *node) {
 }
 
 static tn_node *widen(tn_widening *w, tn_node *node) {
-  tn_node *x = node->operands[0], *y = node->operands[node->count - 1], *operands[4];
+  tn_node *x = node->operands[0], *y = node->operands[node->count - 1], *operands[4] = {0};
   switch (node->op) {
   case TN_NODE_TO_FLOAT: return widen_to_float(w, x);
   case TN_NODE_TO_SINGLE: return on_floats(w, TN_NODE_ROUND_TO_SINGLE, widen_to_float(w, x), NULL);

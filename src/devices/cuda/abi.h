@@ -12,7 +12,7 @@ typedef struct CUfunc_st *CUfunction;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 typedef unsigned long long CUdeviceptr;
-typedef struct _nvrtcProgram *nvrtcProgram;
+typedef struct _nvrtcProgram *nvrtcProgram; /* NOLINT(bugprone-reserved-identifier): NVRTC chooses the name */
 typedef struct cublasContext *cublasHandle_t;
 
 #define TN_CUDA_CONSTANTS(X) \

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): these are the names that OpenCL gives them */
 typedef struct _cl_command_queue *cl_command_queue;
 typedef struct _cl_context *cl_context;
 typedef struct _cl_device_id *cl_device_id;
@@ -14,6 +15,7 @@ typedef struct _cl_kernel *cl_kernel;
 typedef struct _cl_mem *cl_mem;
 typedef struct _cl_platform_id *cl_platform_id;
 typedef struct _cl_program *cl_program;
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 #define TN_OPENCL_CONSTANTS(X) \
   X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4) \

@@ -95,7 +95,7 @@ static tn_status open_device(int ordinal, void **self, tn_error *error) {
 static tn_status create_buffer(device *self, int64_t bytes, char *host, char **address, tn_error *error) {
   int32_t result = TN_CL_MEM_OBJECT_ALLOCATION_FAILURE;
   uint64_t flags = TN_CL_MEM_READ_WRITE | (host ? TN_CL_MEM_USE_HOST_PTR : 0);
-  bool fits = (self->room -= bytes) >= 0 && bytes <= TN_LARGEST_OPENCL_BUFFER;
+  bool fits = atomic_fetch_sub(&self->room, bytes) >= bytes && bytes <= TN_LARGEST_OPENCL_BUFFER;
   cl_mem buffer = fits ? cl.clCreateBuffer(self->context, flags, (size_t)bytes, host, &result) : NULL;
   *address = buffer ? tn_assign_address(buffer, false) : NULL;
   if (*address) return TN_OK;
