@@ -7,7 +7,8 @@ local support = require("ops.lib.support")
 ---@class tenon.Cell
 ---@field gates integer The weights have this many rows for each hidden unit.
 ---@field states integer 2 for an LSTM, whose cell state follows the hidden one.
----@field update fun(from_input: tenon.Tensor, from_state: tenon.Tensor, state: tenon.Tensor[]): tenon.Tensor[]
+---@field keeps_apart? boolean It does more with the products of its input and its state than to add them.
+---@field update fun(gates: tenon.Tensor, state: tenon.Tensor[], from_input: tenon.Tensor): tenon.Tensor[]
 
 ---@class tenon.CellWeights
 ---@field input tenon.Tensor
@@ -16,7 +17,8 @@ local support = require("ops.lib.support")
 ---@field state_bias? tenon.Tensor
 ---@field projection? tenon.Tensor
 
-local aten, check, map = bundled.aten, support.check, support.map
+local aten, prims = bundled.aten, bundled.prims
+local check, map = support.check, support.map
 
 ---@param x tenon.Tensor
 ---@param count integer
@@ -28,25 +30,26 @@ end
 
 local LSTM = { gates = 4, states = 2 }
 
-function LSTM.update(from_input, from_state, state)
-  local input, forget, candidate, output = gates_of(from_input + from_state, 4)
+function LSTM.update(gates, state)
+  local input, forget, candidate, output = gates_of(gates, 4)
   local memory = forget:sigmoid() * state[2] + input:sigmoid() * candidate:tanh()
   return { output:sigmoid() * memory:tanh(), memory }
 end
 
-local GRU = { gates = 3, states = 1 }
+local GRU = { gates = 3, states = 1, keeps_apart = true }
 
-function GRU.update(from_input, from_state, state)
+function GRU.update(from_state, state, from_input)
   local input_reset, input_update, input_new = gates_of(from_input, 3)
   local state_reset, state_update, state_new = gates_of(from_state, 3)
   local candidate = (input_new + (input_reset + state_reset):sigmoid() * state_new):tanh()
   return { (state[1] - candidate) * (input_update + state_update):sigmoid() + candidate }
 end
 
-local TANH = { gates = 1, states = 1, update = function(a, b) return { (a + b):tanh() } end }
-local RELU = { gates = 1, states = 1, update = function(a, b) return { (a + b):relu() } end }
+local TANH = { gates = 1, states = 1, update = function(gates) return { gates:tanh() } end }
+local RELU = { gates = 1, states = 1, update = function(gates) return { gates:relu() } end }
 
---- Checks one cell's tensors against one another, and gives the weights in the working dtype.
+--- Checks one cell's tensors against one another, and gives the weights in the working dtype. Two biases that
+--- would only be added become one.
 ---@param cell tenon.Cell
 ---@param x tenon.Tensor
 ---@param state tenon.Tensor[]
@@ -64,6 +67,9 @@ local function checked(cell, x, state, given, dtype)
     local what = shapes[name] and ("the %s weight"):format(name) or "a bias"
     weights[name] = support.widen(floats.shaped(what, weight, shapes[name] or { rows }))
   end
+  if weights.state_bias and not cell.keeps_apart then
+    weights.input_bias, weights.state_bias = weights.state_bias + (weights.input_bias or 0), nil
+  end
   return weights
 end
 
@@ -73,7 +79,9 @@ end
 ---@param from_input tenon.Tensor
 ---@return tenon.Tensor[]
 local function advance(cell, weights, state, from_input)
-  local following = cell.update(from_input, aten.linear(state[1], weights.state, weights.state_bias), state)
+  local addend = from_input
+  if cell.keeps_apart then addend = weights.state_bias end
+  local following = cell.update(prims.matmul(state[1], weights.state:t(), addend), state, from_input)
   if weights.projection then following[1] = aten.linear(following[1], weights.projection) end
   return following
 end

@@ -23,6 +23,14 @@ local DEPENDS_ON_LAYOUT = {
   ["aten::sym_stride"] = true,
 }
 
+-- An in-place overload in Tenon has the name of the one that it comes from, which in PyTorch these do not.
+local RENAMED = {
+  ["aten::floor_divide_.Tensor"] = "aten::floor_divide_.default",
+  ["aten::pow_.Scalar"] = "aten::pow_.Tensor_Scalar",
+  ["aten::pow_.Tensor"] = "aten::pow_.Tensor_Tensor",
+  ["aten::transpose_.default"] = "aten::transpose_.int",
+}
+
 --- Gives the registry's name for a target such as "torch.ops.aten.add.Tensor", and the overload if it has that.
 ---@param target string
 ---@return string name
@@ -31,7 +39,7 @@ function calls.find(target)
   local namespace, name, overload = target:match("^torch%.ops%.([%w_]+)%.([%w_]+)%.([%w_]+)$")
   if not namespace then return (target:gsub("^torch%.ops%.", "")) end
   local qualified = ("%s::%s.%s"):format(namespace, name, overload)
-  local op = namespaces.find_op(qualified)
+  local op = namespaces.find_op(qualified) or RENAMED[qualified] and namespaces.find_op(RENAMED[qualified])
   return qualified:gsub("%.default$", ""), op and core.record_of(op)
 end
 
