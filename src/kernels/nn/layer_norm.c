@@ -11,7 +11,7 @@
 
 /* A block is summed in independent lanes, and the blocks' sums are added in float64. */
 enum { VECTORS = 4, STEPS_IN_BLOCK = 32 };
-enum { SHORT_RUN = 256 }; /* of positions, which would not repay counting them */
+enum { SHORT_RUN = 256, LONG_ROW = 1 << 14 }; /* up to which positions and channels do not repay counting them */
 
 typedef struct {
   double sum, squares;
@@ -24,25 +24,31 @@ typedef struct {
     enum { WIDTH = TN_REGISTER_BYTES / sizeof(T), LANES = VECTORS * WIDTH, BLOCK = LANES * STEPS_IN_BLOCK }; \
     moments total = {0, 0}; \
     int64_t done = 0; \
-    while (count - done >= LANES) { \
-      if (tn_stops_after(meter, BLOCK)) return total; \
+    while (done < count) { \
+      if (done > 0 && tn_stops_after(meter, BLOCK)) return total; \
       vector sums[VECTORS] = {0}, squares[VECTORS] = {0}; \
-      for (int64_t end = tn_min(done + BLOCK, count); end - done >= LANES; done += LANES) { \
+      int64_t end = tn_min(done + BLOCK, count); \
+      for (; end - done >= LANES; done += LANES) { \
         for (int v = 0; v < VECTORS; v++) { \
           vector deviations = ((const vector *)(x + done))[v] - about; \
           sums[v] += deviations; \
           squares[v] += deviations * deviations; \
         } \
       } \
-      vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]); \
-      vector square = (squares[0] + squares[1]) + (squares[2] + squares[3]); \
-      for (int i = 0; i < WIDTH; i += 2) { \
-        total = (moments){total.sum + (sum[i] + sum[i + 1]), total.squares + (square[i] + square[i + 1])}; \
+      for (; end - done >= WIDTH; done += WIDTH) { \
+        vector deviations = *(const vector *)(x + done) - about; \
+        sums[0] += deviations; \
+        squares[0] += deviations * deviations; \
       } \
-    } \
-    for (; done < count; done++) { \
-      double deviation = x[done] - about; \
-      total = (moments){total.sum + deviation, total.squares + deviation * deviation}; \
+      if (done < end) { \
+        vector abouts = about - (vector){0}, last = (vector)tn_vector_load_first(dtype, x + done, end - done); \
+        vector deviations = last - (vector)tn_vector_load_first(dtype, &abouts, end - done); \
+        sums[1] += deviations; \
+        squares[1] += deviations * deviations; \
+        done = end; \
+      } \
+      total.sum += tn_vector_total(dtype, (tn_vector)((sums[0] + sums[1]) + (sums[2] + sums[3]))); \
+      total.squares += tn_vector_total(dtype, (tn_vector)((squares[0] + squares[1]) + (squares[2] + squares[3]))); \
     } \
     return total; \
   } \
@@ -71,40 +77,63 @@ typedef struct {
     } \
   } \
 \
-  static void layer_norm_##dtype(const tn_layer_norm_group *group) { \
+  TN_INLINE void normalise_##dtype(const tn_layer_norm_group *group, T estimate, T rest, T rstd, tn_meter *meter) { \
     const T *in = group->in, *weight = group->weight, *bias = group->bias; \
     T *out = group->out; \
-    tn_meter meter = {group->stop, 0}; \
-    int64_t channels = group->channels, positions = group->positions, count = channels * positions; \
-    T estimate = group->is_centred ? (T)(moments_##dtype(in, count, 0, &meter).sum / (double)count) : 0; \
-    moments total = moments_##dtype(in, count, estimate, &meter); \
-    double left = group->is_centred ? total.sum / (double)count : 0; \
-    double variance = total.squares / (double)count - left * left, \
-           padded = (variance < 0 ? 0 : variance) + group->eps; \
-    if (!(padded > (sizeof(T) == sizeof(float) ? 0x1p-96 : 0x1p-960) && isfinite(variance))) { \
-      layer_norm_scaled_##dtype(group); \
-      return; \
-    } \
-    T rest = (T)left, rstd = (T)(1 / sqrt(padded)); \
+    int64_t channels = group->channels, positions = group->positions; \
     *(T *)group->mean = estimate + rest; \
     *(T *)group->rstd = rstd; \
+    if (positions == 1 && weight && bias && channels <= LONG_ROW) { \
+      TN_SIMD \
+      for (int64_t i = 0; i < channels; i++) out[i] = (in[i] - estimate - rest) * rstd * weight[i] + bias[i]; \
+      return; \
+    } \
     if (positions == 1) { \
-      TN_FOR_UNTIL_STOPPED(i, 0, channels, meter.stop) { \
+      TN_FOR_UNTIL_STOPPED(i, 0, channels, meter->stop) { \
         out[i] = (in[i] - estimate - rest) * rstd * (weight ? weight[i] : 1) + (bias ? bias[i] : 0); \
       } \
       return; \
     } \
-    TN_FOR_UNTIL_STOPPED(c, 0, channels, meter.stop) { \
+    TN_FOR_UNTIL_STOPPED(c, 0, channels, meter->stop) { \
       T scale = rstd * (weight ? weight[c] : 1), shift = bias ? bias[c] : 0; \
       if (positions <= SHORT_RUN) { \
         TN_SIMD \
         for (int64_t i = 0; i < positions; i++) out[i] = (in[i] - estimate - rest) * scale + shift; \
       } else { \
-        TN_FOR_UNTIL_STOPPED(i, 0, positions, meter.stop) out[i] = (in[i] - estimate - rest) * scale + shift; \
-        if (tn_stops_after(&meter, positions)) return; \
+        TN_FOR_UNTIL_STOPPED(i, 0, positions, meter->stop) out[i] = (in[i] - estimate - rest) * scale + shift; \
+        if (tn_stops_after(meter, positions)) return; \
       } \
       in += positions; \
       out += positions; \
+    } \
+  } \
+\
+  /* Each pass takes all the groups, so that the long waits of one for its sums and divisions overlap the next's. */ \
+  static void layer_norm_##dtype(const tn_layer_norm_group *first, int group_count) { \
+    tn_meter meter = {first->stop, 0}; \
+    const T *in = first->in; \
+    int64_t count = first->channels * first->positions; \
+    T estimates[TN_LAYER_NORM_GROUPS] = {0}, rests[TN_LAYER_NORM_GROUPS], rstds[TN_LAYER_NORM_GROUPS]; \
+    bool is_in_range[TN_LAYER_NORM_GROUPS]; \
+    for (int g = 0; g < group_count && first->is_centred; g++) \
+      estimates[g] = (T)(moments_##dtype(in + g * count, count, 0, &meter).sum / (double)count); \
+    for (int g = 0; g < group_count; g++) { \
+      moments total = moments_##dtype(in + g * count, count, estimates[g], &meter); \
+      double left = first->is_centred ? total.sum / (double)count : 0; \
+      double variance = total.squares / (double)count - left * left; \
+      double padded = (variance < 0 ? 0 : variance) + first->eps; \
+      is_in_range[g] = padded > (sizeof(T) == sizeof(float) ? 0x1p-96 : 0x1p-960) && isfinite(variance); \
+      rests[g] = (T)left; \
+      rstds[g] = (T)(1 / sqrt(padded)); \
+    } \
+    for (int g = 0; g < group_count; g++) { \
+      tn_layer_norm_group group = *first; \
+      group.in = in + g * count; \
+      group.out = (T *)first->out + g * count; \
+      group.mean = (T *)first->mean + g; \
+      group.rstd = (T *)first->rstd + g; \
+      if (is_in_range[g]) normalise_##dtype(&group, estimates[g], rests[g], rstds[g], &meter); \
+      else layer_norm_scaled_##dtype(&group); \
     } \
   }
 

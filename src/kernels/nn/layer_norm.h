@@ -15,7 +15,10 @@ typedef struct {
   tn_stop *stop;
 } tn_layer_norm_group;
 
-typedef void (*tn_layer_norm_loop)(const tn_layer_norm_group *group);
+enum { TN_LAYER_NORM_GROUPS = 8 };
+
+/* Takes up to that many groups, which follow one another in memory and have the same weight and bias. */
+typedef void (*tn_layer_norm_loop)(const tn_layer_norm_group *first, int count);
 
 typedef struct {
   tn_layer_norm_loop loops[TN_DTYPE_COUNT]; /* for float32 and float64 */

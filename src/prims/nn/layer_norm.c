@@ -7,7 +7,7 @@
 #include "exec/primitive.h"
 
 enum { INPUT, WEIGHT, BIAS, EPS, CENTRED, OPERANDS = EPS };
-enum { ELEMENTS_PER_TASK = 8 << 10 };
+enum { ELEMENTS_PER_TASK = 8 << 10, CACHED_ELEMENTS = 2 << 10 };
 
 static tn_status infer(const tn_call *call, tn_tensor *results) {
   const tn_tensor *x = call->args[INPUT].tensor;
@@ -45,9 +45,11 @@ static void run_groups(void *argument, int64_t task, int worker) {
   tn_layer_norm_loop loop = TN_ACTIVE_BUILD(tn_layer_norm)->loops[x->dtype];
   int64_t size = tn_dtype_size(x->dtype), channels = x->shape[2], positions = x->shape[3];
   int64_t first = task * job->groups_per_task, end = tn_min(first + job->groups_per_task, job->groups);
-  for (int64_t group = first; group < end; group++) {
+  int64_t most = x->shape[1] > 1 ? 1 : tn_max(CACHED_ELEMENTS / tn_max(channels * positions, 1), 1);
+  most = tn_min(most, TN_LAYER_NORM_GROUPS);
+  for (int64_t group = first; group < end; group += most) {
     int64_t elements = group * channels * positions * size, parameters = group % x->shape[1] * channels * size;
-    loop(&(tn_layer_norm_group){
+    tn_layer_norm_group own = {
         .out = job->results[0].data + elements,
         .mean = job->results[1].data + group * size,
         .rstd = job->results[2].data + group * size,
@@ -59,7 +61,8 @@ static void run_groups(void *argument, int64_t task, int worker) {
         .eps = job->eps,
         .is_centred = job->is_centred,
         .stop = job->stop,
-    });
+    };
+    loop(&own, (int)tn_min(most, end - group));
   }
 }
 
