@@ -24,6 +24,23 @@ describe("attention that is written out", function()
     end
   end)
 
+  it("takes several masks, with reshapes between them", function()
+    local by_head, by_batch = tn.randn(3, 1, 70), tn.randn(2, 1, 20, 70)
+    for _, change in ipairs({
+      function(s) return s + bias + by_head end,
+      function(s) return by_batch + (s * 0.5 + by_head) end,
+      function(s) return ((s + bias):view(1, 2, 3, 20, 70) + by_batch):view(2, 3, 20, 70) end,
+    }) do
+      local f = attention(change)
+      local compiled = tn.jit(f)
+      assert.matches("attention$", steps(compiled, q, k, v))
+      expect.close(compiled(q, k, v), f(q, k, v), 1e-5)
+    end
+    local across_dims = tn.randn(3, 1, 1, 1)
+    local f = attention(function(s) return (s:view(3, 2, 20, 70) + across_dims):view(2, 3, 20, 70) end)
+    expect.close(tn.jit(f)(q, k, v), f(q, k, v), 1e-5)
+  end)
+
   it("gives NaN where the separate ops do", function()
     local mask, values = hidden:clone(), v:clone()
     mask[3], values[0][0][69][0] = true, math.huge

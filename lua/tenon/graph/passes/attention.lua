@@ -1,14 +1,21 @@
 -- Fuses attention that is written out, as `softmax(query @ key.mT * scale + mask) @ value`, into the primitive that
--- never holds all the scores. The scale and the mask are optional, and the mask may be a `masked_fill`.
+-- never holds all the scores. The scale is optional. There may be several masks to add, or none, or one `masked_fill`.
 local core = require("tenon.core")
 local graphs = require("tenon.graph")
 local namespaces = require("tenon.registry.namespaces")
 local Rewriting = require("tenon.graph.passes.rewriting")
 local strided = require("tenon.tensor.strided")
+local tree = require("tenon.util.tree")
+
+---@class tenon.Scores What a softmax is taken of.
+---@field product any[] The arguments of the product of queries and keys.
+---@field shape integer[] That of the product.
+---@field scale number
+---@field mask? tenon.Value
 
 local aten, prims = namespaces.table("aten"), namespaces.table(namespaces.INTERNAL)
 
-local NONE = {}
+local NONE, MOST_STEPS = {}, 5
 
 --- Returns the value that is reduced along its last dim to make `value`.
 ---@param rewriting tenon.Rewriting
@@ -63,21 +70,89 @@ local function scaled_product(rewriting, scores, readers)
   return scale > 0 and scale <= 1 and rewriting:made_by(product or dividend, "product") or NONE, scale
 end
 
---- Lists the ways to read `scores` as other scores and a mask. `hides` is for a bool mask that is true where hidden.
+---@param arguments any[]
+---@return boolean
+local function is_bare_product(arguments) return arguments[1] and not (arguments[3] or arguments[4] or arguments[5]) end
+
+--- Whether a node is a view that has all its base's elements, in row-major order before and after.
+---@param node tenon.Node?
+---@return boolean
+local function is_reshape(node)
+  if not node or node.overload.structural ~= "view" then return false end
+  local base, view = strided.from_arguments(table.unpack(node.arguments, 1, 6))
+  local before, after = strided.meta(base), strided.meta(view)
+  local is_whole = view.offset == 0 and view.dtype == base.dtype and before:numel() == after:numel()
+  return is_whole and before:is_contiguous() and after:is_contiguous()
+end
+
+--- Adds a view that broadcasts to the result of `reshape` as `mask` does to its base, if there is such a view.
+---@param rewriting tenon.Rewriting
+---@param mask tenon.Value
+---@param reshape tenon.Node
+---@return tenon.Value?
+local function reshaped_mask(rewriting, mask, reshape)
+  local base, view = strided.from_arguments(table.unpack(reshape.arguments, 1, 6))
+  local composed = strided.compose(base, view, mask.meta:expand(base.shape):stride())
+  if not composed then return nil end
+  local shape = tree.map(composed.shape, function(size, d) return composed.strides[d] == 0 and 1 or size end)
+  return rewriting:add_view(mask, shape, composed.strides)
+end
+
+---@param rewriting tenon.Rewriting
+---@param sum tenon.Node
+---@param first tenon.Value
+---@param second tenon.Value
+---@return tenon.Value
+local function added_masks(rewriting, sum, first, second)
+  return rewriting:add(sum.overload, { first, second, 1 }, core.infer(sum.overload.op, first.meta, second.meta, 1))
+end
+
+--- Reads `scores` as a scaled product to which masks are added, perhaps between reshapes, and adds up those masks.
 ---@param rewriting tenon.Rewriting
 ---@param scores tenon.Value
----@return { scores: tenon.Value, mask: tenon.Value?, hides: boolean? }[]
-local function maskings(rewriting, scores)
-  local first, second, alpha = table.unpack(rewriting:made_by(scores, "addition", 2), 1, 3)
-  if alpha == 1 and first.dtype == second.dtype and not (core.is_weak(first.meta) or core.is_weak(second.meta)) then
-    return { { scores = first, mask = second }, { scores = second, mask = first } }
+---@param readers integer
+---@param steps integer How many additions and reshapes it may go back through.
+---@return tenon.Scores?
+local function biased_product(rewriting, scores, readers, steps)
+  local product, scale = scaled_product(rewriting, scores, readers)
+  if is_bare_product(product) then return { product = product, scale = scale, shape = scores.shape } end
+  local node = rewriting.maker[scores]
+  if steps == 0 or rewriting.readers[scores] ~= readers then return nil end
+  if is_reshape(node) then
+    local found = biased_product(rewriting, node.arguments[1], 1, steps - 1)
+    if not (found and found.mask) then return found end
+    found.mask = reshaped_mask(rewriting, found.mask, node)
+    return found.mask and found
   end
+  local first, second, alpha = table.unpack(rewriting:made_by(scores, "addition", readers), 1, 3)
+  if alpha ~= 1 or first.dtype ~= second.dtype or core.is_weak(first.meta) or core.is_weak(second.meta) then
+    return nil
+  end
+  for _, terms in ipairs({ { first, second }, { second, first } }) do
+    local rest, mask = terms[1], terms[2]
+    local found = strided.same_shape(rest.shape, scores.shape) and biased_product(rewriting, rest, 1, steps - 1)
+    if found then
+      found.mask = found.mask and added_masks(rewriting, node, found.mask, mask) or mask
+      return found
+    end
+  end
+end
+
+--- Reads `scores` as a scaled product of which a bool mask hides some elements.
+---@param rewriting tenon.Rewriting
+---@param scores tenon.Value
+---@return tenon.Scores?
+local function masked_product(rewriting, scores)
   local mask, if_true, if_false = table.unpack(rewriting:made_by(scores, "selection", 2), 1, 3)
-  if mask and mask.dtype == "bool" and not core.is_weak(mask.meta) then
-    if is_minus_infinity(rewriting, if_true) then return { { scores = if_false, mask = mask, hides = true } } end
-    if is_minus_infinity(rewriting, if_false) then return { { scores = if_true, mask = mask } } end
+  if not mask or mask.dtype ~= "bool" or core.is_weak(mask.meta) then return nil end
+  local hides, negation = is_minus_infinity(rewriting, if_true), core.record_of(aten.eq.Tensor)
+  if not (hides and negation.traits.elementwise or is_minus_infinity(rewriting, if_false) and not hides) then
+    return nil
   end
-  return { { scores = scores } }
+  local found = biased_product(rewriting, hides and if_false or if_true, 1, 0)
+  if not found then return nil end
+  found.mask = hides and rewriting:add(negation, { mask, graphs.number(false) }, core.dense_like(mask.meta)) or mask
+  return found
 end
 
 ---@param rewriting tenon.Rewriting
@@ -90,28 +165,20 @@ local function transposed(rewriting, matrices)
   return rewriting:add_view(matrices, shape, strides)
 end
 
----@param arguments any[]
----@return boolean
-local function is_bare_product(arguments) return arguments[1] and not (arguments[3] or arguments[4] or arguments[5]) end
-
 --- Replaces a product if it ends the pattern.
 ---@param rewriting tenon.Rewriting
 ---@param node tenon.Node
 local function fuse(rewriting, node)
   local weights, value = node.arguments[1], node.arguments[2]
   local scores = is_bare_product(node.arguments) and softmax_operand(rewriting, weights)
-  for _, masking in ipairs(scores and maskings(rewriting, scores) or {}) do
-    local mask, negation = masking.mask, masking.hides and core.record_of(aten.eq.Tensor)
-    local product, scale = scaled_product(rewriting, masking.scores, mask and 1 or 2)
-    local is_match = is_bare_product(product) and strided.same_shape(masking.scores.shape, weights.shape)
-    if is_match and product[1].dtype == weights.dtype and (not negation or negation.traits.elementwise) then
-      if mask and negation then
-        mask = rewriting:add(negation, { mask, graphs.number(false) }, core.dense_like(mask.meta))
-      end
-      local arguments = { product[1], transposed(rewriting, product[2]), value, mask, false, scale + 0.0, true }
-      return rewriting:replace(node, graphs.node(core.record_of(prims.attention.default), arguments, node.metadata))
-    end
+  local found = scores and (masked_product(rewriting, scores) or biased_product(rewriting, scores, 2, MOST_STEPS))
+  if not (found and strided.same_shape(found.shape, weights.shape) and found.product[1].dtype == weights.dtype) then
+    rewriting.added = {}
+    return
   end
+  local query, key = found.product[1], transposed(rewriting, found.product[2])
+  local arguments = { query, key, value, found.mask, false, found.scale + 0.0, true }
+  rewriting:replace(node, graphs.node(core.record_of(prims.attention.default), arguments, node.metadata))
 end
 
 ---@param graph tenon.Graph
