@@ -46,6 +46,21 @@ describe("memory", function()
     end)
   end
 
+  it("reuses a large result that was dropped in old age, beside much larger weights", function()
+    local output, status = program.run({
+      "-e",
+      [[
+        local weights, count = tn.empty(64 << 20), 4 << 20
+        local function age() for _ = 1, 4 do collectgarbage("step") end end
+        for _ = 1, 6 do
+          local _ = tn.empty(count)
+          age()
+        end
+        assert(tn.memory().peak < 4 * (#weights + 2.5 * count), tn.memory().peak)]],
+    })
+    assert.same({ "", 0 }, { output, status })
+  end)
+
   it("survives finalizers that free or resize tensors in the middle of an op", function()
     local victims, outcomes = {}, {}
     local trap = {

@@ -80,6 +80,13 @@ static bool nears_limit(const tn_vm *vm, int64_t request) {
   return vm->memory_limit > 0 && growth > 0 && growth + request > vm->memory_limit - tn_heap_used(heap);
 }
 
+/* Whether a large request would take new memory while an old result may be garbage, in a program that holds so much,
+   as a model's weights, that a full cycle is little beside its work and would otherwise be far off. */
+static bool may_reuse_old_result(const tn_vm *vm, int64_t request, int64_t lua_bytes) {
+  if (request < (int64_t)2 * MEGABYTE + 2 * lua_bytes || request > vm->live_after_cycle / 8) return false;
+  return held_bytes(vm) - vm->live_after_cycle >= request && tn_heap_memory(vm->context.heap).cached < request;
+}
+
 /* A step as temporaries pile up frees the young ones while their memory is still warm. It comes before the allocation,
    so that the tensor being made does not age by it. Collecting more often would make temporaries old, and only a full
    cycle frees those; one runs when the buffers have outgrown what it costs. */
@@ -94,7 +101,8 @@ void tn_pace_collector(lua_State *L, tn_vm *vm, int64_t request) {
   if ((growth < allowance && !nears_limit(vm, request)) || lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCSTEP, (int)tn_min(growth >> 10, INT_MAX));
   int64_t lua_bytes = (int64_t)lua_gc(L, LUA_GCCOUNT) << 10;
-  if (held_bytes(vm) > 2 * vm->live_after_cycle + (int64_t)8 * MEGABYTE + 4 * lua_bytes || nears_limit(vm, request)) {
+  bool has_doubled = held_bytes(vm) > 2 * vm->live_after_cycle + (int64_t)8 * MEGABYTE + 4 * lua_bytes;
+  if (has_doubled || may_reuse_old_result(vm, request, lua_bytes) || nears_limit(vm, request)) {
     lua_gc(L, LUA_GCCOLLECT);
     vm->live_after_cycle = held_bytes(vm);
   }
