@@ -90,6 +90,7 @@ local CASES = {
   ["panels of every width"] = case({ x = { 1, 530, 3, 5 }, w = { 105, 530, 1, 1 } }),
   ["depthwise 5x5"] = case({ x = { 1, 20, 9, 14 }, w = { 20, 1, 5, 5 }, groups = 20, padding = 2 }),
   ["depthwise 5x5 with a stride"] = case({ x = { 1, 20, 6, 31 }, w = { 20, 1, 5, 5 }, groups = 20, stride = 2 }),
+  ["depthwise in wide rows"] = case({ x = { 2, 20, 5, 83 }, w = { 20, 1, 3, 3 }, groups = 20, padding = 1, stride = 2 }),
   ["depthwise 7x7"] = case({ x = { 1, 33, 7, 8 }, w = { 33, 1, 7, 7 }, groups = 33, padding = 3 }),
   ["depthwise in half panels"] = case({ x = { 2, 24, 17, 19 }, w = { 24, 1, 3, 3 }, groups = 24, padding = 1 }),
   ["depthwise in long rows"] = case({ x = { 1, 64, 1001 }, w = { 64, 1, 7 }, groups = 64, stride = 2, padding = 12 }),

@@ -36,8 +36,8 @@ static void multiply(const tn_depthwise_product *product) {
 
 /* Sums one register of channels, of which there are `count`. Each source is loaded once for all the taps that read it.
  */
-TN_INLINE void sum_strip(const tn_depthwise_strip *strip, tn_vector *sums, int64_t channel, int64_t count, int size,
-                         int taps, int step) {
+TN_INLINE void sum_strip(const tn_depthwise_strip *strip, int64_t offset, tn_vector *sums, int64_t channel,
+                         int64_t count, int size, int taps, int step) {
   const float *weights = strip->weights + (channel & -TN_PANEL) * strip->lines * taps + (channel & (TN_PANEL - 1));
   const float *const *sources = strip->sources;
   int span = (size - 1) * step + taps;
@@ -48,7 +48,7 @@ TN_INLINE void sum_strip(const tn_depthwise_strip *strip, tn_vector *sums, int64
     for (int k = 0; k < taps; k++) factors[k] = tn_load_floats(weights + k * TN_PANEL);
 #pragma GCC unroll 32
     for (int j = 0; j < span; j++) {
-      tn_vector x = tn_load_some_floats(sources[j] + channel, count);
+      tn_vector x = tn_load_some_floats(sources[j] + (offset + channel), count);
       TN_UNROLLED
       for (int i = 0; i < size; i++) {
         int k = j - i * step;
@@ -61,32 +61,39 @@ TN_INLINE void sum_strip(const tn_depthwise_strip *strip, tn_vector *sums, int64
 }
 
 /* The last channels, or the last pixels of a row, are finished in memory, which keeps the loops short. */
-__attribute__((noinline)) static void finish_part(const tn_depthwise_strip *strip, tn_vector *sums, int64_t channel) {
+__attribute__((noinline)) static void finish_part(const tn_depthwise_strip *strip, const tn_finishing *finishing,
+                                                  tn_vector *sums, int64_t channel) {
   for (int64_t i = 0; i < strip->count; i++) {
-    tn_finish_registers(strip->finishing, &sums[i], 1, &strip->pixels[i], channel, strip->channels - channel);
+    tn_finish_registers(finishing, &sums[i], 1, 1, &strip->pixels[i], channel, strip->channels - channel);
   }
 }
 
-TN_INLINE void convolve_strip(const tn_depthwise_strip *strip, int size, int taps, int step) {
-  tn_finishing finishing = *strip->finishing;
+TN_INLINE void convolve_strip(const tn_depthwise_strip *strip, int64_t offset, const tn_finishing *finishing, int size,
+                              int taps, int step) {
   for (int64_t channel = 0, left = strip->channels; left > 0; channel += LANES, left -= LANES) {
     tn_vector sums[TN_STRIP_PIXELS] = {0}, spilled[TN_STRIP_PIXELS];
-    if (left >= LANES) sum_strip(strip, sums, channel, LANES, size, taps, step);
-    else sum_strip(strip, sums, channel, left, size, taps, step);
+    if (left >= LANES) sum_strip(strip, offset, sums, channel, LANES, size, taps, step);
+    else sum_strip(strip, offset, sums, channel, left, size, taps, step);
     if (left >= LANES && strip->count == size) {
-      tn_finish_registers(&finishing, sums, size, strip->pixels, channel, LANES);
+      tn_finish_registers(finishing, sums, size, 1, strip->pixels, channel, LANES);
       continue;
     }
     TN_UNROLLED
     for (int i = 0; i < size; i++) spilled[i] = sums[i];
-    finish_part(strip, spilled, channel);
+    finish_part(strip, finishing, spilled, channel);
   }
-  if (finishing.gate) tn_apply_gate(&finishing, strip->pixels, strip->count, strip->channels);
+  if (finishing->gate) tn_apply_gate(finishing, strip->pixels, strip->count, strip->channels);
 }
 
 TN_INLINE void convolve_lines(const tn_depthwise_strip *strip, int taps, int step) {
-  if (strip->size == TN_STRIP_PIXELS) convolve_strip(strip, TN_STRIP_PIXELS, taps, step);
-  else convolve_strip(strip, TN_STRIP_PIXELS - 1, taps, step);
+  tn_finishing finishing = *strip->finishing;
+  for (int64_t i = 0; i < strip->repeats; i++) {
+    if (i > 0) finishing.output += strip->pixel_step;
+    if (i > 0 && finishing.addend) finishing.addend += strip->pixel_step;
+    int64_t offset = i * strip->source_step;
+    if (strip->size == TN_STRIP_PIXELS) convolve_strip(strip, offset, &finishing, TN_STRIP_PIXELS, taps, step);
+    else convolve_strip(strip, offset, &finishing, TN_STRIP_PIXELS - 1, taps, step);
+  }
 }
 
 static void convolve(const tn_depthwise_strip *strip) {

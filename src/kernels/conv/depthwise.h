@@ -24,6 +24,8 @@ typedef struct {
   const tn_finishing *finishing;
   const int64_t *pixels; /* where each lies in the output */
   int64_t count;         /* of the pixels that are wanted */
+  int64_t repeats;       /* it stands for this many strips, each these many floats beyond the last */
+  int64_t source_step, pixel_step;
 } tn_depthwise_strip;
 
 /* Whether a strip may have such lines. Lines of one tap and a step of 1 can describe any convolution. */

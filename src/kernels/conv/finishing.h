@@ -20,37 +20,36 @@ TN_INLINE void tn_store_some_floats(float *to, tn_vector values, int64_t count) 
   else tn_vector_store_first(TN_FLOAT32, to, values, count);
 }
 
-/* Finishes one register of channels for each of `rows` pixels, and stores `count` channels of each. The gate is left
-   to tn_apply_gate. */
-TN_INLINE void tn_finish_registers(const tn_finishing *finishing, tn_vector *sums, int rows, const int64_t *pixels,
-                                   int64_t channel, int64_t count) {
-  if (finishing->bias) {
-    TN_UNROLLED
-    for (int i = 0; i < rows; i++) sums[i] += tn_load_floats(finishing->bias + channel);
-  }
-  if (finishing->scale) {
-    TN_UNROLLED
-    for (int i = 0; i < rows; i++) sums[i] *= tn_load_floats(finishing->scale + channel);
-  }
-  if (finishing->shift) {
-    TN_UNROLLED
-    for (int i = 0; i < rows; i++) sums[i] += tn_load_floats(finishing->shift + channel);
-  }
+/* Loops over a block of sums that has `vectors` registers for each of `rows` pixels. */
+#define TN_FOR_EACH_SUM(sum) \
+  TN_UNROLLED \
+  for (int i = 0; i < rows; i++) TN_UNROLLED \
+  for (int v = 0, sum = i * vectors; v < vectors; v++, sum++)
+
+/* Finishes and stores a block of sums, of whose last register in each row `last` channels count. The gate is left to
+   tn_apply_gate. */
+TN_INLINE void tn_finish_registers(const tn_finishing *finishing, tn_vector *sums, int rows, int vectors,
+                                   const int64_t *pixels, int64_t channel, int64_t last) {
+  enum { LANES = TN_FLOAT_LANES };
+  if (finishing->bias) TN_FOR_EACH_SUM(at) sums[at] += tn_load_floats(finishing->bias + channel + v * LANES);
+  if (finishing->scale) TN_FOR_EACH_SUM(at) sums[at] *= tn_load_floats(finishing->scale + channel + v * LANES);
+  if (finishing->shift) TN_FOR_EACH_SUM(at) sums[at] += tn_load_floats(finishing->shift + channel + v * LANES);
   if (finishing->addend) {
-    TN_UNROLLED
-    for (int i = 0; i < rows; i++) sums[i] += tn_load_some_floats(finishing->addend + pixels[i] + channel, count);
+    const float *addend = finishing->addend + channel;
+    TN_FOR_EACH_SUM(at) sums[at] += tn_load_some_floats(addend + pixels[i] + v * LANES, v < vectors - 1 ? LANES : last);
   }
-  if (finishing->clamps) {
-    TN_UNROLLED
-    for (int i = 0; i < rows; i++) sums[i] = tn_vector_clamp(sums[i], finishing->low, finishing->high);
-  }
+  if (finishing->clamps) TN_FOR_EACH_SUM(at) sums[at] = tn_vector_clamp(sums[at], finishing->low, finishing->high);
   if (finishing->has_hardswish) {
-    TN_UNROLLED
-    for (int i = 0; i < rows; i++) sums[i] *= tn_vector_clamp(sums[i] * TN_HARDSWISH_SLOPE + 0.5f, 0, 1);
+    TN_FOR_EACH_SUM(at) sums[at] *= tn_vector_clamp(sums[at] * TN_HARDSWISH_SLOPE + 0.5f, 0, 1);
   }
   float *output = finishing->output + channel;
   TN_UNROLLED
-  for (int i = 0; i < rows; i++) tn_store_some_floats(output + pixels[i], sums[i], count);
+  for (int i = 0; i < rows; i++) {
+    float *pixel = output + pixels[i];
+    TN_UNROLLED
+    for (int v = 0; v < vectors; v++)
+      tn_store_some_floats(pixel + v * LANES, sums[i * vectors + v], v < vectors - 1 ? LANES : last);
+  }
 }
 
 /* Applies the gate to `width` channels of pixels that have just been stored, and so are still in the cache. */

@@ -13,8 +13,8 @@ TN_INLINE void finish_rows(const tn_finishing *finishing, const float *sums, int
     tn_vector column[NARROW_ROWS];
     TN_UNROLLED
     for (int i = 0; i < rows; i++) column[i] = tn_load_floats(sums + i * stride + channel);
-    if (width - channel >= LANES) tn_finish_registers(finishing, column, rows, pixels, channel, LANES);
-    else tn_finish_registers(finishing, column, rows, pixels, channel, width - channel);
+    if (width - channel >= LANES) tn_finish_registers(finishing, column, rows, 1, pixels, channel, LANES);
+    else tn_finish_registers(finishing, column, rows, 1, pixels, channel, width - channel);
   }
 }
 
@@ -33,18 +33,33 @@ static void finish(const tn_finishing *given, const float *sums, int64_t width, 
 /* A few windows, times the rows of weights that belong to some of the runs. */
 typedef struct {
   const float *source, *weights;
-  const int64_t *windows;
+  const int64_t *windows, *pixels;
   const tn_run *first_run, *end_run;
   float *sums;
   bool accumulates;
+  const tn_finishing *finishing; /* or NULL, to leave the results in `sums` */
+  int64_t width;
   const char *ahead; /* weights that are needed next, to fetch meanwhile */
   int64_t ahead_step;
 } block;
 
-TN_INLINE void multiply_block(const block *part, int rows, int vectors) {
+TN_INLINE void deliver(const block *part, int64_t channel, tn_vector *sums, int rows, int vectors) {
+  int64_t stride = tn_round_up(vectors * LANES, TN_PANEL);
+  float *partial = part->sums + channel;
+  if (part->accumulates) TN_FOR_EACH_SUM(at) sums[at] += tn_load_floats(partial + i * stride + v * LANES);
+  if (part->finishing) {
+    int64_t last = part->width - channel - (vectors - 1) * LANES;
+    tn_finish_registers(part->finishing, sums, rows, vectors, part->pixels, channel, last);
+  } else {
+    TN_FOR_EACH_SUM(at) tn_vector_store(partial + i * stride + v * LANES, sums[at]);
+  }
+}
+
+TN_INLINE void multiply_block(const block *part, int64_t channel, int rows, int vectors) {
   int64_t stride = tn_round_up(vectors * LANES, TN_PANEL), ahead_step = part->ahead_step;
-  tn_vector sums[NARROW_ROWS][BLOCK_VECTORS] = {0};
-  const float *weights = part->weights, *windows[NARROW_ROWS];
+  tn_vector sums[NARROW_ROWS * BLOCK_VECTORS];
+  TN_FOR_EACH_SUM(at) sums[at] = (tn_vector){0};
+  const float *weights = part->weights + channel, *windows[NARROW_ROWS];
   const char *ahead = part->ahead;
   TN_UNROLLED
   for (int row = 0; row < rows; row++) windows[row] = part->source + part->windows[row];
@@ -56,56 +71,32 @@ TN_INLINE void multiply_block(const block *part, int rows, int vectors) {
       tn_vector line[BLOCK_VECTORS];
       TN_UNROLLED
       for (int v = 0; v < vectors; v++) line[v] = tn_load_floats(weights + v * LANES);
-      TN_UNROLLED
-      for (int row = 0; row < rows; row++) {
-        tn_vector x = tn_splat(windows[row][k]);
-        TN_UNROLLED
-        for (int v = 0; v < vectors; v++) sums[row][v] = tn_vector_multiply_add_floats(x, line[v], sums[row][v]);
-      }
+      TN_FOR_EACH_SUM(at) sums[at] = tn_vector_multiply_add_floats(tn_splat(windows[i][k]), line[v], sums[at]);
       weights += stride;
       ahead += ahead_step;
     } while (++k < end);
   } while (++run < part->end_run);
-  float *target = part->sums;
-  bool accumulates = part->accumulates;
-  TN_UNROLLED
-  for (int row = 0; row < rows; row++) {
-    TN_UNROLLED
-    for (int v = 0; v < vectors; v++) {
-      float *sum = target + row * stride + v * LANES;
-      tn_vector_store(sum, accumulates ? tn_load_floats(sum) + sums[row][v] : sums[row][v]);
-    }
-  }
+  deliver(tn_hidden_address(part), channel, sums, rows, vectors);
 }
 
-TN_INLINE void multiply_rows(const block *part, int64_t rows, int vectors) {
-  if (vectors < BLOCK_VECTORS && rows > BLOCK_ROWS) {
-    return rows == 7 ? multiply_block(part, 7, vectors) : multiply_block(part, NARROW_ROWS, vectors);
-  }
-  switch (rows) {
-  case 1: return multiply_block(part, 1, vectors);
-  case 2: return multiply_block(part, 2, vectors);
-  case 3: return multiply_block(part, 3, vectors);
-  case 4: return multiply_block(part, 4, vectors);
-  case 5: return multiply_block(part, 5, vectors);
-  default: return multiply_block(part, BLOCK_ROWS, vectors);
-  }
-}
+typedef void (*block_loop)(const block *part, int64_t channel);
 
-__attribute__((noinline)) static void multiply_vectors(const block *part, int64_t rows, int64_t vectors) {
-  if (vectors == 1) multiply_rows(part, rows, 1);
-  else if (BLOCK_VECTORS > 2 && vectors == 2) multiply_rows(part, rows, 2);
-  else if (BLOCK_VECTORS > 3 && vectors == 3) multiply_rows(part, rows, BLOCK_VECTORS - 1);
-  else multiply_rows(part, rows, BLOCK_VECTORS);
-}
+#define DEFINE_BLOCK(rows, vectors) \
+  static void block_##rows##_##vectors(const block *part, int64_t channel) { \
+    if ((vectors) < BLOCK_VECTORS || ((vectors) == BLOCK_VECTORS && (rows) <= BLOCK_ROWS)) \
+      multiply_block(part, channel, rows, vectors); \
+  }
+#define BLOCK_ENTRY(rows, vectors) [(vectors)-1][(rows)-1] = block_##rows##_##vectors,
+#define ON_HEIGHTS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
+#define ON_SHAPES(X) ON_HEIGHTS(X, 1) ON_HEIGHTS(X, 2) ON_HEIGHTS(X, 3) ON_HEIGHTS(X, 4)
 
-static void multiply_columns(block *part, int64_t rows, int64_t width) {
-  multiply_vectors(part, rows, tn_divide_up(width, LANES));
-  if (width <= BLOCK_VECTORS * LANES) return;
-  block rest = *part;
-  rest.weights += BLOCK_VECTORS * LANES;
-  rest.sums += BLOCK_VECTORS * LANES;
-  multiply_vectors(&rest, rows, tn_divide_up(width, LANES) - BLOCK_VECTORS);
+ON_SHAPES(DEFINE_BLOCK)
+static const block_loop block_loops[4][NARROW_ROWS] = {ON_SHAPES(BLOCK_ENTRY)};
+
+static void multiply_columns(const block *part, int64_t rows) {
+  for (int64_t channel = 0; channel < part->width; channel += (int64_t)BLOCK_VECTORS * LANES) {
+    block_loops[tn_min(tn_divide_up(part->width - channel, LANES), BLOCK_VECTORS) - 1][rows - 1](part, channel);
+  }
 }
 
 /* Starts fetching what the epilogue will need for some pixels. */
@@ -124,7 +115,7 @@ static void multiply(const tn_panel_product *product) {
   int64_t width = product->width, stride = tn_round_up(width, TN_PANEL), row_bytes = stride * (int64_t)sizeof(float);
   int64_t blocks = tn_divide_up(product->window_count, width <= (BLOCK_VECTORS - 1) * LANES ? NARROW_ROWS : BLOCK_ROWS);
   int64_t height = product->window_count / blocks, taller = product->window_count % blocks;
-  block part = {.source = product->source, .weights = product->weights, .end_run = product->runs};
+  block part = {.source = product->source, .weights = product->weights, .width = width, .end_run = product->runs};
   part.accumulates = product->accumulates;
   part.ahead_step = tn_min(tn_divide_up(row_bytes, blocks), TN_CACHE_LINE);
   while (part.end_run < end) {
@@ -132,15 +123,16 @@ static void multiply(const tn_panel_product *product) {
     for (part.first_run = part.end_run; part.end_run < end; depth += part.end_run++->length) {
       if (depth + part.end_run->length > TN_LONGEST_RUN) break;
     }
-    bool finishes = product->finishing && part.end_run == end;
+    const tn_finishing *finishing = part.finishing = part.end_run == end ? product->finishing : NULL;
     for (int64_t i = 0, done = 0, rows; i < blocks; i++, done += rows) {
       rows = height + (i < taller);
       part.windows = product->windows + done;
-      part.sums = product->sums + (finishes && !part.accumulates ? 0 : done * stride);
+      part.sums = product->sums + done * stride;
       part.ahead = (const char *)part.weights + depth * tn_min(row_bytes + i * part.ahead_step, 2 * row_bytes);
-      if (finishes) fetch_pixels(product->finishing, product->pixels + done, rows, width);
-      multiply_columns(&part, rows, width);
-      if (finishes) finish(product->finishing, part.sums, width, product->pixels + done, rows);
+      part.pixels = finishing ? product->pixels + done : NULL;
+      if (finishing) fetch_pixels(finishing, part.pixels, rows, width);
+      multiply_columns(&part, rows);
+      if (finishing && finishing->gate) tn_apply_gate(finishing, part.pixels, rows, width);
     }
     part.weights += depth * stride;
     part.accumulates = true;

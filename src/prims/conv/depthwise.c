@@ -17,6 +17,7 @@ typedef struct {
   tn_finishing finishing;
   const float *zeros; /* a pixel of padding */
   int64_t strips_in_row, strips_in_task, strip_count;
+  int64_t inner_end; /* the first column of the output that reads beyond the end of a row */
 } plan;
 
 static int64_t position(const tn_conv3d *problem, int dim, int64_t output, int64_t tap) {
@@ -59,6 +60,17 @@ static void list_sources(const plan *job, tn_extent first, const float **sources
   }
 }
 
+/* Counts the whole strips from `first` along its row that read no padding, and so differ only by a distance. */
+static int64_t count_inner_strips(const plan *job, tn_extent first) {
+  const tn_conv3d *problem = &job->problem;
+  for (int d = 1; d < TN_BOX_DIMS; d++) {
+    int dim = tn_dim_of_box(d);
+    int64_t end = position(problem, dim, first.at[d], problem->weight.shape[dim] - 1);
+    if (position(problem, dim, first.at[d], 0) < 0 || end >= problem->input.shape[dim]) return 0;
+  }
+  return (job->inner_end - first.at[3]) / job->strip.size;
+}
+
 /* Strips are numbered in row-major order. */
 static void run_task(void *shared, int64_t task, int worker) {
   const plan *job = shared;
@@ -72,14 +84,15 @@ static void run_task(void *shared, int64_t task, int worker) {
   for (int64_t d = 2, rest = number / job->strips_in_row; d >= 0; rest /= output->shape[tn_dim_of_box((int)d--)]) {
     first.at[d] = rest % output->shape[tn_dim_of_box((int)d)];
   }
-  for (int64_t left = tn_min(job->strips_in_task, job->strip_count - number); left > 0; left--) {
+  for (int64_t left = tn_min(job->strips_in_task, job->strip_count - number); left > 0; left -= strip.repeats) {
     int64_t start = 0;
     for (int d = 0; d < TN_BOX_DIMS; d++) start += first.at[d] * output->strides[tn_dim_of_box(d)];
     strip.count = tn_min(strip.size, output->shape[TN_WIDTH] - first.at[3]);
     for (int64_t i = 0; i < strip.count; i++) pixels[i] = start + i * output->strides[TN_WIDTH];
+    strip.repeats = tn_clamp(count_inner_strips(job, first), 1, left);
     list_sources(job, first, sources);
     TN_ACTIVE_BUILD(tn_depthwise)->convolve(&strip);
-    first.at[3] += strip.count;
+    first.at[3] += strip.count * strip.repeats;
     for (int d = TN_BOX_DIMS - 1; d > 0 && first.at[d] == output->shape[tn_dim_of_box(d)]; d--) {
       first.at[d] = 0;
       first.at[d - 1]++;
@@ -131,6 +144,12 @@ tn_status tn_convolve_depthwise(tn_context *context, const tn_conv3d *problem, b
       .finishing = &job.finishing,
   };
   job.strip.lines = taps / job.strip.line_taps;
+  int64_t room = problem->input.shape[TN_WIDTH] - position(problem, TN_WIDTH, 0, problem->weight.shape[TN_WIDTH] - 1);
+  job.inner_end = tn_min(width, tn_divide_up(tn_max(room, 0), along.stride));
+  if (job.inner_end > job.strip.size) {
+    job.strip.source_step = job.strip.size * along.stride * problem->input.strides[TN_WIDTH];
+    job.strip.pixel_step = job.strip.size * problem->output.strides[TN_WIDTH];
+  }
   TN_TRY(gather_constants(context, &job));
 
   job.strip_count = tn_pixel_count(&problem->output) / width * job.strips_in_row;
