@@ -79,6 +79,17 @@ local function following_strides(node, arguments, changed)
   return core.infer(op.op, table.unpack(metas, 1, metas.n)):stride()
 end
 
+--- Whether a node joins images that all have their channels innermost as they were recorded.
+---@param node tenon.Node
+---@return boolean
+local function joins_channels_last(node)
+  if node.overload.role ~= "concatenation" or #node.results[1].shape < 4 then return false end
+  for _, value in ipairs(node:inputs()) do
+    if value.shape[2] < LEAST_CHANNELS or not has_strides(value, channels_last(value)) then return false end
+  end
+  return true
+end
+
 ---@param graph tenon.Graph
 ---@return tenon.Graph
 local function choose_layouts(graph)
@@ -91,6 +102,8 @@ local function choose_layouts(graph)
     end)
     local strides = nil
     if is_convolution(node) and is_inner[result] and result.shape[2] >= LEAST_CHANNELS then
+      strides = channels_last(result)
+    elseif not reads_changed and is_inner[result] and joins_channels_last(node) then
       strides = channels_last(result)
     elseif reads_changed and not is_convolution(node) and (is_inner[result] or not is_pointwise(node)) then
       strides = following_strides(node, arguments, changed)
