@@ -33,6 +33,7 @@ typedef struct {
   bool is_transposed; /* `a` and `b` have changed places */
   tn_gemm_method method;
   const float *kept; /* the panels of a frozen `b`, or NULL */
+  bool backwards;    /* the way in which a lone row takes those */
   bool staged[OPERANDS];
   int64_t tile_rows, tile_columns, tile_depth, row_tiles, column_tiles, matrices_per_task;
   char *scratch;
@@ -281,7 +282,9 @@ static void compute_tile(const plan *p, const tn_matrix *corners, int64_t rows, 
     product.accumulate = k > 0;
     if (p->method == TN_BY_PANELS) {
       tn_packed_side packed = {p->kept ? p->kept + column * p->depth : NULL, p->depth, k};
-      tn_multiply_by_panels(&product, packed, is_finished && k + product.depth == p->depth ? &finish : NULL);
+      const tn_finish *own = is_finished && k + product.depth == p->depth ? &finish : NULL;
+      if (p->kept && p->rows == 1) tn_multiply_row_by_panels(&product, packed, own, p->backwards);
+      else tn_multiply_by_panels(&product, packed, own);
     } else {
       tn_gemm_by(p->method, &product, &once);
     }
@@ -344,6 +347,7 @@ tn_status tn_matmul_in_tiles(tn_context *context, const tn_tensor *result, const
   bool is_frozen = wants_kept_panels(&p, b);
   p.kept = NULL;
   if (is_frozen) TN_TRY(tn_kept_columns(context, b, &p.kept));
+  p.backwards = p.kept && p.rows == 1 && tn_turn_around(p.kept, p.depth, p.columns);
   choose_method(&p, is_frozen);
   int threads = (int)tn_min(context->threads, TN_MAX_BLAS_THREADS);
   cut(&p, threads);

@@ -46,6 +46,18 @@ static bool has_room_for(const tn_storage *storage, int64_t bytes) {
   return bytes / MOST_COPIES <= storage->bytes;
 }
 
+/* A byte after the panels says which way they were last read. */
+static atomic_bool *direction_of(const float *panels, int64_t depth, int64_t columns) {
+  return (atomic_bool *)(panels + depth * tn_round_up(columns, TN_PACKED_UNIT));
+}
+
+bool tn_turn_around(const float *panels, int64_t depth, int64_t columns) {
+  atomic_bool *direction = direction_of(panels, depth, columns);
+  bool backwards = !atomic_load_explicit(direction, memory_order_relaxed);
+  atomic_store_explicit(direction, backwards, memory_order_relaxed);
+  return backwards;
+}
+
 tn_status tn_kept_columns(tn_context *context, const tn_tensor *b, const float **panels) {
   static const char packer;
   *panels = NULL;
@@ -64,12 +76,13 @@ tn_status tn_kept_columns(tn_context *context, const tn_tensor *b, const float *
   }
 
   keeping job = {&matrix, .depth = matrix.shape[0], .columns = matrix.shape[1]};
-  int64_t bytes = job.depth * tn_round_up(job.columns, TN_PACKED_UNIT) * FLOAT_BYTES;
+  int64_t bytes = job.depth * tn_round_up(job.columns, TN_PACKED_UNIT) * FLOAT_BYTES + (int64_t)sizeof(atomic_bool);
   tn_storage *packed;
   tn_error ignored;
   if (!has_room_for(b->storage, bytes) || tn_storage_allocate(context->heap, bytes, &packed, &ignored) != TN_OK)
     return TN_OK;
   job.panels = (float *)packed->data;
+  atomic_init(direction_of(job.panels, job.depth, job.columns), false);
   job.task_columns = tn_round_up(tn_divide_up(KEPT_TASK_BYTES / FLOAT_BYTES, job.depth), TN_WIDEST_PACKED);
   tn_status status =
       tn_parallel(context, context->threads, tn_divide_up(job.columns, job.task_columns), keep_columns, &job);
@@ -91,19 +104,22 @@ static tn_region region_of(tn_matrix block, int64_t rows, int64_t columns) {
   return (tn_region){0};
 }
 
+/* The result points to `addend`. */
+static tn_finish finish_from(const tn_finish *finish, int64_t column, tn_matrix *addend) {
+  if (!finish || !finish->addend) return finish ? *finish : (tn_finish){0};
+  *addend = tn_matrix_from(*finish->addend, 0, column);
+  return (tn_finish){addend, finish->low, finish->high};
+}
+
 /* Packs a few columns at a time, and fetches the next few while it multiplies by them. `part` is `whole` from step `k`.
  */
 static void multiply_packing(const tn_product *whole, int64_t k, tn_product part, const tn_finish *finish) {
   _Alignas(TN_CACHE_LINE) float panels[TN_PACKED_RUN * TN_WIDEST_PACKED];
-  tn_finish own = finish ? *finish : (tn_finish){0};
-  tn_matrix addend;
   for (int64_t column = 0; column < whole->columns; column += TN_WIDEST_PACKED) {
     part.c = tn_matrix_from(whole->c, 0, column);
     part.columns = tn_min(TN_WIDEST_PACKED, whole->columns - column);
-    if (own.addend) {
-      addend = tn_matrix_from(*finish->addend, 0, column);
-      own.addend = &addend;
-    }
+    tn_matrix addend;
+    tn_finish own = finish_from(finish, column, &addend);
     tn_pack_columns(panels, tn_matrix_from(whole->b, k, column), part.depth, part.columns);
     bool is_last = column + part.columns == whole->columns;
     int64_t next_k = is_last ? k + part.depth : k, next_column = is_last ? 0 : column + part.columns;
@@ -132,5 +148,19 @@ void tn_multiply_by_panels(const tn_product *whole, tn_packed_side packed, const
     const tn_finish *own = k + part.depth == whole->depth ? finish : NULL;
     if (packed.data) TN_ACTIVE_BUILD(tn_packed)->multiply(&part, &packed, own, panel_after(&part, packed));
     else multiply_packing(whole, k, part, own);
+  }
+}
+
+void tn_multiply_row_by_panels(const tn_product *whole, tn_packed_side packed, const tn_finish *finish,
+                               bool backwards) {
+  enum { COLUMNS = 2 * TN_WIDEST_PACKED };
+  for (int64_t count = tn_divide_up(whole->columns, COLUMNS), i = 0; i < count; i++) {
+    int64_t column = (backwards ? count - 1 - i : i) * COLUMNS;
+    tn_product part = *whole;
+    part.c = tn_matrix_from(whole->c, 0, column);
+    part.columns = tn_min(COLUMNS, whole->columns - column);
+    tn_matrix addend;
+    tn_finish own = finish_from(finish, column, &addend);
+    tn_multiply_by_panels(&part, (tn_packed_side){packed.data + column * packed.depth, packed.depth, packed.first_step}, &own);
   }
 }
