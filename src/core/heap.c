@@ -74,8 +74,9 @@ static int class_for(int64_t bytes) {
   return (power - SMALLEST_POWER) * STEPS_PER_DOUBLING + (int)tn_divide_up(bytes - floor, floor / STEPS_PER_DOUBLING);
 }
 
-/* Large buffers are mapped directly: malloc would fragment under them, and would not align them for huge pages. */
-static char *map_pages(int64_t bytes) {
+/* Large buffers are mapped directly: malloc would fragment under them, and would not align them for huge pages.
+   Only those that the `wanted` bytes fill are huge, since a huge page takes all its memory at the first touch. */
+static char *map_pages(int64_t bytes, int64_t wanted) {
   int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
   char *start = mmap(NULL, (size_t)(bytes + slack), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return NULL;
@@ -83,18 +84,18 @@ static char *map_pages(int64_t bytes) {
   int64_t head = (int64_t)(-(uintptr_t)start % HUGE_PAGE);
   if (head > 0) munmap(start, (size_t)head);
   munmap(start + head + bytes, (size_t)(slack - head));
-  tn_prefer_huge_pages(start + head, (size_t)bytes);
+  tn_prefer_huge_pages(start + head, (size_t)(wanted - wanted % HUGE_PAGE));
   return start + head;
 }
 
-static tn_storage *create_buffer(int size_class) {
+static tn_storage *create_buffer(int size_class, int64_t wanted) {
   int64_t capacity = class_capacity(size_class);
   bool mapped = capacity >= MAPPED_FROM;
   tn_storage *storage = aligned_alloc(ALIGNMENT, (size_t)(HEADER_BYTES + (mapped ? 0 : capacity)));
   if (!storage) return NULL;
   storage->size_class = size_class;
   storage->device = TN_CPU;
-  storage->data = mapped ? map_pages(capacity) : (char *)storage + HEADER_BYTES;
+  storage->data = mapped ? map_pages(capacity, wanted) : (char *)storage + HEADER_BYTES;
   /* A script can read a tensor that nothing wrote, and must not find there what the host has freed. */
   if (!mapped) memset(storage->data, 0, (size_t)capacity);
   if (storage->data) return storage;
@@ -232,17 +233,18 @@ static void put_in_use(tn_heap *heap, tn_storage *storage, int64_t bytes) {
   heap->peak = tn_max(heap->peak, tn_heap_live(heap));
 }
 
-static tn_storage *obtain_buffer(tn_heap *heap, int size_class, int64_t room) {
+static tn_storage *obtain_buffer(tn_heap *heap, int64_t bytes, int64_t room) {
+  int size_class = class_for(bytes);
   tn_storage *storage = take_cached(heap, TN_CPU, size_class);
   if (storage) return storage;
   /* A miss suggests that the sizes in use have changed, so do not let the old ones pile up. */
   int64_t spared = tn_max(CACHE_SPARED_ON_MISS, tn_heap_live(heap) - tn_heap_live_on_devices(heap));
   if (!heap->is_private) shrink_cache_of(heap, TN_CPU, spared + heap->cached_on_devices);
   shrink_cache(heap, room);
-  storage = create_buffer(size_class);
+  storage = create_buffer(size_class, bytes);
   if (storage) return storage;
   shrink_cache(heap, 0);
-  return create_buffer(size_class);
+  return create_buffer(size_class, bytes);
 }
 
 static tn_status out_of_memory(int64_t bytes, tn_error *error) {
@@ -256,7 +258,7 @@ tn_status tn_storage_allocate(tn_heap *heap, int64_t bytes, tn_storage **storage
   int64_t room = room_after(heap, bytes);
   if (room < 0) return tn_over_limit(error, bytes);
   lock(heap);
-  tn_storage *buffer = obtain_buffer(heap, class_for(bytes), room);
+  tn_storage *buffer = obtain_buffer(heap, bytes, room);
   if (buffer) {
     heap->allocations++;
     put_in_use(heap, buffer, bytes);
