@@ -86,7 +86,7 @@ describe("matmul", function()
     local wanted = plain(a, b, addend)
     for _, right in ipairs({ b, b:frozen(), b.T:contiguous():frozen().T }) do
       for _, columns in ipairs({ 290, 16, 17, 32, 47, 49, 64, 80 }) do
-        for _, rows in ipairs({ 1, 2, 3, 4, 5, 6, 7, 8, 9, 50 }) do
+        for _, rows in ipairs({ 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 50 }) do -- a lone row goes each way in turn
           local function corner(x) return x:narrow(0, 0, rows):narrow(1, 0, columns) end
           same(tn.addmm(corner(addend), a:narrow(0, 0, rows), right:narrow(1, 0, columns)), corner(wanted))
         end

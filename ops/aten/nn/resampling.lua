@@ -47,7 +47,10 @@ local function nearest_to_centre(x, size, scales)
 end
 
 local function linear(x, size, scales, align_corners)
-  if x.dtype == "uint8" and #size == 2 then -- PyTorch rounds bytes twice: after the width, and after the height
+  -- PyTorch rounds bytes twice: after the width, and after the height. The width is the slow dim, so floats too are
+  -- widened first where that leaves far fewer rows to widen.
+  local is_wide_float = x.dtype == "float32" or x.dtype == "float64"
+  if #size == 2 and (x.dtype == "uint8" or is_wide_float and size[1] >= 3 * x:size(2)) then
     x = prims.resample_linear(x, nil, { x:size(2), size[2] }, scales, align_corners)
   end
   return prims.resample_linear(x, nil, size, scales, align_corners)
