@@ -78,6 +78,27 @@ describe("a network of convolutions", function()
     assert.equal("convolution matmul", steps(compiled, tn.randn(1, 3, 8, 8)))
   end)
 
+  it("joins images that are channels-last already", function()
+    local w, x = new_weight(2 * CHANNELS, 1), tn.randn(1, 6, 6, CHANNELS):permute(0, 3, 1, 2)
+    local function f(t) return tn.cat({ t:sin(), t:cos() }, 1):conv2d(w) end
+    expect.close(tn.jit(f)(x), f(x), 1e-5)
+  end)
+
+  it("returns to the program's layout before it enlarges an output", function()
+    local w, x = new_weight(3, 1), tn.randn(1, 3, 4, 5)
+    local function f(t)
+      local small = t:conv2d(w)
+      return small:upsample_nearest2d({ 12, 15 }), small:max_pool2d(2), small:upsample_bilinear2d({ 32, 9 }, false)
+    end
+    local compiled = tn.jit(f)
+    assert.matches("resample_linear$", steps(compiled, x))
+    for i, got in ipairs({ compiled(x) }) do
+      local wanted = select(i, f(x))
+      expect.close(got, wanted, 1e-6)
+      assert.same(wanted:stride(), got:stride())
+    end
+  end)
+
   it("merges batch norm, and still follows weights and statistics that change", function()
     local w, norm, x = new_weight(CHANNELS, 3), new_norm(), tn.randn(1, CHANNELS, 6, 6)
     local function f(t) return (normalize(t:conv2d(w, nil, 1, 1), norm) + t):relu() end

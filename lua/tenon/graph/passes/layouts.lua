@@ -90,12 +90,26 @@ local function joins_channels_last(node)
   return true
 end
 
+--- Whether a node makes a much larger result of a first argument that has changed, as upsampling does.
+---@param node tenon.Node
+---@param changed table<tenon.Value, tenon.Value>
+---@return boolean
+local function enlarges(node, changed)
+  local operand = node.overload.primitive and not is_convolution(node) and changed[node.arguments[1]]
+  return operand and node.results[1].meta:numel() >= 4 * operand.meta:numel() or false
+end
+
 ---@param graph tenon.Graph
 ---@return tenon.Graph
 local function choose_layouts(graph)
   local is_inner, changed, nodes = inner_values(graph.nodes), {}, {}
-  for position, node in ipairs(graph.nodes) do
-    local reads_changed, result = false, node.results[1]
+  local function restore(value)
+    nodes[#nodes + 1] = graphs.node(core.record_of(prims.convert.default), { changed[value], value.dtype, false }, {})
+    nodes[#nodes].results, changed[value] = { value }, nil
+  end
+  for _, node in ipairs(graph.nodes) do
+    if not is_inner[node.results[1]] and enlarges(node, changed) then restore(node.arguments[1]) end
+    local reads_changed, result, position = false, node.results[1], #nodes + 1
     local arguments = tree.map_tensors(node.overload.schema.arguments, node.arguments, function(value)
       reads_changed = reads_changed or changed[value] ~= nil
       return changed[value] or value
@@ -115,12 +129,8 @@ local function choose_layouts(graph)
     end
     nodes[position].keeps_layout = is_convolution(node) or node.overload.role == "concatenation"
   end
-  local convert = core.record_of(prims.convert.default)
   for _, output in ipairs(graph:without_updates().outputs) do
-    if changed[output] then
-      nodes[#nodes + 1] = graphs.node(convert, { changed[output], output.dtype, false }, {})
-      nodes[#nodes].results, changed[output] = { output }, nil
-    end
+    if changed[output] then restore(output) end
   end
   return graphs.new(graph.inputs, nodes, graph.outputs, graph.updates)
 end
