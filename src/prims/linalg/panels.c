@@ -161,6 +161,7 @@ void tn_multiply_row_by_panels(const tn_product *whole, tn_packed_side packed, c
     part.columns = tn_min(COLUMNS, whole->columns - column);
     tn_matrix addend;
     tn_finish own = finish_from(finish, column, &addend);
-    tn_multiply_by_panels(&part, (tn_packed_side){packed.data + column * packed.depth, packed.depth, packed.first_step}, &own);
+    tn_multiply_by_panels(&part, (tn_packed_side){packed.data + column * packed.depth, packed.depth, packed.first_step},
+                          &own);
   }
 }
