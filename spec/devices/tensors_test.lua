@@ -54,7 +54,7 @@ describe("a tensor on a device", function()
   end)
 
   it("names the op and the device where there is no form", function()
-    expect.raises(function() return tn.ones({ 2 }, { dtype = "complex64" }):to(DEVICE):exp() end, "exp", DEVICE)
+    expect.raises(function() return tn.ones({ 2 }, { dtype = "complex64" }):to(DEVICE):tan() end, "tan", DEVICE)
   end)
 
   it("runs the composite body of a primitive that has no form", function()

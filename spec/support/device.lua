@@ -29,7 +29,7 @@ function device.agrees(tolerance, f, ...)
     assert(x.device == device.name, ("result %d is on %s"):format(i, x.device))
     assert(x.dtype == wanted[i].dtype, ("result %d is %s"):format(i, x.dtype))
     expect.shape(x, wanted[i].shape)
-    expect.close(x, wanted[i], x:is_floating_point() and tolerance or 0)
+    expect.close(x, wanted[i], (x:is_floating_point() or x:is_complex()) and tolerance or 0)
   end
 end
 

@@ -62,7 +62,7 @@ end
 ---@param device string
 ---@return userdata kernel
 function devices.compile_program(program, layout, device)
-  local grid = require("tenon.backends.device.fused")(program, layout, device)
+  local grid = require("tenon.backends.device.fused")(require("tenon.backends.device.complex")(program, layout, device))
   return require("tenon.backends.device.grids").compile(grid, device).kernel
 end
 

@@ -105,21 +105,28 @@ static const tn_device_kernel *find_kernel(lua_State *L, const tn_vm *vm, int ke
   return tn_check_device_kernel(L, -1);
 }
 
-/* A float is passed as the bits of a double. */
+/* A float is passed as the bits of a double. Here and in a tensor, a complex number is passed as its two parts. */
 static tn_status pass_element(tn_device_call *launch, const char *element, tn_dtype dtype) {
-  return tn_pass_word(launch, tn_load_number(element, dtype).integer);
+  tn_dtype part = tn_dtypes[dtype].real;
+  for (int64_t at = 0; at < tn_dtype_size(dtype); at += tn_dtype_size(part)) {
+    TN_TRY(tn_pass_word(launch, tn_load_number(element + at, part).integer));
+  }
+  return TN_OK;
 }
 
 static tn_status pass_operand(tn_device_call *launch, const tn_iteration_space *space, const layout *key, int i,
                               const tn_tensor *operand) {
   if (key->operands[i].kind == NUMBER) return pass_element(launch, operand->data, operand->dtype);
   if (key->ndim > TN_MAX_DIMS) return tn_fail(&launch->context->error, "the operands have too many dims for a device");
-  tn_tensor view = {operand->data, operand->storage, .dtype = operand->dtype, .ndim = key->ndim};
+  tn_tensor view = {operand->data, operand->storage, .dtype = tn_dtypes[operand->dtype].real, .ndim = key->ndim};
   for (int d = 0; d < key->ndim; d++) {
     view.shape[key->ndim - 1 - d] = d < space->ndim ? space->shape[d] : 1;
-    view.strides[key->ndim - 1 - d] = d < space->ndim ? space->strides[d][i] / tn_dtype_size(operand->dtype) : 0;
+    view.strides[key->ndim - 1 - d] = d < space->ndim ? space->strides[d][i] / tn_dtype_size(view.dtype) : 0;
   }
-  return tn_pass_tensor(launch, &view);
+  for (; view.data < operand->data + tn_dtype_size(operand->dtype); view.data += tn_dtype_size(view.dtype)) {
+    TN_TRY(tn_pass_tensor(launch, &view));
+  }
+  return TN_OK;
 }
 
 /* Long rows have large groups only while there are too few rows to fill the device. */

@@ -4,7 +4,6 @@
 -- number of chunks in a row, their length, the operands and the constants.
 local builder = require("tenon.compiler.ir.builder")
 local core = require("tenon.core")
-local errors = require("tenon.util.errors")
 local ir = require("tenon.compiler.ir")
 local loops = require("tenon.compiler.ir.loops")
 
@@ -101,6 +100,9 @@ function Lowering:row_value(register)
   local instruction = self.program[register]
   if instruction.opcode == "load" then return self:load(instruction, 0) end
   if instruction.opcode == "constant" then return self.constants[register] end
+  if instruction.opcode == "literal" then
+    return self.b:define(instruction.dtype, { op = "convert", instruction.value })
+  end
   if instruction.opcode ~= "reduce" then return self:value(register, {}) end
   local total = loops.identity(self.b, instruction.op, instruction.dtype)
   local loop = self:each_element(
@@ -160,9 +162,8 @@ end
 
 ---@param program table As core.programs_of gives one.
 ---@param layout tenon.DeviceLayout
----@param device string
 ---@return tenon.ir.Grid
-return function(program, layout, device)
+return function(program, layout)
   local b, index = builder.new(), ir.variable("int64")
   local fields = { b = b, program = program, layout = layout, rows = {}, constants = {}, row_values = {} }
   local lowering, operands = setmetatable(fields, Lowering), {}
@@ -174,9 +175,6 @@ return function(program, layout, device)
   lowering:locate(index, parameters[1], parameters[2], operands)
   for register = 0, program.count - 1 do
     local instruction = program[register]
-    if core.dtypes[instruction.dtype].kind == "complex" then
-      errors.raise("it has no form for %s on %s; move the tensors with :to('cpu')", instruction.dtype, device)
-    end
     if instruction.opcode == "constant" then
       lowering.constants[register] = ir.variable(compute_type(instruction.dtype))
       parameters[#parameters + 1] = lowering.constants[register]

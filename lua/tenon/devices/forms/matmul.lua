@@ -67,9 +67,20 @@ end
 
 local forms = {}
 
+---@param a tenon.Tensor
+---@param b tenon.Tensor
+---@return tenon.Tensor
+local function complex_product(a, b)
+  local p, q, r, s = aten.real(a), aten.imag(a), aten.real(b), aten.imag(b)
+  return aten.complex(aten.matmul(p, r) - aten.matmul(q, s), aten.matmul(p, s) + aten.matmul(q, r))
+end
+
 function forms.matmul(result, a, b, addend, low, high)
-  support.refuse_complex(result)
   if result:numel() == 0 then return end
+  if result:is_complex() then
+    local product = complex_product(aten.to(a, result.dtype), aten.to(b, result.dtype))
+    return core.assign(result, addend and product + addend or product)
+  end
   local dtype = working_dtype(result, addend ~= nil)
   support.fill_densely(result, dtype, function(product)
     if a:size(-1) == 0 then

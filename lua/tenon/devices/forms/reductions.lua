@@ -97,6 +97,9 @@ end
 ---@param result tenon.Tensor
 ---@param x tenon.Tensor
 local function reduce(op, result, x)
+  if op == "add" and result:is_complex() then
+    return reduce(op, aten.view_as_real(result), aten.view_as_real(aten.to(x, result.dtype)))
+  end
   support.refuse_complex(x, result)
   if x:numel() == 0 then return aten.fill_(result, op == "mul" and 1 or 0) end
   local type, order, count = core.dtypes[result.dtype].compute, memory_order(x)

@@ -73,7 +73,10 @@ end
 
 local forms = {}
 
-function forms.scan_sum(result, x, dim) fill(result, x, dim, sum_along) end
+function forms.scan_sum(result, x, dim)
+  if not result:is_complex() or x.ndim == 0 then return fill(result, x, dim, sum_along) end
+  fill(aten.view_as_real(result), aten.view_as_real(aten.to(x, result.dtype)), dim % x.ndim, sum_along)
+end
 
 -- A chunk's own product may overflow where the running one does not, so these two keep each slice whole.
 
