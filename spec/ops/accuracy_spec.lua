@@ -36,6 +36,9 @@ describe("in float32", function()
     { "erf", -4, 4, 1.5 },
     { "erfinv", -1, 1, 4 },
     { "lgamma", -12, 12, 1 },
+    { "sin", -50, 50, 0.52 },
+    { "cos", -50, 50, 0.52 },
+    { "sin", 1e6, 1.1e6, 0.52 },
   }) do
     local name, low, high, bound = table.unpack(row)
     it(("%s is within %s ULP"):format(name, bound), function()
@@ -44,6 +47,23 @@ describe("in float32", function()
       assert(worst <= bound, ("the error reaches %s ULP"):format(worst))
     end)
   end
+
+  it("sin and cos keep their relative accuracy beside their zeros", function()
+    local x = (tn.arange(700000):double() * (math.pi / 2)):float()
+    assert(worst_error(x:sin(), x:double():sin()) <= 0.52)
+    assert(worst_error(x:cos(), x:double():cos()) <= 0.52)
+  end)
+
+  it("pow is within 0.52 ULP, and fmod and remainder round once, also in place", function()
+    local x = inputs(0, 4)
+    local function pairing(step) return x:index_select(0, tn.arange(#x) * step % #x) end
+    local near_overflow = 127 / x:double():log2()
+    for _, y in ipairs({ pairing(7919), pairing(101) - 2, near_overflow:float(), x:full_like(0.37), x / 3, -x }) do
+      assert(worst_error(x:clone():pow_(y), x:double():pow(y:double())) <= 0.52)
+      assert.equal(0, worst_error(x:clone():fmod_(y), x:double():fmod(y:double()):float():double()))
+      assert.equal(0, worst_error(x:remainder(y), x:double():remainder(y:double()):float():double()))
+    end
+  end)
 
   it("special_ndtr keeps its relative accuracy in the tail, but for the rounding of x ^ 2", function()
     local x = inputs(-13, 6):clamp(-13, INF):nan_to_num()

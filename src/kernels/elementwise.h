@@ -34,8 +34,15 @@ typedef struct {
 
 TN_DECLARE_BUILDS(tn_elementwise_kernels, tn_elementwise);
 
+typedef struct {
+  tn_loop loops[TN_ELEMENTWISE_OP_COUNT]; /* for float32, or NULL */
+} tn_shortcut_kernels;
+
+TN_DECLARE_BUILDS(tn_shortcut_kernels, tn_shortcuts);
+
 static inline tn_loop tn_elementwise_loop(tn_elementwise_op op, tn_dtype dtype) {
-  return TN_ACTIVE_BUILD(tn_elementwise)->loops[op][dtype];
+  tn_loop shortcut = dtype == TN_FLOAT32 ? TN_ACTIVE_BUILD(tn_shortcuts)->loops[op] : 0;
+  return shortcut ? shortcut : TN_ACTIVE_BUILD(tn_elementwise)->loops[op][dtype];
 }
 
 #endif
