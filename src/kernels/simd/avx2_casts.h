@@ -95,6 +95,9 @@ TN_INLINE bool tn_batch_from_float8(float *out, const uint8_t *in, tn_float_form
   return true;
 }
 
+#ifdef __AVX512F__
+#include "kernels/simd/avx512_casts.h"
+#else
 TN_INLINE bool tn_batch_to_bfloat16(uint16_t *out, const float *in) {
   tn_prefetch_later_batch(in);
   if (tn_batch_has_nan(in)) return false;
@@ -130,5 +133,6 @@ TN_INLINE void tn_array_to_float16(uint16_t *to, const float *from, int64_t coun
   for (; i + 8 <= count; i += 8) tn_eight_to_float16(to + i, from + i);
   for (; i < count; i++) to[i] = _cvtss_sh(from[i], _MM_FROUND_TO_NEAREST_INT);
 }
+#endif
 
 #endif
