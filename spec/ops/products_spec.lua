@@ -94,6 +94,15 @@ describe("matmul", function()
     end
   end)
 
+  it("is right for batches of small matrices of every depth and width", function()
+    for size = 1, 33 do
+      for _, columns in ipairs({ size, 34 - size }) do
+        local a, b = numbers("float32", 3, size + 1, size), numbers("float32", 3, size, columns)
+        same(a:bmm(b), plain(a, b))
+      end
+    end
+  end)
+
   it("packs a frozen right side once, for any left side, and keeps a bounded number of its views", function()
     local b = numbers("float32", 300, 200):frozen()
     local function growth(f)

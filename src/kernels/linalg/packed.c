@@ -10,6 +10,7 @@ enum {
   MOST_ROWS = MOST_SUMS > 12 ? 8 : USUAL_ROWS, /* in a narrow block; each row also takes a register for its address */
   MOST_VECTORS = MOST_SUMS / USUAL_ROWS,
   WIDTH = MOST_VECTORS * LANES > TN_PACKED_UNIT ? MOST_VECTORS *LANES : TN_PACKED_UNIT,
+  FRACTION_BITS = 16,
   LONE_ROW_VECTORS = 8, /* enough sums to hide the latency of adding to one */
 };
 
@@ -20,8 +21,8 @@ typedef struct {
   const float *weights; /* where the product starts in those columns */
   int64_t panel_size, column;
   int64_t last;      /* the lanes that count in the last register of a row */
-  const char *ahead; /* the next address to fetch, and the distance that each step adds */
-  int64_t ahead_step;
+  const char *ahead; /* each step fetches one of the lines from here on, and moves on by a fraction of a line */
+  int64_t between_lines, lines_per_step;
 } strip;
 
 #define FOR_EACH_SUM(i, v) \
@@ -58,14 +59,13 @@ TN_INLINE void multiply_block(const strip *at, int64_t row, int rows, int vector
   const tn_product *p = at->product;
   const int64_t row_length = tn_min(WIDTH, tn_round_up((int64_t)vectors * LANES, TN_PACKED_UNIT));
   const float *weights = at->weights, *end = weights + p->depth * row_length, *a[MOST_ROWS];
-  const char *ahead = at->ahead;
-  int64_t k = 0, step = p->a.column_stride, ahead_step = at->ahead_step, panel_size = at->panel_size;
+  int64_t k = 0, step = p->a.column_stride, fetched = 0, panel_size = at->panel_size;
   TN_UNROLLED
   for (int i = 0; i < rows; i++) a[i] = tn_hidden_address(element(&p->a, row + i, 0));
   tn_vector sums[MOST_SUMS];
   FOR_EACH_SUM(i, v) sums[i * vectors + v] = (tn_vector){0};
   do {
-    __builtin_prefetch(ahead, 0, 2);
+    __builtin_prefetch(at->ahead + (fetched >> FRACTION_BITS) * at->between_lines, 0, 2);
     tn_vector line[LONE_ROW_VECTORS];
     TN_UNROLLED
     for (int v = 0; v < vectors; v++)
@@ -74,7 +74,7 @@ TN_INLINE void multiply_block(const strip *at, int64_t row, int rows, int vector
       sums[i * vectors + v] = tn_vector_multiply_add_floats(a[i][k] - (tn_vector){0}, line[v], sums[i * vectors + v]);
     }
     k += step;
-    ahead += ahead_step;
+    fetched += at->lines_per_step;
     weights += row_length;
   } while (weights != end);
   deliver(tn_hidden_address(at), row, sums, rows, vectors);
@@ -106,19 +106,20 @@ static void multiply_strip(strip *at, int64_t vectors, tn_region ahead) {
   int64_t count =
       vectors * MOST_ROWS <= MOST_SUMS ? tn_divide_up(p->rows, MOST_ROWS) : tn_divide_up(p->rows, USUAL_ROWS);
   int64_t height = p->rows / count, taller = p->rows % count;
-  int64_t pieces_each = ahead.count > 1 ? tn_divide_up(ahead.count, count) : 0, piece = 0;
-  at->ahead = ahead.count == 1 ? ahead.first : (const char *)at->weights;
-  at->ahead_step = ahead.count == 1 ? tn_divide_up(ahead.bytes, count * p->depth) : 0;
-  for (int64_t i = 0, row = 0; i < count; i++) {
+  /* One piece is fetched along its lines. Several are fetched across, a line of each, in as many passes. */
+  bool is_one = ahead.count <= 1;
+  int64_t lines = tn_divide_up(ahead.bytes, TN_CACHE_LINE), passes = is_one ? 1 : tn_min(lines, count);
+  int64_t blocks_in_pass = count / passes, in_block = tn_divide_up(is_one ? lines : ahead.count, blocks_in_pass);
+  at->between_lines = is_one ? TN_CACHE_LINE : ahead.stride;
+  at->lines_per_step = (in_block << FRACTION_BITS) / p->depth;
+  const char *first = ahead.count > 0 ? ahead.first : (const char *)at->weights;
+  for (int64_t i = 0, row = 0, pass = 0, part = 0; i < count; i++) {
     int64_t rows = height + (i < taller);
-    for (int64_t end = tn_min(piece + pieces_each, ahead.count); piece < end; piece++) {
-      for (int64_t byte = 0; byte < ahead.bytes; byte += TN_CACHE_LINE)
-        __builtin_prefetch(ahead.first + piece * ahead.stride + byte, 0, 2);
-    }
+    at->ahead = first + pass * (lines / passes) * TN_CACHE_LINE + part * in_block * at->between_lines;
+    if (++part == blocks_in_pass) part = 0, pass++;
     fetch_rows(&p->c, row, rows, at->column);
     if (addend && addend->row_stride != 0) fetch_rows(addend, row, rows, at->column);
     blocks[vectors - 1][rows - 1](at, row);
-    at->ahead += at->ahead_step * p->depth;
     row += rows;
   }
 }

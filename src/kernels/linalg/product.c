@@ -6,6 +6,12 @@
 /* Long sums go in runs, each starting from zero, so that small terms are not lost against a large total. */
 enum { STEPS_IN_RUN = 64 };
 
+#ifdef TN_HAS_MASKED_STORE
+enum { HAS_QUICK_MASKS = true };
+#else
+enum { HAS_QUICK_MASKS = false };
+#endif
+
 TN_INLINE char *element(const tn_matrix *matrix, tn_dtype dtype, int64_t row, int64_t column) {
   return matrix->data + (row * matrix->row_stride + column * matrix->column_stride) * tn_lane_source_size(dtype);
 }
@@ -65,7 +71,7 @@ TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t 
 TN_INLINE void strip(tn_dtype dtype, cursor at, int64_t rows, int width, int64_t last, bool is_ragged) {
   /* In a shallow product, blocks of one height gain more from foreseeable branches than taller ones save in loads. */
   bool prefers_fours = rows % 4 == 0 && at.depth <= 32;
-  if (!is_ragged && !prefers_fours && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
+  if ((!is_ragged || HAS_QUICK_MASKS) && !prefers_fours && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
     /* Two blocks of four keep the processor busier than six rows and two. */
     for (; rows >= 6 && rows != 8; rows -= 6) block(dtype, &at, 6, width, last, is_ragged);
   }
@@ -74,7 +80,47 @@ TN_INLINE void strip(tn_dtype dtype, cursor at, int64_t rows, int width, int64_t
   if (rows & 1) block(dtype, &at, 1, width, last, is_ragged);
 }
 
+/* Matrices that follow one another are read in no order that the processor could foresee. */
+TN_INLINE void fetch_next(const char *matrix, int64_t step) {
+  enum { LARGEST_FETCHED = 4 << 10 };
+  for (int64_t at = 0; step <= LARGEST_FETCHED && at < step; at += TN_CACHE_LINE)
+    __builtin_prefetch(matrix + step + at, 0, 2);
+}
+
+enum { MOST_HELD_ROWS = 16 };
+
+/* For a `b` of `depth` rows that each fit a register, where they stay while the rows of `a` pass. */
+TN_INLINE void multiply_by_held(const tn_product *given, const tn_series *series, int depth) {
+  const tn_product p = *given;
+  for (int64_t n = 0; n < series->count; n++) {
+    const float *a = (const float *)(p.a.data + n * series->a_step),
+                *b = (const float *)(p.b.data + n * series->b_step);
+    float *c = (float *)(p.c.data + n * series->c_step);
+    tn_vector held[MOST_HELD_ROWS];
+    TN_UNROLLED
+    for (int k = 0; k < depth; k++, b += p.b.row_stride) held[k] = tn_vector_load_first(TN_FLOAT32, b, p.columns);
+    for (int64_t i = 0; i < p.rows; i++, a += p.a.row_stride, c += p.c.row_stride) {
+      tn_vector sum = {0};
+      TN_UNROLLED
+      for (int k = 0; k < depth; k++) sum = tn_vector_multiply_add_floats(a[k] - (tn_vector){0}, held[k], sum);
+      tn_store_floats_up_to(c, sum, p.columns);
+    }
+  }
+}
+
+/* Gives false if the product does not suit. */
+static bool try_holding(const tn_product *p, const tn_series *series) {
+  if (p->columns > tn_lane_count(TN_FLOAT32) || p->a.column_stride != 1 || p->accumulate) return false;
+#define DEPTH(depth) \
+  case depth: \
+    multiply_by_held(p, series, depth); \
+    return true;
+#define FOUR_DEPTHS(first) DEPTH(first) DEPTH((first) + 1) DEPTH((first) + 2) DEPTH((first) + 3)
+  switch (p->depth) { FOUR_DEPTHS(1) FOUR_DEPTHS(5) FOUR_DEPTHS(9) FOUR_DEPTHS(13) default : return false; }
+}
+
 TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *series) {
+  if (dtype == TN_FLOAT32 && HAS_QUICK_MASKS && try_holding(p, series)) return;
   int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), rows = p->rows;
   cursor at = {.c_row = p->c.row_stride * size,
                .a_row = p->a.row_stride * size,
@@ -86,9 +132,14 @@ TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *seri
     at.c = p->c.data + n * series->c_step;
     at.a = p->a.data + n * series->a_step;
     at.b = p->b.data + n * series->b_step;
+    if (HAS_QUICK_MASKS && n + 1 < series->count) {
+      fetch_next(at.a, series->a_step);
+      fetch_next(at.b, series->b_step);
+    }
     for (int64_t left = p->columns, width; left > 0; left -= width, at.b += width * size, at.c += width * size) {
-      width = left >= 2 * lanes ? 2 * lanes : tn_min(left, lanes);
-      if (width > lanes) strip(dtype, at, rows, 2, lanes, false);
+      width = left >= 2 * lanes || HAS_QUICK_MASKS ? tn_min(left, 2 * lanes) : tn_min(left, lanes);
+      if (width == 2 * lanes) strip(dtype, at, rows, 2, lanes, false);
+      else if (HAS_QUICK_MASKS && width > lanes) strip(dtype, at, rows, 2, width - lanes, true);
       else if (width == lanes) strip(dtype, at, rows, 1, lanes, false);
       else strip(dtype, at, rows, 1, width, true);
     }
