@@ -283,6 +283,12 @@ TN_INLINE void sum_block(tn_vector *sums, const uint32_t *const *words, const tn
   }
 }
 
+TN_INLINE tn_vector add_block(tn_vector total, tn_vector sums, const tn_int8_block *block, group_lanes pairs) {
+  tn_vector centred =
+      multiply_add(tn_vector_finish_byte_products(sums), repeated(block->step), repeated(block->centring));
+  return multiply_add(pairs.scales, centred, multiply_add(pairs.offsets, repeated(block->sum), total));
+}
+
 /* `height` vectors with `width` registers of the panel's rows, from `row`. */
 TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const tn_int4_panel *given, int row,
                                      const tn_int8_block *block, int height, int width) {
@@ -305,11 +311,8 @@ TN_INLINE void multiply_rounded_rows(tn_dtype dtype, const tn_matrix *out, const
       group_lanes pairs = load_group(dtype, &panel, 0, row + j * LANES);
       TN_UNROLLED
       for (int i = 0; i < height; i++) {
-        const tn_int8_block *own = block + i * blocks_in_vector;
-        tn_vector products = tn_vector_finish_byte_products(sums[i * width + j]);
-        tn_vector centred = multiply_add(products, repeated(own->step), repeated(own->centring));
-        tn_vector total = multiply_add(pairs.offsets, repeated(own->sum), totals[i * width + j]);
-        totals[i * width + j] = multiply_add(pairs.scales, centred, total);
+        totals[i * width + j] =
+            add_block(totals[i * width + j], sums[i * width + j], block + i * blocks_in_vector, pairs);
       }
     }
     if (--left_in_group > 0) continue;
@@ -344,5 +347,46 @@ static void multiply_rounded(const tn_matrix *out, const tn_int4_panel *panel, c
   FOR_DTYPE(panel->dtype, multiply_rounded_vectors, *out, panel, vectors, count);
 }
 
-const tn_int4_kernels TN_THIS_BUILD(tn_int4) = {PANEL,  separate,     prepare,         multiply,
-                                                expand, round_blocks, multiply_rounded};
+#ifdef TN_HAS_TRANSPOSING_LOAD
+/* A register's rows lie together. While it works on them, it fetches those of the next as a few streams. */
+TN_INLINE void multiply_in_place(tn_dtype dtype, float *out, const uint8_t *codes, const tn_int4_panel *given,
+                                 const tn_int8_block *vector) {
+  enum { BLOCK_BYTES = TN_INT8_BLOCK / 2, STREAMS = LANES * BLOCK_BYTES / TN_CACHE_LINE, LEAST_AHEAD = 4 << 10 };
+  int64_t blocks_in_group = given->group_size / TN_INT8_BLOCK, blocks = given->groups * blocks_in_group;
+  int64_t row_bytes = blocks * BLOCK_BYTES, ahead = tn_round_up(LEAST_AHEAD, LANES * row_bytes);
+  const char *next_pairs = pairs_at(dtype, given, given->groups, 0);
+  for (int row = 0; row < PANEL; row += LANES, codes += LANES * row_bytes) {
+    tn_int4_panel panel = *given;
+    tn_vector total = {0};
+    for (int64_t n = 0, left_in_group = blocks_in_group; n < blocks; n++) {
+      TN_UNROLLED
+      for (int i = 0; i < STREAMS; i++) __builtin_prefetch(codes + ahead + (i * blocks + n) * TN_CACHE_LINE, 0, 2);
+      tn_vector words[WORDS_IN_BLOCK], sums = {0};
+      tn_load_transposed(words, (const char *)codes + n * BLOCK_BYTES, row_bytes);
+      TN_UNROLLED
+      for (int i = 0; i < 2 * WORDS_IN_BLOCK; i++) {
+        word_vector own = (word_vector)words[i / 2] >> (i % 2 ? 0 : 4) & 0x0F0F0F0F;
+        sums = tn_vector_add_byte_products(sums, own, tn_vector_repeat(TN_INT32, vector[n].multiples + 4 * i));
+      }
+      total = add_block(total, sums, vector + n, load_group(dtype, &panel, 0, row));
+      if (--left_in_group > 0) continue;
+      left_in_group = blocks_in_group;
+      panel.pairs = pairs_at(dtype, &panel, 1, 0);
+      tn_fetch(next_pairs, 0, 2 * LANES * tn_lane_source_size(dtype));
+      next_pairs += 2 * LANES * tn_lane_source_size(dtype);
+    }
+    tn_vector_store(out + row, total);
+  }
+}
+
+static void multiply_rounded_in_place(float *out, const uint8_t *codes, const tn_int4_panel *panel,
+                                      const tn_int8_block *vector) {
+  FOR_DTYPE(panel->dtype, multiply_in_place, out, codes, panel, vector);
+}
+#else
+#define multiply_rounded_in_place NULL
+#endif
+
+const tn_int4_kernels TN_THIS_BUILD(tn_int4) = {
+    PANEL, separate, prepare, multiply, expand, round_blocks, multiply_rounded, multiply_rounded_in_place,
+};

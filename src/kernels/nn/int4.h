@@ -56,6 +56,11 @@ typedef struct {
   /* The dot products of `count` rounded vectors with each row of a panel whose groups are whole blocks. */
   void (*multiply_rounded)(const tn_matrix *out, const tn_int4_panel *panel, const tn_int8_block *vectors,
                            int64_t count);
+
+  /* The same for one vector, from dense rows of codes as they were given. It takes only the pairs from the panel, and
+     fetches what lies after both. NULL where the instruction set has no quick way to read them. */
+  void (*multiply_rounded_in_place)(float *out, const uint8_t *codes, const tn_int4_panel *panel,
+                                    const tn_int8_block *vector);
 } tn_int4_kernels;
 
 TN_DECLARE_BUILDS(tn_int4_kernels, tn_int4);

@@ -43,9 +43,21 @@ static void multiply_vectors(const plan *p, const tn_product *tile, int64_t colu
   }
 }
 
+/* The codes are four fifths of the weights, so it saves much memory to keep no second layout of them. */
+static bool reads_codes_in_place(const plan *p) {
+  return p->method == BY_ROUNDING && TN_ACTIVE_BUILD(tn_int4)->multiply_rounded_in_place;
+}
+
 static void multiply_rounded(const plan *p, const tn_product *tile, int64_t row, int64_t column, char *scratch) {
   int64_t depth = p->weights.depth, step = tn_round_up(tn_divide_up(STEP_WORK / p->weights.panel_rows, depth), 6);
   for (int64_t j = 0; j < tile->columns; j += p->weights.panel_rows) {
+    if (tile->rows == 1 && reads_codes_in_place(p) && j + p->weights.panel_rows <= tile->columns) {
+      tn_int4_panel pairs = tn_int4_pairs_at(&p->weights, column + j, scratch);
+      const uint8_t *codes = (const uint8_t *)tn_matrix_from(p->weights.bytes, column + j, 0).data;
+      TN_ACTIVE_BUILD(tn_int4)->multiply_rounded_in_place((float *)tile->c.data + j, codes, &pairs,
+                                                          p->blocks + row * (depth / TN_INT8_BLOCK));
+      continue;
+    }
     tn_int4_panel panel = tn_int4_panel_at(&p->weights, column + j, scratch);
     for (int64_t i = 0; i < tile->rows; i += step) {
       if (i > 0 && tn_must_stop(&p->context->stop)) return;
@@ -188,8 +200,9 @@ static tn_status run_int4_matmul(const tn_call *call, const tn_tensor *result) {
   else if (dtype != TN_FLOAT32 || group_size % TN_CODES_IN_WORD != 0) p.method = PLAINLY;
   else p.method = p.rows <= FEW_ROWS ? BY_VECTORS : BY_EXPANDING;
 
+  unsigned parts_to_keep = p.method == PLAINLY ? 0 : 1u << TN_INT4_PAIRS | !reads_codes_in_place(&p) << TN_INT4_CODES;
   tn_tensor dense = {0};
-  tn_status status = tn_int4_weights_open(context, weight, pairs, group_size, p.method != PLAINLY, &p.weights);
+  tn_status status = tn_int4_weights_open(context, weight, pairs, group_size, parts_to_keep, &p.weights);
   if (status == TN_OK) status = tn_contiguous(context, x, dtype, &dense);
   if (status == TN_OK) {
     p.result = tn_dense_matrix(result->data, result->dtype, p.weights.rows);

@@ -62,23 +62,22 @@ int64_t tn_int4_scratch_bytes(const tn_int4_weights *w) {
   return bytes;
 }
 
+static const char *part_at(const tn_int4_weights *w, int part, int64_t row, char *scratch) {
+  if (w->kept[part]) return kept_part(w, part, row / w->panel_rows);
+  make_part(w, part, row, scratch);
+  return scratch;
+}
+
+tn_int4_panel tn_int4_pairs_at(const tn_int4_weights *w, int64_t row, char *scratch) {
+  const char *pairs = part_at(w, TN_INT4_PAIRS, row, scratch);
+  return (tn_int4_panel){NULL, band_stride(w), pairs, panel_dtype(w), w->group_size, w->groups};
+}
+
 tn_int4_panel tn_int4_panel_at(const tn_int4_weights *w, int64_t row, char *scratch) {
-  const char *parts[TN_INT4_PARTS];
-  for (int part = 0; part < TN_INT4_PARTS; part++) {
-    if (w->kept[part]) {
-      parts[part] = kept_part(w, part, row / w->panel_rows);
-    } else {
-      make_part(w, part, row, scratch);
-      parts[part] = scratch;
-      scratch += part_bytes(w, part);
-    }
-  }
-  return (tn_int4_panel){(const uint32_t *)parts[TN_INT4_CODES],
-                         band_stride(w),
-                         parts[TN_INT4_PAIRS],
-                         panel_dtype(w),
-                         w->group_size,
-                         w->groups};
+  tn_int4_panel panel = tn_int4_pairs_at(w, row, scratch);
+  if (!w->kept[TN_INT4_PAIRS]) scratch += part_bytes(w, TN_INT4_PAIRS);
+  panel.words = (const uint32_t *)part_at(w, TN_INT4_CODES, row, scratch);
+  return panel;
 }
 
 typedef struct {
@@ -93,8 +92,8 @@ static void keep_panel(void *job, int64_t panel, int worker) {
 
 /* Finds a part's kept layout, or makes it. Without the memory for one, each call makes its own panels. */
 static tn_status open_part(tn_context *context, tn_int4_weights *w, int part, const tn_tensor *given,
-                           bool wants_panels) {
-  bool may_keep = wants_panels && w->rows >= w->panel_rows && given->storage && given->storage->frozen;
+                           unsigned parts_to_keep) {
+  bool may_keep = (parts_to_keep >> part & 1) && w->rows >= w->panel_rows && given->storage && given->storage->frozen;
   tn_packing packing = tn_packing_of(given, open_part, (uint64_t)part);
   const tn_storage *found = may_keep ? tn_storage_find_packed(given->storage, packing) : NULL;
   if (found) {
@@ -111,13 +110,14 @@ static tn_status open_part(tn_context *context, tn_int4_weights *w, int part, co
     return TN_OK;
   w->kept[part] = packed->data;
   tn_status status = tn_parallel(context, context->threads, panels, keep_panel, &(keeping){w, part});
+  tn_evict(given);
   if (status == TN_OK) tn_storage_keep_packed(given->storage, packing, packed);
   else tn_storage_release(packed);
   return status;
 }
 
 tn_status tn_int4_weights_open(tn_context *context, const tn_tensor *codes, const tn_tensor *pairs, int64_t group_size,
-                               bool wants_panels, tn_int4_weights *weights) {
+                               unsigned parts_to_keep, tn_int4_weights *weights) {
   *weights = (tn_int4_weights){
       .rows = codes->shape[0],
       .depth = 2 * codes->shape[1],
@@ -127,8 +127,8 @@ tn_status tn_int4_weights_open(tn_context *context, const tn_tensor *codes, cons
       .bytes = tn_dense_matrix(NULL, TN_UINT8, codes->shape[1]),
       .pairs = tn_dense_matrix(NULL, pairs->dtype, 2 * codes->shape[0]),
   };
-  TN_TRY(open_part(context, weights, TN_INT4_CODES, codes, wants_panels));
-  return open_part(context, weights, TN_INT4_PAIRS, pairs, wants_panels);
+  TN_TRY(open_part(context, weights, TN_INT4_CODES, codes, parts_to_keep));
+  return open_part(context, weights, TN_INT4_PAIRS, pairs, parts_to_keep);
 }
 
 void tn_int4_weights_close(tn_int4_weights *weights) {

@@ -19,9 +19,9 @@ typedef struct {
 } tn_int4_weights;
 
 /* `codes` is uint8 [rows, depth / 2] and `pairs` is [groups, rows, 2], neither empty. Panels need groups of whole
-   words. The caller closes *weights, even if this fails. */
+   words. `parts_to_keep` has a bit for each part. The caller closes *weights, even if this fails. */
 tn_status tn_int4_weights_open(tn_context *context, const tn_tensor *codes, const tn_tensor *pairs, int64_t group_size,
-                               bool wants_panels, tn_int4_weights *weights);
+                               unsigned parts_to_keep, tn_int4_weights *weights);
 void tn_int4_weights_close(tn_int4_weights *weights);
 
 /* The room that one panel needs, a multiple of 64. */
@@ -29,5 +29,8 @@ int64_t tn_int4_scratch_bytes(const tn_int4_weights *weights);
 
 /* The panel that starts at `row`, padded with zeros. Tasks may call this. */
 tn_int4_panel tn_int4_panel_at(const tn_int4_weights *weights, int64_t row, char *scratch);
+
+/* The same without its codes. */
+tn_int4_panel tn_int4_pairs_at(const tn_int4_weights *weights, int64_t row, char *scratch);
 
 #endif
