@@ -29,18 +29,19 @@
     return find_##dtype(indices, step, count, low, high); \
   } \
 \
-  TN_INLINE void add_##dtype(int64_t *restrict offsets, const char *indices, int64_t step, int64_t count, \
-                             int64_t size, int64_t stride) { \
+  TN_INLINE void add_##dtype(int64_t *offsets, const int64_t *starts, const char *indices, int64_t step, \
+                             int64_t count, int64_t size, int64_t stride) { \
+    TN_SIMD \
     for (int64_t i = 0; i < count; i++) { \
       int64_t index = *(const index_##dtype *)(indices + i * step); \
-      offsets[i] += (index + (index < 0 ? size : 0)) * stride; \
+      offsets[i] = starts[i] + (index + (index < 0 ? size : 0)) * stride; \
     } \
   } \
 \
-  static void locate_##dtype(int64_t *offsets, const char *indices, int64_t step, int64_t count, int64_t size, \
-                             int64_t stride) { \
-    if (step == sizeof(T)) add_##dtype(offsets, indices, sizeof(T), count, size, stride); \
-    else add_##dtype(offsets, indices, step, count, size, stride); \
+  static void locate_##dtype(int64_t *offsets, const int64_t *starts, const char *indices, int64_t step, \
+                             int64_t count, int64_t size, int64_t stride) { \
+    if (step == sizeof(T)) add_##dtype(offsets, starts, indices, sizeof(T), count, size, stride); \
+    else add_##dtype(offsets, starts, indices, step, count, size, stride); \
   }
 
 TN_ON_SIGNED(DEFINE_INDEX_LOOPS, )
@@ -53,7 +54,7 @@ TN_ON_SIGNED(DEFINE_INDEX_LOOPS, )
     const tn_indexed_rows indexed = *indexed_rows; \
     const tn_block block = *other_rows; \
     if (columns == 1) { \
-      for (int64_t r = 0; r < rows; r++) { \
+      _Pragma("GCC unroll 4") for (int64_t r = 0; r < rows; r++) { \
         VISIT(*(element *)(indexed.data + indexed.offsets[r]), *(element *)(block.data + r * block.row_stride)); \
       } \
       return; \

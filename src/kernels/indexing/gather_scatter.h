@@ -21,8 +21,9 @@ typedef struct {
   /* Gives the position of the first index that is not from `low` to `high`, or else `count`. */
   int64_t (*find_outside)(const char *indices, int64_t step, int64_t count, int64_t low, int64_t high);
 
-  /* Adds index * stride to each offset, counting a negative index back from `size`. */
-  void (*locate)(int64_t *offsets, const char *indices, int64_t step, int64_t count, int64_t size, int64_t stride);
+  /* Adds index * stride to each of `starts`, which may be `offsets`. A negative index counts back from `size`. */
+  void (*locate)(int64_t *offsets, const int64_t *starts, const char *indices, int64_t step, int64_t count,
+                 int64_t size, int64_t stride);
 } tn_index_loops;
 
 typedef struct {

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
+#include "core/arithmetic.h"
 #include "kernels/scalar.h"
 
 enum { VECTOR_BYTES = 32, RGB_CHANNELS = 3 };
@@ -62,6 +63,13 @@ TN_INLINE int64_t area_of(box taps) { return taps.outer.count * taps.inner.count
 TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
   if (rows.outer.count != 1 || rows.inner.count != 1) return false;
   return combiner != TN_POOLING_WEIGHTED || rows.outer.weights[0] * rows.inner.weights[0] == 1;
+}
+
+/* Whether a row of a weighted sum takes the same single row as the one above it, as the gradient of a mean does. */
+TN_INLINE bool repeats_row_before(const tn_pooling_plan *plan, row_cursor at) {
+  if (at.height == 0) return false;
+  tn_window own = tn_window_at(&plan->height, at.height), before = tn_window_at(&plan->height, at.height - 1);
+  return own.count == 1 && before.count == 1 && own.first == before.first && own.weights[0] == before.weights[0];
 }
 
 #define LOWEST(T) _Generic((T)0, int32_t : INT32_MIN, int64_t : INT64_MIN, uint64_t : 0, default : -INFINITY)
@@ -129,6 +137,10 @@ TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
         window = tn_window_at(width, w); \
         in = line + window.first * channels; \
       } \
+      if (combiner == TN_POOLING_WEIGHTED && window.count == 1 && channels == 1) { \
+        out[w] = 0 + (T)window.weights[0] * *in; \
+        continue; \
+      } \
       box taps = {SINGLE, window, 0, width->dilation * channels, divisor * window.divisor}; \
       combiner##_run_##dtype(out + w * channels, in, taps, channels, meter); \
       if (tn_stops_after(meter, window.count)) return; \
@@ -170,13 +182,18 @@ TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
       box rows = rows_of(plan, at, length); \
       const T *line = (const T *)plan->source + first_row_of(plan, at) * length; \
+      T *out = (T *)plan->result + row * results; \
+      if (combiner == TN_POOLING_WEIGHTED && row > first_row && repeats_row_before(plan, at)) { \
+        __builtin_memcpy(out, out - results, (size_t)results * sizeof(T)); \
+        if (tn_stops_after(&meter, results)) return; \
+        continue; \
+      } \
       if (!is_one_row(combiner, rows)) { \
         combiner##_run_##dtype(scratch, line, rows, length, &meter); \
         line = scratch; \
       } \
       int64_t divisor = rows.outer.divisor * rows.inner.divisor; \
-      combiner##_across_##dtype((T *)plan->result + row * results, line, plan, divisor, (T *)scratch + length, \
-                                &meter); \
+      combiner##_across_##dtype(out, line, plan, divisor, (T *)scratch + length, &meter); \
       if (tn_stops_after(&meter, area_of(rows) + results)) return; \
     } \
   }
@@ -200,8 +217,9 @@ TN_INLINE bool is_one_row(tn_pooling_combiner combiner, box rows) {
         for (int64_t w = 0; w < count; w++) out[w] = line[windows[w].first]; \
       } else { \
         for (int64_t w = 0; w < count; w++) { \
+          const T *pixel = line + windows[w].first * channels; \
           TN_SIMD \
-          for (int64_t c = 0; c < channels; c++) out[w * channels + c] = line[windows[w].first * channels + c]; \
+          for (int64_t c = 0; c < channels; c++) out[w * channels + c] = pixel[c]; \
         } \
       } \
       previous = source_row; \

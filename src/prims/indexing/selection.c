@@ -151,19 +151,19 @@ typedef struct {
   tn_stop *stop;
 } walk;
 
-static void visit_tile(const walk *job, const tn_iteration_space *space, const tn_tile *tile) {
+/* `starts` are the offsets of a tile's rows before any index moves them. */
+static void visit_tile(const walk *job, const tn_iteration_space *space, const tn_tile *tile, const int64_t *starts) {
   const tn_selection *selection = job->selection;
   int64_t offsets[ROWS_PER_TILE], size = tn_dtype_size(selection->origin.dtype);
   tn_block origin = tn_tile_block(space, tile, ORIGIN, selection->origin.data);
-  for (int64_t row = 0, rows = tile->rows; row < rows; row++) offsets[row] = row * origin.row_stride;
-  for (int i = 0; i < selection->index_count; i++) {
+  for (int i = 0; i < selection->index_count; i++, starts = offsets) {
     const tn_index *index = &selection->indices[i];
     tn_block block = tn_tile_block(space, tile, FIRST_INDEX + i, index->tensor->data);
     const tn_index_loops *loops = &TN_ACTIVE_BUILD(tn_gather_scatter)->index[index->tensor->dtype];
-    loops->locate(offsets, block.data, block.row_stride, tile->rows, index->size, index->stride * size);
+    loops->locate(offsets, starts, block.data, block.row_stride, tile->rows, index->size, index->stride * size);
   }
   tn_block other = tn_tile_block(space, tile, OTHER, job->other);
-  job->loop(&(tn_indexed_rows){origin.data, offsets, origin.column_stride}, &other, tile->rows, tile->columns);
+  job->loop(&(tn_indexed_rows){origin.data, starts, origin.column_stride}, &other, tile->rows, tile->columns);
 }
 
 static void walk_task(void *argument, int64_t task, int worker) {
@@ -175,13 +175,15 @@ static void walk_task(void *argument, int64_t task, int worker) {
   end[job->split_dim] = first[job->split_dim] + length / job->tasks + (task < length % job->tasks);
   /* Rows that are cut go one at a time, which keeps the order. */
   int64_t height = end[0] - first[0] > COLUMNS_PER_TILE ? 1 : ROWS_PER_TILE;
+  int64_t starts[ROWS_PER_TILE];
+  for (int64_t row = 0; row < tn_min(height, end[1] - first[1]); row++) starts[row] = row * space->strides[1][ORIGIN];
   tn_meter meter = {job->stop, 0};
   tn_tile tile = {0};
   for (int d = 0; d < space->ndim; d++) tile.index[d] = first[d];
   for (int d = 0; d < space->ndim && !tn_stops_after(&meter, tile.rows * tile.columns);) {
     tile.columns = tn_min(COLUMNS_PER_TILE, end[0] - tile.index[0]);
     tile.rows = tn_min(height, end[1] - tile.index[1]);
-    visit_tile(job, space, &tile);
+    visit_tile(job, space, &tile, starts);
     for (d = 0; d < space->ndim; d++) {
       tile.index[d] += d == 0 ? COLUMNS_PER_TILE : d == 1 ? height : 1;
       if (tile.index[d] < end[d]) break;
