@@ -31,6 +31,7 @@ GROUPS = {
         loops.loops,
         single_ops.casts,
         single_ops.matmul,
+        single_ops.batched_matmul,
         single_ops.int4,
         single_ops.layers,
         exported.exported,
@@ -87,7 +88,7 @@ def describe_setting(build: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"some of {', '.join(GROUPS)}; or 'sweep' and any ops")
+    parser.add_argument("groups", nargs="*", help=f"some of {', '.join(GROUPS)}; or 'sweep' and any ops or forms")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     options = parser.parse_args()

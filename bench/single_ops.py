@@ -96,10 +96,10 @@ def eager(build: Path) -> Iterator[Row]:
             result = race(
                 f"`{expression}`, {size}", {"PyTorch": peer, "Tenon": Tenon(build, inputs, expression)}, 1e-5, floor
             )
-            rows.append(result.row(target=0.7))
+            rows.append(result.row(target=0.8))
             yield rows[-1]
     yield summary(f"{len(EAGER)} eager ops, both sizes", "PyTorch", rows, 1.1)
-    yield Row("The slowest of those", "PyTorch", min(row.ratio for row in rows), 0.7, is_headline=True)
+    yield Row("The slowest of those", "PyTorch", min(row.ratio for row in rows), 0.8, is_headline=True)
 
 
 def casts(build: Path) -> Iterator[Row]:
@@ -115,18 +115,33 @@ def casts(build: Path) -> Iterator[Row]:
 def matmul(build: Path) -> Iterator[Row]:
     size = 2048
     a, b = torch.randn(size, size), torch.randn(size, size)
-    tenon = Tenon(build, {"a": a, "b": b}, "a:matmul(b)")
-    title = f"Matmul, {size} by {size}"
-    tenon.check(title, [a @ b], 1e-5)
-    direct = Program([build / "bench/sgemm", size], pause=0.15)  # its idle threads spin for this long
-    yield race(title, {"OpenBLAS": direct, "Tenon": tenon}, None, arithmetic_floor(build, 2 * size**3)).headline(0.95)
-
-    p, q = torch.randn(1024, 16, 16), torch.randn(1024, 16, 16)
-    batched = {
-        "NumPy": Function(np.matmul, p.numpy(), q.numpy()),
-        "Tenon": Tenon(build, {"p": p, "q": q}, "p:matmul(q)"),
+    title, wanted = f"Matmul, {size} by {size}", [a @ b]
+    own = {
+        name: Tenon(build, {"a": a, "b": b}, "a:matmul(b)", setup)
+        for name, setup in {"plain": "", "frozen": "b = b:frozen()"}.items()
     }
-    yield race("1,024 matmuls of 16 by 16", batched, 1e-5, arithmetic_floor(build, 1024 * 2 * 16**3)).headline(3)
+    for tenon in own.values():
+        tenon.check(title, wanted, 1e-5)
+    # OpenBLAS picks an older kernel for a processor that is newer than itself.
+    kernel = ["env", "OPENBLAS_CORETYPE=SkylakeX"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else []
+    direct = Program([*kernel, build / "bench/sgemm", size], pause=0.15)  # its idle threads spin for this long
+    result = race(title, {"OpenBLAS": direct, **own}, None, arithmetic_floor(build, 2 * size**3))
+    yield result.headline(1, own="plain", peers=["OpenBLAS"])
+    yield result.headline(1.05, "The same with a frozen right side", "frozen", ["OpenBLAS"])
+
+
+def batched_matmul(build: Path) -> Iterator[Row]:
+    count, rows = 1024, []
+    for size in (4, 5, 8, 12, 16, 17, 23, 31, 32):
+        p, q = torch.randn(count, size, size), torch.randn(count, size, size)
+        contestants = {
+            "NumPy": Function(np.matmul, p.numpy(), q.numpy()),
+            "Tenon": Tenon(build, {"p": p, "q": q}, "p:matmul(q)"),
+        }
+        floor = memory_floor(build, [p, q], [p])
+        rows.append(race(f"{count:,} matmuls of {size} by {size}", contestants, 1e-5, floor).row(target=3))
+        yield rows[-1]
+    yield summary(f"{count:,} matmuls of 4 by 4 to 32 by 32", "NumPy", rows, 3)
 
 
 def int4(build: Path) -> Iterator[Row]:
@@ -151,7 +166,7 @@ def int4(build: Path) -> Iterator[Row]:
 def layers(build: Path) -> Iterator[Row]:
     def against(title: str, inputs: dict[str, Any], expression: str, setup: str, peer: Function, **how: Any) -> Row:
         contestants = {"PyTorch": peer, "Tenon": Tenon(build, inputs, expression, setup)}
-        return race(title, contestants, **how).headline()
+        return race(title, contestants, **how).headline(1)
 
     x, w = torch.randn(1, 4096).bfloat16(), torch.randn(4096, 4096).bfloat16()
     title, floor = "`bfloat16` matrix-vector, 4096 by 4096", memory_floor(build, [w], [])

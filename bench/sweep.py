@@ -1,6 +1,7 @@
 """Every family of ops beside PyTorch, at a realistic size and at ten times that, for time and for peak memory."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,205 +9,103 @@ from typing import Any
 import torch
 from contestants import Function, Tenon
 from harness import Row, race, summary
+from sweep_cases import CASES, DIFFERENTIATED, FORMS, LUA_CASES, UNCOMPARED
+from torch.utils._pytree import tree_map_only
 
-randn = torch.randn
-
-
-def indices(stop: int, *shape: int) -> torch.Tensor:
-    return torch.randint(0, stop, shape)
+TARGET, LUA_TARGET = 0.8, 0.5
 
 
-def matrix(k: int) -> torch.Tensor:
-    return randn(256 * k, 1024)
+@dataclass
+class Call:
+    """The same work for PyTorch and in Lua."""
+
+    peer: Function
+    inputs: dict[str, torch.Tensor]
+    expression: str
+    setup: str
 
 
-def rows(k: int) -> torch.Tensor:
-    return randn(32 * k, 1024)
+class LuaWriter:
+    """Writes values as Lua. Tensors stand by name, and get their strides back in `setup`."""
+
+    def __init__(self) -> None:
+        self.inputs, self.setup = dict[str, torch.Tensor](), ""
+
+    def tensor(self, x: torch.Tensor) -> str:
+        name = f"t{len(self.inputs)}"
+        self.inputs[name] = x
+        if not x.is_contiguous():
+            span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+            self.inputs[name] = x.as_strided([span], [1])
+            self.setup += f"{name} = {name}:as_strided({self.text(list(x.shape))}, {self.text(list(x.stride()))}); "
+        return name
+
+    def text(self, value: Any) -> str:
+        if isinstance(value, torch.Tensor):
+            return self.tensor(value)
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key} = {self.text(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list):
+            return "{" + ", ".join(map(self.text, value)) + "}"
+        return "tn.none" if value is None else str(value).lower() if isinstance(value, bool) else repr(value)
 
 
-def images(k: int) -> torch.Tensor:
-    return randn(k, 32, 56, 56)
+def forward(op: str, arguments: list[Any]) -> Call:
+    lua = LuaWriter()
+    expression = f"tn['{op}']({lua.text(arguments)[1:-1]})"
+    keywords = arguments.pop() if isinstance(arguments[-1], dict) else {}
+    # PyTorch's default leaves the order of ties open.
+    f = partial(torch.sort, stable=True) if op == "sort" else partial(getattr(torch.ops.aten, op), **keywords)
+    return Call(Function(f, *arguments), lua.inputs, expression, lua.setup)
 
 
-def definite(k: int) -> torch.Tensor:
-    a = randn(8 * k, 64, 64)
-    return a @ a.mT + 64 * torch.eye(64)
+def backward(op: str, arguments: list[Any]) -> Call:
+    """The backward pass alone, after one forward pass."""
+    call = forward(op, arguments)
+    x = arguments[0].detach().requires_grad_()
+    with torch.enable_grad():
+        result = call.peer.f(x, *arguments[1:])
+    cotangent = torch.randn(result.shape)
+    peer = Function(partial(torch.autograd.grad, retain_graph=True), result, x, cotangent)
+    setup = f"{call.setup}local _, pullback = tn.vjp(function(t0) return {call.expression} end, t0)"
+    return Call(peer, call.inputs | {"cotangent": cotangent}, "pullback(cotangent)", setup)
 
 
-# By op: its arguments for a job k times the realistic one.
-CASES: dict[str, Callable[[int], list[Any]]] = {
-    "sin": lambda k: [matrix(k)],
-    "pow": lambda k: [matrix(k).abs(), matrix(k).clamp(0, 2)],
-    "erfinv": lambda k: [matrix(k).tanh() * 0.99],
-    "lgamma": lambda k: [matrix(k).abs() + 0.1],
-    "remainder": lambda k: [matrix(k), 0.37],
-    "softplus": lambda k: [matrix(k)],
-    "where": lambda k: [matrix(k) > 0, matrix(k), matrix(k)],
-    "isclose": lambda k: [matrix(k).round(), matrix(k).round()],
-    "bitwise_xor": lambda k: [indices(99, 256 * k, 1024), indices(99, 1024)],
-    "var": lambda k: [matrix(k), [0]],
-    "logsumexp": lambda k: [matrix(k), [1]],
-    "linalg_vector_norm": lambda k: [matrix(k)],
-    "argmax": lambda k: [matrix(k), 1],
-    "any": lambda k: [matrix(k) > 3, 1],
-    "cumsum": lambda k: [matrix(k), 1],
-    "cat": lambda k: [[matrix(k), matrix(k)], 1],
-    "flip": lambda k: [matrix(k), [1]],
-    "repeat": lambda k: [matrix(k), [2, 2]],
-    "roll": lambda k: [matrix(k), [5], [1]],
-    "tril": lambda k: [randn(k, 512, 512)],
-    "embedding": lambda k: [randn(8000, 256), indices(8000, 1024 * k)],
-    "gather": lambda k: [matrix(k), 1, indices(1024, 256 * k, 1024)],
-    "index": lambda k: [matrix(k), [indices(256 * k, 100000 * k), indices(1024, 100000 * k)]],
-    "scatter_add": lambda k: [matrix(k), 1, indices(1024, 256 * k, 1024), matrix(k)],
-    "index_add": lambda k: [matrix(k), 0, indices(256 * k, 256 * k), matrix(k)],
-    "masked_select": lambda k: [matrix(k), matrix(k) > 0],
-    "nonzero": lambda k: [matrix(k) > 1],
-    "bincount": lambda k: [indices(1000, 262144 * k)],
-    "sort": lambda k: [randn(262144 * k)],
-    "topk": lambda k: [randn(8 * k, 32000), 40],
-    "median": lambda k: [matrix(k), 1],
-    "searchsorted": lambda k: [randn(10000).sort()[0], randn(100000 * k)],
-    "_unique2": lambda k: [indices(5000, 262144 * k)],
-    "linspace": lambda k: [0, 1, 262144 * k],
-    "full": lambda k: [[256 * k, 1024], 2.5],
-    "randn": lambda k: [[256 * k, 1024]],
-    "randperm": lambda k: [100000 * k],
-    "dropout": lambda k: [matrix(k), 0.1, True],
-    "multinomial": lambda k: [randn(8 * k, 32000).softmax(1), 1],
-    "conv1d": lambda k: [randn(k, 64, 2000), randn(64, 64, 5)],
-    "conv2d": lambda k: [images(k), randn(64, 32, 3, 3), None, [1, 1], [1, 1]],
-    "conv2d, depthwise": lambda k: [images(k), randn(32, 1, 3, 3), None, [1, 1], [1, 1], [1, 1], 32],
-    "conv3d": lambda k: [randn(k, 16, 16, 24, 24), randn(16, 16, 3, 3, 3)],
-    "conv_transpose2d": lambda k: [images(k), randn(32, 16, 4, 4), None, [2, 2], [1, 1]],
-    "convolution_backward": lambda k: [
-        *(images(k), images(k), randn(32, 32, 3, 3), [32], [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [True] * 3)
-    ],
-    "max_pool2d": lambda k: [images(k), [3, 3], [2, 2], [1, 1]],
-    "avg_pool2d": lambda k: [images(k), [2, 2]],
-    "adaptive_avg_pool2d": lambda k: [images(k), [5, 5]],
-    "constant_pad_nd": lambda k: [images(k), [2, 2, 2, 2]],
-    "reflection_pad2d": lambda k: [images(k), [2, 2, 2, 2]],
-    "col2im": lambda k: [randn(k, 288, 2916), [56, 56], [3, 3], [1, 1], [0, 0], [1, 1]],
-    "upsample_bilinear2d": lambda k: [images(k), [112, 112], False, None],
-    "upsample_nearest2d": lambda k: [images(k), [112, 112], None],
-    "grid_sampler_2d": lambda k: [images(k), randn(k, 56, 56, 2).tanh(), 0, 0, False],
-    "log_softmax": lambda k: [images(k), 1],
-    "group_norm": lambda k: [images(k), 8, randn(32), randn(32)],
-    "batch_norm": lambda k: [images(2 * k), randn(32), randn(32), None, None, True, 0.1, 1e-5, False],
-    "scaled_dot_product_attention": lambda k: [randn(1, 4, round(512 * k**0.5), 64) for _ in range(3)],
-    "cross_entropy_loss": lambda k: [matrix(k), indices(1024, 256 * k)],
-    "mse_loss": lambda k: [matrix(k), matrix(k)],
-    "binary_cross_entropy_with_logits": lambda k: [matrix(k), matrix(k).sigmoid()],
-    "linear": lambda k: [randn(64 * k, 768), randn(768, 768), randn(768)],
-    "einsum": lambda k: ["bij,bkj->bik", [randn(8 * k, 128, 64), randn(8 * k, 128, 64)]],
-    "_cdist_forward": lambda k: [randn(200 * k, 64), randn(500, 64), 1.0, None],
-    "fft_rfft": lambda k: [matrix(k)],
-    "fft_fft, prime length": lambda k: [randn(10007 if k == 1 else 100003, dtype=torch.complex64)],
-    "fft_fft2": lambda k: [randn(k, 256, 256, dtype=torch.complex64)],
-    "linalg_solve": lambda k: [definite(k), randn(8 * k, 64, 8)],
-    "linalg_cholesky": lambda k: [definite(k)],
-    "linalg_eigvalsh": lambda k: [definite(k)],
-    "linalg_svdvals": lambda k: [definite(k)],
-}
+def calls() -> dict[str, Callable[[int], Call]]:
+    """By row: its call at a scale."""
+    cases = CASES | LUA_CASES
 
-SPECIAL_FUNCTIONS = ["i1", "i0e", "bessel_j0", "bessel_y1", "modified_bessel_k0", "airy_ai", "erfcx", "log_ndtr"]
+    def make(name: str, direction: Callable[[str, list[Any]], Call], change: Any, scale: int) -> Call:
+        arguments = tree_map_only(torch.Tensor, lambda x: change(x) if x.is_floating_point() else x, cases[name](scale))
+        return direction(name.split(",")[0], arguments)
 
-# The ops that are written in Lua alone, but for what they ask of LAPACK. These have a higher target.
-LUA_CASES: dict[str, Callable[[int], list[Any]]] = {
-    **{f"special_{name}": lambda k: [matrix(k).abs() * 4] for name in SPECIAL_FUNCTIONS},
-    "special_ndtri": lambda k: [torch.rand(256 * k, 1024) * 0.98 + 0.01],
-    "special_zeta": lambda k: [rows(k).abs() + 2, rows(k).abs() + 1],
-    "igamma": lambda k: [rows(k).abs() * 9 + 0.1, rows(k).abs() * 9],
-    "special_chebyshev_polynomial_t": lambda k: [matrix(k).tanh(), indices(10, 1024).float()],
-    "special_legendre_polynomial_p": lambda k: [matrix(k).tanh(), indices(10, 1024).float()],
-    "fmax": lambda k: [matrix(k), matrix(k)],
-    "nextafter": lambda k: [matrix(k), matrix(k)],
-    "frexp": lambda k: [matrix(k)],
-    "signbit": lambda k: [matrix(k)],
-    "sinc": lambda k: [matrix(k)],
-    "xlogy": lambda k: [matrix(k), matrix(k).abs()],
-    "prelu": lambda k: [images(k), randn(32)],
-    "cummax": lambda k: [matrix(k), 1],
-    "logcumsumexp": lambda k: [matrix(k), 1],
-    "kthvalue": lambda k: [matrix(k), 100],
-    "mode": lambda k: [indices(50, 256 * k, 1024)],
-    "nanmedian": lambda k: [matrix(k).log(), 1],
-    "nansum": lambda k: [matrix(k).log(), [1]],
-    "quantile": lambda k: [matrix(k), 0.3, 1],
-    "histc": lambda k: [matrix(k), 64, -4, 4],
-    "histogram": lambda k: [matrix(k), torch.linspace(-3, 3, 50)],
-    "unique_consecutive": lambda k: [indices(2, 262144 * k)],
-    "hash_tensor": lambda k: [indices(1 << 20, 256 * k, 1024), [1]],
-    "nonzero_static": lambda k: [matrix(k) > 1, {"size": 40000 * k}],
-    "take": lambda k: [matrix(k), indices(262144 * k, 100000 * k)],
-    "put": lambda k: [matrix(k), indices(262144 * k, 100000 * k), randn(100000 * k), True],
-    "index_reduce": lambda k: [matrix(k), 0, indices(256 * k, 256 * k), matrix(k), "amax"],
-    "segment_reduce": lambda k: [matrix(k), "sum", {"lengths": torch.full((32 * k,), 8)}],
-    "adaptive_max_pool2d": lambda k: [images(k), [9, 9]],
-    "fractional_max_pool2d": lambda k: [images(k), [2, 2], [36, 36], torch.rand(k, 32, 2)],
-    "grid_sampler_3d": lambda k: [randn(k, 8, 16, 24, 24), randn(k, 16, 24, 24, 3).tanh(), 0, 0, False],
-    "_upsample_bilinear2d_aa": lambda k: [images(k), [24, 24], False, None],
-    "_upsample_inter_area2d": lambda k: [images(k), [24, 24], None],
-    "_upsample_nearest_exact2d": lambda k: [images(k), [84, 84], None],
-    "upsample_trilinear3d": lambda k: [randn(k, 8, 16, 24, 24), [24, 36, 36], False, None],
-    "instance_norm": lambda k: [images(k), randn(32), randn(32), None, None, True, 0.1, 1e-5, False],
-    "huber_loss": lambda k: [matrix(k), matrix(k)],
-    "ctc_loss": lambda k: [
-        randn(150, 8 * k, 30).log_softmax(2),
-        indices(29, 8 * k, 30) + 1,
-        [150] * 8 * k,
-        [30] * 8 * k,
-    ],
-    "stft": lambda k: [randn(4 * k, 16000), 400, 160, 400, torch.hann_window(400), True, "reflect", False, True, True],
-    "istft": lambda k: [randn(4 * k, 201, 101, dtype=torch.complex64), 400, 160, 400, torch.hann_window(400)],
-    "addbmm": lambda k: [randn(128, 128), randn(8 * k, 128, 64), randn(8 * k, 64, 128)],
-    "linalg_lu": lambda k: [definite(k)],
-    "linalg_lu_solve": lambda k: [*torch.linalg.lu_factor(definite(k)), randn(8 * k, 64, 8)],
-    "linalg_inv_ex": lambda k: [definite(k)],
-    "linalg_ldl_factor": lambda k: [definite(k)],
-    "cholesky_solve": lambda k: [randn(8 * k, 64, 8), torch.linalg.cholesky(definite(k))],
-    "cholesky_inverse": lambda k: [torch.linalg.cholesky(definite(k))],
-    "geqrf": lambda k: [definite(k)],
-    "linalg_householder_product": lambda k: [*torch.geqrf(definite(k))],
-    "ormqr": lambda k: [*torch.geqrf(definite(k)), randn(8 * k, 64, 64)],
-    "linalg_eigvals": lambda k: [randn(8 * k, 64, 64)],
-    "linalg_pinv": lambda k: [randn(8 * k, 64, 48)],
-    "linalg_matrix_exp": lambda k: [randn(8 * k, 64, 64) / 8],
-    "linalg_matrix_sqrth": lambda k: [definite(k)],
-}
-
-# Their values are random, or come in no fixed order, or are positions among ties.
-UNCOMPARED = {"randn", "randperm", "dropout", "multinomial", "linalg_eigvals", "mode"}
+    rows = {name: partial(make, name, forward, torch.detach) for name in cases}
+    for form, (change, names) in FORMS.items():
+        rows |= {f"{name}, {form}": partial(make, name, forward, change) for name in names}
+    return {**rows, **{f"{name}, backward": partial(make, name, backward, torch.detach) for name in DIFFERENTIATED}}
 
 
-def lua_text(value: Any, inputs: dict[str, torch.Tensor]) -> str:
-    """Tensors are added to `inputs`, and stand by name."""
-    if isinstance(value, torch.Tensor):
-        inputs[f"t{len(inputs)}"] = value
-        return f"t{len(inputs) - 1}"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {lua_text(item, inputs)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "{" + ", ".join(lua_text(item, inputs) for item in value) + "}"
-    return "tn.none" if value is None else str(value).lower() if isinstance(value, bool) else repr(value)
+def check(name: str, tenon: Tenon, wanted: list[torch.Tensor]) -> None:
+    if wanted[0].dtype != torch.uint8:
+        tenon.check(name, wanted, 2e-2 if wanted[0].dtype in (torch.float16, torch.bfloat16) else 2e-4)
+    elif (tenon.results()[0].int() - wanted[0]).abs().max() > 1:  # PyTorch rounds after each dim, and Tenon once
+        raise AssertionError(f"{name}: a pixel differs from the peer's by more than 1")
 
 
-def sweep(build: Path, names: list[str]) -> Iterator[Row]:
-    cases, measured = CASES | LUA_CASES, []
-    for name in names or cases:
-        op = name.split(",")[0]
+def sweep(build: Path, words: list[str]) -> Iterator[Row]:
+    """A word picks the rows of an op, such as `gather`, or of a form, such as `backward`."""
+    measured = []
+    for name, make in calls().items():
+        if words and not set(words) & set(name.split(", ")):
+            continue
         for scale in (1, 10):
-            arguments, inputs = cases[name](scale), dict[str, torch.Tensor]()
-            expression = f"tn['{op}']({lua_text(arguments, inputs)[1:-1]})"
-            keywords = arguments.pop() if isinstance(arguments[-1], dict) else {}
-            contestants = {
-                "PyTorch": Function(partial(getattr(torch.ops.aten, op), **keywords), *arguments),
-                "Tenon": Tenon(build, inputs, expression),
-            }
-            if op == "sort":  # PyTorch's default leaves the order of ties open
-                contestants["PyTorch"] = Function(partial(torch.sort, stable=True), *arguments)
-            result = race(f"{name}, x{scale}", contestants, None if op in UNCOMPARED else 2e-4, rounds=3)
-            measured.append(result.row(target=1 / 2 if name in LUA_CASES else 1 / 3))
+            call = make(scale)
+            tenon = Tenon(build, call.inputs, call.expression, call.setup)
+            if name not in UNCOMPARED:
+                check(name, tenon, call.peer.results())
+            result = race(f"{name}, x{scale}", {"PyTorch": call.peer, "Tenon": tenon}, None, rounds=3)
+            measured.append(result.row(target=LUA_TARGET if name in LUA_CASES else TARGET))
             yield measured[-1]
+    if not measured:
+        raise SystemExit(f"the sweep has no op or form named {words[0]}")
     yield summary("All of those", "PyTorch", measured, None)
