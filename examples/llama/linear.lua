@@ -34,11 +34,12 @@ end
 --- Rounds a layer's weights to 4 bits, to suit inputs like `x`.
 ---@param layer llama.Linear
 ---@param x tenon.Tensor
-function linear.fit(layer, x)
+---@param map_again (fun(): tenon.Tensor)? For a weight that is too large to read through one mapping.
+function linear.fit(layer, x, map_again)
   -- The first token of a text has huge activations, unlike any other's.
-  local codes, scales_and_zeros = quantise.to_int4(layer.weight, x["1:"], layer.group_size)
+  local codes, scales_and_zeros = quantise.to_int4(layer.weight, x["1:"], layer.group_size, map_again)
   layer.weight, layer.scales_and_zeros = et_vk.prepack(codes), et_vk.prepack(scales_and_zeros)
-  codes:free() -- the kernel's own layout can then take their place
+  codes:free()
   scales_and_zeros:free()
 end
 

@@ -59,8 +59,8 @@ function Model.load(folder, format, on_progress)
     collectgarbage() -- or the file's pages, and the copies made of them, would pile up
     on_progress(i / (config.layers + 1))
   end
-  model.final_norm, model.head = weights:head()
-  if precision == "int4" then linear.fit(model.head, model:normed(sample)) end
+  model.final_norm, model.head = weights:final_norm(), linear.new(weights:map_head(), format)
+  if precision == "int4" then linear.fit(model.head, model:normed(sample), function() return weights:map_head() end) end
   collectgarbage()
   on_progress(1)
   return model

@@ -7,6 +7,7 @@ local tn = require("tenon")
 local quantise = {}
 
 local REFITS, BLOCK_ROWS, LEAST_ENERGY = 2, 192, 0.01
+local MAPPED_ROWS = 40 * BLOCK_ROWS
 
 -- These matter only to a group whose weights are all alike.
 local SMALLEST_SCALE, SMALLEST_VARIANCE = 2 ^ -20, 1e-6
@@ -38,9 +39,10 @@ end)
 ---@param weight tenon.Tensor `[out, in]`
 ---@param inputs tenon.Tensor `[count, in]`, such as it will be applied to.
 ---@param group_size integer
+---@param map_again (fun(): tenon.Tensor)? Maps the weight afresh, so that the rows that are done can leave memory.
 ---@return tenon.Tensor codes uint8 `[out, in / 2]`
 ---@return tenon.Tensor scales_and_zeros `[in / group_size, out, 2]`
-function quantise.to_int4(weight, inputs, group_size)
+function quantise.to_int4(weight, inputs, group_size, map_again)
   if weight:size(1) % group_size ~= 0 then
     local message = "int4 needs rows whose length is a multiple of %d, not %d; choose another group size or precision"
     error(message:format(group_size, weight:size(1)), 0)
@@ -52,6 +54,10 @@ function quantise.to_int4(weight, inputs, group_size)
   local codes = tn.empty({ #weight, weight:size(1) // 2 }, { dtype = "uint8" })
   local scales_and_zeros = tn.empty({ #shares, #weight, 2 }, { dtype = "float16" })
   for first = 0, #weight - 1, BLOCK_ROWS do
+    if map_again and first % MAPPED_ROWS == 0 then
+      weight = map_again()
+      collectgarbage()
+    end
     local count = math.min(BLOCK_ROWS, #weight - first)
     local block_codes, block_pairs = round_block(weight:narrow(0, first, count), shares)
     codes:narrow(0, first, count):copy_(block_codes)

@@ -77,15 +77,17 @@ end
 ---@return tenon.Tensor
 function Weights:embeddings() return self:take("model.embed_tokens", self.config.vocabulary, self.config.width) end
 
----@return tenon.Tensor norm
----@return llama.Linear
-function Weights:head()
+---@return tenon.Tensor
+function Weights:final_norm() return self:take("model.norm", self.config.width):float() end
+
+--- Each call maps the file again. The head reads every row, which would otherwise stay in memory with tied embeddings.
+---@return tenon.Tensor
+function Weights:map_head()
   local config = self.config
-  -- The head reads every row, so tied embeddings are mapped again for it, to be let go like any other weight.
-  local is_tied = config.is_tied and not self.saved["lm_head.weight"]
-  local weight = is_tied and Weights.open(self.folder, config, self.format):embeddings()
-    or self:take("lm_head", config.vocabulary, config.width)
-  return self:take("model.norm", config.width):float(), linear.new(weight, self.format)
+  local again = Weights.open(self.folder, config, self.format)
+  self.saved["lm_head.weight"] = nil
+  if config.is_tied and not again.saved["lm_head.weight"] then return again:embeddings() end
+  return again:take("lm_head", config.vocabulary, config.width)
 end
 
 return Weights
