@@ -92,6 +92,7 @@ describe("rearranging", function()
       local function round_trip(y) return y:im2col(table.unpack(geometry)):col2im({ 7, 9 }, table.unpack(geometry)) end
       local counts = round_trip(x:ones_like())
       expect.equal(round_trip(x), x * counts)
+      expect.equal(round_trip(x:long()), (x * counts):long())
       expect.equal(counts:sum(), x:ones_like():im2col(table.unpack(geometry)):sum())
     end
   end)

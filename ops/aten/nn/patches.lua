@@ -2,6 +2,7 @@
 local bundled = require("tenon.registry.bundled")
 local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
+local tn = require("tenon")
 local windows = require("ops.lib.pooling")
 
 local aten = bundled.aten
@@ -59,6 +60,44 @@ local function overlap_add(patches, dim, axis)
   return total:narrow(dim, axis.padding, axis.size)
 end
 
+-- `patches` is [planes, kernel rows, kernel columns, rows, columns], and `image` is padded.
+local add_patches = tn.kernel(function(patches, image, row_stride, column_stride, row_dilation, column_dilation)
+  for plane in tn.parallel(#image) do
+    local function add_line(a, b, i, stride)
+      local line, row, first =
+        patches[plane][a][b][i], image[plane][i * row_stride + a * row_dilation], b * column_dilation
+      for j = 0, #line - 1 do
+        row:set(first + j * stride, row:get(first + j * stride) + line:get(j))
+      end
+    end
+    for a = 0, patches:size(1) - 1 do
+      for b = 0, patches:size(2) - 1 do
+        for i = 0, patches:size(3) - 1 do
+          if column_stride == 1 then -- as a constant, it lets the loop run in vectors
+            add_line(a, b, i, 1)
+          else
+            add_line(a, b, i, column_stride)
+          end
+        end
+      end
+    end
+  end
+end)
+
+--- The adjoint of `patches_along` in both dims, for real floats.
+local function fold(patches, rows, columns)
+  local total = patches:new_zeros(concat(sub(patches.shape, 1, patches.ndim - 4), { rows.padded, columns.padded }))
+  add_patches(
+    patches:flatten(0, -5),
+    total:flatten(0, -3),
+    rows.stride,
+    columns.stride,
+    rows.dilation,
+    columns.dilation
+  )
+  return total:narrow(-2, rows.padding, rows.size):narrow(-1, columns.padding, columns.size)
+end
+
 local function col2im(x, ...)
   check(x.ndim == 2 or x.ndim == 3, "the input needs 2 dims, or 3 with a batch, but its shape is %s", x.shape)
   local rows, columns = axes_of(...)
@@ -68,6 +107,7 @@ local function col2im(x, ...)
   check(has_count, "the image has %d by %d patches, but the input has %d columns", rows.count, columns.count, count)
   local split = { x:size(-2) // area, rows.kernel, columns.kernel, rows.count, columns.count }
   local patches = support.widen(x):reshape(concat(sub(x.shape, 1, x.ndim - 2), split))
+  if x:is_floating_point() and x:numel() > 0 then return fold(patches, rows, columns):to(x.dtype):contiguous() end
   local strips = overlap_add(patches:movedim(-3, -1), -1, columns)
   return overlap_add(strips:movedim(-3, -1), -2, rows):to(x.dtype):contiguous()
 end
