@@ -55,9 +55,13 @@ static void reduce_block(const reduction *job, char *out, char *data, int64_t re
   char *last_stage = stages[job->route.count % 2];
   if (!job->direct) {
     int64_t stored = tn_dtype_size(job->input->dtype);
-    tn_move_block((tn_block){stages[0], columns * stored, stored}, block, rows, columns, stored);
-    for (int i = 0; i < job->route.count; i++) {
-      job->route.steps[i].loop(stages[(i + 1) % 2], stages[i % 2], NULL, NULL, NULL, rows * columns);
+    bool is_dense = block.column_stride == stored && (rows == 1 || tn_rows_adjoin(block, columns));
+    if (!is_dense || job->route.count == 0 || !tn_is_aligned(job->input)) {
+      tn_move_block((tn_block){stages[0], columns * stored, stored}, block, rows, columns, stored);
+      data = stages[0];
+    }
+    for (int i = 0; i < job->route.count; i++, data = stages[i % 2]) {
+      job->route.steps[i].loop(stages[(i + 1) % 2], data, NULL, NULL, NULL, rows * columns);
     }
     data = last_stage;
     row_stride = columns;

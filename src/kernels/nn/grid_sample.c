@@ -77,28 +77,30 @@ static const int SIDES[] = {[TN_GRID_NEAREST] = 1, [TN_GRID_BILINEAR] = 2, [TN_G
     int64_t width = settings->width, area = settings->height * width; \
     find_taps_##dtype(&columns, points, count, side, width, settings); \
     find_taps_##dtype(&rows, points + 1, count, side, settings->height, settings); \
+    /* A pixel outside is read as the first one and then masked, since a branch would be mispredicted. */ \
     int64_t offsets[MAX_SIDE * MAX_SIDE][TN_GRID_POINTS]; \
-    T weights[MAX_SIDE * MAX_SIDE][TN_GRID_POINTS], values[TN_GRID_POINTS]; \
+    int32_t is_outside[MAX_SIDE * MAX_SIDE][TN_GRID_POINTS]; \
+    T weights[MAX_SIDE * MAX_SIDE][TN_GRID_POINTS], values[MAX_SIDE * MAX_SIDE][TN_GRID_POINTS]; \
     for (int k = 0; k < side * side; k++) { \
       const int32_t *row = rows.indices[k / side], *column = columns.indices[k % side]; \
-      EACH_POINT offsets[k][i] = (row[i] * width + column[i]) | (row[i] | column[i]) >> 31; \
+      EACH_POINT is_outside[k][i] = (row[i] | column[i]) >> 31; \
+      EACH_POINT offsets[k][i] = (row[i] * width + column[i]) & ~is_outside[k][i]; \
       EACH_POINT weights[k][i] = rows.weights[k / side][i] * columns.weights[k % side][i]; \
     } \
     for (int64_t c = 0; c < settings->channels; c++, image += area, result += settings->result_stride) { \
       for (int k = 0; k < side * side; k++) { \
-        /* Chosen by masks, since a branch on scattered points would be mispredicted. */ \
-        for (int i = 0; i < count; i++) values[i] = image[offsets[k][i] & ~(offsets[k][i] >> 63)]; \
-        EACH_POINT values[i] = offsets[k][i] == OUTSIDE ? 0 : values[i]; \
-        if (k == 0) { \
-          EACH_POINT result[i] = weights[k][i] * values[i]; \
-        } else { \
-          EACH_POINT result[i] += weights[k][i] * values[i]; \
+        _Pragma("GCC unroll 8") for (int i = 0; i < count; i++) { \
+          values[k][i] = *(const volatile T *)(image + offsets[k][i]); /* one by one, which beats a gather */ \
         } \
+      } \
+      EACH_POINT result[i] = -(T)0; \
+      for (int k = 0; k < side * side; k++) { \
+        EACH_POINT values[k][i] = is_outside[k][i] ? 0 : values[k][i]; \
+        EACH_POINT result[i] += weights[k][i] * values[k][i]; \
       } \
     } \
   }
 
-/* NOLINTNEXTLINE(bugprone-branch-clone): it does not look inside the two loops under `k == 0` */
 TN_ON_FLOATS(DEFINE_SAMPLER, sample)
 
 #define ENTRY(dtype, T, name) [dtype] = name##_##dtype,
