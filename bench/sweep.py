@@ -86,10 +86,7 @@ def calls() -> dict[str, Callable[[int], Call]]:
 
 
 def check(name: str, tenon: Tenon, wanted: list[torch.Tensor]) -> None:
-    if wanted[0].dtype != torch.uint8:
-        tenon.check(name, wanted, 2e-2 if wanted[0].dtype in (torch.float16, torch.bfloat16) else 2e-4)
-    elif (tenon.results()[0].int() - wanted[0]).abs().max() > 1:  # PyTorch rounds after each dim, and Tenon once
-        raise AssertionError(f"{name}: a pixel differs from the peer's by more than 1")
+    tenon.check(name, wanted, 2e-2 if wanted[0].dtype in (torch.float16, torch.bfloat16) else 2e-4)
 
 
 def sweep(build: Path, words: list[str]) -> Iterator[Row]:

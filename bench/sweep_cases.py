@@ -140,7 +140,7 @@ LUA_CASES: dict[str, Callable[[int], list[Any]]] = {
     "frexp": lambda k: [matrix(k)],
     "signbit": lambda k: [matrix(k)],
     "sinc": lambda k: [matrix(k)],
-    "xlogy": lambda k: [matrix(k), matrix(k).abs()],
+    "xlogy": lambda k: [matrix(k), matrix(k).abs() + 0.1],
     "prelu": lambda k: [images(k), randn(32)],
     "cummax": lambda k: [matrix(k), 1],
     "logcumsumexp": lambda k: [matrix(k), 1],

@@ -216,6 +216,22 @@ describe("resampling", function()
     expect.equal(x:upsample_bilinear2d({ 1, 5 }, true), { 0, 64, 128, 191, 255 }, "uint8")
   end)
 
+  it("resizes bytes as it does floats, and to the same bytes as the Lua form that vmap takes", function()
+    for _, shape in ipairs({ { 2, 3, 37, 71 }, { 1, 67, 5, 9 }, { 1, 1, 2, 70000 } }) do
+      in_both_layouts(tn.randint(256, shape):byte(), function(x)
+        for _, name in ipairs({ "upsample_bilinear2d", "_upsample_bilinear2d_aa", "_upsample_lanczos2d_aa" }) do
+          for _, size in ipairs({ { 11, shape[4] }, { shape[3], 23 }, { shape[3], 130 } }) do
+            local function resize(y) return tn[name](y, size, size[2] == 23) end
+            local bytes = resize(x)
+            assert((bytes - resize(x:double()):clamp(0, 255)):abs():le(0.6):all():item())
+            expect.equal(bytes, tn.vmap(resize)(x:unsqueeze(0))[0])
+            assert.equal(is_channels_last(x), is_channels_last(bytes))
+          end
+        end
+      end)
+    end
+  end)
+
   it("stays within the image, wherever the points are", function()
     local far = { 0 / 0, math.huge, -math.huge, 1e30, -1e30, 3e9 }
     local x, grid = tn.ones(1, 1, 3, 3), tn.tensor(far):view(1, 1, -1, 1):expand(1, 1, -1, 2)

@@ -129,6 +129,9 @@ work.finite = {
   resampling_gradient = function(n)
     return gradient(function(x) return tn.upsample_bilinear2d(x, { 1, n // 4 }, false) end, tn.rand(1, 1, 1, 2))
   end,
+  resizing_bytes = function(n)
+    return tn.upsample_bilinear2d, tn.ones(1, 1, 2, 1024, { dtype = "uint8" }), { n // 256, 1024 }, false
+  end,
   grid_sample = function(n) return tn.grid_sampler_2d, tn.rand(1, n // 64, 2, 2), tn.rand(1, 8, 8, 2), 2, 0, false end,
   inverses = function(n) return tn.linalg_inv, tn.rand(n // 256, 16, 16) + tn.eye(16) * 16 end,
   singular_values = function(n) return tn.linalg_svdvals, tn.rand(n // 256, 4, 4) end,

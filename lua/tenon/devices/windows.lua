@@ -81,13 +81,10 @@ local find_neighbours = support.kernel(function(spans, weights, size, step, cent
   end
 end)
 
-function RULES.linear(spans, weights, size, scale, aligns_corners, has_short_weights)
+function RULES.linear(spans, weights, size, scale, aligns_corners)
   local step = (scale == 0 or size == #spans) and size / #spans or 1 / scale
   if aligns_corners then step = #spans > 1 and (size - 1) / (#spans - 1) or 0.0 end
   find_neighbours(spans, weights, size, step, aligns_corners and 0.0 or 0.5)
-  if not has_short_weights then return end
-  local unit = aten.max(weights):item() * 0x1p15 + 0.5 >= 0x1p15 and 0x1p-14 or 0x1p-15
-  aten.mul_(aten.floor_(aten.add_(aten.div_(weights, unit), 0.5)), unit)
 end
 
 --- How many windows begin, or with `by_count` 1 end, no later than an index.

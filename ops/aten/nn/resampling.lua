@@ -2,6 +2,7 @@
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
 local errors = require("tenon.util.errors")
+local filters = require("ops.lib.filters")
 local floats = require("ops.lib.floats")
 local resizing = require("ops.lib.resizing")
 local samples = require("ops.lib.samples")
@@ -46,11 +47,26 @@ local function nearest_to_centre(x, size, scales)
   return x
 end
 
+--- Blends the two nearest elements. `centre` is where an element stands within its cell.
+local function linear_filter(centre)
+  local function position(i, step) return math.max(step * (i + centre) - centre, 0.0) end
+  return filters.new(
+    0,
+    false,
+    function(i, step) return position(i, step), position(i, step) + 2 end,
+    function(j, i, step) return 1 - math.abs(j - position(i, step)) end
+  )
+end
+
+local BETWEEN_CENTRES, BETWEEN_CORNERS = linear_filter(0.5), linear_filter(0.0)
+
 local function linear(x, size, scales, align_corners)
-  -- PyTorch rounds bytes twice: after the width, and after the height. The width is the slow dim, so floats too are
-  -- widened first where that leaves far fewer rows to widen.
-  local is_wide_float = x.dtype == "float32" or x.dtype == "float64"
-  if #size == 2 and (x.dtype == "uint8" or is_wide_float and size[1] >= 3 * x:size(2)) then
+  if x.dtype == "uint8" then
+    local steps = filters.steps(x, size, scales, align_corners)
+    return filters.resize(x, size, steps, align_corners and BETWEEN_CORNERS or BETWEEN_CENTRES)
+  end
+  -- The width is the slow dim, so it goes first where that leaves far fewer rows to widen.
+  if #size == 2 and (x.dtype == "float32" or x.dtype == "float64") and size[1] >= 3 * x:size(2) then
     x = prims.resample_linear(x, nil, { x:size(2), size[2] }, scales, align_corners)
   end
   return prims.resample_linear(x, nil, size, scales, align_corners)

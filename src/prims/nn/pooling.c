@@ -93,7 +93,6 @@ static tn_status read_resized(const tn_call *call, tn_window_kind kind, operatio
     rule->result_size = args[2].integers[i];
     if (kind != TN_ADAPTIVE && args[3].floats[i] > 0) rule->scale = fmax(args[3].floats[i], 1.0 / LONGEST_AXIS);
     rule->aligns_corners = kind == TN_LINEAR && args[4].integer;
-    rule->has_short_weights = args[0].tensor->dtype == TN_UINT8;
   }
   return TN_OK;
 }
@@ -110,7 +109,6 @@ static tn_status choose_loop(const tn_call *call, operation *op) {
   op->combiner = op->adjoint ? TN_POOLING_WEIGHTED : COMBINERS[call->primitive->variant];
   op->compute = tn_compute_dtype(dtype);
   if (op->combiner == TN_POOLING_MEAN && op->compute == TN_INT32) op->compute = TN_INT64;
-  if (op->combiner == TN_POOLING_WEIGHTED && dtype == TN_UINT8 && !op->adjoint) op->compute = TN_FLOAT32;
   if (tn_pooling_loop_for(op->combiner, op->compute)) return TN_OK;
   return tn_refuse(call, "this is not defined for %s; convert it with :float() first", tn_dtype_name(dtype));
 }
@@ -243,14 +241,6 @@ static tn_dtype accurate_dtype(const operation *op, const tn_pooling_plan *plan)
   return tn_max(rows, longest_window(&plan->width, plan->stop)) > LONGEST_FLOAT32_SUM ? TN_FLOAT64 : TN_FLOAT32;
 }
 
-/* The conversion to uint8 truncates, and an interpolated image should round. */
-static void add_half(const tn_tensor *floats) {
-  float *values = (float *)floats->data;
-  int64_t count = tn_numel(floats);
-  TN_SIMD
-  for (int64_t i = 0; i < count; i++) values[i] += 0.5f;
-}
-
 static tn_status run_pooling(const tn_call *call, const tn_tensor *results) {
   if (tn_numel(results) == 0) return TN_OK;
   tn_context *context = call->context;
@@ -279,7 +269,6 @@ static tn_status run_pooling(const tn_call *call, const tn_tensor *results) {
     job.plan.result = is_staged ? staged.data : target.data;
     job.plan.places = op.combiner == TN_POOLING_ARGMAX ? (int64_t *)results[1].data : NULL;
     status = tn_parallel(context, threads, tn_divide_up(job.rows, job.rows_per_task), run_task, &job);
-    if (status == TN_OK && op.combiner == TN_POOLING_WEIGHTED && target.dtype == TN_UINT8) add_half(&staged);
     if (status == TN_OK && is_staged) status = tn_copy(context, &target, &staged);
   }
   tn_release(&staged);

@@ -48,14 +48,6 @@ static void tabulate_nearest(const tn_window_rule *rule, tn_window *windows, tn_
   }
 }
 
-/* Rounds to as many binary places as let the largest weight fit 15 bits. */
-static void shorten_weights(double *weights, int64_t count, tn_stop *stop) {
-  double largest = 0;
-  TN_FOR_UNTIL_STOPPED(i, 0, count, stop) largest = fmax(largest, weights[i]);
-  double unit = round(largest * 0x1p15) >= 0x1p15 ? 0x1p-14 : 0x1p-15;
-  TN_FOR_UNTIL_STOPPED(i, 0, count, stop) weights[i] = round(weights[i] / unit) * unit;
-}
-
 static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, double *weights, tn_pooling_axis *axis,
                             tn_stop *stop) {
   double source = (double)rule->source_size, result = (double)rule->result_size;
@@ -71,7 +63,6 @@ static void tabulate_linear(const tn_window_rule *rule, tn_window *windows, doub
     windows[i] = (tn_window){first, share > 0 ? 2 : 1, 1, &weights[2 * i]};
   }
   if (source == result) axis->regular_stop = rule->result_size, axis->stride = 1;
-  if (rule->has_short_weights) shorten_weights(weights, 2 * rule->result_size, stop);
 }
 
 /* Windows never move backwards, so those that hold one source index are neighbours. */

@@ -18,7 +18,6 @@ typedef struct {
   /* TN_NEAREST and TN_LINEAR */
   double scale; /* the result's size over the source's, or 0 to take it from the sizes */
   bool aligns_corners;
-  bool has_short_weights; /* as PyTorch's 16-bit fixed point has for uint8 images */
 } tn_window_rule;
 
 /* The memory that tn_tabulate_windows needs, a multiple of 64. Both sizes must be below 2^48. */

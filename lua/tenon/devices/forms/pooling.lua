@@ -52,7 +52,7 @@ local find_largest = support.kernel(function(y, places, x, spans, lowest, depth_
 end)
 
 -- With no `weights` it takes means. Going backwards, `forward_spans` are those that the weights belong to.
-local combine = support.kernel(function(y, x, spans, weights, forward_spans, zero, rounding)
+local combine = support.kernel(function(y, x, spans, weights, forward_spans, zero)
   local function weight(axis, own, other)
     if not weights then return 1 end
     if forward_spans then
@@ -80,7 +80,7 @@ local combine = support.kernel(function(y, x, spans, weights, forward_spans, zer
       local divisor = spans:get(0, d, DIVISOR) * spans:get(1, h, DIVISOR) * spans:get(2, w, DIVISOR)
       sum = y:is_floating_point() and sum / divisor or (sum - math.fmod(sum, divisor)) // divisor
     end
-    y:set(outer, d, h, w, inner, rounding and sum + rounding or sum)
+    y:set(outer, d, h, w, inner, sum)
   end)
 end)
 
@@ -135,13 +135,12 @@ local function take_sums(result, x, adjoint_size, axes, is_mean, rule_for)
   if result:numel() == 0 or x:numel() == 0 then return aten.zero_(result) end
   local shown, tables = prepare(result, x, axes, adjoint_size ~= nil, rule_for)
   local weights = (adjoint_size or not is_mean) and tables.weights or nil
-  -- The conversion to uint8 truncates, and an interpolated image should round.
-  local zero, rounding = weights and 0.0 or support.zero_for(x), weights and x.dtype == "uint8" and 0.5 or nil
+  local zero = weights and 0.0 or support.zero_for(x)
   local spans, forward_spans = tables.adjoint_spans or tables.spans, adjoint_size and tables.spans
   support.fill_densely(
     shown(result),
     weights and result.dtype or support.written_dtype(result),
-    function(y) combine(y, shown(x), spans, weights, forward_spans, zero, rounding) end
+    function(y) combine(y, shown(x), spans, weights, forward_spans, zero) end
   )
 end
 
@@ -198,7 +197,7 @@ function forms.resample_nearest(result, x, adjoint_size, size, scales)
 end
 
 function forms.resample_linear(result, x, adjoint_size, size, scales, aligns_corners)
-  local function rule_for(i) return { "linear", given_scale(scales[i]), aligns_corners, x.dtype == "uint8" } end
+  local function rule_for(i) return { "linear", given_scale(scales[i]), aligns_corners } end
   take_sums(result, x, adjoint_size, #size, false, rule_for)
 end
 
