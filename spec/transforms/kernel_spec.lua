@@ -231,6 +231,34 @@ describe("the derivative of a kernel", function()
     expect.raises(function() tn.jit(gradient_of)(checked, doubles({ 1, -1 })) end, "element 1 is not positive")
   end)
 
+  it("checks the indices of accesses that it does not need", function()
+    local needless = {
+      function(x, _, at) return x:get(at) end,
+      function(x, _, at) return x:get(0) > 0 and x:get(at) end,
+      function(_, grid, at) return grid[at] end,
+      function(_, grid, at) grid:set(0, at, 1) end,
+      function(x, _, at) tn.scratch("float64", 2):set(at, x:get(0)) end,
+    }
+    for _, access in ipairs(needless) do
+      local f = functional(function(x, y, grid, at)
+        for i = 0, #x - 1 do
+          access(x, grid, at * i)
+          y:set(i, x:get(i) ^ 2)
+        end
+      end)
+      local function squares(at)
+        return function(x) return f(x, tn.zeros(2, 2), at) end
+      end
+      local backwards = tn.jit(function(x, at) return gradient_of(squares(at), x) end)
+      local forwards = tn.jit(function(x, at) return select(2, tn.jvp(squares(at), { x }, { x:ones_like() })) end)
+      for _, derivative in ipairs({ backwards, forwards }) do
+        expect.equal(derivative(doubles({ 1, 3 }), -2), { 2, 6 })
+        expect.raises(function() derivative(doubles({ 1, 3 }), 2) end, "kernel_spec.lua", "index 2 is out of range")
+        expect.raises(function() derivative(doubles({ 1, 3 }), -3) end, "index -3 is out of range")
+      end
+    end
+  end)
+
   it("is the same on one thread and on two", function()
     local weigh = functional(function(x, y, weights)
       local bias = weights:get(0) ^ 2

@@ -6,6 +6,7 @@ local activity = require("tenon.compiler.passes.autodiff.activity")
 local builder = require("tenon.compiler.ir.builder")
 local ir = require("tenon.compiler.ir")
 local partials = require("tenon.compiler.passes.autodiff.partials")
+local tree = require("tenon.util.tree")
 local values = require("tenon.compiler.passes.autodiff.values")
 
 local MOST_WRITES_COMPARED = 32
@@ -109,7 +110,8 @@ end
 ---@param tensor tenon.ir.Variable
 ---@param indices tenon.ir.Operand[]
 ---@param change tenon.ir.Operand
-function Adjoint:accumulate(tensor, indices, change)
+---@param checks integer[] As `checks.lua` describes.
+function Adjoint:accumulate(tensor, indices, change, checks)
   local b, writes, may_alias = self.b, self.mirror.writes, false
   local write = b:store(self.shadows[tensor], indices, change, "accumulate")
   for i = #writes, math.max(#writes - MOST_WRITES_COMPARED, 1), -1 do
@@ -120,32 +122,37 @@ function Adjoint:accumulate(tensor, indices, change)
       local before = earlier[#earlier]
       write = b:store(self.shadows[tensor], indices, before == 0 and change or b:op("add", before, change), earlier.op)
       earlier.is_superseded = true
+      checks = tree.join(checks, earlier.checks)
       table.remove(writes, i)
       break
     end
     may_alias = may_alias or self.facts:may_alias(writes[i].tensor, tensor)
   end
-  writes[#writes + 1] = { statement = write, tensor = tensor }
+  write.checks, writes[#writes + 1] = checks, { statement = write, tensor = tensor }
 end
 
 ---@param statement tenon.ir.Statement An access to an active tensor.
 function Adjoint:access(statement)
   local b, tensor = self.b, statement[1] --[[@as tenon.ir.Variable]]
   local shadow, indices = self.shadows[tensor], { table.unpack(statement, 2, 1 + tensor.ndim) }
+  local checks = statement.checks or {}
   if statement.op == "load" then
     local change = self:take(statement.result)
     if change and self.facts:shows_only(tensor, self.plan.is_written_once) then
-      b:store(shadow, indices, change)
+      b:store(shadow, indices, change).checks = checks
     elseif change then
-      self:accumulate(tensor, indices, change)
+      self:accumulate(tensor, indices, change, checks)
     end
     return
   end
   local value = statement[#statement]
   self.mirror.writes = {}
-  if self.active[value] then self:add(value, b:load("float64", shadow, indices)) end
+  if self.active[value] then
+    self:add(value, b:define("float64", { op = "load", checks = checks, shadow, table.unpack(indices) }))
+  end
   if statement.op == "store" and not self.facts:shows_only(tensor, self.plan.is_read_once) then
-    self.mirror.writes[1] = { statement = b:store(shadow, indices, 0.0), tensor = tensor }
+    local clearing = b:store(shadow, indices, 0.0)
+    clearing.checks, self.mirror.writes[1] = checks, { statement = clearing, tensor = tensor }
   end
 end
 

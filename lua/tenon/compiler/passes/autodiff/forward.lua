@@ -2,6 +2,7 @@
 local activity = require("tenon.compiler.passes.autodiff.activity")
 local builder = require("tenon.compiler.ir.builder")
 local ir = require("tenon.compiler.ir")
+local keep_checks = require("tenon.compiler.passes.autodiff.checks")
 local partials = require("tenon.compiler.passes.autodiff.partials")
 local slicing = require("tenon.compiler.passes.autodiff.slicing")
 
@@ -37,6 +38,7 @@ end
 local function differentiate_access(b, statement, tangents)
   local op, result, last = statement.op, statement.result, statement[#statement]
   local twin = { op = op, result = tangents[result], tangents[statement[1]], table.unpack(statement, 2) }
+  twin.checks = statement.checks
   b:emit(statement)
   if op == "push" or op == "pop" then
     -- Every float on an active stack has a tangent, so that pushes and pops stay in step.
@@ -75,7 +77,8 @@ local function differentiate(body, tangents)
     elseif not tangent then
       b:emit(statement)
     elseif MIRRORED[op] or tangent.type == "tensor" then
-      b:assign(tangent, op, tangents[statement[1]] or statement[1], table.unpack(statement, 2))
+      local first = tangents[statement[1]] or statement[1]
+      b:emit({ op = op, result = tangent, checks = statement.checks, first, table.unpack(statement, 2) })
       b:emit(statement)
     else
       differentiate_arithmetic(b, statement, tangents)
@@ -92,14 +95,16 @@ end
 ---@return tenon.ir.Program
 ---@return integer[] shadowed
 return function(program, inputs, outputs)
-  local derived = ir.copy_program(program)
-  local sinks = activity.parameters_at(derived, outputs)
-  local tangents = {}
-  for variable in pairs(activity.find(derived.body, activity.parameters_at(derived, inputs), sinks)) do
-    tangents[variable] = activity.new_shadow(variable)
-  end
-  local shadowed, results = activity.add_shadows(derived, tangents), activity.shadows_of(sinks, tangents)
-  derived.name, derived.body = "jvp of " .. program.name, differentiate(derived.body, tangents)
-  slicing.prune(derived.body, slicing.slice({ derived.body }, ir.origins(derived), { tensors = results }))
-  return derived, shadowed
+  return keep_checks(function(track)
+    local derived, tangents = ir.copy_program(program), {}
+    local sinks = activity.parameters_at(derived, outputs)
+    track(derived.body)
+    for variable in pairs(activity.find(derived.body, activity.parameters_at(derived, inputs), sinks)) do
+      tangents[variable] = activity.new_shadow(variable)
+    end
+    local shadowed, results = activity.add_shadows(derived, tangents), activity.shadows_of(sinks, tangents)
+    derived.name, derived.body = "jvp of " .. program.name, differentiate(derived.body, tangents)
+    slicing.prune(derived.body, slicing.slice({ derived.body }, ir.origins(derived), { tensors = results }))
+    return derived, shadowed
+  end)
 end

@@ -3,6 +3,7 @@ local activity = require("tenon.compiler.passes.autodiff.activity")
 local adjoint = require("tenon.compiler.passes.autodiff.adjoint")
 local dependences = require("tenon.compiler.passes.autodiff.dependences")
 local ir = require("tenon.compiler.ir")
+local keep_checks = require("tenon.compiler.passes.autodiff.checks")
 local lowering = require("tenon.compiler.passes.autodiff.lowering")
 local slicing = require("tenon.compiler.passes.autodiff.slicing")
 local ssa = require("tenon.compiler.passes.autodiff.ssa")
@@ -62,9 +63,11 @@ end
 --- Gives the program's body in SSA form, with only what the outputs depend on.
 ---@param program tenon.ir.Program
 ---@param sinks tenon.ir.Variable[]
+---@param track fun(body: tenon.ir.Statement[])
 ---@return tenon.ir.Statement[]
-local function normalise(program, sinks)
+local function normalise(program, sinks, track)
   local body, trips = ssa(program), {}
+  track(body)
   ir.walk(body, function(statement) trips[#trips + 1] = statement.trips end)
   local origins = dependences.new(program.parameters, body).origins
   slicing.prune(body, slicing.slice({ body }, origins, { tensors = sinks, values = trips }))
@@ -89,18 +92,16 @@ local function plan_reversal(body, facts, sources, sinks)
   return plan
 end
 
---- Gives a program that takes the same parameters and then the adjoints of some, and the positions of those. An adjoint
---- comes in as the cotangent of its tensor's final elements, and an input's goes out as the gradient by its first
---- ones. What the program leaves in the other tensors is unspecified. Written tensors must overlap no others.
 ---@param program tenon.ir.Program
----@param inputs integer[] The positions of the tensors whose gradients are wanted.
----@param outputs integer[] The positions of the tensors whose cotangents are given. Those of the others must be zero.
+---@param inputs integer[]
+---@param outputs integer[]
+---@param track fun(body: tenon.ir.Statement[])
 ---@return tenon.ir.Program
 ---@return integer[] shadowed
-return function(program, inputs, outputs)
+local function derive(program, inputs, outputs, track)
   local derived = ir.copy_program(program)
   local sources, sinks = activity.parameters_at(derived, inputs), activity.parameters_at(derived, outputs)
-  local body = normalise(derived, sinks)
+  local body = normalise(derived, sinks, track)
   local facts = dependences.new(derived.parameters, body)
   local plan = plan_reversal(body, facts, sources, sinks)
   local sweeps = taping(body, adjoint(body, facts, plan), facts, plan)
@@ -117,4 +118,16 @@ return function(program, inputs, outputs)
   slicing.prune(sweeps, slicing.slice({ sweeps }, ir.origins(derived), { tensors = gradients }))
   derived.body = lowering.expand(sweeps)
   return derived, shadowed
+end
+
+--- Gives a program that takes the same parameters and then the adjoints of some, and the positions of those. An adjoint
+--- comes in as the cotangent of its tensor's final elements, and an input's goes out as the gradient by its first
+--- ones. What the program leaves in the other tensors is unspecified. Written tensors must overlap no others.
+---@param program tenon.ir.Program
+---@param inputs integer[] The positions of the tensors whose gradients are wanted.
+---@param outputs integer[] The positions of the tensors whose cotangents are given. Those of the others must be zero.
+---@return tenon.ir.Program
+---@return integer[] shadowed
+return function(program, inputs, outputs)
+  return keep_checks(function(track) return derive(program, inputs, outputs, track) end)
 end
