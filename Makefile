@@ -69,8 +69,8 @@ OTHER_EMITTERS := $(filter-out $(subst aarch64,arm64,$(firstword $(subst -, ,$(s
 LIBRARY_SOURCES := $(filter-out src/kernels/% src/cli/% src/python/% $(foreach name,$(OTHER_EMITTERS),src/compiler/$(name)/%), \
   $(sort $(shell find src -name '*.c')))
 LUA_SOURCES := $(sort $(shell find lua ops -name '*.lua'))
-# The native backend builds its kernels from the text of the first two, and the last heads the definitions for editors.
-EMBEDDED_TEXTS := src/kernels/scalar.h src/kernels/narrow_float.h src/kernels/elementwise.def types/tn.cats
+# Generated code starts with the text of the headers, and the last file heads the definitions for editors.
+EMBEDDED_TEXTS := $(patsubst %,src/kernels/%.h,lane functions scalar narrow_float) types/tn.cats
 # The system's dkjson is compiled in, so that a host needs no Lua module.
 DKJSON := $(shell $(LUA) -e "io.write(package.searchpath('dkjson', package.path) or '')" 2>/dev/null)
 

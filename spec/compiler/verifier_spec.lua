@@ -41,6 +41,7 @@ describe("the verifier", function()
       { op = "select", result = ir.like(x), true, x, x },
       { op = "select", result = int, 1, 2, 3 },
       { op = "convert", result = int, x },
+      { op = "convert", result = float, dtype = "int8", 1.0 },
       { op = "add", result = ir.variable("bool"), true, true },
       { op = "div", result = int, 1, 2 },
       { op = "and", result = float, 1.0, 2.0 },
@@ -87,6 +88,9 @@ describe("the verifier", function()
       b:leave(b:enclose("block", function() end))
     end)
     refuses("cannot be parallel", function(b) b:emit({ op = "loop", parallel = true, body = {} }) end)
+    refuses("is packed, but not parallel", function(b)
+      b:count(n, function(_, loop) loop.packed = true end)
+    end)
     refuses("assigns the index", function(b)
       b:count(n, function(i) b:assign(i, "add", i, 1) end)
     end)

@@ -35,6 +35,7 @@ static int set_limits(lua_State *L) {
   double seconds = luaL_checknumber(L, 1);
   vm->context.stop.deadline = seconds > 0 ? tn_seconds() + seconds : 0;
   vm->context.stop.reason = TN_OK;
+  tn_drop_kernel_buffers(&vm->context); /* or kept scratch would look like a leak */
   tn_set_memory_limit(L, vm, luaL_checkinteger(L, 2));
   return 0;
 }

@@ -120,8 +120,19 @@ local function reducing(b)
   b:store(y, { 0 }, total)
 end
 
+local function packed(b)
+  local from, to, total = b:row(x, 0), b:row(x, 2), b:convert("float32", n)
+  local loop = b:count(n, function(i)
+    local value = b:define("float32", { op = "convert", dtype = "bfloat16", b:load("float32", from, { i }) })
+    b:store(to, { i }, b:define("float32", { op = "elementwise", name = "exp", value }))
+    b:emit({ op = "elementwise", name = "add", result = total, total, value })
+  end)
+  loop.parallel, loop.packed, loop.reduces = true, true, { { variable = total, op = "add" } }
+  b:store(y, { 0 }, total)
+end
+
 local seeds = {}
-for i, fill in ipairs({ stencil, swapped_scratch, stacked, searching, reducing }) do
+for i, fill in ipairs({ stencil, swapped_scratch, stacked, searching, reducing, packed }) do
   local b = builder.new()
   b.where = "seed:1"
   fill(b)

@@ -1,4 +1,4 @@
--- Bounds the error of the functions in src/kernels/scalar.h, in units in the last place (ULPs).
+-- Bounds the error of the functions in src/kernels/functions.h and scalar.h, in units in the last place (ULPs).
 local expect = require("spec.support.expect")
 local tn = require("tenon")
 

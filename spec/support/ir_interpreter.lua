@@ -107,7 +107,17 @@ end
 local SIMPLE = {
   move = function(_, _, a) return a end,
   select = function(_, values, condition) return values[condition and 2 or 3] end,
-  convert = function(statement, _, a) return cast(a, type_of(statement[1]), statement.result.type) end,
+  convert = function(statement, _, a)
+    local through = statement.dtype or statement.result.type
+    return cast(cast(a, type_of(statement[1]), through), through, statement.result.type)
+  end,
+  elementwise = function(statement, values)
+    local tensors = {}
+    for k, operand in ipairs(statement) do
+      tensors[k] = tn.tensor(values[k], { dtype = type_of(operand) })
+    end
+    return tn[statement.name](table.unpack(tensors)):get()
+  end,
   size = function(statement, _, x) return x:size(statement.dim) end,
   row = function(statement, _, x, i) return checked(statement, x.select, x, 0, i) end,
   load = function(statement, values, x) return load(statement, x, values, statement.result.type) end,

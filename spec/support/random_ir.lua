@@ -19,6 +19,8 @@ local OPS = {
   ),
 }
 OPS.uint64, OPS.float32 = OPS.int32, OPS.float64
+local ELEMENTWISE = lists.words("add sub mul div maximum neg:1 floor:1 sqrt:1 exp:1 log:1 tanh:1 sigmoid:1 erf:1")
+local PACKED_DTYPES = lists.words("float32 float32 float16 bfloat16 bool")
 local CONSTANTS = {
   bool = { true, false },
   int64 = {
@@ -85,8 +87,25 @@ function Generator:element()
   return tensor, indices
 end
 
+--- A step of a fused pass, on the float32 values that `operand()` gives.
+function Generator:fused_step(operand)
+  local function apply(type, name, ...) return self.b:define(type, { op = "elementwise", name = name, ... }) end
+  if self:one_in(8) then
+    return self.b:define("float32", { op = "convert", dtype = self:pick({ "float16", "bfloat16" }), operand() })
+  elseif self:one_in(8) then
+    local condition = apply("bool", self:pick(lists.words("eq ne lt ge")), operand(), operand())
+    return apply("float32", "where", condition, operand(), operand())
+  end
+  local name, is_unary = self:pick(ELEMENTWISE):match("([^:]+)(:?)")
+  if is_unary ~= "" then return apply("float32", name, operand()) end
+  return apply("float32", name, operand(), operand())
+end
+
 function Generator:value(type, depth)
   local b, choice = self.b, self.draw(depth > 0 and 14 or 5)
+  if type == "float32" and choice > 11 then
+    return self:fused_step(function() return self:value(type, depth - 1) end)
+  end
   if choice == 1 then return self:constant(type) end
   if choice <= 3 then return self:pick(self:visible(type)) end
   if choice <= 5 then return b:load(type, self:element()) end
@@ -222,8 +241,29 @@ function compound.count(g, depth)
   g.targets, g.is_parallel = targets, was_parallel
 end
 
+--- A packed loop from one new tensor to another. Its reduction has the same result in any order.
+function compound.packed(g)
+  local b, count, values = g.b, g:pick({ SIDE + 1, 37, 70 }), g:visible("float32")
+  local from, to = b:scratch(g:pick(PACKED_DTYPES), { count }), b:scratch(g:pick(PACKED_DTYPES), { count })
+  local slope, largest = g:value("float64", 1), b:assign(ir.variable("float32"), "convert", 0.0)
+  b:count(count, function(i) b:store(from, { i }, b:op("mul", b:convert("float64", b:op("sub", i, 5)), slope)) end)
+  local loop = b:count(count, function(i)
+    values[#values + 1] = b:load("float32", from, { i })
+    for _ = 1, g.draw(8) do
+      values[#values + 1] = g:fused_step(function() return g:one_in(2) and values[#values] or g:pick(values) end)
+    end
+    b:store(to, { i }, values[#values])
+    local size = b:define("float32", { op = "elementwise", name = "abs", g:pick(values) })
+    b:emit({ op = "elementwise", name = "maximum", result = largest, largest, size })
+  end)
+  loop.parallel, loop.packed, loop.reduces = true, true, { { variable = largest, op = "maximum" } }
+  for _, value in ipairs({ largest, b:load("float32", to, { g.draw(count) - 1 }), b:load("float32", to, { -1 }) }) do
+    b:assign(g.checksum, "add", g.checksum, b:op("select", b:op("eq", value, value), b:convert("float64", value), 1.0))
+  end
+end
+
 local SIMPLE = lists.words("store store store store assign assign assign define swap view stack leave")
-local COMPOUND = lists.words("count count count count branch branch block loop")
+local COMPOUND = lists.words("count count count count branch branch block loop packed")
 
 function Generator:statement(depth)
   self.line = self.line + 1
@@ -285,12 +325,12 @@ end
 return function(draw)
   local g = { draw = draw, b = builder.new(), line = 0, scalars = {}, stacks = {}, counters = {}, targets = {} }
   g.length, g.step = ir.variable("int64", "length"), ir.variable("int64", "step")
-  g.total = ir.variable("int64", "total")
+  g.total, g.checksum = ir.variable("int64", "total"), ir.variable("float64", "checksum")
   setmetatable(g, Generator)
   local parameters, makers = g:declare()
   compound.count(g, 0)
   g:scoped(g.draw(4), 3)
-  for i, variable in ipairs({ g.total, table.unpack(g.scalars) }) do
+  for i, variable in ipairs({ g.total, g.checksum, table.unpack(g.scalars) }) do
     local final = ir.tensor(variable.type, 0)
     parameters[#parameters + 1] = final
     makers[#makers + 1] = function(storages)

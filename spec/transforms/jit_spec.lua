@@ -405,7 +405,7 @@ describe("the native backend", function()
     local prefix = ("TENON_CACHE_DIR=%s/cache TENON_CC="):format(folder.path)
     assert.matches("failed: broken", (program.run({ "-e", code, prefix = prefix .. program.quote(compiler) })))
     local source = folder:read("seen")
-    assert.same({ true }, { source:find("tile_1") ~= nil, source:find("secret_label") or source:find("12345") })
+    assert.same({ true }, { source:find("function0") ~= nil, source:find("secret_label") or source:find("12345") })
     assert.matches(
       "needs a C compiler.*use the cpu backend",
       (program.run({ "-e", code, prefix = prefix .. "no-such-cc" }))

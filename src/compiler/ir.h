@@ -48,7 +48,7 @@ typedef struct {
   tn_word constant;
 } tn_ir_variable;
 
-enum { TN_IR_PARALLEL = 1 << 0, TN_IR_SHARES_SUMS = 1 << 1 };
+enum { TN_IR_PARALLEL = 1 << 0, TN_IR_SHARES_SUMS = 1 << 1, TN_IR_PACKED = 1 << 2 };
 
 /* Statements are numbered in the order of the text. The body of statement s runs from s + 1 up to `middle`, its
    `otherwise` from there up to `end`, and the next statement is `end`. A `for` has its count as its first operand, and
@@ -58,7 +58,8 @@ typedef struct {
   uint16_t operand_count;
   int32_t first_operand;
   int32_t result;
-  int32_t detail; /* the dim of `size`, the op of `elementwise`, the target of `break`, the text of `fail` */
+  /* The dim of `size`, the op of `elementwise`, the dtype of `convert`, the target of `break`, the text of `fail`. */
+  int32_t detail;
   int32_t middle, end;
   int32_t where; /* a text */
 } tn_ir_statement;

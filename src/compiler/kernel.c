@@ -25,12 +25,23 @@ static bool has_vectors(tn_kernel_target target) {
   return (target == TN_TARGET_MACHINE || (target == TN_TARGET_NATIVE && TN_IS_X86_64)) && tn_can_run_machine_code();
 }
 
+/* Only the x86-64 emitter has packed values. A C compiler has them on any processor. */
+int tn_packed_bytes(tn_kernel_target target) {
+  bool is_emitted = target == TN_TARGET_MACHINE && TN_IS_X86_64 && tn_can_run_machine_code();
+  if (!is_emitted && target != TN_TARGET_NATIVE) return 0;
+  return tn_active_isa == TN_ISA_AVX512 ? 64 : tn_active_isa == TN_ISA_AVX2 ? 32 : 16;
+}
+
 static tn_status compile_for(tn_context *context, tn_kernel *kernel, tn_kernel_target target) {
   tn_arena_free(&kernel->memory);
   kernel->target = target;
   kernel->buffer_count = 1;
   kernel->argument_words = 0;
-  tn_compilation compilation = {.context = context, .kernel = kernel, .has_vectors = has_vectors(target)};
+  kernel->has_packed_loop = false;
+  tn_compilation compilation = {.context = context,
+                                .kernel = kernel,
+                                .has_vectors = has_vectors(target),
+                                .packed_bytes = tn_packed_bytes(target)};
   run_passes(&compilation);
   tn_arena_free(&compilation.temporary);
   tn_heap_charge(context->heap, -compilation.charged);
@@ -89,6 +100,7 @@ void tn_kernel_release(tn_kernel *kernel) {
 }
 
 tn_kernel_target tn_kernel_target_of(const tn_kernel *kernel) { return kernel->target; }
+bool tn_kernel_is_packed(const tn_kernel *kernel) { return kernel->has_packed_loop; }
 int64_t tn_kernel_bytes(const tn_kernel *kernel) { return kernel->bytes; }
 int tn_kernel_parameter_count(const tn_kernel *kernel) { return kernel->ir.header.parameter_count; }
 const tn_ir_variable *tn_kernel_parameter(const tn_kernel *kernel, int parameter) {

@@ -28,6 +28,16 @@ void tn_kernel_release(tn_kernel *kernel);
 /* What the kernel was in fact compiled for. */
 tn_kernel_target tn_kernel_target_of(const tn_kernel *kernel);
 
+/* The width of the vectors in a target's packed loops, or 0 if it has none on this processor. */
+int tn_packed_bytes(tn_kernel_target target);
+
+/* Whether a loop that is marked as packed has in fact become so. */
+bool tn_kernel_is_packed(const tn_kernel *kernel);
+
+/* Whether packed loops can load and store a dtype, and do an elementwise op on operands whose last has a type. */
+bool tn_has_packed_elements(tn_dtype dtype);
+bool tn_has_packed_form(tn_elementwise_op op, tn_dtype type);
+
 /* The memory that the kernel holds. */
 int64_t tn_kernel_bytes(const tn_kernel *kernel);
 
@@ -49,5 +59,12 @@ typedef union {
    Scratch tensors and stacks stay in the context, so a call that needs no more of them than an earlier one allocates
    nothing. In a real-time context it stays on the calling thread, and takes no lock. */
 tn_status tn_kernel_run(tn_context *context, const tn_kernel *kernel, const tn_kernel_argument *arguments);
+
+/* Whether the kernel is ready to run, and needs no memory and no threads of its own. */
+bool tn_kernel_is_self_contained(const tn_kernel *kernel);
+
+/* Runs such a kernel on a small piece of work, with no check of its arguments and no look at the host's limits. Each
+   tensor is passed as its address, its sizes, and its strides in bytes. A failure only ends the run. */
+void tn_kernel_run_piece(const tn_kernel *kernel, const tn_word *words);
 
 #endif

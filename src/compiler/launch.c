@@ -94,3 +94,16 @@ tn_status tn_kernel_run(tn_context *context, const tn_kernel *kernel, const tn_k
   else drop_huge_buffers(buffers, buffer_count);
   return (tn_status)worker.status;
 }
+
+bool tn_kernel_is_self_contained(const tn_kernel *kernel) {
+  return kernel->buffer_count == 1 && !kernel->is_parallel && (!kernel->source || kernel->library);
+}
+
+void tn_kernel_run_piece(const tn_kernel *kernel, const tn_word *words) {
+  tn_worker worker; /* clearing its long message would take as long as a small piece */
+  memset(&worker, 0, offsetof(tn_worker, error));
+  worker.fuel = INT64_MAX;
+  worker.arguments = words;
+  worker.kernel = kernel;
+  kernel->main->run(&worker, kernel->main);
+}

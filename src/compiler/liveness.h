@@ -31,6 +31,7 @@ enum { TN_MAX_REGISTERS_OF_TARGET = 64, TN_FIRST_SPILL = TN_MAX_REGISTERS_OF_TAR
 /* Sets of registers, as bits. */
 typedef struct {
   uint64_t integers, floats; /* those that may be allocated. Vectors use the floats'. */
+  uint64_t packed;           /* likewise */
   uint64_t preserved;        /* by a C function */
 } tn_register_file;
 

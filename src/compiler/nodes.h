@@ -10,27 +10,41 @@
 
 #include "compiler/runtime.h"
 
+/* A vector holds 64-bit values, for loops that keep Lua's numbers. A packed value is for fused passes. */
 #ifdef __aarch64__
 enum { TN_VECTOR_LANES = 2 };
 #else
 enum { TN_VECTOR_LANES = 4 };
 #endif
+enum { TN_WIDEST_PACKED_BYTES = 64 };
+
+typedef enum {
+#define PACKED(name, expression) TN_PACKED_##name,
+#include "compiler/packed.def"
+#undef PACKED
+} tn_packed_op;
 
 /* The comments name the operands. */
 typedef enum {
 #define OPERATION(name, result, operands, expression) TN_NODE_##name,
 #include "compiler/operations.def"
 #undef OPERATION
-  TN_NODE_COMPARE,   /* a, b. It gives 0 or 1. */
-  TN_NODE_SELECT,    /* a, b, the result if they meet the condition, the result if not */
-  TN_NODE_CALL,      /* one or two doubles, or two integers, for a C function with no effect */
-  TN_NODE_BROADCAST, /* a scalar */
-  TN_NODE_PACK,      /* a scalar for each lane */
-  TN_NODE_LANE,      /* a vector; `offset` is the lane */
+  TN_NODE_COMPARE,     /* a, b. It gives 0 or 1, or for packed floats a packed truth. */
+  TN_NODE_SELECT,      /* a, b, the result if they meet the condition, the result if not */
+  TN_NODE_CALL,        /* one or two doubles, or two integers, for a C function with no effect */
+  TN_NODE_BROADCAST,   /* a scalar */
+  TN_NODE_PACK,        /* a scalar for each lane */
+  TN_NODE_LANE,        /* a vector; `offset` is the lane */
+  TN_NODE_PACKED,      /* those of the op of packed.def that `offset` is */
+  TN_NODE_SPLAT,       /* a double, for each lane of a packed float */
+  TN_NODE_FIRST_LANE,  /* a packed float; it gives a double */
+  TN_NODE_LANES_BELOW, /* a count of lanes; it gives the packed truth of the first so many */
   TN_NODE_CONSTANT,
   TN_NODE_PHI,
   TN_NODE_WORKER,
-  TN_NODE_LOAD, /* base, index. A float32 is widened, and a vector's lanes are adjacent elements. */
+  /* A float32 is widened, and a vector's lanes are adjacent elements. A packed load or store may end with a count of
+     lanes, and then touches only so many elements. */
+  TN_NODE_LOAD, /* base, index */
   TN_NODE_MOVE, /* what the phi `target` gets */
 
   /* The rest have effects. */
@@ -59,7 +73,7 @@ typedef enum {
   TN_CONDITION_COUNT
 } tn_condition;
 
-typedef enum { TN_NO_VALUE, TN_INTEGER_VALUE, TN_FLOAT_VALUE } tn_value_class;
+typedef enum { TN_NO_VALUE, TN_INTEGER_VALUE, TN_FLOAT_VALUE, TN_PACKED_VALUE } tn_value_class;
 
 typedef struct tn_node tn_node;
 
@@ -74,7 +88,7 @@ struct tn_node {
   int count;
   tn_node **operands;
   union {
-    tn_word constant; /* in every lane, for a vector */
+    tn_word constant; /* in every lane of a vector, or every two of a packed value */
     int64_t offset;
     void (*function)(void);
   };
@@ -99,7 +113,7 @@ struct tn_node {
   tn_node *reader;       /* the label of the one block that reads it; itself if there are several */
   tn_node *earlier_move; /* of a phi or a move: a chain of the phi's moves */
   struct tn_lifetime *lifetime;
-  uint64_t live_registers, live_vectors; /* of a call: those that hold values across it, and that hold vectors */
+  uint64_t live_registers, live_vectors; /* of a call: those that hold values across it, and that are wide */
 };
 
 typedef struct tn_lowered {
@@ -122,6 +136,7 @@ typedef struct {
   int64_t charged; /* to the heap, so that the memory limit covers compiling */
   int64_t steps;
   bool has_vectors;
+  int packed_bytes; /* 0 if the target has no packed values */
   tn_lowered *functions;
   tn_status status;
   jmp_buf on_failure;
@@ -157,10 +172,17 @@ static inline void tn_remove_node(tn_node *node) {
 
 static inline bool tn_is_constant(const tn_node *node) { return node->op == TN_NODE_CONSTANT; }
 static inline bool tn_is_float_node(const tn_node *node) { return node->value_class == TN_FLOAT_VALUE; }
+static inline bool tn_is_packed(const tn_node *node) { return node->value_class == TN_PACKED_VALUE; }
 static inline bool tn_is_pure_node(const tn_node *node) { return node->op < TN_NODE_CONSTANT; }
 
 static inline bool tn_is_integer(const tn_node *node, int64_t value) {
   return tn_is_constant(node) && node->value_class == TN_INTEGER_VALUE && node->constant.integer == value;
+}
+
+/* Whether a node gives a packed value, or takes one. */
+static inline bool tn_involves_packed(const tn_node *node) {
+  if (node->op == TN_NODE_STORE) return tn_is_packed(node->operands[2]);
+  return tn_is_packed(node) || (node->count > 0 && tn_is_packed(node->operands[0]));
 }
 
 /* The value that a node assigns, or NULL. */

@@ -8,7 +8,7 @@ typedef struct {
   tn_compilation *compilation;
   const tn_register_file *file;
   uint64_t *occupied; /* the registers that are taken at each position */
-  uint64_t *vectors;  /* those that vectors take, after each node */
+  uint64_t *vectors;  /* those that wide values take, after each node */
   double *calls;      /* the summed frequencies of the calls before each node */
 } allocator;
 
@@ -24,8 +24,15 @@ static int compare_priorities(const void *a, const void *b) {
   return x->lifetime->location - y->lifetime->location;
 }
 
+static int words_of(const allocator *a, const tn_node *value) {
+  if (tn_is_packed(value)) return a->compilation->packed_bytes / (int)sizeof(tn_word);
+  return value->is_vector ? TN_VECTOR_LANES : 1;
+}
+
 static uint64_t free_registers(const allocator *a, const tn_lifetime *lifetime) {
-  uint64_t free = tn_is_float_node(lifetime->value) || lifetime->value->is_vector ? a->file->floats : a->file->integers;
+  const tn_node *value = lifetime->value;
+  uint64_t free = tn_is_float_node(value) || value->is_vector ? a->file->floats : a->file->integers;
+  if (tn_is_packed(value)) free = a->file->packed;
   for (const tn_live_range *range = lifetime->ranges; range && free; range = range->next) {
     int position = range->first;
     for (; position <= range->last && free; position++) free &= ~a->occupied[position];
@@ -59,7 +66,7 @@ static void occupy(const allocator *a, const tn_lifetime *lifetime) {
   for (const tn_live_range *range = lifetime->ranges; range; range = range->next) {
     for (int position = range->first; position <= range->last; position++) {
       a->occupied[position] |= (uint64_t)1 << lifetime->location;
-      if (lifetime->value->is_vector && position % 2 == 1)
+      if (words_of(a, lifetime->value) > 1 && position % 2 == 1)
         a->vectors[position / 2] |= (uint64_t)1 << lifetime->location;
     }
   }
@@ -106,8 +113,9 @@ int tn_allocate_registers(tn_compilation *compilation, tn_lowered *code, const t
     tn_lifetime *lifetime = candidates[i].lifetime;
     lifetime->location = choose_register(&a, lifetime);
     if (lifetime->location == UNPLACED) {
+      words = (int)tn_round_up(words, words_of(&a, lifetime->value));
       lifetime->location = TN_FIRST_SPILL + words;
-      words += lifetime->value->is_vector ? TN_VECTOR_LANES : 1;
+      words += words_of(&a, lifetime->value);
       continue;
     }
     occupy(&a, lifetime);

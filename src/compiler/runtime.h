@@ -34,7 +34,7 @@ struct tn_kernel {
   tn_function *main;
   int argument_words;
   int buffer_count; /* that each worker needs. Buffer 0 holds the arguments. */
-  bool is_parallel;
+  bool is_parallel, has_packed_loop;
   tn_word nowhere; /* the element of a 0-d tensor variable that is not assigned yet */
   int64_t bytes;
   tn_arena_list memory;

@@ -109,6 +109,10 @@ static bool fits_store(const tn_ir *ir, const tn_ir_statement *statement) {
           tn_ir_is_float(tn_ir_operand_variable(ir, statement, statement->operand_count - 1)->dtype));
 }
 
+static bool is_narrow_or_none(int32_t dtype) {
+  return dtype == TN_IR_NONE || (dtype >= 0 && dtype < TN_DTYPE_COUNT && tn_is_narrow_float(dtype));
+}
+
 static bool fits_types(const tn_ir *ir, const tn_ir_statement *statement) {
   static const tn_ir_variable absent = {.kind = TN_IR_KIND_COUNT};
   int count = statement->operand_count;
@@ -119,7 +123,7 @@ static bool fits_types(const tn_ir *ir, const tn_ir_statement *statement) {
   case MOVE: return is_uniform || can_show(result, first, 0);
   case SELECT:
     return has_type(first, TN_BOOL) && is_scalar(result) && all_have_type(ir, statement, 1, 3, result->dtype);
-  case CONVERT: return is_scalar(first) && is_scalar(result);
+  case CONVERT: return is_scalar(first) && is_scalar(result) && is_narrow_or_none(statement->detail);
   case NUMBERS: return is_uniform && result->dtype != TN_BOOL;
   case FLOATS: return is_uniform && tn_ir_is_float(result->dtype);
   case BITS: return is_uniform && !tn_ir_is_float(result->dtype);
@@ -182,8 +186,9 @@ static const char *fault_in(const verifier *v, const tn_ir_statement *statement,
   if (fault) return fault;
   if (!fits_types(ir, statement)) return "has operands or a result of the wrong type";
   if (rule != FOR && statement->flags != 0) return "cannot be parallel";
-  if (rule == FOR && statement->operand_count > 1 && !(statement->flags & TN_IR_PARALLEL)) {
-    return "reduces, but is not parallel";
+  if (rule == FOR && !(statement->flags & TN_IR_PARALLEL)) {
+    if (statement->operand_count > 1) return "reduces, but is not parallel";
+    if (statement->flags & TN_IR_PACKED) return "is packed, but not parallel";
   }
   for (int level = 0; level < v->depth; level++) {
     if (v->enclosing[level]->op == TN_IR_for && v->enclosing[level]->result == statement->result) {

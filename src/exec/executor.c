@@ -1,6 +1,9 @@
 /* Runs a tile program, as exec/tiling.h has laid it out. */
+#include <string.h>
+
 #include "core/pool.h"
 #include "exec/device_forms.h"
+#include "exec/segment.h"
 #include "exec/tiling.h"
 
 enum {
@@ -18,6 +21,8 @@ typedef struct {
   int64_t tiles, tiles_per_task, scratch_bytes;
   char *workspace;
   char *uniform_tiles; /* filled once, and read by every thread */
+  /* The uniform registers that have no tiles. */
+  _Alignas(TN_LARGEST_ELEMENT) char elements[TN_MAX_REGISTERS][TN_LARGEST_ELEMENT];
 } execution;
 
 static inline void execute(const tn_instruction *instruction, char *const *registers, char *out, int64_t rows,
@@ -34,7 +39,7 @@ static inline void execute(const tn_instruction *instruction, char *const *regis
   }
 }
 
-static void fill_uniform_tiles(const execution *run) {
+static void fill_uniform_tiles(execution *run) {
   const tn_tiling *tiling = &run->tiling;
   const tn_program *program = tiling->program;
   int64_t elements = tiling->space.tile_rows * tiling->space.tile_columns;
@@ -48,14 +53,18 @@ static void fill_uniform_tiles(const execution *run) {
     if (instruction->opcode == TN_LOAD) element = tiling->operands[program->output_count + instruction->detail]->data;
     else if (instruction->opcode == TN_CONSTANT) element = (char *)program->constants[instruction->detail];
     else execute(instruction, registers, computed, 1, 1);
-    registers[i] = run->uniform_tiles + tiling->home[i] * tiling->tile_bytes;
     int64_t size = tn_dtype_size(instruction->dtype);
+    if (instruction->slot == TN_NO_TILE) {
+      registers[i] = memcpy(run->elements[i], element, (size_t)size);
+      continue;
+    }
+    registers[i] = run->uniform_tiles + tiling->home[i] * tiling->tile_bytes;
     tn_move_block((tn_block){registers[i], 0, size}, (tn_block){element, 0, 0}, 1, elements, size);
   }
 }
 
 /* Lists in `steps` the instructions to run on each tile. */
-static int prepare_registers(const execution *run, char *scratch, char **registers, int16_t *steps) {
+static int prepare_registers(execution *run, char *scratch, char **registers, int64_t *row_strides, int16_t *steps) {
   const tn_tiling *tiling = &run->tiling;
   const tn_program *program = tiling->program;
   int step_count = 0;
@@ -63,8 +72,11 @@ static int prepare_registers(const execution *run, char *scratch, char **registe
     const tn_instruction *instruction = &program->code[i];
     bool is_uniform = instruction->width == TN_UNIFORM;
     char *tiles = is_uniform ? run->uniform_tiles : scratch;
-    registers[i] = tiling->home[i] == TN_NOT_STAGED ? NULL : tiles + tiling->home[i] * tiling->tile_bytes;
-    if (!is_uniform && instruction->opcode != TN_LOAD && !program->generated) steps[step_count++] = (int16_t)i;
+    registers[i] = tiling->home[i] == TN_NOT_STAGED ? run->elements[i] : tiles + tiling->home[i] * tiling->tile_bytes;
+    row_strides[i] = TN_DENSE_ROWS;
+    bool is_step =
+        instruction->segment ? instruction->segment->last == i : !is_uniform && instruction->opcode != TN_LOAD;
+    if (is_step) steps[step_count++] = (int16_t)i;
   }
   return step_count;
 }
@@ -145,15 +157,16 @@ static void execute_and_prefetch(const tn_tiling *tiling, const tn_tile *tile, c
 }
 
 static void run_tiles(void *job, int64_t task, int worker) {
-  const execution *run = job;
+  execution *run = job;
   const tn_tiling *tiling = &run->tiling;
   const tn_program *program = tiling->program;
   const tn_port *inputs = tiling->ports + program->output_count, *ports_end = tiling->ports + tiling->port_count;
   _Alignas(TN_CACHE_LINE) char stack_scratch[STACK_SCRATCH];
   char *registers[TN_MAX_REGISTERS];
+  int64_t row_strides[TN_MAX_REGISTERS];
   int16_t steps[TN_MAX_REGISTERS];
   char *scratch = run->workspace ? run->workspace + worker * run->scratch_bytes : stack_scratch;
-  int step_count = prepare_registers(run, scratch, registers, steps);
+  int step_count = prepare_registers(run, scratch, registers, row_strides, steps);
 
   const char *staged_from[TN_MAX_OPERANDS]; /* a broadcast input often needs no staging again */
   int64_t staged_rows = 0, staged_columns = 0;
@@ -169,15 +182,17 @@ static void run_tiles(void *job, int64_t task, int worker) {
       tn_block memory = memory_of(tiling, &tile, port);
       if (port->direct) {
         registers[port->in_register] = memory.data;
+        bool is_dense = port->per_row || memory.row_stride == tile.columns * port->element_size;
+        row_strides[port->in_register] = is_dense ? TN_DENSE_ROWS : memory.row_stride;
       } else if (!(same_size && staged_from[port->operand] == memory.data)) {
         stage(&tile, port, memory, registers, false);
         staged_from[port->operand] = memory.data;
       }
     }
-    if (program->generated)
-      program->generated(registers, tile.rows, tile.columns, program->loops, tiling->is_beyond_cache);
     for (int i = 0; i < step_count; i++) {
-      if (steps[i] == tiling->prefetching_step) execute_and_prefetch(tiling, &tile, registers);
+      const tn_segment *segment = program->code[steps[i]].segment;
+      if (segment) tn_run_segment(program, segment, registers, row_strides, tile.rows, tile.columns);
+      else if (steps[i] == tiling->prefetching_step) execute_and_prefetch(tiling, &tile, registers);
       else execute(&program->code[steps[i]], registers, registers[steps[i]], tile.rows, tile.columns);
     }
     for (const tn_port *port = tiling->ports; port < inputs; port++) {

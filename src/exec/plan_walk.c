@@ -37,10 +37,12 @@ static void walk_program(tn_program *program, tn_plan_walker *walker) {
   tn_walk_structure(walker, program->count);
   tn_walk_structure(walker, program->constant_count);
   tn_walk_structure(walker, program->by_rows);
-  tn_walk_structure(walker, program->generated);
   walker->structure(walker, program->outputs, (size_t)program->output_count * sizeof *program->outputs);
   for (int i = 0; i < program->count; i++) {
-    walker->structure(walker, &program->code[i], offsetof(tn_instruction, input_count) + 1);
+    /* Slots and segments are left out, since either way of running a program suits any sizes. */
+    walker->structure(walker, &program->code[i], offsetof(tn_instruction, slot));
+    walker->structure(walker, &program->code[i].opcode,
+                      offsetof(tn_instruction, takes_any_rows) - offsetof(tn_instruction, opcode));
   }
   walker->words(walker, program->constants, program->constant_count * (TN_LARGEST_ELEMENT / TN_PLAN_WORD));
 }

@@ -9,7 +9,6 @@ void tn_program_begin(tn_program *program, bool by_rows) {
   program->count = program->input_count = program->output_count = program->constant_count = program->slot_count = 0;
   program->by_rows = by_rows;
   program->overflowed = false;
-  program->generated = NULL;
 }
 
 static bool same_work(const tn_instruction *a, const tn_instruction *b) {

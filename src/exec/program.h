@@ -26,6 +26,8 @@ typedef enum {
   TN_UNUSED,
 } tn_opcode;
 
+typedef struct tn_segment tn_segment;
+
 /* Instruction i computes register i, from earlier registers. */
 typedef struct {
   union {
@@ -35,14 +37,11 @@ typedef struct {
   int16_t inputs[TN_MAX_LOOP_INPUTS];
   int16_t detail;   /* which input, constant, elementwise op or reduction */
   int16_t last_use; /* the last instruction that reads it; TN_MAX_REGISTERS if it is an output */
-  int16_t slot;     /* the temporary tile that holds it, or TN_OWN_TILE, or TN_NO_TILE in generated code */
+  int16_t slot;     /* the temporary tile that holds it, or TN_OWN_TILE, or TN_NO_TILE if only a segment needs it */
   uint8_t opcode, width, dtype, input_count;
+  bool takes_any_rows;       /* only segments touch this operand, so its rows may lie at any distance */
+  const tn_segment *segment; /* that does its work, or NULL */
 } tn_instruction;
-
-/* Generated code that does the work of a program's instructions on one tile, but for the uniform ones. It may call
-   their loops, which it finds by register number. If it `prefetches`, it asks early for what follows each operand. */
-typedef void (*tn_tile_function)(char *const *registers, int64_t rows, int64_t columns, const tn_loop *loops,
-                                 bool prefetches);
 
 enum { TN_OWN_TILE = -1, TN_NO_TILE = -2 };
 
@@ -50,8 +49,6 @@ typedef struct {
   int count, input_count, output_count, constant_count, slot_count;
   bool by_rows;    /* the last dim of the shape is a row, which no tile may split */
   bool overflowed; /* it outgrew a limit while being built */
-  tn_tile_function generated;
-  const tn_loop *loops;
   int16_t outputs[TN_MAX_OPERANDS];
   tn_instruction code[TN_MAX_REGISTERS];
   _Alignas(8) char constants[TN_MAX_CONSTANTS][TN_LARGEST_ELEMENT];

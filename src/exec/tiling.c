@@ -11,6 +11,7 @@ enum {
   SHORTEST_STREAM = 1 << 10,     /* in bytes; a part of a cache line at either end is slow */
   FUNCTION_COST = 4,
   FEW_ROWS = 4,
+  SHORTEST_ROW_IN_PLACE = 32, /* for a segment; shorter ones are staged, and so joined */
 };
 
 static const tn_instruction *instruction_for(const tn_tiling *tiling, const tn_port *port) {
@@ -71,14 +72,20 @@ static void avoid_tiny_tiles(tn_iteration_space *space) {
   if (space->shape[0] * space->shape[1] < SMALLEST_TILE / 4) tn_space_use_as_rows(space, longest);
 }
 
+static bool has_usable_rows(const tn_tiling *tiling, const tn_port *port) {
+  const tn_iteration_space *space = &tiling->space;
+  int64_t columns = port->per_row ? 1 : space->tile_columns;
+  if (instruction_for(tiling, port)->takes_any_rows && columns >= SHORTEST_ROW_IN_PLACE) return true;
+  return space->tile_rows == 1 || (space->strides[1][port->operand] == columns * port->element_size &&
+                                   (port->per_row || columns == space->shape[0]));
+}
+
 static bool is_dense_in_tile(const tn_tiling *tiling, const tn_port *port) {
   const tn_iteration_space *space = &tiling->space;
   if (port->partner != TN_NO_PARTNER) return false;
   int64_t size = port->element_size, columns = port->per_row ? 1 : space->tile_columns;
   return instruction_for(tiling, port)->width != TN_UNIFORM && tn_is_aligned(tiling->operands[port->operand]) &&
-         (columns == 1 || space->strides[0][port->operand] == size) &&
-         (space->tile_rows == 1 ||
-          (space->strides[1][port->operand] == columns * size && (port->per_row || columns == space->shape[0])));
+         (columns == 1 || space->strides[0][port->operand] == size) && has_usable_rows(tiling, port);
 }
 
 /* An output is computed where it lies unless that would overwrite an input that is still to be read. */
@@ -178,13 +185,13 @@ static bool runs_on(const tn_tiling *tiling, const tn_port *port) {
 }
 
 /* Memory is idle while a function or a reduction works on a tile, unless the slowest loop fetches the next as it goes.
-   Generated code does that for itself. */
+   A segment does that for itself. */
 static void choose_prefetches(tn_tiling *tiling) {
   const tn_program *program = tiling->program;
   int step = slowest_step(program);
   int64_t cost = cost_of(&program->code[step]);
   bool idles = cost >= FUNCTION_COST ? tiling->cost > cost : program->by_rows && cost > 0;
-  if (!idles || program->generated || program->code[step].opcode == TN_BROADCAST) return;
+  if (!idles || program->code[step].segment || program->code[step].opcode == TN_BROADCAST) return;
   for (tn_port *port = tiling->ports; port < tiling->ports + tiling->port_count; port++) {
     port->prefetched = runs_on(tiling, port);
     if (port->prefetched) tiling->prefetching_step = step;

@@ -2,9 +2,7 @@
 #ifndef TN_KERNELS_NARROW_FLOAT_H
 #define TN_KERNELS_NARROW_FLOAT_H
 
-#ifndef TN_FOR_DEVICE
 #include "kernels/scalar.h"
-#endif
 
 /* Codes are magnitudes, without the sign bit. */
 typedef struct {
@@ -55,10 +53,7 @@ TN_INLINE float tn_widen(uint32_t pattern, tn_float_format format) {
   return tn_float_of(tn_bits_of(size) | (pattern & sign_bit) << (32 - format.width));
 }
 
-TN_INLINE uint16_t tn_to_bfloat16(float value) {
-  uint32_t bits = tn_bits_of(value);
-  return (uint16_t)((value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-}
+TN_INLINE uint16_t tn_to_bfloat16(float value) { return (uint16_t)tn_bfloat16_bits(value); }
 
 TN_INLINE float tn_from_bfloat16(uint16_t pattern) { return tn_float_of((uint32_t)pattern << 16); }
 

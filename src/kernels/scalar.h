@@ -1,143 +1,20 @@
 /* Functions of one element, written without branches where that lets the compiler vectorise the loop around them.
-   This file includes nothing of Tenon's, because generated kernels start with its text. Signed overflow wraps.
-   Code for devices starts with it too, so it must be valid CUDA C++ and OpenCL C but where TN_FOR_DEVICE leaves it out.
-   Their preludes define what they lack. */
+   Signed overflow wraps. Code for devices holds this file's text, on the terms that lane.h gives. */
 #ifndef TN_KERNELS_SCALAR_H
 #define TN_KERNELS_SCALAR_H
 
+#include "kernels/lane.h"
+
+/* After the vocabulary that it is written in. */
+#include "kernels/functions.h"
+
 #ifndef TN_FOR_DEVICE
-#include <stdint.h>
-#include <tgmath.h>
-
-#define TN_INLINE static inline __attribute__((always_inline))
-#define TN_TABLE static const
-
-#if defined(__FMA__) || defined(__aarch64__)
-#define TN_FMA(a, b, c) __builtin_fmaf(a, b, c)
-#else
-#define TN_FMA(a, b, c) ((a) * (b) + (c))
-#endif
-
-typedef union {
-  float value;
-  uint32_t bits;
-} tn_float_bits;
-
-TN_INLINE uint32_t tn_bits_of(float value) { return (tn_float_bits){.value = value}.bits; }
-TN_INLINE float tn_float_of(uint32_t bits) { return (tn_float_bits){.bits = bits}.value; }
-
 /* lgamma itself writes the sign to a global. */
 TN_INLINE double tn_lgamma(double x) {
   int sign;
   return lgamma_r(x, &sign);
 }
 #endif
-
-/* The polynomials are minimax fits, lowest power first. spec/ops/accuracy_spec.lua bounds each function's error. */
-TN_INLINE float tn_polynomial(float x, const float *coefficients, int count) {
-  float sum = coefficients[count - 1];
-#pragma GCC unroll 16
-  for (int i = count - 2; i >= 0; i--) sum = TN_FMA(sum, x, coefficients[i]);
-  return sum;
-}
-
-#define TN_LN2_HIGH 0.693359375f /* short, so that its small multiples are exact */
-#define TN_LN2_LOW (-2.12194440e-4f)
-#define TN_BIAS 127
-#define TN_ROUNDER 0x1.8p23f /* adding it leaves the nearest integer in the low bits */
-
-/* Takes the low bits of `exponent`, which has float32's bias. */
-TN_INLINE float tn_power_of_two(uint32_t exponent) { return tn_float_of(exponent << 23); }
-
-/* For low < 0 < high, keeping NaN. On the bits each bound is one integer minimum; on floats the compiler makes a chain
-   of comparisons and blends of it. */
-TN_INLINE float tn_bounded(float x, float low, float high) {
-  int32_t below =
-      (int32_t)tn_bits_of(x) < (int32_t)tn_bits_of(high) ? (int32_t)tn_bits_of(x) : (int32_t)tn_bits_of(high);
-  uint32_t between = (uint32_t)below < tn_bits_of(low) ? (uint32_t)below : tn_bits_of(low);
-  return tn_float_of(between | -(uint32_t)(x != x));
-}
-
-/* For a size without a sign. NaN becomes `limit`. */
-TN_INLINE float tn_size_at_most(float size, float limit) {
-  int32_t bits = (int32_t)tn_bits_of(size), most = (int32_t)tn_bits_of(limit);
-  return tn_float_of((uint32_t)(bits < most ? bits : most));
-}
-
-/* copysign, for a size without a sign. */
-TN_INLINE float tn_with_sign_of(float x, float size) {
-  return tn_float_of(tn_bits_of(size) | (tn_bits_of(x) & 0x80000000));
-}
-
-/* Gives r such that x = n ln(2) + r and |r| <= ln(2) / 2. The low bits of `exponent` are n + bias. */
-TN_INLINE float tn_split_exponent(float x, float bias, uint32_t *exponent) {
-  float shifted = TN_FMA(x, 1.44269504f, TN_ROUNDER + bias);
-  float n = shifted - (TN_ROUNDER + bias);
-  *exponent = tn_bits_of(shifted);
-  return TN_FMA(n, -TN_LN2_LOW, TN_FMA(n, -TN_LN2_HIGH, x));
-}
-
-/* exp(r), with |r| <= ln(2) / 2. */
-TN_INLINE float tn_small_exp(float r) {
-  TN_TABLE float tail[] = {0.49999994f, 0.166665211f, 0.041668389f, 0.00836871564f, 0.00138146023f};
-  return TN_FMA(r * r, tn_polynomial(r, tail, 5), r) + 1.0f;
-}
-
-/* Scaling in two halves reaches subnormal and infinite results. `exponent` has the bias twice. */
-TN_INLINE float tn_scaled_exp(float r, uint32_t exponent) {
-  return tn_small_exp(r) * tn_power_of_two(exponent >> 1) * tn_power_of_two(exponent - (exponent >> 1));
-}
-
-TN_INLINE float tn_exp(float x) {
-  uint32_t exponent;
-  float r = tn_split_exponent(tn_bounded(x, -104.0f, 89.0f), 2 * TN_BIAS, &exponent);
-  return tn_scaled_exp(r, exponent);
-}
-
-/* exp(x) for a NaN or |x| < 87, where nothing can overflow. */
-TN_INLINE float tn_moderate_exp(float x) {
-  uint32_t exponent;
-  float r = tn_split_exponent(x, TN_BIAS, &exponent);
-  return tn_small_exp(r) * tn_power_of_two(exponent);
-}
-
-/* exp(x) where x is not positive, which needs only one bound and one of the two scalings. */
-TN_INLINE float tn_decay(float x) {
-  uint32_t exponent, lowest = tn_bits_of(-104.0f), bounded = tn_bits_of(x) < lowest ? tn_bits_of(x) : lowest;
-  float r = tn_split_exponent(tn_float_of(bounded | -(uint32_t)(x != x)), TN_BIAS + 64, &exponent);
-  return tn_small_exp(r) * tn_power_of_two(exponent) * 0x1p-64f;
-}
-
-TN_INLINE float tn_exp2(float x) {
-  const float rounder = TN_ROUNDER + 2 * TN_BIAS;
-  x = tn_bounded(x, -151.0f, 129.0f);
-  float shifted = x + rounder;
-  return tn_scaled_exp((x - (shifted - rounder)) * (float)M_LN2, tn_bits_of(shifted));
-}
-
-/* Sets n and f such that x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2. Gives (log(1 + f) - f) / f^2. */
-TN_INLINE float tn_split_logarithm(float x, float *n, float *f) {
-  TN_TABLE float tail[] = {-0.5f,        0.333333313f, -0.250008225f, 0.200012207f,  -0.166233271f,
-                           0.142018825f, -0.13160637f, 0.127608627f,  -0.0763227642f};
-  const uint32_t root_of_half = 0x3F3504F3;
-  int subnormal = x < 0x1p-126f;
-  uint32_t bits = tn_bits_of(x * (subnormal ? 0x1p23f : 1.0f)) - root_of_half;
-  *n = (float)((int32_t)bits >> 23) - (subnormal ? 23.0f : 0.0f);
-  *f = tn_float_of((bits & 0x7FFFFF) + root_of_half) - 1.0f;
-  return tn_polynomial(*f, tail, 9);
-}
-
-/* `result` is the logarithm of x only where x is positive and finite. */
-TN_INLINE float tn_finish_logarithm(float x, float result) {
-  result = x < INFINITY ? result : x;
-  result = x == 0.0f ? -INFINITY : result;
-  return x < 0.0f ? NAN : result;
-}
-
-TN_INLINE float tn_log(float x) {
-  float n, f, curve = tn_split_logarithm(x, &n, &f);
-  return tn_finish_logarithm(x, TN_FMA(n, TN_LN2_HIGH, f + TN_FMA(f * f, curve, n * TN_LN2_LOW)));
-}
 
 /* Its last steps are in float64, so that a power of the base gives a whole number. */
 TN_INLINE float tn_log_to_base(float x, double log_of_base) {
@@ -149,67 +26,6 @@ TN_INLINE float tn_log_to_base(float x, double log_of_base) {
 TN_INLINE double tn_snap_to_whole(double x) {
   double whole = nearbyint(x);
   return fabs(x - whole) <= 0x1p-52 * fabs(whole) ? whole : x;
-}
-
-/* Picks by bits. With ?: the compiler would move each side's work under a branch, and then fail to vectorise it. */
-TN_INLINE float tn_choose(int condition, float if_true, float if_false) {
-  uint32_t mask = -(uint32_t)condition;
-  return tn_float_of((tn_bits_of(if_true) & mask) | (tn_bits_of(if_false) & ~mask));
-}
-
-/* 2^n (expm1(r) + 1) - 1. It is worked out at half its size, because n may be 128. */
-TN_INLINE float tn_expm1(float x) {
-  TN_TABLE float tail[] = {0.5f, 0.166665435f, 0.0416664258f, 0.0083665587f, 0.00139386614f};
-  uint32_t exponent;
-  float r = tn_split_exponent(tn_bounded(x, -20.0f, 89.0f), TN_BIAS - 1, &exponent);
-  float half_scale = tn_power_of_two(exponent);
-  float result = 2.0f * TN_FMA(half_scale, TN_FMA(r * r, tn_polynomial(r, tail, 5), r), half_scale - 0.5f);
-  return tn_choose(fabsf(x) < 0x1p-25f, x, result);
-}
-
-/* Adds back, to first order, what rounding 1 + x lost. */
-TN_INLINE float tn_log1p(float x) {
-  float sum = 1.0f + x, logarithm = tn_log(sum);
-  float corrected = copysignf(logarithm + (x - (sum - 1.0f)) / sum, x);
-  return tn_choose(fabsf(logarithm) < INFINITY, corrected, logarithm);
-}
-
-/* The exponential is kept from overflowing, so that subnormal results are reached. */
-TN_INLINE float tn_sigmoid(float x) {
-  float small = tn_decay(-fabsf(x));
-  return tn_choose(x < 0.0f, small, 1.0f) / (1.0f + small);
-}
-
-/* Away from 0 it is 1 - 2 / (exp(2 size) + 1), which damps the exponential's error, so a rougher reduction will do. */
-TN_INLINE float tn_tanh(float x) {
-  TN_TABLE float tail[] = {-0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505843f, -0.00571704237f};
-  TN_TABLE float exp_of_twice[] = {1.0f, 2.0f, 1.99999976f, 1.33332157f, 0.666694283f, 0.267800987f, 0.0884125903f};
-  float size = fabsf(x), square = x * x;
-  float near_zero = TN_FMA(size * square, tn_polynomial(square, tail, 5), size);
-  float bounded = tn_size_at_most(size, 10.0f), shifted = TN_FMA(bounded, 2.88539008f, TN_ROUNDER + TN_BIAS);
-  float r = TN_FMA(shifted - (TN_ROUNDER + TN_BIAS), -(float)M_LN2 / 2, bounded);
-  float far = 1.0f - 2.0f / TN_FMA(tn_polynomial(r, exp_of_twice, 7), tn_power_of_two(tn_bits_of(shifted)), 1.0f);
-  return tn_with_sign_of(x, tn_choose(size >= 0.625f, far, near_zero));
-}
-
-TN_INLINE float tn_erf(float x) {
-  TN_TABLE float tail[] = {0.128379166f,   -0.37612626f,     0.112835996f,   -0.026854435f,
-                           0.00518951844f, -0.000802070601f, 7.88870166e-05f};
-  TN_TABLE float log_erfc[] = {-1.84960556f,  -2.63896751f,    -0.843107104f,   -0.0415634811f,
-                               0.0100464523f, -0.00201196643f, 0.000289527961f, -2.16867611e-05f};
-  float size = fabsf(x);
-  float near_zero = TN_FMA(size, tn_polynomial(x * x, tail, 7), size);
-  float far = 1.0f - tn_moderate_exp(tn_polynomial(tn_size_at_most(size, 4.0f) - 1.0f, log_erfc, 8));
-  return tn_with_sign_of(x, tn_choose(size >= 1.0f, far, near_zero));
-}
-
-/* The normal distribution function. Its tail beyond t is exp(-t^2 / 2) times a smooth function of 4 / (t + 4). */
-TN_INLINE float tn_ndtr(float x) {
-  TN_TABLE float smooth[] = {0.5f,         -1.09576583f,   1.30835319f,    -0.796842098f, 0.0672202036f,
-                             0.197256759f, -0.0532488897f, -0.0527820028f, 0.025603123f};
-  float u = 4.0f / (fabsf(x) + 4.0f);
-  float tail = tn_decay(-0.5f * x * x) * (u * tn_polynomial(1.0f - u, smooth, 9));
-  return tn_choose(x < 0.0f, tail, 1.0f - tail);
 }
 
 /* erfinv(x) / x, which is smooth in w = -log(1 - x^2). The fit reaches as near to 1 as float64 does. */

@@ -14,10 +14,9 @@
 ---@field add_control fun(plan: userdata, kind: string, views: tenon.Tensor[], written_count: integer, fields: table, ...: userdata)
 ---@field add_kernel fun(plan: userdata, kernel: tenon.CompiledKernel, views: tenon.Tensor[], scalars: (number|boolean)[])
 ---@field set_profiling fun(flag: boolean)
+---@field compile_segments fun(plan: userdata, anchors: table, known: table<string, table[]>, compile: fun(program: tenon.Listing): table[])
 ---
 --- The native backend.
----@field programs_of fun(plan: userdata): table[]
----@field load_generated fun(plan: userdata, path: string, private_registers: table): boolean?, string?
 ---@field run_program fun(log_path: string, ...: string): integer?, string?
 ---@field private_folder fun(path: string?): boolean?, string?
 ---

@@ -65,10 +65,26 @@ local function assemble(schedule, description, kernel_target)
   return plan
 end
 
+--- For each target, the segments of the tile programs that living plans have.
+local known_segments = { machine = setmetatable({}, { __mode = "v" }), native = setmetatable({}, { __mode = "v" }) }
+
+---@param plan userdata
+---@param anchors table<any, boolean>
+---@param target tenon.KernelTarget
+local function compile_segments(plan, anchors, target)
+  if not core.has_packed_loops(target) then return end
+  local function compile(program) return require("tenon.backends.segments")(program, target) end
+  core.compile_segments(plan, anchors, known_segments[target], compile)
+end
+
 ---@param schedule tenon.Schedule
 ---@param kernel_target tenon.KernelTarget?
 ---@param device string? The CPU by default.
 ---@return userdata plan
 return function(schedule, kernel_target, device)
-  return assemble(schedule, { anchors = {}, steps = schedules.describe(schedule), device = device }, kernel_target)
+  local anchors = {}
+  local plan =
+    assemble(schedule, { anchors = anchors, steps = schedules.describe(schedule), device = device }, kernel_target)
+  if not device then compile_segments(plan, anchors, kernel_target or "machine") end
+  return plan
 end

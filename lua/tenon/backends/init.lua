@@ -46,7 +46,10 @@ end
 local BUNDLED = {
   reference = false,
   cpu = function(graph, inputs) return require("tenon.backends.assembly")(optimised_schedule(graph, inputs)) end,
-  native = function(graph, inputs) return require("tenon.backends.native")(optimised_schedule(graph, inputs)) end,
+  native = function(graph, inputs)
+    require("tenon.compiler.targets.toolchain").cache_folder() -- so that it is refused whatever the graph holds
+    return require("tenon.backends.assembly")(optimised_schedule(graph, inputs), "native")
+  end,
 }
 
 ---@type table<string, tenon.Backend>

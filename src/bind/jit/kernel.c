@@ -88,6 +88,11 @@ static int target(lua_State *L) {
   return 1;
 }
 
+static int is_packed(lua_State *L) {
+  lua_pushboolean(L, tn_kernel_is_packed(self(L)));
+  return 1;
+}
+
 static int finalize(lua_State *L) {
   kernel_box *box = tn_test_userdata(L, 1, KERNEL_MAGIC, sizeof *box);
   if (!box) return 0;
@@ -151,16 +156,39 @@ static int kernel_numbers(lua_State *L) {
   tn_set_integer(L, "stack", TN_IR_STACK);
   tn_set_integer(L, "parallel", TN_IR_PARALLEL);
   tn_set_integer(L, "shares_sums", TN_IR_SHARES_SUMS);
+  tn_set_integer(L, "packed", TN_IR_PACKED);
   tn_set_integer(L, "none", TN_IR_NONE);
   return 1;
 }
 
+/* packed_forms() has a field for each dtype that packed loops load and store, which is the set of their ops on it. */
+static int packed_forms(lua_State *L) {
+  lua_newtable(L);
+  for (int dtype = 0; dtype < TN_DTYPE_COUNT; dtype++) {
+    if (!tn_has_packed_elements(dtype)) continue;
+    lua_newtable(L);
+    for (int op = 0; op < TN_ELEMENTWISE_OP_COUNT; op++) {
+      lua_pushboolean(L, tn_has_packed_form(op, dtype));
+      lua_setfield(L, -2, tn_ir_elementwise_ops[op].name);
+    }
+    lua_setfield(L, -2, tn_dtype_name(dtype));
+  }
+  return 1;
+}
+
+/* has_packed_loops(target) */
+static int has_packed_loops(lua_State *L) {
+  lua_pushboolean(L, tn_packed_bytes(luaL_checkoption(L, 1, NULL, target_names)) > 0);
+  return 1;
+}
+
 void tn_open_kernels(lua_State *L, tn_vm *vm) {
-  static const luaL_Reg functions[] = {
-      {"compile_kernel", compile_kernel}, {"verify_kernel", verify_kernel}, {"kernel_numbers", kernel_numbers}, {0}};
+  static const luaL_Reg functions[] = {{"compile_kernel", compile_kernel},     {"verify_kernel", verify_kernel},
+                                       {"kernel_numbers", kernel_numbers},     {"packed_forms", packed_forms},
+                                       {"has_packed_loops", has_packed_loops}, {0}};
   tn_new_metatable(L, vm, METATABLE, (luaL_Reg[]){{"__call", call}, {"__gc", finalize}, {0}});
   lua_newtable(L);
-  tn_set_functions(L, vm, (luaL_Reg[]){{"writes", writes}, {"target", target}, {0}});
+  tn_set_functions(L, vm, (luaL_Reg[]){{"writes", writes}, {"target", target}, {"is_packed", is_packed}, {0}});
   lua_setfield(L, -2, "__index");
   lua_setfield(L, LUA_REGISTRYINDEX, METATABLE);
   tn_set_functions(L, vm, functions);

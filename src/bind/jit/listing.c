@@ -20,7 +20,7 @@ static void push_instruction(lua_State *L, const tn_program *program, const tn_i
   tn_set_string(L, "opcode", opcodes[instruction->opcode]);
   tn_set_string(L, "width", widths[instruction->width]);
   tn_set_string(L, "dtype", tn_dtype_name(instruction->dtype));
-  set_boolean(L, "is_stored", instruction->last_use == TN_MAX_REGISTERS);
+  tn_set_integer(L, "last_use", instruction->last_use);
   if (instruction->opcode == TN_LOAD) tn_set_integer(L, "input", instruction->detail + 1);
   if (instruction->opcode == TN_MAP) tn_set_string(L, "op", tn_elementwise_ops[instruction->detail].name);
   if (instruction->opcode == TN_REDUCE) tn_set_string(L, "op", combiners[instruction->detail]);

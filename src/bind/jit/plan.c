@@ -1,7 +1,5 @@
 #include "bind/jit/plan.h"
 
-#include <dlfcn.h>
-
 #include "bind/dispatch/write.h"
 #include "bind/values/tensor.h"
 #include "core/device.h"
@@ -146,8 +144,6 @@ static int finalize(lua_State *L) {
   tn_plan_close(&box->plan);
   tn_charge(L, tn_vm_of(L), -box->charged);
   box->charged = 0;
-  if (box->library) dlclose(box->library);
-  box->library = NULL;
   return 0;
 }
 

@@ -14,7 +14,6 @@ typedef struct {
   int constant_count; /* the last inputs, which the plan holds itself */
   int folded_count;   /* the first constants, which are computed from frozen inputs */
   tn_step *building;  /* the program that is being added */
-  void *library;      /* of its generated code */
   int64_t charged;    /* the bytes of its steps, which count against the memory limit */
 } tn_plan_box;
 

@@ -264,7 +264,7 @@ static int add_control(lua_State *L) {
   lua_pop(L, 1);
   for (int index = FIRST_NESTED; index <= lua_gettop(L); index++) {
     tn_plan_box *nested = tn_check_plan(L, index);
-    luaL_argcheck(L, step->plan_count < TN_MAX_NESTED_PLANS && nested != box && !nested->library, index, "cannot nest");
+    luaL_argcheck(L, step->plan_count < TN_MAX_NESTED_PLANS && nested != box, index, "cannot nest");
     tn_plan *adopted = tn_plan_adopt(&box->plan, &nested->plan);
     if (!adopted) tn_raise_out_of_memory(L);
     step->plans[step->plan_count++] = adopted;

@@ -1,5 +1,4 @@
-/* What the native backend needs: a plan's programs to read, a compiler to run, and its output to load. */
-#include <dlfcn.h>
+/* What the native backend needs: a compiler to run, and a folder for its output. */
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -8,63 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "bind/jit/listing.h"
-#include "bind/jit/plan.h"
-#include "exec/elementwise.h"
+#include "bind/vm.h"
 
 enum { MAX_WORDS = 64 };
-
-/* programs_of(plan) gives a table for each program, which has its instructions by register, from 0, and their `count`.
- */
-static int programs_of(lua_State *L) {
-  const tn_plan *plan = &tn_check_plan(L, 1)->plan;
-  lua_newtable(L);
-  lua_Integer count = 0;
-  for (const tn_step *step = plan->first; step; step = step->following) {
-    if (!step->program) continue;
-    tn_push_program(L, step->program);
-    lua_rawseti(L, -2, ++count);
-  }
-  return 1;
-}
-
-/* The table on top of the stack is the set of registers that the function keeps to itself. */
-static void attach(lua_State *L, tn_plan *plan, tn_program *program, tn_tile_function function) {
-  tn_loop *loops = tn_plan_allocate(plan, (size_t)program->count * sizeof *loops);
-  if (!loops) tn_raise_out_of_memory(L);
-  for (int i = 0; i < program->count; i++) {
-    loops[i] = program->code[i].loop;
-    program->code[i].slot = lua_rawgeti(L, -1, i) == LUA_TNIL ? TN_OWN_TILE : TN_NO_TILE;
-    lua_pop(L, 1);
-  }
-  program->loops = loops;
-  program->generated = function;
-}
-
-/* load_generated(plan, path, private_registers) gives true, or nil and why not. Program n gets the function `tile_n`
-   if private_registers[n] is there. */
-static int load_generated(lua_State *L) {
-  tn_plan_box *box = tn_check_plan(L, 1);
-  luaL_argcheck(L, !box->library, 1, "it has generated code already");
-  box->library = dlopen(luaL_checkstring(L, 2), RTLD_NOW | RTLD_LOCAL);
-  if (!box->library) {
-    lua_pushnil(L);
-    lua_pushstring(L, dlerror());
-    return 2;
-  }
-  int count = 0;
-  for (tn_step *step = box->plan.first; step; step = step->following) {
-    if (!step->program) continue;
-    char name[32];
-    snprintf(name, sizeof name, "tile_%d", ++count);
-    void *function = dlsym(box->library, name);
-    if (lua_geti(L, 3, count) == LUA_TTABLE && function)
-      attach(L, &box->plan, step->program, (tn_tile_function)function);
-    lua_pop(L, 1);
-  }
-  lua_pushboolean(L, true);
-  return 1;
-}
 
 /* run_program(log_path, ...) runs the words as a command, with no shell. Gives its exit status, or nil and why not. */
 static int run_program(lua_State *L) {
@@ -103,8 +48,6 @@ static int private_folder(lua_State *L) {
 
 void tn_open_toolchain(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
-      {"programs_of", programs_of},
-      {"load_generated", load_generated},
       {"run_program", run_program},
       {"private_folder", private_folder},
       {0},

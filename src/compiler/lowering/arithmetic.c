@@ -4,7 +4,7 @@
    digits, so that gives the same bits as the arithmetic of float32 itself. */
 #include <math.h>
 
-#include "compiler/lowering/lowering.h"
+#include "compiler/lowering/packed.h"
 
 typedef double unary_function(double);
 typedef double binary_function(double, double);
@@ -140,6 +140,25 @@ static tn_node *arithmetic(tn_builder *b, tn_ir_opcode op, tn_dtype type, tn_nod
   }
 }
 
+/* Works a statement out in the lanes of a packed value, which is quicker than a call. Gives NULL if that cannot be. */
+static tn_node *through_lanes(tn_lowering *l, const tn_ir_statement *statement) {
+  if (l->builder.compilation->packed_bytes == 0 || !tn_can_pack(l->ir, statement)) return NULL;
+  tn_pack inputs[TN_MAX_LOOP_INPUTS] = {0};
+  for (int k = 0; k < statement->operand_count; k++) {
+    inputs[k] =
+        tn_splat(&l->builder, tn_operand_value(l, statement, k), tn_ir_operand_variable(l->ir, statement, k)->dtype);
+  }
+  return tn_first_lane(tn_pack_statement(l->ir, statement, inputs), l->ir->variables[statement->result].dtype);
+}
+
+static tn_node *lower_conversion(tn_lowering *l, const tn_ir_statement *statement, tn_node *x, tn_dtype from) {
+  tn_builder *b = &l->builder;
+  tn_dtype to = l->ir->variables[statement->result].dtype;
+  if (statement->detail == TN_IR_NONE) return tn_convert(b, x, from, to);
+  return through_lanes(l, statement)
+             ?: tn_from_element(b, tn_to_element(b, x, from, statement->detail), statement->detail, to);
+}
+
 /* The ops whose loops do just what an op of the IR does need no call. */
 static tn_node *lower_elementwise(tn_lowering *l, const tn_ir_statement *statement, tn_node *x, tn_node *y) {
   static const tn_ir_opcode same[TN_ELEMENTWISE_OP_COUNT] = {
@@ -154,8 +173,9 @@ static tn_node *lower_elementwise(tn_lowering *l, const tn_ir_statement *stateme
   tn_dtype type = tn_ir_operand_variable(l->ir, statement, statement->operand_count - 1)->dtype;
   if (op == TN_ELEMENTWISE_where) return tn_select_node(b, x, y, tn_operand_value(l, statement, 2));
   if (type == TN_BOOL || same[op] == TN_IR_move) {
-    return tn_lower_service(l, statement, tn_serve_elementwise, 0,
-                            tn_class_of(l->ir->variables[statement->result].dtype));
+    return through_lanes(l, statement)
+               ?: tn_lower_service(l, statement, tn_serve_elementwise, 0,
+                                   tn_class_of(l->ir->variables[statement->result].dtype));
   }
   bool is_reversed = op == TN_ELEMENTWISE_gt || op == TN_ELEMENTWISE_ge;
   return arithmetic(b, same[op], type, is_reversed ? y : x, is_reversed ? x : y);
@@ -169,7 +189,7 @@ tn_node *tn_lower_arithmetic(tn_lowering *l, const tn_ir_statement *statement) {
   switch (statement->op) {
   case TN_IR_move: return x;
   case TN_IR_select: return tn_select_node(b, x, y, tn_operand_value(l, statement, 2));
-  case TN_IR_convert: return tn_convert(b, x, type, l->ir->variables[statement->result].dtype);
+  case TN_IR_convert: return lower_conversion(l, statement, x, type);
   case TN_IR_elementwise: return lower_elementwise(l, statement, x, y);
   default: return arithmetic(b, statement->op, type, x, y);
   }

@@ -1,4 +1,4 @@
-#include "compiler/lowering/lowering.h"
+#include "compiler/lowering/packed.h"
 
 enum { BUCKETS_PER_STATEMENT = 4 };
 
@@ -20,7 +20,7 @@ static void lower_control(tn_lowering *l, const tn_ir_statement *statement) {
   case TN_IR_for:
     if (tn_unrolled_count(l->ir, statement) > 0) {
       tn_lower_block(l, statement, tn_unrolled_count(l->ir, statement));
-    } else if (!tn_outline_parallel(l, statement)) {
+    } else if (!tn_lower_packed_loop(l, statement) && !tn_outline_parallel(l, statement)) {
       tn_lower_for(l, statement, tn_integer_constant(&l->builder, 0), tn_operand_value(l, statement, 0));
     }
     break;

@@ -46,7 +46,7 @@ static bool note(vectorizer *v, tn_node *node) {
     if (v->phi_count == MOST_PHIS || !tn_is_in_scope(v->builder, node->target)) return false;
     v->phis[v->phi_count] = node->target;
     v->updates[v->phi_count++] = node->operands[0];
-  } else if (!tn_is_pure_node(node) && node->op != TN_NODE_CHECK_INDEX) {
+  } else if (tn_involves_packed(node) || (!tn_is_pure_node(node) && node->op != TN_NODE_CHECK_INDEX)) {
     return false;
   }
   v->path[v->length++] = node;

@@ -24,6 +24,18 @@ static const char operations[] =
 #undef OPERATION
     ;
 
+static const char *const packed_names[] = {
+#define PACKED(name, expression) #name,
+#include "compiler/packed.def"
+#undef PACKED
+};
+
+static const char packed_operations[] =
+#define PACKED(name, expression) "PACKED(" #name ", " #expression ")\n"
+#include "compiler/packed.def"
+#undef PACKED
+    ;
+
 __attribute__((format(printf, 2, 3))) static void put(writer *w, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -38,6 +50,7 @@ static void put_link(writer *w, const void *address) {
 }
 
 static const char *type_of(const tn_node *value) {
+  if (tn_is_packed(value)) return "packed";
   if (value->is_vector) return tn_is_float_node(value) ? "reals" : "integers";
   return tn_is_float_node(value) ? "real" : "integer";
 }
@@ -65,8 +78,8 @@ static void put_operands(writer *w, const tn_node *node, int first, int end, boo
 
 static void put_condition(writer *w, const tn_node *node) {
   static const char *const names[] = {"EQUAL", "LESS", "AT_MOST", "BELOW"};
-  bool is_vector = node->operands[0]->is_vector;
-  put(w, "%s%s%s(", node->condition & 1 ? is_vector ? "~" : "!" : "", is_vector ? "VECTOR_" : "",
+  bool is_vector = node->operands[0]->is_vector || tn_is_packed(node);
+  put(w, "%s%s%s(", node->condition & 1 ? is_vector ? "~" : "!" : "", node->operands[0]->is_vector ? "VECTOR_" : "",
       names[node->condition / 2]);
   put_operands(w, node, 0, 2, false);
   put(w, ")");
@@ -74,10 +87,14 @@ static void put_condition(writer *w, const tn_node *node) {
 
 static void put_access(writer *w, const tn_node *node) {
   bool is_store = node->op == TN_NODE_STORE, is_vector = (is_store ? node->operands[2] : node)->is_vector;
-  put(w, "%s%s_%s(", is_store ? "store" : "load", is_vector ? "_vector" : "", tn_dtype_name(node->dtype));
+  const char *form = is_vector                    ? "_vector"
+                     : !tn_involves_packed(node)  ? ""
+                     : node->count > 2 + is_store ? "_lanes"
+                                                  : "_packed";
+  put(w, "%s%s_%s(", is_store ? "store" : "load", form, tn_dtype_name(node->dtype));
   put(w, "ADDRESS(%d, %ld, ", node->scale, node->offset);
   put_operands(w, node, 0, 2, false);
-  put(w, is_store ? "), " : ")");
+  put(w, node->count > 2 ? "), " : ")");
   put_operands(w, node, 2, node->count, false);
   put(w, ")");
 }
@@ -101,11 +118,11 @@ static void put_macro(writer *w, const char *prefix, const char *name, const tn_
 static void put_expression(writer *w, const tn_node *node) {
   switch (node->op) {
   case TN_NODE_COMPARE:
-    put(w, "1 & ");
+    put(w, tn_is_packed(node) ? "(packed)" : "1 & ");
     put_condition(w, node);
     break;
   case TN_NODE_SELECT:
-    put(w, node->is_vector ? "VECTOR_SELECT(" : "SELECT(");
+    put(w, tn_is_packed(node) ? "choose(" : node->is_vector ? "VECTOR_SELECT(" : "SELECT(");
     put_condition(w, node);
     put(w, ", ");
     put_operands(w, node, 2, 4, false);
@@ -122,6 +139,15 @@ static void put_expression(writer *w, const tn_node *node) {
     put_value(w, node->operands[0]);
     put(w, "[%ld]", node->offset);
     break;
+  case TN_NODE_PACKED:
+    put(w, "packed_%s(", packed_names[node->offset]);
+    put_operands(w, node, 0, node->count, false);
+    for (int k = node->count; k < 3; k++) put(w, ", (packed){0}");
+    put(w, ")");
+    break;
+  case TN_NODE_SPLAT: put_macro(w, "", "repeat", node); break;
+  case TN_NODE_FIRST_LANE: put_macro(w, "", "first_lane", node); break;
+  case TN_NODE_LANES_BELOW: put_macro(w, "", "lanes_below", node); break;
   case TN_NODE_WORKER: put(w, "(integer)worker"); break;
   case TN_NODE_LOAD:
   case TN_NODE_STORE: put_access(w, node); break;
@@ -177,6 +203,7 @@ static void put_kernel(writer *w) {
       offsetof(tn_worker, status), offsetof(tn_worker, fuel), offsetof(tn_function, data), offsetof(tn_site, serve));
   put(w, "enum { BUFFER_DATA = %zu, BUFFER_LIMIT = %zu };\n%s", offsetof(tn_kept_buffer, data),
       offsetof(tn_kept_buffer, limit), operations);
+  put(w, "#ifdef PACKED\n%s#endif\n", packed_operations);
   int number = 0;
   for (tn_lowered *code = w->compilation->functions; code; code = code->next) put_function(w, code, number++);
 }

@@ -1,5 +1,7 @@
 #include "compiler/x86_64/assembler.h"
 
+enum { IS_EVEX = BROADCAST << 1 };
+
 void tn_x86_bytes(x86_code *code, uint64_t value, int count) {
   for (int i = 0; code->bytes && i < count; i++) code->bytes[code->size + i] = (uint8_t)(value >> 8 * i);
   code->size += count;
@@ -16,10 +18,13 @@ static int extension_bits(int reg, x86_operand rm) {
   return (reg >> 3 & 1) << 2 | (index >> 3 & 1) << 1 | (base >> 3 & 1);
 }
 
-static void put_memory(x86_code *code, int reg, x86_operand rm) {
+/* EVEX scales an offset of one byte by a size that depends on the instruction, so there only 0 takes that form. */
+static void put_memory(x86_code *code, int reg, x86_operand rm, bool is_evex) {
   enum { HAS_SIB = 4, NO_INDEX = 4 };
   bool has_sib = rm.index != NO_REGISTER || (rm.base & 7) == RSP;
-  int offset_bytes = rm.offset == 0 && (rm.base & 7) != RBP ? 0 : fits_byte(rm.offset) ? 1 : 4;
+  int offset_bytes = rm.offset == 0 && (rm.base & 7) != RBP              ? 0
+                     : (is_evex ? rm.offset == 0 : fits_byte(rm.offset)) ? 1
+                                                                         : 4;
   put(code, (offset_bytes == 4 ? 2 : offset_bytes) << 6 | (reg & 7) << 3 | (has_sib ? HAS_SIB : rm.base & 7));
   if (has_sib) {
     put(code, __builtin_ctz((unsigned)rm.scale) << 6 | (rm.index == NO_REGISTER ? NO_INDEX : rm.index & 7) << 3 |
@@ -38,7 +43,7 @@ static void put_opcode_and_operands(x86_code *code, int opcode, int reg, x86_ope
     put(code, (reg & 7) << 3 | RIP_RELATIVE);
     tn_x86_bytes(code, (uint64_t)(rm.offset - (code->size + 4 + immediate_bytes)), 4);
   } else {
-    put_memory(code, reg, rm);
+    put_memory(code, reg, rm, opcode & IS_EVEX);
   }
   tn_x86_bytes(code, (uint64_t)immediate, immediate_bytes);
 }
@@ -64,6 +69,17 @@ void tn_x86_vex_with(x86_code *code, int opcode, int reg, int source, x86_operan
     put(code, (opcode & WIDE ? 0x80 : 0) | last);
   }
   put_opcode_and_operands(code, opcode, reg, rm, immediate);
+}
+
+void tn_x86_evex_with(x86_code *code, int opcode, int reg, int source, x86_operand rm, int32_t immediate) {
+  enum { ALWAYS_SET = 4, ZMM_LENGTH = 0x40 };
+  int extensions = extension_bits(reg, rm) | (rm.place == IN_REGISTER && rm.base >= ZMM16 ? 2 : 0);
+  put(code, 0x62);
+  put(code, (~extensions & 7) << 5 | (reg < ZMM16) << 4 | map_of(opcode));
+  put(code, (~source & 15) << 3 | ALWAYS_SET | prefix_of(opcode));
+  put(code, (opcode & ZEROING ? 0x80 : 0) | ZMM_LENGTH | (opcode & BROADCAST ? 0x10 : 0) | (source < ZMM16) << 3 |
+                (opcode & MASKED ? 1 : 0));
+  put_opcode_and_operands(code, opcode | IS_EVEX, reg, rm, immediate);
 }
 
 void tn_x86_op_immediate(x86_code *code, int opcode, x86_operand rm, int32_t immediate) {

@@ -6,7 +6,27 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15, XMM0, NO_REGISTER = -1 };
+enum {
+  RAX,
+  RCX,
+  RDX,
+  RBX,
+  RSP,
+  RBP,
+  RSI,
+  RDI,
+  R8,
+  R9,
+  R10,
+  R11,
+  R12,
+  R13,
+  R14,
+  R15,
+  XMM0,
+  ZMM16 = XMM0 + 16,
+  NO_REGISTER = -1
+};
 
 /* The low bit negates one. */
 typedef enum {
@@ -37,6 +57,11 @@ enum {
   BYTE_REGISTER = 1 << 14, /* it needs REX to name the low byte of RSI or RDI */
   WITH_BYTE = 1 << 15,     /* an immediate byte follows */
   WITH_DWORD = 1 << 16,
+
+  /* With EVEX only. */
+  MASKED = 1 << 17, /* by K1 */
+  ZEROING = 1 << 18,
+  BROADCAST = 1 << 19,
 };
 
 /* Where an instruction takes the register in ModRM.reg as part of its opcode, that digit is named beside it. */
@@ -135,6 +160,7 @@ void tn_x86_bytes(x86_code *code, uint64_t value, int count);
 /* `immediate` counts if the opcode says that it has one. */
 void tn_x86_op_with(x86_code *code, int opcode, int reg, x86_operand rm, int32_t immediate);
 void tn_x86_vex_with(x86_code *code, int opcode, int reg, int source, x86_operand rm, int32_t immediate);
+void tn_x86_evex_with(x86_code *code, int opcode, int reg, int source, x86_operand rm, int32_t immediate); /* on ZMM */
 
 static inline void x86_op(x86_code *code, int opcode, int reg, x86_operand rm) {
   tn_x86_op_with(code, opcode, reg, rm, 0);

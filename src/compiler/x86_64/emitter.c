@@ -10,24 +10,30 @@ enum { WORD = sizeof(tn_word), PAGE = 4096, LOOP_ALIGNMENT = 32 };
 #define BIT(reg) ((uint64_t)1 << (reg))
 #define PRESERVED (BIT(RBX) | BIT(RBP) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15))
 
-static const tn_register_file registers = {
-    .integers = 0xFFFF & ~(BIT(RAX) | BIT(RDX) | BIT(RSP) | BIT(FUEL)),
-    .floats = 0xFFFF0000 & ~(BIT(FLOAT_SCRATCH) | BIT(MASK_SCRATCH)),
-    .preserved = PRESERVED,
-};
+static tn_register_file registers_for(int packed_bytes) {
+  const uint64_t sixteen = 0xFFFF, floats = sixteen << XMM0 & ~(BIT(FLOAT_SCRATCH) | BIT(MASK_SCRATCH));
+  return (tn_register_file){
+      .integers = sixteen & ~(BIT(RAX) | BIT(RDX) | BIT(RSP) | BIT(FUEL)),
+      .floats = floats,
+      .packed = floats | (packed_bytes == TN_WIDEST_PACKED_BYTES ? sixteen << ZMM16 : 0),
+      .preserved = PRESERVED,
+  };
+}
 
 bool tn_can_run_machine_code(void) { return tn_active_isa >= TN_ISA_AVX2 && __builtin_cpu_supports("bmi2"); }
 
-enum { SAVED_BYTES = XMM0 * WORD + 16 * X86_VECTOR_BYTES };
+enum { SAVED_BYTES = XMM0 * WORD + 32 * TN_WIDEST_PACKED_BYTES };
 
 /* Stores or loads a set of registers, in the SAVED_BYTES from `offset`. Only those in `vectors` are moved whole. */
 static void transfer(x86_emitter *e, uint64_t set, uint64_t vectors, int offset, bool is_store) {
   for (; set; set &= set - 1) {
     int reg = __builtin_ctzll(set);
     x86_operand place =
-        x86_memory(RSP, offset + (reg < XMM0 ? reg * WORD : XMM0 * WORD + (reg - XMM0) * X86_VECTOR_BYTES));
+        x86_memory(RSP, offset + (reg < XMM0 ? reg * WORD : XMM0 * WORD + (reg - XMM0) * TN_WIDEST_PACKED_BYTES));
     int form = vectors & BIT(reg) ? PACKED_DOUBLE : SCALAR_DOUBLE;
     if (reg < XMM0) x86_op(&e->code, is_store ? X86_STORE : X86_LOAD, reg, place);
+    else if (form == PACKED_DOUBLE && e->packed_bytes > 0)
+      tn_x86_move_packed(e, is_store ? place : x86_register(reg), is_store ? x86_register(reg) : place);
     else x86_vex(&e->code, form | (is_store ? FLOAT_STORE : FLOAT_LOAD), reg, 0, place);
   }
 }
@@ -37,7 +43,8 @@ static void transfer(x86_emitter *e, uint64_t set, uint64_t vectors, int offset,
    zero flag says that the service succeeded. */
 static void emit_service_entry(x86_emitter *e) {
   x86_code *code = &e->code;
-  uint64_t clobbered = (registers.integers | registers.floats | BIT(RDX)) & ~PRESERVED;
+  tn_register_file registers = registers_for(e->packed_bytes);
+  uint64_t clobbered = (registers.integers | registers.packed | BIT(RDX)) & ~PRESERVED;
   int frame = SAVED_BYTES + WORD;
   e->service_entry = code->size;
   x86_op(code, X86_LEA, RSP, x86_memory(RSP, -frame));
@@ -148,6 +155,7 @@ static void emit_computation(x86_emitter *e, tn_node *node) {
 }
 
 static void emit_node(x86_emitter *e, tn_node *node) {
+  if (tn_involves_packed(node)) return tn_x86_emit_packed(e, node);
   switch (node->op) {
   case TN_NODE_CALL: emit_call(e, node); break;
   case TN_NODE_WORKER: tn_x86_finish(e, node, RDI); break; /* it comes first */
@@ -183,6 +191,7 @@ static void emit_stub(x86_emitter *e, x86_stub *stub) {
   stub->start = e->code.size;
   if (node->op == TN_NODE_CHECK_INDEX) emit_index_stub(e, node);
   else if (node->site) emit_service(e, node);
+  else if (tn_is_packed(node)) tn_x86_emit_packed_stub(e, node);
   else if (tn_is_float_node(node)) tn_x86_emit_float_stub(e, node);
   else tn_x86_emit_integer_stub(e, node);
   tn_x86_jump(&e->code, ALWAYS, stub->resume);
@@ -194,14 +203,15 @@ static int emit_function(x86_emitter *e, tn_lowered *function) {
   int operands = 2, first_stub = e->stub_count;
   TN_FOR_NODES(node, function) operands = (int)tn_max(operands, node->count);
   e->worker_offset = operands * WORD;
-  e->spill_offset = e->worker_offset + WORD;
+  int unaligned_offset = e->worker_offset + WORD; /* of the stack pointer from before the frame */
+  e->spill_offset = (int)tn_round_up(unaligned_offset + WORD, TN_WIDEST_PACKED_BYTES);
   e->saved_offset = e->spill_offset + function->spilled_words * WORD;
-  e->frame_bytes = (int)tn_round_up(e->saved_offset + SAVED_BYTES, 16) + WORD; /* six pushes and a call come before */
+  int frame_bytes = (int)tn_round_up(e->saved_offset + SAVED_BYTES, TN_WIDEST_PACKED_BYTES);
 
   e->epilogue = code->size;
   x86_op(code, X86_LOAD, RAX, x86_memory(RSP, e->worker_offset));
   x86_op(code, X86_STORE, FUEL, x86_memory(RAX, offsetof(tn_worker, fuel)));
-  tn_x86_op_immediate(code, X86_ADD, x86_register(RSP), e->frame_bytes);
+  x86_op(code, X86_LOAD, RSP, x86_memory(RSP, unaligned_offset));
   for (int reg = R15; reg >= RAX; reg--) {
     if (PRESERVED & BIT(reg)) tn_x86_pop(code, reg);
   }
@@ -214,11 +224,14 @@ static int emit_function(x86_emitter *e, tn_lowered *function) {
   for (int reg = RAX; reg <= R15; reg++) {
     if (PRESERVED & BIT(reg)) tn_x86_push(code, reg);
   }
+  x86_op(code, X86_LOAD, RAX, x86_register(RSP));
+  tn_x86_op_immediate(code, X86_AND, x86_register(RSP), -TN_WIDEST_PACKED_BYTES);
   /* Each page is touched in turn, so that a large frame cannot step over the guard below the stack. */
-  for (int left = e->frame_bytes; left > 0; left -= PAGE / 2) {
+  for (int left = frame_bytes; left > 0; left -= PAGE / 2) {
     tn_x86_op_immediate(code, X86_SUB, x86_register(RSP), (int32_t)tn_min(left, PAGE / 2));
     x86_op(code, X86_STORE, RDI, x86_memory(RSP, 0));
   }
+  x86_op(code, X86_STORE, RAX, x86_memory(RSP, unaligned_offset));
   x86_op(code, X86_STORE, RDI, x86_memory(RSP, e->worker_offset));
   x86_op(code, X86_LOAD, FUEL, x86_memory(RDI, offsetof(tn_worker, fuel)));
   TN_FOR_NODES(node, function) emit_node(e, node);
@@ -234,6 +247,8 @@ static void emit_pool(x86_emitter *e) {
       [LOW_HALVES] = {0x0000000200000000, 0x0000000600000004}, /* these three are orders for shuffles */
       [LOW_WORDS] = {0x0D0C090805040100},
       [LOW_BYTES] = {0x0C080400},
+      [BIT_29] = {1 << 29}, /* these two are for a broadcast */
+      [BIT_30] = {1 << 30},
   };
   tn_x86_align(&e->code, X86_VECTOR_BYTES);
   e->pool_start = e->code.size;
@@ -257,10 +272,14 @@ static void assemble(x86_emitter *e, tn_compilation *compilation) {
 
 bool tn_emit_machine_code(tn_compilation *compilation) {
   x86_emitter e = {0};
+  tn_register_file registers = registers_for(compilation->packed_bytes);
   tn_code_counts counts;
   if (!tn_assign_locations(compilation, &registers, &counts)) return false;
   for (tn_lowered *function = compilation->functions; function; function = function->next) {
-    TN_FOR_NODES(node, function) e.has_vectors |= node->is_vector;
+    TN_FOR_NODES(node, function) {
+      e.has_vectors |= node->is_vector || tn_involves_packed(node);
+      if (tn_involves_packed(node)) e.packed_bytes = compilation->packed_bytes;
+    }
   }
   e.constants = tn_temporary(compilation, counts.operands, sizeof(tn_node *));
   e.stubs = tn_temporary(compilation, counts.nodes, sizeof *e.stubs);

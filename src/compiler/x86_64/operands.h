@@ -19,6 +19,8 @@ typedef enum {
   LOW_HALVES,
   LOW_WORDS,
   LOW_BYTES,
+  BIT_29,
+  BIT_30,
   FIXED_CONSTANTS
 } x86_fixed;
 
@@ -31,6 +33,7 @@ typedef struct {
 typedef struct {
   x86_code code;
   bool has_vectors;
+  int packed_bytes;              /* 0 if the kernel has no packed value */
   int pool_start, service_entry; /* places in the code */
   const tn_node **constants;
   int constant_count;
@@ -38,7 +41,7 @@ typedef struct {
   int stub_count;
 
   /* Of the present function. A frame starts with a service's operands. */
-  int worker_offset, saved_offset, spill_offset, frame_bytes;
+  int worker_offset, saved_offset, spill_offset;
   int epilogue;
 } x86_emitter;
 
@@ -58,6 +61,8 @@ x86_operand tn_x86_place(x86_emitter *e, tn_node *value);
 /* Neither changes the flags. */
 void tn_x86_fetch(x86_emitter *e, int reg, tn_node *value);
 void tn_x86_put(x86_emitter *e, x86_operand place, int reg, bool is_vector);
+
+void tn_x86_move_packed(x86_emitter *e, x86_operand to, x86_operand from);
 
 /* Gives the value's register, or else fetches it into `scratch`. */
 int tn_x86_in_register(x86_emitter *e, tn_node *value, int scratch);
@@ -85,7 +90,9 @@ void tn_x86_compare_to_mask(x86_emitter *e, tn_node *node, tn_condition conditio
 void tn_x86_emit_integer(x86_emitter *e, tn_node *node);
 void tn_x86_emit_float(x86_emitter *e, tn_node *node);
 void tn_x86_emit_vector(x86_emitter *e, tn_node *node);
+void tn_x86_emit_packed(x86_emitter *e, tn_node *node); /* any that involves a packed value */
 void tn_x86_emit_integer_stub(x86_emitter *e, tn_node *node);
 void tn_x86_emit_float_stub(x86_emitter *e, tn_node *node);
+void tn_x86_emit_packed_stub(x86_emitter *e, tn_node *node);
 
 #endif

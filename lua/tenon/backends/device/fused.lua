@@ -4,6 +4,7 @@
 -- number of chunks in a row, their length, the operands and the constants.
 local builder = require("tenon.compiler.ir.builder")
 local core = require("tenon.core")
+local instructions = require("tenon.backends.instructions")
 local ir = require("tenon.compiler.ir")
 local loops = require("tenon.compiler.ir.loops")
 
@@ -14,7 +15,7 @@ local loops = require("tenon.compiler.ir.loops")
 
 ---@class tenon.FusedLowering
 ---@field b tenon.ir.Builder
----@field program table
+---@field program tenon.Listing
 ---@field layout tenon.DeviceLayout
 ---@field rows tenon.ir.Variable[] For each operand, its current row, or the number that it is.
 ---@field constants tenon.ir.Variable[]
@@ -24,16 +25,12 @@ local loops = require("tenon.compiler.ir.loops")
 local Lowering = {}
 Lowering.__index = Lowering
 
----@param dtype string
----@return string
-local function compute_type(dtype) return core.dtypes[dtype].compute end
-
 ---@param instruction table A load.
 ---@param column tenon.ir.Operand
 ---@return tenon.ir.Operand
 function Lowering:load(instruction, column)
   local row = self.rows[#self.program.outputs + instruction.input]
-  return row.type == "tensor" and self.b:load(compute_type(instruction.dtype), row, { column }) or row
+  return row.type == "tensor" and self.b:load(instructions.type_of(instruction.dtype), row, { column }) or row
 end
 
 --- Gives a register's value for one element, computing what `known` lacks.
@@ -43,18 +40,11 @@ end
 function Lowering:value(register, known)
   local found = self.row_values[register] or known[register]
   if found then return found end
-  local instruction, statement = self.program[register], {}
-  for k, input in ipairs(instruction) do
-    statement[k] = self:value(input, known)
+  local inputs = {}
+  for k, input in ipairs(self.program[register]) do
+    inputs[k] = self:value(input, known)
   end
-  -- The step that rounds to odd is a part of the IR's conversion to a narrow float.
-  if instruction.opcode == "broadcast" or instruction.rounds_to_odd then return statement[1] end
-  if instruction.opcode == "cast" then
-    statement.op, statement.dtype = "convert", instruction.dtype
-  else
-    statement.op, statement.name = "elementwise", instruction.op
-  end
-  known[register] = self.b:define(compute_type(instruction.dtype), statement)
+  known[register] = instructions.compute(self.b, self.program[register], inputs)
   return known[register]
 end
 
@@ -160,7 +150,7 @@ function Lowering:locate(index, chunks, chunk_length, operands)
   end
 end
 
----@param program table As core.programs_of gives one.
+---@param program tenon.Listing
 ---@param layout tenon.DeviceLayout
 ---@return tenon.ir.Grid
 return function(program, layout)
@@ -168,7 +158,7 @@ return function(program, layout)
   local fields = { b = b, program = program, layout = layout, rows = {}, constants = {}, row_values = {} }
   local lowering, operands = setmetatable(fields, Lowering), {}
   for position, operand in ipairs(layout.operands) do
-    operands[position] = operand.kind == "number" and ir.variable(compute_type(operand.dtype))
+    operands[position] = operand.kind == "number" and ir.variable(instructions.type_of(operand.dtype))
       or ir.tensor(operand.dtype, layout.ndim, operand.kind == "unit")
   end
   local parameters = { ir.variable("int64"), ir.variable("int64"), table.unpack(operands) }
@@ -176,7 +166,7 @@ return function(program, layout)
   for register = 0, program.count - 1 do
     local instruction = program[register]
     if instruction.opcode == "constant" then
-      lowering.constants[register] = ir.variable(compute_type(instruction.dtype))
+      lowering.constants[register] = ir.variable(instructions.type_of(instruction.dtype))
       parameters[#parameters + 1] = lowering.constants[register]
     end
     if instruction.opcode ~= "unused" and instruction.width ~= "element" then

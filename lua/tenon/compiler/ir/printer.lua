@@ -4,7 +4,7 @@ local ir = require("tenon.compiler.ir")
 local printer = {}
 
 --- The fields that are printed after a statement's operands.
-local FIELDS = { "dim", "name", "format", "parallel", "shares_sums" }
+local FIELDS = { "dim", "name", "dtype", "format", "parallel", "shares_sums", "packed" }
 
 --- The shortest text that reads back as the same float.
 ---@param value number

@@ -62,7 +62,7 @@ end
 ---@param statement tenon.ir.Statement
 ---@return string
 function Simplifier:key_of(statement)
-  local key = statement.op .. (statement.name or statement.dim or "") .. statement.result.type
+  local key = statement.op .. (statement.name or statement.dim or statement.dtype or "") .. statement.result.type
   for i = 1, #statement do
     local operand = statement[i]
     key = key .. (type(operand) == "table" and ":" .. self:value_of(operand).id or (",%q"):format(operand))

@@ -1,6 +1,7 @@
 -- The native target: a program's lowered form, which src/compiler/native writes as C, compiled by the system's compiler.
 -- That text is made of the macros below, so they are this target's whole meaning of a node.
 local core = require("tenon.core")
+local header = require("tenon.compiler.targets.headers")
 local toolchain = require("tenon.compiler.targets.toolchain")
 
 local SCALARS = [[
@@ -131,10 +132,90 @@ EACH_DTYPE(VECTOR_ACCESS)
 #define load_vector_float32(at) _mm256_cvtps_pd(_mm_loadu_ps((float *)(at)))
 ]]
 
+-- The intrinsics' header takes longer to compile than most passes do, so single instructions are written as asm.
+local PACKED = [[
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#define LANES_OF(Element) Element __attribute__((vector_size(LANES * sizeof(Element))))
+#define EACH_LANE(expression) ({ packed r; _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) r[i] = (expression); r; })
+typedef LANES_OF(float) packed;
+typedef LANES_OF(int32_t) truths;
+typedef LANES_OF(uint16_t) halves;
+#define BITS(a) ((LANES_OF(uint32_t))(a))
+#define SIGNED(a) ((truths)(a))
+#define PACKED(name, expression) INLINE packed packed_##name(packed a, packed b, packed c) { return (packed)(expression); }
+#define LANE_NUMBERS ({ truths n; _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) n[i] = i; n; })
+#define constant_packed(bits) ((packed)((truths){0} + (int32_t)(bits)))
+INLINE packed repeat(float a) { return a - (packed){0}; }
+INLINE real first_lane(packed a) { return a[0]; }
+INLINE packed lanes_below(int32_t count) { return (packed)(LANE_NUMBERS < count); }
+INLINE packed swap(packed a, int distance) { return EACH_LANE(a[i ^ distance]); }
+INLINE packed choose(truths truth, packed a, packed b) { return (packed)(truth & SIGNED(a) | ~truth & SIGNED(b)); }
+
+#ifdef __AVX2__
+#define INSTRUCTION(Result, text, ...) ({ Result r; __asm__(text : "=v"(r) : __VA_ARGS__); r; })
+#define lesser(a, b) INSTRUCTION(packed, "vminps %2, %1, %0", "v"(a), "v"(b))
+#define greater(a, b) INSTRUCTION(packed, "vmaxps %2, %1, %0", "v"(a), "v"(b))
+#define root(a) INSTRUCTION(packed, "vsqrtps %1, %0", "v"(a))
+#define scale(a, b) INSTRUCTION(packed, "vscalefps %2, %1, %0", "v"(a), "v"(b))
+#define to_halves(a) INSTRUCTION(halves, "vcvtps2ph $0, %1, %0", "v"(a))
+#define from_halves(a) INSTRUCTION(packed, "vcvtph2ps %1, %0", "v"(a))
+#else
+#define lesser(a, b) choose(a < b, a, b)
+#define greater(a, b) choose(a > b, a, b)
+#define root(a) EACH_LANE(__builtin_sqrtf(a[i]))
+#define scale(a, b) a
+INLINE halves to_halves(packed a) { halves r; for (int i = 0; i < LANES; i++) r[i] = tn_narrow(a[i], TN_FORMAT_FLOAT16); return r; }
+INLINE packed from_halves(halves a) { return EACH_LANE(tn_widen(a[i], TN_FORMAT_FLOAT16)); }
+#endif
+INLINE packed multiply_add(packed a, packed b, packed c) {
+#if LANES == 16
+  return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
+#elif LANES == 8
+  return __builtin_ia32_vfmaddps256(a, b, c);
+#else
+  return EACH_LANE(TN_FMA(a[i], b[i], c[i]));
+#endif
+}
+#define nearest(a) EACH_LANE(__builtin_nearbyintf(a[i]))
+#define rounded_down(a) EACH_LANE(__builtin_floorf(a[i]))
+#define rounded_up(a) EACH_LANE(__builtin_ceilf(a[i]))
+#define rounded_in(a) EACH_LANE(__builtin_truncf(a[i]))
+#define round_to_half(a) from_halves(to_halves(a))
+
+#define PACKED_ACCESS(dtype, Element, widened, narrowed) \
+  INLINE packed load_packed_##dtype(char *at) { LANES_OF(Element) e; __builtin_memcpy(&e, at, sizeof e); return (packed)(widened); } \
+  INLINE void store_packed_##dtype(char *at, packed a) { LANES_OF(Element) e = narrowed; __builtin_memcpy(at, &e, sizeof e); } \
+  INLINE packed load_lanes_##dtype(char *at, integer count) { \
+    Element some[LANES] = {0}; \
+    return load_packed_##dtype(count == LANES ? at : __builtin_memcpy(some, at, count * sizeof *some)); \
+  } \
+  INLINE void store_lanes_##dtype(char *at, packed a, integer count) { \
+    Element all[LANES]; \
+    store_packed_##dtype(count == LANES ? at : (char *)all, a); \
+    if (count < LANES) __builtin_memcpy(at, all, count * sizeof *all); \
+  }
+PACKED_ACCESS(float32, float, e, a)
+PACKED_ACCESS(float16, uint16_t, from_halves(e), to_halves(a))
+PACKED_ACCESS(uint16, uint16_t, __builtin_convertvector(e, truths), __builtin_convertvector(SIGNED(a), halves))
+PACKED_ACCESS(uint8, uint8_t, __builtin_convertvector(e, truths), __builtin_convertvector(SIGNED(a), LANES_OF(uint8_t)))
+]]
+
+local WITHOUT_AVX2 = "#ifndef __AVX2__\n%s#endif\n"
+
 --- Compiles and loads the code of a kernel that was made for the target "native".
 ---@param kernel tenon.CompiledKernel
 return function(kernel)
   local functions = core.kernel_source(kernel)
-  local source = SCALARS .. (functions:find("  %a+s v%d") and VECTORS or "") .. functions
+  local source = SCALARS .. (functions:find("  %a+s v%d") and VECTORS or "")
+  if functions:find("  packed v%d") then
+    source = source .. WITHOUT_AVX2:format(header("kernels/narrow_float.h")) .. PACKED
+  end
+  source = source .. functions
   toolchain.load(source, function(path) return core.load_kernel(kernel, path) end)
 end

@@ -83,8 +83,18 @@ end
 local function detail_of(encoder, statement)
   local op = statement.op
   if op == "elementwise" then return look_up(NUMBERS.elementwise, statement.name, "elementwise op") end
+  if op == "convert" and statement.dtype and statement.dtype ~= statement.result.type then
+    return look_up(NUMBERS.dtypes, statement.dtype, "dtype")
+  end
   if op == "fail" then return text_offset(encoder, statement.format) end
   return op == "break" and encoder.numbers[statement.target] or statement.dim or NONE
+end
+
+---@param statement tenon.ir.Statement
+---@return integer
+local function flags_of(statement)
+  local flags = statement.parallel and NUMBERS.parallel | (statement.shares_sums and NUMBERS.shares_sums or 0) or 0
+  return flags | (statement.packed and NUMBERS.packed or 0)
 end
 
 ---@param encoder tenon.ir.Encoder
@@ -110,7 +120,7 @@ local function encode_body(encoder, body)
     statements[number + 1] = pack(
       STATEMENT,
       look_up(NUMBERS.opcodes, statement.op, "op"),
-      statement.parallel and NUMBERS.parallel | (statement.shares_sums and NUMBERS.shares_sums or 0) or 0,
+      flags_of(statement),
       operand_count,
       first_operand,
       statement.result and variable_number(encoder, statement.result) or NONE,

@@ -16,8 +16,9 @@ local function setting(name)
   return value ~= "" and value or nil
 end
 
+--- Makes the folder if need be. It raises in a sandbox.
 ---@return string
-local function cache_folder()
+function toolchain.cache_folder()
   local folder = setting("TENON_CACHE_DIR")
   if not folder then
     local home = setting("XDG_CACHE_HOME") or setting("HOME") and setting("HOME") .. "/.cache"
@@ -86,7 +87,7 @@ function toolchain.load(source, load)
   for flag in (FLAGS .. " " .. core.isa_flags):gmatch("%S+") do
     command[#command + 1] = flag
   end
-  local path = ("%s/%s.so"):format(cache_folder(), digest(table.concat(command, " ") .. source))
+  local path = ("%s/%s.so"):format(toolchain.cache_folder(), digest(table.concat(command, " ") .. source))
   if load(path) then return end
   compile(command, source, path)
   local is_loaded, problem = load(path)

@@ -1,5 +1,6 @@
 -- The functions that generated device code calls. src/exec/device_queue.h describes the report.
 local core = require("tenon.core")
+local header = require("tenon.compiler.targets.headers")
 
 local constants = {}
 for name, value in pairs(core.device_report) do
@@ -7,7 +8,7 @@ for name, value in pairs(core.device_report) do
 end
 table.sort(constants) -- drivers cache compiled code by its text
 
-local SHARED_WITH_CPU = require("src.kernels.scalar.h") .. require("src.kernels.narrow_float.h")
+local SHARED_WITH_CPU = header("kernels/narrow_float.h")
 
 local FUNCTIONS = [[
 #define TN_SATURATED(x, From, To, smallest, largest) \
