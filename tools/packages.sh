@@ -45,6 +45,8 @@ for group in "$@"; do
       need lua-busted has_module busted.runner
       need g++ has "${CXX:-c++}"
       need cmake has cmake
+      need ladspa-sdk has applyplugin
+      need sox has sox
       ;;
     musl)
       need musl-tools has musl-gcc
