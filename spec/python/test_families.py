@@ -223,7 +223,7 @@ FAMILIES = {
     + each("index_copy", X, 1, permutation(517), XT)
     + each("scatter_reduce", X, 1, integers(517, *MATRIX), XT, "amax")
     + each("masked_scatter", X, MASK, LONG),
-    "signal": each("stft", LONG, 256, 64, 256, positive(256), return_complex=True),
+    "signal": each("stft", LONG, 256, 64, 256, positive(256), center=True, return_complex=True),
     "softmax": each("softmax log_softmax _safe_softmax", X, 1) + each("softmax", X, 0) + each("logsumexp", LONG, [0]),
     "solvers": each("linalg_solve", SPD, normal(3, 150, 90)) + each("linalg_inv linalg_slogdet", SPD),
     "sorting": each("sort", LONG, stable=True)
