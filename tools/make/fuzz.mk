@@ -19,9 +19,10 @@ $(BUILD)/fuzzer: $(BUILD)/objects/spec/fuzz/driver.o $(LIBRARY_OBJECTS)
 run-fuzzers: $(TARGETS:%=run-fuzzer-%)
 
 # The corpus grows from run to run. An input that fails is kept beside it; `FUZZ_TARGET=csv fuzzer FILE` replays one.
+# Leaks are looked for only at the end, since nearly every input leaves garbage that Lua collects later.
 run-fuzzer-%: $(BUILD)/fuzzer
 	@mkdir -p $(BUILD)/corpus/$*
 	@FUZZ_TARGET=$* FUZZ_CORPUS=$(BUILD)/corpus/$* $< $(BUILD)/corpus/$* -dict=$(BUILD)/corpus/$*.dict \
-	  -max_total_time=$(SECONDS) -timeout=10 -max_len=2048 -artifact_prefix=$(BUILD)/$*- > $(BUILD)/$*.log 2>&1 \
+	  -max_total_time=$(SECONDS) -timeout=10 -detect_leaks=0 -max_len=2048 -artifact_prefix=$(BUILD)/$*- > $(BUILD)/$*.log 2>&1 \
 	  || { tail -n 40 $(BUILD)/$*.log; exit 1; }
 	@echo "$*: $$(grep '^Done' $(BUILD)/$*.log)"
