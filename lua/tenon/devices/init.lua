@@ -18,8 +18,7 @@ local FAMILIES = {
   indices = "within repeat_positions nonzero pad_edges",
   int4 = "int4_matmul",
   matmul = "matmul",
-  pooling = "max_pool max_pool_with_indices max_pool_backward average_pool adaptive_pool resample_nearest "
-    .. "resample_linear",
+  pooling = "max_pool max_pool_with_indices average_pool adaptive_pool resample_nearest resample_linear",
   random = "guard_key random_uniform random_normal random_integers random_permutation",
   reductions = "reduce_sum reduce_product reduce_max reduce_min",
   scans = "scan_sum scan_product scan_recurrence",

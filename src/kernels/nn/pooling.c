@@ -227,69 +227,89 @@ TN_INLINE bool repeats_row_before(const tn_pooling_plan *plan, row_cursor at) {
     } \
   }
 
-/* What one result searches. Places count pixels from the start of the image. */
+/* Searches of one shape, which start at `count` neighbouring elements: the channels of a pixel, or the columns of an
+   image with one channel. Every `stride`th gives a result. A place counts pixels from the start of its image. */
 typedef struct {
   box rows;
-  int64_t first, columns, dilation, channels;
-} search_window;
+  int64_t columns, dilation, channels;
+  int64_t count, stride;
+  int64_t place, element, result; /* of the first */
+  bool unpools;
+} search_run;
 
-enum { SEARCH_LANES = 16, FEW_SEARCH_LANES = 4 };
+/* Counts over the places of a box, from that of its first element. */
+#define FOR_EACH_OFFSET(offset, run) \
+  for (int64_t j = 0; j < (run).rows.outer.count; j++) \
+    for (int64_t k = 0; k < (run).rows.inner.count; k++) \
+      for (int64_t left = (run).columns, offset = j * (run).rows.outer_step + k * (run).rows.inner_step; left > 0; \
+           left--, (offset) += (run).dilation)
 
-/* Ties go to the first element in row-major order, which the two steps would not find, so this walks each box whole. */
-#define DEFINE_ARGMAX(dtype, T, ...) \
-  /* Takes some neighbouring channels, in registers. `at` is the first one's place in the result. */ \
-  TN_INLINE void search_##dtype(const tn_pooling_plan *plan, search_window in, int64_t source, int64_t at, int lanes, \
-                                bool unpools) { \
-    bool is_empty = area_of(in.rows) == 0 || in.columns == 0; \
-    T best[SEARCH_LANES]; \
-    int64_t places[SEARCH_LANES]; \
-    for (int c = 0; c < lanes; c++) best[c] = LOWEST(T), places[c] = is_empty ? -1 : in.first; \
-    for (int64_t j = 0; j < in.rows.outer.count; j++) { \
-      for (int64_t k = 0; k < in.rows.inner.count; k++) { \
-        int64_t place = in.first + j * in.rows.outer_step + k * in.rows.inner_step; \
-        for (int64_t left = in.columns; left > 0; left--, place += in.dilation) { \
-          const T *values = (const T *)plan->source + source + place * in.channels; \
-          TN_SIMD \
-          for (int c = 0; c < lanes; c++) { \
-            T value = values[c], held = best[c]; \
-            int64_t wins = (value > held) | (value != value); \
-            places[c] += (place - places[c]) & -wins; \
-            best[c] = value != value ? value : value > held ? value : held; \
-          } \
+/* Ties go to the first element in row-major order, which the two steps would not find, so this walks each box whole.
+   It takes `lanes` searches at a time, and the last of those step back over the ones before. */
+#define DEFINE_SEARCH_RUN(name, T, OFFSET, lanes) \
+  TN_INLINE void name(const tn_pooling_plan *plan, search_run run, tn_meter *meter) { \
+    int64_t area = area_of(run.rows) * run.columns; \
+    for (int64_t next = 0, at = run.result; next < run.count;) { \
+      int64_t start = tn_min(next, run.count - (lanes)); \
+      T best[lanes]; \
+      OFFSET offsets[lanes]; \
+      for (int i = 0; i < (lanes); i++) best[i] = LOWEST(T), offsets[i] = 0; \
+      FOR_EACH_OFFSET(offset, run) { \
+        const T *values = (const T *)plan->source + run.element + start + offset * run.channels; \
+        TN_SIMD \
+        for (int i = 0; i < (lanes); i++) { \
+          T value = values[i], held = best[i]; \
+          OFFSET wins = (value > held) | (value != value); \
+          offsets[i] ^= (offsets[i] ^ (OFFSET)offset) & -wins; \
+          best[i] = wins ? value : held; \
         } \
       } \
+      for (; next < start + (lanes); next += run.stride, at++) { \
+        T *result = (T *)plan->result + at; \
+        int64_t offset = offsets[next - start]; \
+        if (!run.unpools) { \
+          *result = best[next - start]; \
+          plan->places[at] = area == 0 ? -1 : run.place + offset + (run.channels == 1 ? next : 0); \
+        } else if (area > 0) { \
+          ((T *)plan->gradient)[run.element + next + offset * run.channels] += *result; \
+        } \
+      } \
+      if (tn_stops_after(meter, area + (lanes))) return; \
     } \
-    T *result = (T *)plan->result + at; \
-    if (!unpools) { \
-      __builtin_memcpy(result, best, (size_t)lanes * sizeof(T)); \
-      __builtin_memcpy(plan->places + at, places, (size_t)lanes * sizeof(int64_t)); \
-    } else if (!is_empty) { \
-      for (int c = 0; c < lanes; c++) ((T *)plan->gradient)[source + places[c] * in.channels + c] += result[c]; \
-    } \
-  } \
+  }
+
+enum { MANY_SEARCHES = 16, FEW_SEARCHES = 4 };
+
+#define DEFINE_ARGMAX(dtype, T, ...) \
+  DEFINE_SEARCH_RUN(search_many_##dtype, T, int32_t, MANY_SEARCHES) \
+  DEFINE_SEARCH_RUN(search_few_##dtype, T, int32_t, FEW_SEARCHES) \
+  DEFINE_SEARCH_RUN(search_singly_##dtype, T, int64_t, 1) \
 \
   TN_INLINE void search_rows_##dtype(const tn_pooling_plan *given, int64_t first_row, int64_t stop_row, \
-                                     int64_t channels, bool unpools) { \
+                                     bool unpools) { \
     const tn_pooling_plan own = *given, *plan = &own; /* which no store can change */ \
     const tn_pooling_axis *width = &plan->width; \
+    int64_t channels = plan->channels; \
+    bool is_vast = plan->depth.source_size * plan->height.source_size * width->source_size > INT32_MAX; \
+    bool joins_columns = channels == 1 && width->stride <= LONGEST_DENSE_STRIDE; \
     tn_meter meter = {plan->stop, 0}; \
     row_cursor at = seek_row(plan, first_row); \
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
-      box rows = rows_of(plan, at, width->source_size); \
-      int64_t image = rows_before_image(plan, at) * width->source_size * channels; \
-      for (int64_t w = 0; w < width->result_size; w++) { \
+      search_run run = {rows_of(plan, at, width->source_size), .dilation = width->dilation, .channels = channels}; \
+      run.unpools = unpools; \
+      for (int64_t w = 0, windows; w < width->result_size; w += windows) { \
         tn_window columns = tn_window_at(width, w); \
-        int64_t first = first_row_in_image(plan, rows) * width->source_size + columns.first; \
-        search_window in = {rows, first, columns.count, width->dilation, channels}; \
-        int64_t c = 0, pixel = (row * width->result_size + w) * channels; \
-        for (; c + SEARCH_LANES <= channels; c += SEARCH_LANES) { \
-          search_##dtype(plan, in, image + c, pixel + c, SEARCH_LANES, unpools); \
-        } \
-        for (; c + FEW_SEARCH_LANES <= channels; c += FEW_SEARCH_LANES) { \
-          search_##dtype(plan, in, image + c, pixel + c, FEW_SEARCH_LANES, unpools); \
-        } \
-        for (; c < channels; c++) search_##dtype(plan, in, image + c, pixel + c, 1, unpools); \
-        if (tn_stops_after(&meter, (area_of(rows) * columns.count + 1) * channels)) return; \
+        windows = joins_columns && w == width->regular_first ? tn_max(width->regular_stop - w, 1) : 1; \
+        run.columns = columns.count; \
+        run.stride = windows > 1 ? width->stride : 1; \
+        run.count = (windows - 1) * run.stride + channels; \
+        run.place = first_row_in_image(plan, run.rows) * width->source_size + columns.first; \
+        run.element = (rows_before_image(plan, at) * width->source_size + run.place) * channels; \
+        run.result = (row * width->result_size + w) * channels; \
+        if (is_vast || run.count < FEW_SEARCHES) search_singly_##dtype(plan, run, &meter); \
+        else if (run.count < MANY_SEARCHES) search_few_##dtype(plan, run, &meter); \
+        else search_many_##dtype(plan, run, &meter); \
+        if (tn_stops_after(&meter, 1)) return; \
       } \
     } \
   }
@@ -297,8 +317,7 @@ enum { SEARCH_LANES = 16, FEW_SEARCH_LANES = 4 };
 #define DEFINE_SEARCH(dtype, T, combiner) \
   static void combiner##_rows_##dtype(const tn_pooling_plan *plan, int64_t first_row, int64_t stop_row, \
                                       void *scratch) { \
-    if (plan->channels == 1) search_rows_##dtype(plan, first_row, stop_row, 1, combiner == TN_POOLING_UNPOOL); \
-    else search_rows_##dtype(plan, first_row, stop_row, plan->channels, combiner == TN_POOLING_UNPOOL); \
+    search_rows_##dtype(plan, first_row, stop_row, combiner == TN_POOLING_UNPOOL); \
   }
 
 #define SEARCHES(X) TN_ON_REALS(X, TN_POOLING_ARGMAX) TN_ON_FLOATS(X, TN_POOLING_UNPOOL)

@@ -157,10 +157,6 @@ end
 
 function forms.max_pool(result, ...) forms.max_pool_with_indices(result, nil, ...) end
 
-function forms.max_pool_backward(result, ...)
-  core.assign(result, core.record_of(support.prims.max_pool_backward.default).composite(...))
-end
-
 function forms.average_pool(result, x, adjoint_size, kernel, stride, padding, _, counts_padding, divisor)
   take_sums(
     result,
