@@ -6,7 +6,7 @@
 # make test     run the specs, on each instruction set, and the C tests
 # make test-blas  test with each of Debian's builds of OpenBLAS, which it downloads but does not install
 # make test-small  test the build without OpenBLAS (make test-musl: on musl)
-# make test-arm64  build for AArch64 and run the specs in an emulator (make count-arm64 counts its instructions)
+# make test-arm64  build for AArch64 and run the specs in an emulator (make test-arm64-quick: a part of them)
 # make sanitize run them under AddressSanitizer and UndefinedBehaviorSanitizer (make sanitize-threads: ThreadSanitizer)
 # make python   build the Python package for use in place (make test-python tests it with the real frameworks)
 # make wheel    write a manylinux wheel that needs no Lua or OpenBLAS (make test-wheel installs and runs it)
@@ -79,9 +79,11 @@ kernels_for = $(KERNEL_SOURCES:src/%.c=$(or $($(1)_BUILD),$(BUILD))/objects/%.$(
 
 # The builds with and without OpenBLAS share every object but these.
 openblas_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_library blas_buffers blas_products lapack) \
-  $(call kernels_for,baseline) $(BUILD)/objects/sources.o
+  $(foreach isa,$(filter baseline avx512,$(ISAS)),$(call kernels_for,$(isa))) \
+  $(patsubst %,$(BUILD)/objects/%.o,core/isa sources)
 none_OBJECTS := $(patsubst %,$(BUILD)/objects/prims/linalg/%.o,blas_absent lapack.small) \
-  $(call kernels_for,$(if $(word 2,$(ISAS)),compact,baseline)) $(BUILD)/objects/small_sources.o
+  $(call kernels_for,$(if $(word 2,$(ISAS)),compact,baseline)) \
+  $(patsubst %,$(BUILD)/objects/%.o,core/isa.small absent_kernels small_sources)
 SHARED_OBJECTS := $(filter-out $(openblas_OBJECTS) $(none_OBJECTS), \
   $(foreach isa,$(ISAS),$(call kernels_for,$(isa))) $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o))
 LIBRARY_OBJECTS := $(SHARED_OBJECTS) $(or $($(BLAS)_OBJECTS),$(error BLAS must be openblas or none, not '$(BLAS)'))

@@ -14,6 +14,10 @@ describe("the build without OpenBLAS", function()
     assert.is_true(bytes < 5e6, bytes .. " bytes")
   end)
 
+  it("refuses the instruction set that it has no kernels for", function()
+    assert.matches("TENON_ISA must be", (program.run({ "--info", prefix = "TENON_ISA=avx512" })))
+  end)
+
   it("multiplies at the sizes that OpenBLAS would take", function()
     tn.manual_seed(19)
     local a, b = tn.randint(-4, 5, { 270, 520 }), tn.randint(-4, 5, { 520, 290 })

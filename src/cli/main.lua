@@ -25,7 +25,7 @@ prompt, or runs standard input if that is not a terminal.
 
 Environment:
   TENON_NUM_THREADS    how many threads kernels use (default: all processors)
-  TENON_ISA=NAME       use the baseline, avx2 or avx512 kernels
+  TENON_ISA=NAME       use the baseline, avx2, avx512 or neon kernels
   TENON_HISTORY        the prompt's history file (empty: keep none)
   NO_COLOR=1           use no colour
 ]=]

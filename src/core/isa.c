@@ -6,6 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The small build has no kernels for AVX-512. */
+#ifdef TN_SMALL_BUILD
+#undef TN_SUPPORTS_avx512
+#define TN_SUPPORTS_avx512 0
+#endif
+
 tn_isa tn_active_isa;
 static bool setting_is_valid;
 
@@ -45,5 +51,5 @@ tn_status tn_choose_isa(tn_error *error) {
     size_t used = strlen(names);
     snprintf(names + used, sizeof names - used, "%s'%s'", isa == best ? " or " : ", ", sets[isa].name);
   }
-  return tn_fail(error, "TENON_ISA must be %s on this processor", names);
+  return tn_fail(error, "TENON_ISA must be %s with this processor and build", names);
 }

@@ -6,13 +6,17 @@ BLAS_LIBS = $(if $(filter openblas,$(BLAS)),$(BLAS_ARCHIVE) $(BLAS_WRAPPED:%=-Wl
 LIBRARIES = $(BLAS_LIBS) -Wl,--exclude-libs,$(notdir $(BLAS_ARCHIVE)),--as-needed $(SYSTEM_LIBRARIES)
 
 $(BUILD)/objects/%.small.o: src/%.c Makefile | $(BUILD)/checked
-	@echo "cc $< (without OpenBLAS)"
-	@mkdir -p $(@D) && $(COMPILE) -DTN_WITHOUT_OPENBLAS -c $< -o $@
+	@echo "cc $< (for the small build)"
+	@mkdir -p $(@D) && $(COMPILE) -DTN_SMALL_BUILD -c $< -o $@
 
 # Few processors have nothing better than the baseline, so the small build optimises that for size.
 $(BUILD)/objects/%.compact.o: src/%.c Makefile | $(BUILD)/checked
 	@echo "cc $< (baseline, for size)"
 	@mkdir -p $(@D) && $(COMPILE) $(if $(filter -O0,$(CFLAGS)),,-Os) -DTN_ISA=baseline $(baseline_FLAGS) -c $< -o $@
+
+# The kernels for AVX-512 would add a quarter to the small build. It never chooses them, but their callers name them.
+$(BUILD)/absent_kernels.c: $(KERNEL_SOURCES) | $(BUILD)/checked
+	@sed -n 's/.*TN_THIS_BUILD(\([a-z0-9_]*\)) =.*/const char \1_avx512;/p' $^ > $@
 
 # A change of BLAS must link everything again, even where the objects of both builds are there.
 $(firstword $($(BLAS)_OBJECTS)): $(BUILD)/blas-$(BLAS)

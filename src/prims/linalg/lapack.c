@@ -38,7 +38,7 @@ typedef void complex_gelsd(in m, in n, in nrhs, void *a, in lda, void *b, in ldb
                            void *work, in lwork, void *rwork, int *iwork, int *info);
 
 /* Without OpenBLAS the routines are null, and tn_require_lapack lets only the small cases through. */
-#ifdef TN_WITHOUT_OPENBLAS
+#ifdef TN_SMALL_BUILD
 #define ROUTINES __attribute__((weak, visibility("hidden")))
 #else
 #define ROUTINES
