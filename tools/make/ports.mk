@@ -1,5 +1,5 @@
 # Builds for other systems from Debian on x86-64, and tests there. Each has a folder of its own under build/.
-.PHONY: test-musl arm64 test-arm64 count-arm64
+.PHONY: test-musl arm64 test-arm64 test-arm64-quick count-arm64
 
 # Debian has no Lua for musl, so this compiles one. The compiler sees none of glibc's headers, and gets DLPack's by link.
 MUSL := $(abspath $(BUILD))/musl
@@ -23,7 +23,7 @@ test-musl:
 # The libraries for AArch64, and the C modules of busted, are unpacked from Debian's packages and not installed.
 ARM64 := $(BUILD)/arm64
 ARM64_CC ?= aarch64-linux-gnu-gcc
-ARM64_ROOT := $(abspath $(ARM64))/root
+ARM64_ROOT := $(abspath $(BUILD))/arm64/root
 ARM64_LIB := $(ARM64_ROOT)/usr/lib/aarch64-linux-gnu
 ARM64_INCLUDE := $(ARM64_ROOT)/usr/include/aarch64-linux-gnu
 ARM64_PACKAGES := liblua5.4-dev libopenblas-pthread-dev zlib1g libpng16-16 libjpeg62-turbo libjpeg62-turbo-dev \
@@ -32,7 +32,7 @@ ARM64_SETTINGS = BUILD=$(ARM64) CC=$(call quote,$(ARM64_CC)) OBJCOPY=aarch64-lin
   CPPFLAGS='-isystem $(ARM64_INCLUDE)' LUA_CFLAGS=-I$(ARM64_ROOT)/usr/include/lua5.4 LUA_ARCHIVE=$(ARM64_LIB)/liblua5.4.a \
   BLAS_CFLAGS=-I$(ARM64_INCLUDE)/openblas-pthread BLAS_ARCHIVE=$(ARM64_LIB)/openblas-pthread/libopenblas.a
 
-$(ARM64)/root/ready:
+$(ARM64_ROOT)/ready:
 	@echo "unpack Debian's libraries for AArch64"
 	@tools/debian_files.sh $(@D) arm64 $(ARM64_PACKAGES)
 	@touch $@
@@ -45,14 +45,22 @@ $(ARM64)/emulated/tenon: tools/make/ports.mk
 
 arm64:
 	@tools/packages.sh install build test arm64
-	@$(MAKE) -s $(ARM64)/root/ready $(ARM64)/emulated/tenon
-	@$(MAKE) $(ARM64_SETTINGS) all $(SPEC_MODULES:$(BUILD)/%=$(ARM64)/%)
+	@$(MAKE) -s $(ARM64_ROOT)/ready $(ARM64)/emulated/tenon
+	@$(MAKE) -s $(ARM64_SETTINGS) all $(SPEC_MODULES:$(BUILD)/%=$(ARM64)/%)
 
 # The specs that are tagged #unemulated need what an emulator of one process cannot give, such as its own limits.
 test-arm64: arm64
 	@TENON_BUILD=$(ARM64)/emulated TENON_CACHE_DIR=$(ARM64)/kernel-cache TENON_CC=$(lastword $(ARM64_CC)) \
 	  LUA_CPATH_5_4='$(ARM64)/spec/?.so;$(ARM64_LIB)/lua/5.4/?.so' LUA_PATH_5_4='./?.lua;;' $(ARM64)/emulated/tenon \
 	  spec/support/busted.lua --output=spec/support/report.lua --exclude-tags=unemulated $(SPECS)
+
+# The emitter and the NEON kernels, in a build that is barely optimised because compiling takes most of the time.
+QUICK_ARM64_SPECS := $(patsubst %,spec/%_spec.lua,compiler/targets compiler/random_kernels ops/accuracy ops/int4 \
+  formats/exported tensor/numbers)
+
+test-arm64-quick:
+	@TENON_KERNEL_SEEDS=40 $(MAKE) test-arm64 ARM64=$(ARM64)-quick SPECS='$(QUICK_ARM64_SPECS)' \
+	  CFLAGS=-O0 KERNEL_CFLAGS=-Og baseline_FLAGS=-O0
 
 $(ARM64)/instruction_counter.so: bench/instruction_counter.c
 	@mkdir -p $(@D) && $(CC) $(CFLAGS) $(WARNINGS) -shared -fPIC $< -o $@
