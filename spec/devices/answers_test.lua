@@ -1,10 +1,10 @@
 -- The recorded cases of every op, in float32, give on a device what they give on the CPU, or say that they have no form.
--- TENON_DEVICE_CASES is the most cases that are tried of each overload, since each may compile kernels of its own.
+-- With TENON_DEVICE_STEP=n only every nth is tried, since each may compile kernels of its own.
 local answers = require("spec.support.answers")
 local device = require("spec.support.device")
 local expect = require("spec.support.expect")
 
-local MOST_CASES = tonumber(os.getenv("TENON_DEVICE_CASES")) or math.huge
+local STEP = tonumber(os.getenv("TENON_DEVICE_STEP")) or 1
 local TOLERANCE, LEAST_SHARE = 2e-4, 0.95
 
 --- A case's tensors in float32, or nil if it is of another kind of number.
@@ -56,24 +56,31 @@ local function try(name, case, wanted)
 end
 
 describe("the recorded cases on a device", function()
-  local lines_by_name, tried, refused = answers.read_cases(), 0, {}
+  local lines_by_name, seen, tried, refused = answers.read_cases(), 0, 0, {}
 
   for _, name in ipairs(answers.sorted_keys(lines_by_name)) do
-    it("hold for " .. name, function()
-      local count = 0
-      for _, line in ipairs(lines_by_name[name]) do
-        local case = answers.parse(line)
-        local names_device = case.keywords and case.keywords.device
-        if count < MOST_CASES and not names_device and float32_tensors(case) then
+    local chosen = {}
+    for _, line in ipairs(lines_by_name[name]) do
+      local case = answers.parse(line)
+      if not (case.keywords and case.keywords.device) and float32_tensors(case) then
+        if seen % STEP == 0 then chosen[#chosen + 1] = line end
+        seen = seen + 1
+      end
+    end
+
+    if chosen[1] then
+      it("hold for " .. name, function()
+        for _, line in ipairs(chosen) do
+          local case = answers.parse(line)
           local has_run, wanted = pcall(outcome, name, case, "cpu") -- a case may name float64 in its arguments
           if has_run then
             local agrees, has_form = pcall(try, name, case, wanted)
             assert(agrees, ("%s:%d: %s"):format(answers.PATH, line.number, has_form))
-            count, tried, refused[#refused + 1] = count + 1, tried + 1, not has_form and name or nil
+            tried, refused[#refused + 1] = tried + 1, not has_form and name or nil
           end
         end
-      end
-    end)
+      end)
+    end
   end
 
   it("nearly all have a form", function()

@@ -13,6 +13,7 @@ check-device-abi:
 
 # PoCL would otherwise compile a kernel again for each size of group, and spend most of the time optimising.
 test-opencl: export POCL_WORK_GROUP_SPECIALIZATION = 0
+test-opencl: export POCL_EXTRA_BUILD_FLAGS ?= -cl-opt-disable
 test-opencl: export POCL_CACHE_DIR ?= $(abspath $(BUILD))/pocl-cache
 test-opencl: export LD_LIBRARY_PATH := $(if $(HAS_NVRTC),$(CUDA_HOME)/lib64:)$(LD_LIBRARY_PATH)
 test-opencl:
