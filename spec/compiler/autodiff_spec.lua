@@ -76,6 +76,18 @@ describe("the reverse pass", function()
     assert.equal(2, inner)
   end)
 
+  it("records which operand of an extreme won, in a byte", function()
+    local _, found = derive(function(y)
+      for _ = 1, #y do
+        for i = 0, #y - 1 do
+          y:set(i, math.min(y:get(i), y:get(i - 1) + 1))
+        end
+      end
+    end, { 1 }, ROW)
+    assert.is_nil(found.push)
+    assert.same({ 1, "bool" }, { #found.scratch, found.scratch[1].statement.result.dtype })
+  end)
+
   it("records a state that is read many times once for each write", function()
     local _, found = derive(function(w, y)
       for _ = 1, 9 do

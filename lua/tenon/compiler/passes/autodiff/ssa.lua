@@ -195,6 +195,15 @@ function Renamer:loop(statement)
   end
 end
 
+--- Makes a `min` or a `max` a choice, so that the reverse sweep can record which operand won in place of both.
+---@param statement tenon.ir.Statement
+function Renamer:extreme(statement)
+  local first, second, wins = statement[1], statement[2], ir.variable("bool")
+  local is_min = statement.op == "min"
+  self.values:define({ op = "lt", result = wins, is_min and second or first, is_min and first or second })
+  self.values:define({ op = "select", result = statement.result, wins, second, first })
+end
+
 ---@param body tenon.ir.Statement[]
 function Renamer:body(body)
   for _, statement in ipairs(body) do
@@ -205,6 +214,8 @@ function Renamer:body(body)
       self:parallel_loop(statement)
     elseif statement.body then
       self:loop(statement)
+    elseif (statement.op == "min" or statement.op == "max") and statement.result.type == "float64" then
+      self:extreme(statement)
     else
       self.values:define(statement)
     end

@@ -1,5 +1,6 @@
 -- Where recorded values wait for the reverse sweep. A stack takes any loop, but makes it serial. So a body inside a
 -- parallel loop uses scratch with a dim for each loop around it, if their counts are known before the outermost begins.
+-- So does a nest of loops that records only bools: they take a byte each there, and the loops can be vectorised.
 local builder = require("tenon.compiler.ir.builder")
 local ir = require("tenon.compiler.ir")
 local partials = require("tenon.compiler.passes.autodiff.partials")
@@ -56,10 +57,11 @@ end
 ---@param b tenon.ir.Builder It gets the statements that compute the counts.
 ---@param scope tenon.ir.Scope
 ---@param owner tenon.ir.Statement The body's.
+---@param has_only_bools boolean
 ---@return tenon.ir.Operand[]? counters
 ---@return tenon.ir.Operand[] counts
 ---@return tenon.ir.Statement outermost
-local function find_grid(b, scope, owner)
+local function find_grid(b, scope, owner, has_only_bools)
   local facts, loops, is_parallel, is_regular = scope.facts, {}, false, true
   while owner ~= scope.owner do
     if owner.op ~= "if" then table.insert(loops, 1, owner) end
@@ -68,7 +70,7 @@ local function find_grid(b, scope, owner)
     is_parallel, owner = is_parallel or owner.parallel, facts.parents[owner]
   end
   local counters, counts, is_hoisted = {}, {}, {}
-  is_regular = is_regular and is_parallel and #loops <= MOST_DIMS
+  is_regular = is_regular and (is_parallel or has_only_bools and #loops > 1) and #loops <= MOST_DIMS
   for i, loop in ipairs(loops) do
     local bound = is_regular and hoist_bound(b, facts, loop[1], loops[1], is_hoisted)
     is_regular, counters[i], counts[i] = bound and true, loop.result, bound and b:op("max", bound, 0)
@@ -84,7 +86,11 @@ end
 function tapes.record(scope, source, values)
   if not values[1] then return {} end
   local before, saving, loading = builder.new(), builder.new(), builder.new()
-  local counters, counts, outermost = find_grid(before, scope, scope.facts.parents[source])
+  local has_only_bools = true
+  for _, value in ipairs(values) do
+    has_only_bools = has_only_bools and value.type == "bool"
+  end
+  local counters, counts, outermost = find_grid(before, scope, scope.facts.parents[source], has_only_bools)
   for i, value in ipairs(values) do
     if counters then
       local definition = scope.facts.definitions[value]
