@@ -11,7 +11,7 @@ from harness import SIZES, Row, race, summary
 
 BACKENDS = ("cpu", "native")
 EAGER = "eager PyTorch"
-TARGETS = {("64K", "cpu"): 1.0, ("64K", "native"): 1.4, ("4M", "native"): 1.1}
+TARGETS = {("64K", "cpu"): 1.5, ("4M", "cpu"): 1.2, ("64K", "native"): 1.4, ("4M", "native"): 1.1}
 
 
 def fused_ops(xp: Any, sigmoid: Callable[..., Any]) -> dict[str, Callable[..., Any]]:

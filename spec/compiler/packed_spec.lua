@@ -156,18 +156,6 @@ describe("a fused pass", function()
     end
   end)
 
-  it("divides by a row's value exactly, for the hardest divisors too", function()
-    local count = tonumber(os.getenv("TENON_KERNEL_SEEDS")) or 1
-    local function f(x, divisors) return x / (divisors + x:amax(-1, true):lt(-inf)), -x end
-    check_fused(f, "cpu", samples():expand(#EDGES, -1):nan_to_num(), tn.tensor(EDGES):unsqueeze(1))
-    for _ = 1, count do
-      local nearly_two, scales = 2 - tn.arange(1, 33) * 2 ^ -23, (tn.randn(64) * 15):round():exp2()
-      local divisors = (tn.cat({ nearly_two, tn.rand(32) + 1 }) * scales):unsqueeze(1)
-      local halfway = tn.randint(1 << 23, 1 << 24, { 64, 2048 }):double() + 0.5
-      check_fused(f, "cpu", tn.cat({ (halfway * divisors):float(), tn.randn(64, 2048) * 1e-10 }, 1), divisors)
-    end
-  end)
-
   it("gives the bits of eager ops on random graphs, for any layout", function()
     local function pick(list) return list[math.random(#list)] end
     local steps = {

@@ -49,6 +49,7 @@ typedef enum {
 
   /* The rest have effects. */
   TN_NODE_STORE,       /* base, index, value */
+  TN_NODE_PREFETCH,    /* base, index. Only packed loops have it, and its address may be any at all. */
   TN_NODE_CHECK_INDEX, /* index, size. It gives the index counted from the start, or fails at its site. */
   TN_NODE_CHECK_STACK, /* top, buffer. It fails at its site unless `offset` bytes lie below the top. */
   TN_NODE_STACK_ROOM,  /* top, buffer. It gives the top, and calls its site if the stack is full. */

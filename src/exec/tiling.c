@@ -166,12 +166,13 @@ static int slowest_step(const tn_program *program) {
 }
 
 /* An ordinary store first fetches the line that it replaces. Results that would not be found in the cache afterwards
-   are better written past it, unless there is arithmetic enough to hide the fetches. */
+   are better written past it, unless there is arithmetic enough to hide the fetches, or a segment prefetches them. */
 static bool choose_streams(tn_tiling *tiling) {
   if (cost_of(&tiling->program->code[slowest_step(tiling->program)]) >= FUNCTION_COST) return false;
   bool streams = false;
   for (tn_port *port = tiling->ports; port < tiling->ports + tiling->program->output_count; port++) {
-    port->streamed = !is_also_read(tiling, port) && run_length(tiling, port) >= SHORTEST_STREAM;
+    bool is_prefetched = instruction_for(tiling, port)->segment && port->partner == TN_NO_PARTNER;
+    port->streamed = !is_prefetched && !is_also_read(tiling, port) && run_length(tiling, port) >= SHORTEST_STREAM;
     streams |= port->streamed;
   }
   return streams;

@@ -87,13 +87,6 @@ tn_pack tn_keep_first(tn_node *count, tn_pack value, tn_pack other) {
 
 tn_pack tn_swap_lanes(tn_pack value, int distance) { return BINARY(SWAP, value, distance); }
 
-tn_pack tn_over_invariant(tn_pack a, tn_pack b) {
-  if (b.builder->compilation->packed_bytes != TN_WIDEST_PACKED_BYTES) return tn_over(a, b);
-  tn_pack size = tn_magnitude(b), is_moderate = tn_and(tn_is_less(0x1p-32f, size), tn_is_less(size, 0x1p32f));
-  tn_pack reciprocal = tn_choose(is_moderate, tn_over(1.0f, b), NAN);
-  return tn_build_packed((tn_node){.op = TN_NODE_PACKED, .offset = TN_PACKED_OVER_KNOWN}, PACKS(a, b, reciprocal));
-}
-
 static tn_pack is_nan(tn_pack x) { return compare(TN_NOT_EQUAL, x, x); }
 static tn_pack larger(tn_pack a, tn_pack b) { return tn_choose(is_nan(a), ALL_BITS, BINARY(GREATER, a, b)); }
 static tn_pack smaller(tn_pack a, tn_pack b) { return tn_choose(is_nan(a), ALL_BITS, BINARY(LESSER, a, b)); }

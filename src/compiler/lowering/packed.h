@@ -33,9 +33,6 @@ tn_pack tn_swap_lanes(tn_pack value, int distance);
 /* For an op that has a packed form. The type is that of its last operand. */
 tn_pack tn_packed_elementwise(tn_elementwise_op op, tn_dtype type, const tn_pack *inputs);
 
-/* a / b, for a divisor that is the same at every step of the loop. */
-tn_pack tn_over_invariant(tn_pack a, tn_pack b);
-
 /* The lanes that stand for a value in elements of `dtype`, as a store takes them, and the way back from a load's. */
 tn_pack tn_to_packed_elements(tn_pack value, tn_dtype from, tn_dtype dtype);
 tn_pack tn_from_packed_elements(tn_pack elements, tn_dtype dtype, tn_dtype to);

@@ -5,6 +5,7 @@
 
 enum {
   MOST_REDUCED = 16,
+  BYTES_AHEAD = 4096,
   STEPS_IN_BLOCK = 32,    /* a reduction starts afresh after so many, so that the error of a long sum stays small */
   LONGEST_LIGHT_BODY = 3, /* in statements; more would not fit 16 registers four times */
 };
@@ -208,11 +209,6 @@ static void lower_access(packer *p, const sweep *s, const tn_ir_statement *state
   *local_of(p, statement->result) = tn_from_packed_elements(elements, dtype, type);
 }
 
-static bool divides_by_invariant(const packer *p, const tn_ir_statement *statement) {
-  return statement->op == TN_IR_elementwise && statement->detail == TN_ELEMENTWISE_div &&
-         !local_of(p, tn_ir_operand(p->lowering->ir, statement, 1));
-}
-
 static void lower_step(packer *p, const sweep *s, tn_node *lanes) {
   for (const tn_ir_statement *statement = p->first; statement < p->end; statement++) {
     int place = reduced_place(p, statement->result);
@@ -225,19 +221,33 @@ static void lower_step(packer *p, const sweep *s, tn_node *lanes) {
     } else {
       tn_pack inputs[TN_MAX_LOOP_INPUTS] = {0};
       for (int k = 0; k < statement->operand_count; k++) inputs[k] = operand(p, statement, k);
-      bool has_reciprocal = !lanes && divides_by_invariant(p, statement);
-      *local_of(p, statement->result) = has_reciprocal ? tn_over_invariant(inputs[0], inputs[1])
-                                                       : tn_pack_statement(p->lowering->ir, statement, inputs);
+      *local_of(p, statement->result) = tn_pack_statement(p->lowering->ir, statement, inputs);
     }
   }
 }
 
 static int64_t whole_step(const packer *p) { return (int64_t)p->copies * tn_lane_count(&p->lowering->builder); }
 
+/* The processor's own prefetching stops at the end of a page, and rests while a later loop works on the same row. */
+static void prefetch(const packer *p, const sweep *s) {
+  tn_lowering *l = p->lowering;
+  for (const tn_ir_statement *statement = p->first; statement < p->end; statement++) {
+    if (!is_access(statement)) continue;
+    int64_t size = tn_dtype_size(tn_ir_operand_variable(l->ir, statement, 0)->dtype);
+    for (int64_t offset = 0; offset < whole_step(p) * size; offset += TN_CACHE_LINE) {
+      tn_append(&l->builder, &(tn_node){.op = TN_NODE_PREFETCH,
+                                        .scale = (uint8_t)size,
+                                        .offset = BYTES_AHEAD + offset,
+                                        TN_OPERANDS(tn_operand_value(l, statement, 0), s->counter)});
+    }
+  }
+}
+
 static void lower_whole_steps(packer *p, tn_node *first, tn_node *end) {
   sweep s;
   open_sweep(p, &s, first, end, p->copies, USUAL_STEPS);
   s.header->is_innermost_loop = true;
+  prefetch(p, &s);
   lower_step(p, &s, NULL);
   close_sweep(p, &s, whole_step(p));
 }

@@ -85,6 +85,12 @@ static void put_condition(writer *w, const tn_node *node) {
   put(w, ")");
 }
 
+static void put_address(writer *w, const tn_node *node) {
+  put(w, "ADDRESS(%d, %ld, ", node->scale, node->offset);
+  put_operands(w, node, 0, 2, false);
+  put(w, ")");
+}
+
 static void put_access(writer *w, const tn_node *node) {
   bool is_store = node->op == TN_NODE_STORE, is_vector = (is_store ? node->operands[2] : node)->is_vector;
   const char *form = is_vector                    ? "_vector"
@@ -92,9 +98,8 @@ static void put_access(writer *w, const tn_node *node) {
                      : node->count > 2 + is_store ? "_lanes"
                                                   : "_packed";
   put(w, "%s%s_%s(", is_store ? "store" : "load", form, tn_dtype_name(node->dtype));
-  put(w, "ADDRESS(%d, %ld, ", node->scale, node->offset);
-  put_operands(w, node, 0, 2, false);
-  put(w, node->count > 2 ? "), " : ")");
+  put_address(w, node);
+  if (node->count > 2) put(w, ", ");
   put_operands(w, node, 2, node->count, false);
   put(w, ")");
 }
@@ -151,6 +156,11 @@ static void put_expression(writer *w, const tn_node *node) {
   case TN_NODE_WORKER: put(w, "(integer)worker"); break;
   case TN_NODE_LOAD:
   case TN_NODE_STORE: put_access(w, node); break;
+  case TN_NODE_PREFETCH:
+    put(w, "__builtin_prefetch(");
+    put_address(w, node);
+    put(w, ")");
+    break;
   case TN_NODE_MOVE: put_value(w, node->operands[0]); break;
   case TN_NODE_CHECK_INDEX: put_linked(w, "CHECK_INDEX", node->site, node); break;
   case TN_NODE_CHECK_STACK: put_linked(w, "CHECK_STACK", node->site, node); break;

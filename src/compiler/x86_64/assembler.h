@@ -93,6 +93,8 @@ enum {
   DIGIT_SAR = 7,
   X86_INDIRECT = 0xFF,
   DIGIT_CALL = 2,
+  X86_PREFETCH = MAP_0F | 0x18,
+  DIGIT_TO_FIRST_LEVEL = 1,
 
   /* The rest are encoded with VEX. */
   X86_SHLX = WIDE | PREFIX_66 | MAP_0F38 | 0xF7,

@@ -163,6 +163,7 @@ static void emit_node(x86_emitter *e, tn_node *node) {
   case TN_NODE_CHECK_INDEX:
   case TN_NODE_CHECK_STACK:
   case TN_NODE_STACK_ROOM: emit_check(e, node); break;
+  case TN_NODE_PREFETCH: x86_op(&e->code, X86_PREFETCH, DIGIT_TO_FIRST_LEVEL, tn_x86_address(e, node)); break;
   case TN_NODE_POLL: emit_poll(e, node); break;
   case TN_NODE_SERVICE: emit_service(e, node); break;
   case TN_NODE_LABEL:
@@ -191,7 +192,6 @@ static void emit_stub(x86_emitter *e, x86_stub *stub) {
   stub->start = e->code.size;
   if (node->op == TN_NODE_CHECK_INDEX) emit_index_stub(e, node);
   else if (node->site) emit_service(e, node);
-  else if (tn_is_packed(node)) tn_x86_emit_packed_stub(e, node);
   else if (tn_is_float_node(node)) tn_x86_emit_float_stub(e, node);
   else tn_x86_emit_integer_stub(e, node);
   tn_x86_jump(&e->code, ALWAYS, stub->resume);
@@ -247,8 +247,6 @@ static void emit_pool(x86_emitter *e) {
       [LOW_HALVES] = {0x0000000200000000, 0x0000000600000004}, /* these three are orders for shuffles */
       [LOW_WORDS] = {0x0D0C090805040100},
       [LOW_BYTES] = {0x0C080400},
-      [BIT_29] = {1 << 29}, /* these two are for a broadcast */
-      [BIT_30] = {1 << 30},
   };
   tn_x86_align(&e->code, X86_VECTOR_BYTES);
   e->pool_start = e->code.size;

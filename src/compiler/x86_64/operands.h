@@ -19,8 +19,6 @@ typedef enum {
   LOW_HALVES,
   LOW_WORDS,
   LOW_BYTES,
-  BIT_29,
-  BIT_30,
   FIXED_CONSTANTS
 } x86_fixed;
 
@@ -93,6 +91,5 @@ void tn_x86_emit_vector(x86_emitter *e, tn_node *node);
 void tn_x86_emit_packed(x86_emitter *e, tn_node *node); /* any that involves a packed value */
 void tn_x86_emit_integer_stub(x86_emitter *e, tn_node *node);
 void tn_x86_emit_float_stub(x86_emitter *e, tn_node *node);
-void tn_x86_emit_packed_stub(x86_emitter *e, tn_node *node);
 
 #endif

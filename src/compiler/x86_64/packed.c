@@ -18,7 +18,6 @@ enum {
   VPERMILPS = PREFIX_66 | MAP_0F3A | WITH_BYTE | 0x04,
   VFMADD213PS = PREFIX_66 | MAP_0F38 | 0xA8,
   VFMADD231PS = PREFIX_66 | MAP_0F38 | 0xB8,
-  VFNMADD231PS = PREFIX_66 | MAP_0F38 | 0xBC,
   VFMADD132PS = PREFIX_66 | MAP_0F38 | 0x98,
 
   /* Only with AVX2. */
@@ -34,8 +33,6 @@ enum {
   VPMOVM2D = PREFIX_F3 | MAP_0F38 | 0x38,
   VPMOVDB = PREFIX_F3 | MAP_0F38 | 0x31,
   VPMOVDW = PREFIX_F3 | MAP_0F38 | 0x33,
-  VPTESTNMD = PREFIX_F3 | MAP_0F38 | 0x27,
-  KORTESTW = MAP_0F | 0x98,
   KMOVW = MAP_0F | 0x92,
   BZHI = MAP_0F38 | 0xF5,
   K1 = 1,
@@ -129,28 +126,6 @@ static void emit_multiply_add(x86_emitter *e, tn_node *node, int reg) {
   else emit(e, VFMADD213PS, reg, in_register(e, b, MASK_SCRATCH), place_of(e, c));
 }
 
-void tn_x86_emit_packed_stub(x86_emitter *e, tn_node *node) {
-  emit_binary(e, MAP_0F | FLOAT_DIV, tn_x86_result_register(e, node, FLOAT_SCRATCH), node->operands[0],
-              node->operands[1]);
-}
-
-/* With r = 1 / b and q = a r, the quotient is q + (a - q b) r to the last bit, unless a step overflows or underflows
-   (Brisebarre, Muller and Raina, 2004). That takes a third of a division's time. It is safe while the top two bits of
-   q's exponent differ, and otherwise the stub divides. */
-static void emit_known_quotient(x86_emitter *e, tn_node *node, int reg) {
-  x86_operand divisor = place_of(e, node->operands[1]), reciprocal = place_of(e, node->operands[2]);
-  if (x86_is_register(divisor, reg) || x86_is_register(reciprocal, reg)) return tn_x86_emit_packed_stub(e, node);
-  emit_binary(e, MAP_0F | FLOAT_MUL, MASK_SCRATCH, node->operands[0], node->operands[2]);
-  emit(e, forms[TN_PACKED_ADD_BITS].opcode, FLOAT_SCRATCH, MASK_SCRATCH, tn_x86_fixed(e, BIT_29));
-  emit(e, VPTESTNMD, K1, FLOAT_SCRATCH, tn_x86_fixed(e, BIT_30));
-  x86_vex(&e->code, KORTESTW, K1, 0, x86_register(K1));
-  x86_stub *stub = tn_x86_divert(e, node, IF_NOT_EQUAL);
-  tn_x86_move_packed(e, x86_register(reg), place_of(e, node->operands[0]));
-  emit(e, VFNMADD231PS, reg, MASK_SCRATCH, divisor);
-  emit(e, VFMADD132PS, reg, MASK_SCRATCH, reciprocal);
-  x86_resume(e, stub);
-}
-
 static void emit_swap(x86_emitter *e, int reg, int source, int distance) {
   enum { NEIGHBOURS = 0xB1, PAIRS = 0x4E };
   x86_operand same = x86_register(source);
@@ -164,8 +139,6 @@ static void emit_operation(x86_emitter *e, tn_node *node, int reg) {
   tn_node *a = node->operands[0], *b = node->operands[node->count - 1];
   if (op == TN_PACKED_MULTIPLY_ADD) {
     emit_multiply_add(e, node, reg);
-  } else if (op == TN_PACKED_OVER_KNOWN) {
-    emit_known_quotient(e, node, reg);
   } else if (op == TN_PACKED_SWAP) {
     emit_swap(e, reg, in_register(e, a, FLOAT_SCRATCH), (int32_t)b->constant.integer);
   } else if (op == TN_PACKED_ROUND_TO_HALF) {
