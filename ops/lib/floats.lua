@@ -100,6 +100,21 @@ function floats.scale_for(x, dims, least)
   return largest:log2():floor():clamp(-limit, limit):neg():exp2()
 end
 
+--- The sums over `dims`, which it keeps, of a normalisation's cotangent and of its products with the standardised input.
+--- Where the dims make rows, fusion does not store the products.
+--- The deviations are negated, or they would be merged with the caller's and stored, which is slower than subtracting.
+---@param cotangent tenon.Tensor
+---@param x tenon.Tensor
+---@param mean tenon.Tensor?
+---@param rstd tenon.Tensor
+---@param dims integer[]
+---@return tenon.Tensor
+---@return tenon.Tensor
+function floats.cotangent_sums(cotangent, x, mean, rstd, dims)
+  local products = cotangent * ((mean and mean - x or -x) * -rstd)
+  return cotangent:sum(dims, true), products:sum(dims, true)
+end
+
 --- `x * weight + bias`, where either may be absent.
 ---@param x tenon.Tensor
 ---@param weight tenon.Tensor?

@@ -7,6 +7,8 @@ local support = require("ops.lib.support")
 local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
+local SHORTEST_ROW = 32
+
 local function channels_of(x)
   check(x.ndim >= 2, "the input must be [batch, channels, ...], not %s", x.shape)
   return x:size(1)
@@ -37,6 +39,16 @@ prims:op(
 
 local function batch_dims(x) return support.concat(0, support.range(2, x.ndim)) end
 
+--- The gradients of the bias and the weight. Each image's planes are summed first if they are rows.
+local function channel_sums(change, x, mean, rstd)
+  local positions = support.range(2, x.ndim)
+  if floats.count(x, positions) < SHORTEST_ROW or not floats.are_fusable_rows(x, positions) then
+    return floats.cotangent_sums(change, x, mean, rstd, batch_dims(x))
+  end
+  local of_bias, of_weight = floats.cotangent_sums(change, x, mean, rstd, positions)
+  return of_bias:sum(0, true), of_weight:sum(0, true)
+end
+
 prims:op(
   "normalize_batch_backward(Tensor input, Tensor? weight, Tensor mean, Tensor rstd, Tensor cotangent, "
     .. "Tensor of_mean, Tensor of_rstd) -> (Tensor, Tensor, Tensor)",
@@ -44,11 +56,12 @@ prims:op(
     local dims, change = batch_dims(x), floats.widen(cotangent)
     mean, rstd = per_channel("mean", mean, x), per_channel("rstd", rstd, x)
     local count, scale = floats.count(x, dims), floats.affine(rstd, per_channel("weight", weight, x))
-    local function standard() return (floats.widen(x) - mean) * rstd end
-    local of_bias, of_weight = change:sum(dims, true), (change * standard()):sum(dims, true)
+    local of_bias, of_weight = channel_sums(change, floats.widen(x), mean, rstd)
     local stretch = (per_channel("of_rstd", of_rstd, x) * rstd * rstd + of_weight * scale) / count
     local shift = (per_channel("of_mean", of_mean, x) - of_bias * scale) / count
-    return (change * scale - standard() * stretch + shift):to(x.dtype), of_weight:flatten(), of_bias:flatten()
+    return (change * scale - (floats.widen(x) - mean) * rstd * stretch + shift):to(x.dtype),
+      of_weight:flatten(),
+      of_bias:flatten()
   end,
   {
     fuse = true,
@@ -172,7 +185,7 @@ aten:op(
       or (statistic("running_var", running_var) + eps):rsqrt()
     local dims, change = batch_dims(x), floats.widen(floats.shaped("grad_out", cotangent, x.shape))
     local standard = (floats.widen(x) - mean) * rstd
-    local of_weight, of_bias = (change * standard):sum(dims, true), change:sum(dims, true)
+    local of_bias, of_weight = channel_sums(change, floats.widen(x), mean, rstd)
     if training then change = change - (standard * of_weight + of_bias) / floats.count(x, dims) end
     local function for_parameter(gradient) return gradient:to((weight or x).dtype):flatten() end
     return mask[1] and (change * floats.affine(rstd, per_channel("weight", weight, x))):to(x.dtype) or nil,

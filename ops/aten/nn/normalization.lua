@@ -48,15 +48,24 @@ local function backward_example(...)
   return { { samples.real(2, 2, 3, 2), samples.real(2, 2, 1, 1), samples.positive(2, 2, 1, 1), ... } }
 end
 
+--- `floats.cotangent_sums` for each group, with the weight applied. Channels of several positions are summed first.
+local function group_sums(cotangent, x, mean, rstd, weight)
+  if x:size(3) == 1 or not weight then
+    return floats.cotangent_sums(floats.affine(cotangent, weight), x, mean, rstd, WITHIN_GROUP)
+  end
+  local totals, moments = floats.cotangent_sums(cotangent, x, mean, rstd, { 3 })
+  return floats.affine(totals, weight):sum(2, true), floats.affine(moments, weight):sum(2, true)
+end
+
 prims:op(
   "layer_norm_backward(Tensor x, Tensor? mean, Tensor rstd, Tensor? weight, Tensor cotangent, Tensor of_mean, "
     .. "Tensor of_rstd) -> Tensor",
   function(x, mean, rstd, weight, cotangent, of_mean, of_rstd)
-    local standard, change = (mean and x - mean or x) * rstd, floats.affine(cotangent, weight)
+    local total, moment = group_sums(cotangent, x, mean, rstd, weight)
     local count = floats.count(x, WITHIN_GROUP)
-    local stretch = ((change * standard):sum(WITHIN_GROUP, true) + of_rstd * rstd) * rstd / count
-    local gradient = change * rstd - standard * stretch
-    return mean and gradient - (change:sum(WITHIN_GROUP, true) * rstd - of_mean) / count or gradient
+    local stretch, shift = (moment + of_rstd * rstd) * rstd / count, (total * rstd - of_mean) / count
+    local gradient = floats.affine(cotangent, weight) * rstd - (mean and x - mean or x) * rstd * stretch
+    return mean and gradient - shift or gradient
   end,
   {
     fuse = true,
