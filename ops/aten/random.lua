@@ -310,3 +310,28 @@ end, {
   doc = "In training, zeroes each element with the probability `p`, and scales the rest by `1 / (1 - p)`.",
   examples = samples.call(samples.real, { 2, 3 }, 0.25, true),
 })
+random_op(
+  "dropout.functional(Tensor input, float p=0.5, *, bool training=True) -> Tensor",
+  function(x, p, training) return aten.dropout.default(x, p, training) end,
+  { examples = samples.call(samples.real, { 2, 3 }, 0.25) }
+)
+
+random_op(
+  "gumbel_softmax(Tensor logits, float tau=1., bool hard=False, *, int dim=-1) -> Tensor",
+  function(logits, tau, is_hard, dim)
+    check(logits:is_floating_point(), "the logits must be floats, not %s", logits.dtype)
+    check(tau > 0, "tau must be positive, not %s", tau)
+    local wide = support.widen(logits)
+    -- The noise is finite, since the draws are below 1 and kept above 0.
+    local noise = -(-wide:rand_like():clamp_min(0x1p-126):log()):log()
+    local soft = ((wide + noise) / tau):softmax(dim)
+    if not is_hard or soft:numel() == 0 then return soft:to(logits.dtype) end
+    local hard = soft:zeros_like():scatter(dim, soft:argmax(dim, true), 1)
+    return (hard + (soft - soft:detach())):to(logits.dtype)
+  end,
+  {
+    doc = "`softmax` of the logits plus Gumbel noise, over `tau`. With `hard` it is one-hot, but has the soft one's gradient.",
+    examples = samples.call(samples.real, { 2, 3 }, 0.5),
+    inplace = false,
+  }
+)

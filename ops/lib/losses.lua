@@ -37,7 +37,7 @@ end
 ---@param library tenon.BundledLibrary
 ---@param schema string
 ---@param body function
----@param options table Its first example must end before the reduction.
+---@param options table Its first example must end before the reduction. `batchmean` allows that reduction by name.
 function losses.define(library, schema, body, options)
   options.inplace = false
   library:op(schema, body, options)
@@ -45,8 +45,11 @@ function losses.define(library, schema, body, options)
   local position = select(2, before:gsub(",", "")) + 1
   local function by_name(...)
     local arguments = table.pack(...)
-    arguments[position] = losses.reduction_named(arguments[position])
-    return core.invoke(library[name][overload == "" and "default" or overload], table.unpack(arguments, 1, arguments.n))
+    local x, is_by_batch = arguments[1], options.batchmean and arguments[position] == "batchmean"
+    arguments[position] = is_by_batch and losses.NONE or losses.reduction_named(arguments[position])
+    local op = library[name][overload == "" and "default" or overload]
+    local loss = core.invoke(op, table.unpack(arguments, 1, arguments.n))
+    return is_by_batch and losses.reduce(support.widen(loss), losses.MEAN, loss.dtype, x.shape[1] or 1) or loss
   end
   local named = overload == "" and "named" or overload .. "_named"
   library:op(('%s.%s%sstr reduction="mean"%s'):format(name, named, before, after), by_name, {

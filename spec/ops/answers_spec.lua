@@ -9,7 +9,7 @@ local TOLERANCES =
 -- These give random or unset elements.
 local NOT_DETERMINISTIC = [[
   bernoulli dropout multinomial normal rand rand_like randint randint_like randn randn_like randperm uniform
-  alpha_dropout feature_alpha_dropout feature_dropout native_dropout
+  alpha_dropout feature_alpha_dropout feature_dropout native_dropout dropout1d dropout2d dropout3d gumbel_softmax
   rrelu rrelu_with_noise
   empty empty_like empty_strided new_empty
 ]]

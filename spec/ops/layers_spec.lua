@@ -51,6 +51,14 @@ describe("ctc_loss", function()
   end)
 end)
 
+describe("kl_div", function()
+  it("gives the mean divergence of a batch", function()
+    local guess, target = tn.full({ 3, 4 }, 0.25):log(), tn.eye(3, 4)
+    expect.close(tn.kl_div(guess, target, { reduction = "batchmean" }), tn.tensor(math.log(4)))
+    expect.raises(function() tn.mse_loss(guess, target, { reduction = "batchmean" }) end, "not 'batchmean'")
+  end)
+end)
+
 describe("resizing and pooling", function()
   before_each(function() tn.manual_seed(5) end)
 

@@ -188,6 +188,28 @@ describe("distributions:", function()
     expect.equal(x:dropout(1, true), x:zeros_like())
   end)
 
+  it("dropout takes torch.nn.functional's arguments too, and drops whole channels", function()
+    local x = tn.ones(20, 30, 2, 2)
+    expect.equal(x:dropout():unique(), { 0, 2 })
+    expect.equal(x:dropout(0.75, { training = false }), x)
+    for _, dropped in ipairs({ x:flatten(2):dropout1d(), x:dropout2d(), x:flatten(0, 1):unsqueeze(1):dropout3d() }) do
+      expect.equal(dropped:view(600, 4):sum(1):unique(), { 0, 8 })
+    end
+    expect.raises(function() x:dropout1d() end, "2 or 3 dims")
+  end)
+
+  it("gumbel_softmax chooses as the softmax would, with the soft choice's gradient", function()
+    local chances = tn.tensor({ 0.5, 0.3, 0.2, 0 })
+    local hard = chances:log():expand(50000, 4):gumbel_softmax(0.5, true)
+    expect.equal(hard:unique(), { 0, 1 })
+    expect_frequencies(hard:argmax(1), chances:slice(0, 0, 3))
+    local gradient = tn.grad(function(logits, is_hard) return logits:gumbel_softmax(2, is_hard)[0] end)
+    tn.manual_seed(1)
+    local of_soft = gradient(chances, false)
+    tn.manual_seed(1)
+    expect.close(gradient(chances, true), of_soft)
+  end)
+
   it("dropout's gradient has the mask of its result, and each example of a batch its own", function()
     local dropped, pullback = tn.vjp(tn.vmap(function(x) return x:dropout(0.5, true) end), tn.ones(2, 99))
     expect.equal(pullback(tn.ones(2, 99)), dropped)

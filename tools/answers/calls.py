@@ -109,7 +109,7 @@ class Call:
         """Gives the list of results. It may change the arguments."""
         result = find_overload(self.name)(*self.args, **self.keywords)
         results = list(result) if isinstance(result, tuple) else [result]
-        if self.op_name in ("embedding_bag", "_ctc_loss"):  # the other results are notes, which vary with the path
+        if self.op_name in ("embedding_bag", "_embedding_bag", "_ctc_loss"):  # the rest are notes, which vary
             return results[:1]
         return map_tensors(results, torch.abs) if self.op_name in UP_TO_SIGN else results
 

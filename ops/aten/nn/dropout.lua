@@ -39,6 +39,32 @@ for _, row in ipairs({
   end, { doc = doc, examples = samples.call(samples.real, { 2, 3, 2 }, 0.25, true), nondeterministic = true })
 end
 
+for count = 1, 3 do
+  aten:op(
+    ("dropout%dd(Tensor input, float p=0.5, bool training=True) -> Tensor"):format(count),
+    function(x, p, training)
+      -- As in PyTorch, dropout2d takes three dims for a batch of sequences.
+      local is_batched = x.ndim == count + 2 or count == 2 and x.ndim == 3
+      check(
+        is_batched or x.ndim == count + 1,
+        "the input must have %d or %d dims, not %s",
+        count + 1,
+        count + 2,
+        x.shape
+      )
+      return is_batched and x:feature_dropout(p, training) or x:unsqueeze(0):feature_dropout(p, training):squeeze(0)
+    end,
+    {
+      doc = ("`dropout` of whole channels, each of which has %s."):format(
+        ({ "one dim", "two dims", "three dims" })[count]
+      ),
+      examples = samples.call(samples.real, support.sub({ 2, 3, 2, 1, 2 }, 1, count + 2), 0.25),
+      nondeterministic = true,
+      inplace = false,
+    }
+  )
+end
+
 aten:op("native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)", function(x, p, train)
   check(p >= 0 and p <= 1, "p must be from 0 to 1, not %s", p)
   if train == false then return x, x:ones_like({ dtype = "bool" }) end

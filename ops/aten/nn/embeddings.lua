@@ -212,6 +212,19 @@ aten:op(
   }
 )
 aten:op(
+  "_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, "
+    .. "bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1)"
+    .. BAG_RESULTS,
+  function(weight, indices, offsets, by_frequency, mode, sparse, scales, has_last_offset, padding_idx)
+    local padding = padding_idx >= 0 and padding_idx or nil
+    return embedding_bag(weight, indices, offsets, by_frequency, mode, sparse, scales, has_last_offset, padding)
+  end,
+  {
+    doc = "`embedding_bag`, under its name in decomposed graphs. A negative `padding_idx` is none.",
+    examples = function() return { bag_call(MEAN, core.none, true, 1), bag_call(MAX, core.none) } end,
+  }
+)
+aten:op(
   "embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq, int mode, "
     .. "bool sparse, Tensor? per_sample_weights, bool include_last_offset, int? padding_idx)"
     .. BAG_RESULTS,

@@ -78,7 +78,9 @@ elementwise_loss("kl_div(Tensor self, Tensor target, int reduction=1, *, bool lo
     if is_logarithm then return aten.where(target:eq(-math.huge), 0, target - x) * target:exp() end
     return target:xlogy(target) - target * aten.where(target:eq(0) & x:isinf(), 0, x)
   end,
-  doc = "The terms of the divergence from the log-probabilities in `self` to the probabilities in `target`.",
+  doc = "The terms of the divergence from the log-probabilities in `self` to the probabilities in `target`. "
+    .. 'The reduction "batchmean" gives the mean divergence of a batch.',
+  batchmean = true,
   examples = of(samples.real, chances),
 })
 
