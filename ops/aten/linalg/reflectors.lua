@@ -23,22 +23,17 @@ end, {
   out = "a",
 })
 
---- The vectors' matrix and the scales as a column, in the dtype that LAPACK works in.
-local function checked_reflections(packed, scales)
+--- V and T, where the product of the reflections `I - scale v v^H` is `I - V T V^H`, and T is `U^-1 diag(scales)`.
+--- Gives V, the unit upper triangle U, and the scales as a column.
+local function block_form(packed, scales)
   local a = checked(packed)
   local batch = support.sub(a.shape, 1, a.ndim - 2)
   local fits = scales.ndim == a.ndim - 1 and support.same_sizes(support.sub(scales.shape, 1, #batch), batch)
   fits = fits and scales.dtype == packed.dtype and scales:size(-1) <= math.min(a:size(-2), a:size(-1))
   check(fits, "scales of %s %s do not fit reflections of %s %s", scales.dtype, scales.shape, packed.dtype, a.shape)
-  return a, support.widen(scales):unsqueeze(-1)
-end
-
-local function identity(a, columns) return aten.eye(a:size(-2), columns, { dtype = a.dtype, device = a.device }) end
-
---- V and a unit upper triangle U, where the product of the reflections `I - scale v v^H` is `I - V U^-1 diag(scales) V^H`.
-local function block_form(a, column)
-  local vectors = a:slice(-1, 0, column:size(-2)):tril(-1) + identity(a, column:size(-2))
-  return vectors, column * adjoint(vectors):matmul(vectors)
+  local count, column = scales:size(-1), support.widen(scales):unsqueeze(-1)
+  local vectors = a:slice(-1, 0, count):tril(-1) + aten.eye(a:size(-2), count, { dtype = a.dtype, device = a.device })
+  return vectors, column * adjoint(vectors):matmul(vectors), column
 end
 
 local function reflection_examples(with_other)
@@ -48,20 +43,14 @@ local function reflection_examples(with_other)
   end
 end
 
-prims:op("multiply_reflectors(Tensor A, Tensor scales) -> Tensor", "multiply_reflectors", {
-  composite = function(a, column)
-    local vectors, triangle = block_form(a, column)
-    local shares = prims.solve_triangular(triangle, column * adjoint(vectors:slice(-2, 0, a:size(-1))), true, true)
-    return identity(a, a:size(-1)) - vectors:matmul(shares)
-  end,
-  examples = function() return { { checked_reflections(table.unpack(reflection_examples()()[1])) } } end,
-  inplace = false,
-})
-
 local function householder_product(packed, scales)
-  local a, column = checked_reflections(packed, scales)
-  check(a:size(-2) >= a:size(-1), "the matrix cannot be wider than it is tall, but its shape is %s", a.shape)
-  return prims.multiply_reflectors(a, column):to(packed.dtype)
+  local vectors, triangle, column = block_form(packed, scales)
+  local rows, columns = packed:size(-2), packed:size(-1)
+  check(rows >= columns, "the matrix cannot be wider than it is tall, but its shape is %s", packed.shape)
+  local shares = prims.solve_triangular(triangle, column * adjoint(vectors:slice(-2, 0, columns)), true, true)
+  return (aten.eye(rows, columns, { dtype = vectors.dtype, device = vectors.device }) - vectors:matmul(shares)):to(
+    packed.dtype
+  )
 end
 
 aten:op("linalg_householder_product(Tensor input, Tensor tau) -> Tensor", householder_product, {
@@ -73,8 +62,7 @@ aten:op("linalg_householder_product(Tensor input, Tensor tau) -> Tensor", househ
 aten:op(
   "ormqr(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False) -> Tensor",
   function(packed, scales, other, is_left, is_adjoint)
-    local a, column = checked_reflections(packed, scales)
-    local vectors, triangle = block_form(a, column)
+    local vectors, triangle, column = block_form(packed, scales)
     local b = select(2, matrices.checked_system(packed, other))
     if not is_left then
       b, is_adjoint = adjoint(b), not is_adjoint

@@ -22,10 +22,15 @@ local find_largest = tn.kernel(function(x, layers, rows, columns, values, indice
           local largest, place = x:get(plane, front, top, left), (front * height + top) * width + left
           for layer = front, back do
             for row = top, bottom do
+              local start = (layer * height + row) * width
               for column = left, right do
                 local value = x:get(plane, layer, row, column)
-                if value > largest or value ~= value then
-                  largest, place = value, (layer * height + row) * width + column
+                -- Apart, the two tests need no branch.
+                if value > largest then
+                  largest, place = value, start + column
+                end
+                if value ~= value then
+                  largest, place = value, start + column
                 end
               end
             end

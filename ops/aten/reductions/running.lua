@@ -11,21 +11,29 @@ local tn = require("tenon")
 local aten = bundled.aten
 local check = support.check
 
-local track_extreme = tn.kernel(function(x, values, indices, wants_largest)
-  for i in tn.parallel(#x) do
-    for j in tn.parallel(x:size(2)) do
-      local best, place = x:get(i, 0, j), 0
-      for k = 0, x:size(1) - 1 do
-        local value = x:get(i, k, j)
-        if wants_largest and value >= best or not wants_largest and value <= best or value ~= value then
-          best, place = value, k
+--- Most elements fall short of the extreme so far, which takes one comparison to see. NaN beats all.
+local function tracking(falls_short)
+  return tn.kernel(function(x, values, indices)
+    for i in tn.parallel(#x) do
+      for j in tn.parallel(x:size(2)) do
+        local best, place = x:get(i, 0, j), 0
+        for k = 0, x:size(1) - 1 do
+          local value = x:get(i, k, j)
+          if not falls_short(value, best) and (best == best or value ~= value) then
+            best, place = value, k
+          end
+          values:set(i, k, j, best)
+          indices:set(i, k, j, place)
         end
-        values:set(i, k, j, best)
-        indices:set(i, k, j, place)
       end
     end
-  end
-end)
+  end)
+end
+
+local TRACKERS = {
+  largest = tracking(function(value, best) return value < best end),
+  smallest = tracking(function(value, best) return value > best end),
+}
 
 for name, extreme in pairs({ cummax = "largest", cummin = "smallest" }) do
   aten:op(name .. "(Tensor self, int dim) -> (Tensor values, Tensor indices)", function(given, dim)
@@ -35,9 +43,7 @@ for name, extreme in pairs({ cummax = "largest", cummin = "smallest" }) do
     local x = given.dtype == "bool" and given:byte() or given
     if x.dtype == "uint64" then x = x:view("int64") ~ math.mininteger end
     local values, indices = x:new_empty(x.shape), x:new_empty(x.shape, { dtype = "int64" })
-    if x:numel() > 0 then
-      track_extreme(lines.of(x, dim), lines.of(values, dim), lines.of(indices, dim), name == "cummax")
-    end
+    if x:numel() > 0 then TRACKERS[extreme](lines.of(x, dim), lines.of(values, dim), lines.of(indices, dim)) end
     return x.dtype == given.dtype and values or given:gather(dim, indices), indices
   end, {
     doc = ("The %s element so far along a dim, and the last place where it occurs."):format(extreme),

@@ -128,42 +128,11 @@ static tn_status run_reflectors(const tn_call *call, const tn_tensor *results) {
   return tn_lapack_end(&batch);
 }
 
-/* multiply_reflectors(A, scales), where the scales of each matrix are a column: the first columns of Q. */
-static tn_status infer_product(const tn_call *call, tn_tensor *result) {
-  const tn_tensor *a = call->args[0].tensor, *scales = call->args[1].tensor;
-  TN_TRY(tn_check_matrices(call, false));
-  tn_tensor column;
-  TN_TRY(tn_shape_per_matrix(call, a->dtype, (int64_t[]){scales->ndim < 2 ? 0 : tn_rows_of(scales), 1}, 2, &column));
-  bool fits = scales->dtype == a->dtype && tn_same_shape(scales, &column) && tn_rows_of(scales) <= tn_columns_of(a);
-  if (!fits || tn_rows_of(a) < tn_columns_of(a)) {
-    return tn_refuse(call, "scales of %s do not fit reflections of %s", tn_shape_text(scales), tn_shape_text(a));
-  }
-  return tn_shape(result, a->dtype, a->shape, a->ndim, &call->context->error);
-}
-
-static tn_flaw multiply_reflectors(const tn_lapack *lapack, const tn_lapack_matrix *matrices, const tn_call *call) {
-  tn_orgqr(lapack, matrices[0], matrices[1].rows, matrices[1].data);
-  return TN_NO_FLAW;
-}
-
-static tn_status run_product(const tn_call *call, const tn_tensor *result) {
-  const tn_tensor *scales = call->args[1].tensor;
-  tn_lapack_batch batch;
-  tn_lapack_begin(&batch, call);
-  tn_lapack_stage(&batch, result->dtype, tn_rows_of(scales), 1, scales);
-  batch.work_size += BLOCK_SIZE * tn_columns_of(result);
-  batch.operations = (double)(tn_rows_of(result) * tn_columns_of(result)) * (double)tn_rows_of(scales);
-  tn_lapack_run(&batch, multiply_reflectors);
-  tn_lapack_store(&batch, 0, result);
-  return tn_lapack_end(&batch);
-}
-
 const tn_primitive tn_packed_factor_primitives[] = {
     {"lu", "Tb>TTT", infer_factors, run_factors, TN_ANY_TARGET, LU},
     {"ldl", "Tbb>TTT", infer_factors, run_factors, TN_ANY_TARGET, LDL},
     {"lu_solve", "TTT>T", infer_solve, run_solve, TN_ANY_TARGET, LU},
     {"ldl_solve", "TTTb>T", infer_solve, run_solve, TN_ANY_TARGET, LDL},
-    {"multiply_reflectors", "TT>T", infer_product, run_product, TN_ANY_TARGET, 0},
     {"reflectors", "T>TT", infer_reflectors, run_reflectors, TN_ANY_TARGET, 0},
     {0},
 };
