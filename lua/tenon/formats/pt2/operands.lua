@@ -88,7 +88,8 @@ end
 function operands.get_all(list, frame)
   local values = {}
   for i = 1, #list do
-    values[i] = operands.get(list[i], frame)
+    local operand = list[i]
+    values[i] = frame[operand.value] or operands.get(operand, frame)
   end
   return values
 end

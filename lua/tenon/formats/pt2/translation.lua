@@ -54,7 +54,8 @@ end
 ---@param results any[]
 ---@param frame tenon.pt2.Frame
 local function store(targets, results, frame)
-  for i, target in ipairs(targets) do
+  for i = 1, #targets do
+    local target = targets[i]
     local value, result = target.value, results[i]
     if value then
       if result == nil or core.is_tensor(result) ~= (value.meta ~= nil) then
@@ -78,8 +79,9 @@ function Body:run(inputs, device)
   store(self.inputs, inputs, frame)
   for _, step in ipairs(self.steps) do
     store(step.results, step.run(operands.get_all(step.arguments, frame), device), frame)
-    for _, value in ipairs(step.last_uses) do
-      frame[value] = nil
+    local last_uses = step.last_uses --[[@as tenon.pt2.Value[] ]]
+    for i = 1, #last_uses do
+      frame[last_uses[i]] = nil
     end
   end
   return operands.get_all(self.outputs, frame)

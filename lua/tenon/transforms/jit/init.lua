@@ -20,6 +20,14 @@ local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
 -- A function that is slow to compile, such as a model, runs plainly until tensors of a new shape have come this often.
 local SLOW_SIGHTINGS = 3
 
+-- Nor do the bundled ops that it calls meanwhile compile for that shape, unless their tensors are this large.
+local WORTH_ELEMENTS_ONCE = 1 << 20
+
+--- The coroutines in which such a function is running plainly.
+local is_trying_shape = setmetatable({}, { __mode = "k" })
+
+local Trial = { __close = function(trial) is_trying_shape[trial.thread] = trial.was_trying end }
+
 ---@param f function
 ---@param fields table
 ---@return function
@@ -66,6 +74,7 @@ end
 local function is_worth_compiling(compilation, call)
   local largest, arguments, shapes = table.unpack(call)
   if compilation.is_bundled then
+    if is_trying_shape[coroutine.running()] then return largest >= WORTH_ELEMENTS_ONCE end
     return largest >= WORTH_ELEMENTS or count_sighting(compilation, arguments) >= WORTH_SIGHTINGS
   end
   -- A profile is to show the compiled steps.
@@ -78,8 +87,12 @@ end
 ---@param ... any
 ---@return any ...
 function core.hooks.miss(compilation, call, ...)
-  if not is_worth_compiling(compilation, call) then return compilation.f(...) end
-  return require("tenon.transforms.jit.compiling")(compilation, ...)
+  if is_worth_compiling(compilation, call) then return require("tenon.transforms.jit.compiling")(compilation, ...) end
+  if compilation.is_bundled then return compilation.f(...) end
+  local thread = coroutine.running()
+  local _ <close> = setmetatable({ thread = thread, was_trying = is_trying_shape[thread] }, Trial)
+  is_trying_shape[thread] = true
+  return compilation.f(...)
 end
 
 --- Under a transform, or on meta tensors, a compiled function is just its body.
