@@ -114,6 +114,6 @@ def exported(build: Path) -> Iterator[Row]:
             "OpenVINO": open_vino(folder / "model.onnx", x),
             "Tenon": Tenon(build, {"x": x}, "program(x)", f"local program = tn.load({str(folder / 'model.pt2')!r})"),
         }
-        rows.append(race(f"Exported {name}", contestants, 1e-4, seconds_per_turn=0.1).row(target=LEAST))
+        rows.append(race(f"Exported {name}", contestants, 1e-4, seconds_per_turn=0.05).row(target=LEAST))
         yield rows[-1]
     yield summary("Exported models", "the best of three", rows, TARGET)
