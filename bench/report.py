@@ -44,7 +44,7 @@ def threads_text(threads: int) -> str:
 
 
 def line(row: Row) -> str:
-    verdict = "" if row.target is None else f"{row.target:.2g} {'MISSED' if row.is_missed else 'met'}"
+    verdict = "" if row.target is None else f"{row.target:g} {'MISSED' if row.is_missed else 'met'}"
     times = f"{time_text(row.own_timing)}, {row.peer} {time_text(row.peer_timing)}" if row.own_timing else row.peer
     memory = memory_text(row) and f"{memory_text(row)} MB"
     details = "; ".join(filter(None, [times, memory, share_text(row)]))

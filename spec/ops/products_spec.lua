@@ -97,8 +97,10 @@ describe("matmul", function()
   it("is right for batches of small matrices of every depth and width", function()
     for size = 1, 33 do
       for _, columns in ipairs({ size, 34 - size }) do
-        local a, b = numbers("float32", 3, size + 1, size), numbers("float32", 3, size, columns)
-        same(a:bmm(b), plain(a, b))
+        for _, dtype in ipairs({ "float32", "int32" }) do
+          local a, b = numbers(dtype, 3, size + 1, size), numbers(dtype, 3, size, columns)
+          same(a:bmm(b), plain(a, b))
+        end
       end
     end
   end)

@@ -68,15 +68,25 @@ TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t 
   at->a += height * at->a_row;
 }
 
+TN_INLINE cursor *back(cursor *at, int64_t rows) {
+  at->a -= rows * at->a_row;
+  at->c -= rows * at->c_row;
+  return at;
+}
+
 TN_INLINE void strip(tn_dtype dtype, cursor at, int64_t rows, int width, int64_t last, bool is_ragged) {
+  /* A lone last row takes as long as four, so the last block starts a row early instead. */
+  int64_t repeated = rows > 6 && !at.accumulate ? rows % 2 : 0;
+  rows += repeated;
   /* In a shallow product, blocks of one height gain more from foreseeable branches than taller ones save in loads. */
   bool prefers_fours = rows % 4 == 0 && at.depth <= 32;
   if ((!is_ragged || HAS_QUICK_MASKS) && !prefers_fours && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
     /* Two blocks of four keep the processor busier than six rows and two. */
-    for (; rows >= 6 && rows != 8; rows -= 6) block(dtype, &at, 6, width, last, is_ragged);
+    for (; rows >= 6 && rows != 8; rows -= 6)
+      block(dtype, back(&at, rows == 6 ? repeated : 0), 6, width, last, is_ragged);
   }
-  for (; rows >= 4; rows -= 4) block(dtype, &at, 4, width, last, is_ragged);
-  if (rows & 2) block(dtype, &at, 2, width, last, is_ragged);
+  for (; rows >= 4; rows -= 4) block(dtype, back(&at, rows == 4 ? repeated : 0), 4, width, last, is_ragged);
+  if (rows & 2) block(dtype, back(&at, repeated), 2, width, last, is_ragged);
   if (rows & 1) block(dtype, &at, 1, width, last, is_ragged);
 }
 
@@ -224,7 +234,7 @@ TN_INLINE void pack_transposed(tn_dtype stored, tn_matrix target, const tn_matri
 
 ON_TRANSPOSED_FLOATS(DEFINE_PACK_TRANSPOSED)
 
-enum { MOST_DOTS = 12, MOST_DOT_ROWS = 3 };
+enum { MOST_DOTS = 12, MOST_DOT_ROWS = 3, DOT_BYTES_AHEAD = 4 << 10 };
 
 /* Where the lines of a block of dot products start, and the bytes between them. */
 typedef struct {
@@ -262,7 +272,7 @@ TN_INLINE void dot_block(tn_dtype stored, const tn_product *p, int64_t row, int6
     int64_t end = tn_min(whole, k + STEPS_IN_RUN * lanes);
     for (; k + line <= end; k += line) {
       TN_UNROLLED
-      for (int j = 0; j < width; j++) tn_fetch(at.b + j * at.b_column, k * b_size + TN_BYTES_AHEAD, 1);
+      for (int j = 0; j < width; j++) tn_fetch(at.b + j * at.b_column, k * b_size + DOT_BYTES_AHEAD, 1);
       TN_UNROLLED
       for (int64_t step = 0; step < line; step += lanes) add_dot_step(stored, sums, at, k + step, height, width);
     }

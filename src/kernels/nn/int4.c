@@ -351,7 +351,7 @@ static void multiply_rounded(const tn_matrix *out, const tn_int4_panel *panel, c
 /* A register's rows lie together. While it works on them, it fetches those of the next as a few streams. */
 TN_INLINE void multiply_in_place(tn_dtype dtype, float *out, const uint8_t *codes, const tn_int4_panel *given,
                                  const tn_int8_block *vector) {
-  enum { BLOCK_BYTES = TN_INT8_BLOCK / 2, STREAMS = LANES * BLOCK_BYTES / TN_CACHE_LINE, LEAST_AHEAD = 4 << 10 };
+  enum { BLOCK_BYTES = TN_INT8_BLOCK / 2, STREAMS = LANES * BLOCK_BYTES / TN_CACHE_LINE, LEAST_AHEAD = 8 << 10 };
   int64_t blocks_in_group = given->group_size / TN_INT8_BLOCK, blocks = given->groups * blocks_in_group;
   int64_t row_bytes = blocks * BLOCK_BYTES, ahead = tn_round_up(LEAST_AHEAD, LANES * row_bytes);
   const char *next_pairs = pairs_at(dtype, given, given->groups, 0);

@@ -22,43 +22,6 @@ TN_INLINE void tn_prefetch_later_batch(const float *in) {
   __builtin_prefetch(in + AHEAD + TN_CAST_BATCH / 2, 0, 2);
 }
 
-TN_INLINE bool tn_batch_has_nan(const float *in) {
-  const __m256_u *values = (const __m256_u *)in;
-  return _mm256_movemask_ps(_mm256_or_ps(_mm256_cmp_ps(values[0], values[1], _CMP_UNORD_Q),
-                                         _mm256_cmp_ps(values[2], values[3], _CMP_UNORD_Q)));
-}
-
-/* Adds to each size a number whose last place is the result's. That leaves the rounded significand in the low half of
-   the sum and the exponent in the high half, from which one multiply-add makes the code, scaled and offset. */
-TN_INLINE __m256i tn_scaled_codes(tn_batch_words bits, tn_float_format format) {
-  __m256i power = _mm256_max_epi32((__m256i)(bits & 0x7F800000), _mm256_set1_epi32((128 - format.bias) << 23));
-  __m256 scale = _mm256_set1_ps((float)(1 << (23 - format.fraction_bits)));
-  __m256 sum = _mm256_fmadd_ps((__m256)power, scale, (__m256)(bits & 0x7FFFFFFF));
-  return _mm256_madd_epi16((__m256i)sum, _mm256_set1_epi32(1 << 16 | 1 << (7 - format.fraction_bits)));
-}
-
-TN_INLINE bool tn_batch_to_float8(uint8_t *out, const float *in, tn_float_format format) {
-  const tn_batch_words *bits = (const tn_batch_words *)in;
-  const __m256i offset =
-      _mm256_set1_epi16((short)((128 - format.bias + 23 - format.fraction_bits) << format.fraction_bits));
-  tn_prefetch_later_batch(in);
-  if (tn_batch_has_nan(in)) return false;
-  __m256i codes[2], signs[2];
-  for (int64_t half = 0; half < 2; half++) {
-    tn_batch_words first = bits[2 * half], second = bits[2 * half + 1];
-    __m256i scaled = _mm256_packs_epi32(tn_scaled_codes(first, format), tn_scaled_codes(second, format));
-    codes[half] = _mm256_sub_epi16(_mm256_srli_epi16(scaled, 7 - format.fraction_bits), offset);
-    signs[half] = _mm256_packs_epi32((__m256i)first, (__m256i)second);
-  }
-  __m256i overflow = _mm256_set1_epi8((char)format.overflow);
-  tn_batch_bytes code = (tn_batch_bytes)_mm256_min_epu8(_mm256_packus_epi16(codes[0], codes[1]), overflow);
-  tn_batch_bytes sign = (tn_batch_bytes)_mm256_packs_epi16(signs[0], signs[1]) & 0x80;
-  if (format.unsigned_zero) sign &= (tn_batch_bytes)(code != 0);
-  tn_batch_words packed = (tn_batch_words)(code | sign);
-  *(tn_batch_words *)out = __builtin_shufflevector(packed, packed, 0, 4, 1, 5, 2, 6, 3, 7);
-  return true;
-}
-
 /* Works out the two upper bytes of each result; the lower ones are 0. The subnormal codes and the largest, which are
    neighbours if codes wrap around, are looked up. */
 TN_INLINE bool tn_batch_from_float8(float *out, const uint8_t *in, tn_float_format format) {
@@ -98,6 +61,43 @@ TN_INLINE bool tn_batch_from_float8(float *out, const uint8_t *in, tn_float_form
 #ifdef __AVX512F__
 #include "kernels/simd/avx512_casts.h"
 #else
+TN_INLINE bool tn_batch_has_nan(const float *in) {
+  const __m256_u *values = (const __m256_u *)in;
+  return _mm256_movemask_ps(_mm256_or_ps(_mm256_cmp_ps(values[0], values[1], _CMP_UNORD_Q),
+                                         _mm256_cmp_ps(values[2], values[3], _CMP_UNORD_Q)));
+}
+
+/* Adds to each size a number whose last place is the result's. That leaves the rounded significand in the low half of
+   the sum and the exponent in the high half, from which one multiply-add makes the code, scaled and offset. */
+TN_INLINE __m256i tn_scaled_codes(tn_batch_words bits, tn_float_format format) {
+  __m256i power = _mm256_max_epi32((__m256i)(bits & 0x7F800000), _mm256_set1_epi32((128 - format.bias) << 23));
+  __m256 scale = _mm256_set1_ps((float)(1 << (23 - format.fraction_bits)));
+  __m256 sum = _mm256_fmadd_ps((__m256)power, scale, (__m256)(bits & 0x7FFFFFFF));
+  return _mm256_madd_epi16((__m256i)sum, _mm256_set1_epi32(1 << 16 | 1 << (7 - format.fraction_bits)));
+}
+
+TN_INLINE bool tn_batch_to_float8(uint8_t *out, const float *in, tn_float_format format) {
+  const tn_batch_words *bits = (const tn_batch_words *)in;
+  const __m256i offset =
+      _mm256_set1_epi16((short)((128 - format.bias + 23 - format.fraction_bits) << format.fraction_bits));
+  tn_prefetch_later_batch(in);
+  if (tn_batch_has_nan(in)) return false;
+  __m256i codes[2], signs[2];
+  for (int64_t half = 0; half < 2; half++) {
+    tn_batch_words first = bits[2 * half], second = bits[2 * half + 1];
+    __m256i scaled = _mm256_packs_epi32(tn_scaled_codes(first, format), tn_scaled_codes(second, format));
+    codes[half] = _mm256_sub_epi16(_mm256_srli_epi16(scaled, 7 - format.fraction_bits), offset);
+    signs[half] = _mm256_packs_epi32((__m256i)first, (__m256i)second);
+  }
+  __m256i overflow = _mm256_set1_epi8((char)format.overflow);
+  tn_batch_bytes code = (tn_batch_bytes)_mm256_min_epu8(_mm256_packus_epi16(codes[0], codes[1]), overflow);
+  tn_batch_bytes sign = (tn_batch_bytes)_mm256_packs_epi16(signs[0], signs[1]) & 0x80;
+  if (format.unsigned_zero) sign &= (tn_batch_bytes)(code != 0);
+  tn_batch_words packed = (tn_batch_words)(code | sign);
+  *(tn_batch_words *)out = __builtin_shufflevector(packed, packed, 0, 4, 1, 5, 2, 6, 3, 7);
+  return true;
+}
+
 TN_INLINE bool tn_batch_to_bfloat16(uint16_t *out, const float *in) {
   tn_prefetch_later_batch(in);
   if (tn_batch_has_nan(in)) return false;
