@@ -247,8 +247,8 @@ static void lower_whole_steps(packer *p, tn_node *first, tn_node *end) {
   sweep s;
   open_sweep(p, &s, first, end, p->copies, USUAL_STEPS);
   s.header->is_innermost_loop = true;
-  prefetch(p, &s);
   lower_step(p, &s, NULL);
+  prefetch(p, &s); /* last, or its lines would evict those that this step needs, which are in the same sets */
   close_sweep(p, &s, whole_step(p));
 }
 
