@@ -82,7 +82,7 @@ TN_INLINE void convolve_strip(const tn_depthwise_strip *strip, int64_t offset, c
     for (int i = 0; i < size; i++) spilled[i] = sums[i];
     finish_part(strip, finishing, spilled, channel);
   }
-  if (finishing->gate) tn_apply_gate(finishing, strip->pixels, strip->count, strip->channels);
+  if (finishing->gate) finishing->gate(finishing->output, strip->pixels, strip->count, strip->channels);
 }
 
 TN_INLINE void convolve_lines(const tn_depthwise_strip *strip, int taps, int step) {

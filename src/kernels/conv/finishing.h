@@ -27,7 +27,7 @@ TN_INLINE void tn_store_some_floats(float *to, tn_vector values, int64_t count) 
   for (int v = 0, sum = i * vectors; v < vectors; v++, sum++)
 
 /* Finishes and stores a block of sums, of whose last register in each row `last` channels count. The gate is left to
-   tn_apply_gate. */
+   the caller. */
 TN_INLINE void tn_finish_registers(const tn_finishing *finishing, tn_vector *sums, int rows, int vectors,
                                    const int64_t *pixels, int64_t channel, int64_t last) {
   enum { LANES = TN_FLOAT_LANES };
@@ -49,28 +49,6 @@ TN_INLINE void tn_finish_registers(const tn_finishing *finishing, tn_vector *sum
     TN_UNROLLED
     for (int v = 0; v < vectors; v++)
       tn_store_some_floats(pixel + v * LANES, sums[i * vectors + v], v < vectors - 1 ? LANES : last);
-  }
-}
-
-/* Applies the gate to `width` channels of pixels that have just been stored, and so are still in the cache. */
-static inline void tn_apply_gate(const tn_finishing *finishing, const int64_t *pixels, int64_t count, int64_t width) {
-  enum { PIECE = 512 };
-  tn_vector gates[PIECE / TN_FLOAT_LANES];
-  for (int64_t pixel = 0, adjoining; pixel < count; pixel += adjoining) {
-    adjoining = 1;
-    while (pixel + adjoining < count && pixels[pixel + adjoining] == pixels[pixel] + adjoining * width) adjoining++;
-    float *values = finishing->output + pixels[pixel];
-    for (int64_t left = adjoining * width; left > 0; left -= PIECE, values += PIECE) {
-      int64_t whole = tn_min(left, PIECE) / TN_FLOAT_LANES, rest = tn_min(left, PIECE) % TN_FLOAT_LANES;
-      finishing->gate(gates, values, NULL, NULL, NULL, whole * TN_FLOAT_LANES);
-      for (int64_t i = 0; i < whole; i++) {
-        tn_vector_store(values + i * TN_FLOAT_LANES, tn_load_floats(values + i * TN_FLOAT_LANES) * gates[i]);
-      }
-      if (rest == 0) continue;
-      tn_vector last = tn_load_some_floats(values + whole * TN_FLOAT_LANES, rest);
-      finishing->gate(gates, &last, NULL, NULL, NULL, TN_FLOAT_LANES);
-      tn_store_some_floats(values + whole * TN_FLOAT_LANES, last * gates[0], rest);
-    }
   }
 }
 

@@ -26,7 +26,7 @@ static void finish(const tn_finishing *given, const float *sums, int64_t width, 
     else if (rows == 6) finish_rows(&finishing, sums, width, pixels, 6);
     else if (rows == 4) finish_rows(&finishing, sums, width, pixels, 4);
     else finish_rows(&finishing, sums, width, pixels, 1);
-    if (finishing.gate) tn_apply_gate(&finishing, pixels, rows, width);
+    if (finishing.gate) finishing.gate(finishing.output, pixels, rows, width);
   }
 }
 
@@ -132,7 +132,7 @@ static void multiply(const tn_panel_product *product) {
       part.pixels = finishing ? product->pixels + done : NULL;
       if (finishing) fetch_pixels(finishing, part.pixels, rows, width);
       multiply_columns(&part, rows);
-      if (finishing && finishing->gate) tn_apply_gate(finishing, part.pixels, rows, width);
+      if (finishing && finishing->gate) finishing->gate(finishing->output, part.pixels, rows, width);
     }
     part.weights += depth * stride;
     part.accumulates = true;

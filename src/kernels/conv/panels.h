@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/loop.h"
+#include "kernels/conv/gates.h"
 
 enum {
   TN_PANEL = 16,
@@ -22,7 +22,7 @@ typedef struct {
   const float *bias, *scale, *shift; /* padded to a multiple of TN_PANEL */
   const float *addend;               /* laid out like `output`, which it may be */
   float *output;
-  tn_loop gate;
+  tn_gate gate;
   float low, high;
   bool clamps, has_hardswish;
 } tn_finishing;

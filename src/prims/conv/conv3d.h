@@ -3,6 +3,7 @@
 #define TN_PRIMS_CONV_CONV3D_H
 
 #include "exec/value.h"
+#include "kernels/conv/gates.h"
 #include "prims/linalg/matrix.h"
 
 /* Images are [batch, group, channel, depth, height, width]. Weights are [group, output, channel] and then the same. */
@@ -28,7 +29,7 @@ typedef struct {
   tn_tensor addend;       /* shaped like `output` */
   const tn_value *low, *high;
   bool has_hardswish; /* this and the gate are only for an output of float32 */
-  tn_loop gate;       /* each result is multiplied by this function of it */
+  tn_gate gate;       /* or NULL */
 } tn_conv3d;
 
 static inline int64_t tn_spatial_size(const tn_tensor *tensor) {

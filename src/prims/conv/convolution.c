@@ -3,7 +3,6 @@
 
 #include "exec/copy.h"
 #include "exec/primitive.h"
-#include "kernels/elementwise.h"
 #include "prims/conv/conv3d.h"
 
 enum { INPUT, WEIGHT, BIAS, STRIDE, PADDING, DILATION, TRANSPOSED, OUTPUT_PADDING, GROUPS };
@@ -101,10 +100,9 @@ static bool has_gate(const tn_value *args, const char *name) {
   return args[GATE].string && strcmp(args[GATE].string, name) == 0;
 }
 
-/* It is the loop of the op itself, so the bits are the same. */
-static tn_loop gate_loop(const tn_value *args) {
-  if (has_gate(args, "sigmoid")) return tn_elementwise_loop(TN_ELEMENTWISE_sigmoid, TN_FLOAT32);
-  return has_gate(args, "ndtr") ? tn_elementwise_loop(TN_ELEMENTWISE_ndtr, TN_FLOAT32) : NULL;
+static tn_gate gate_loop(const tn_value *args) {
+  if (has_gate(args, "sigmoid")) return TN_ACTIVE_BUILD(tn_gates)->sigmoid;
+  return has_gate(args, "ndtr") ? TN_ACTIVE_BUILD(tn_gates)->ndtr : NULL;
 }
 
 static tn_status check_per_channel(const tn_call *call, int position, const char *name, const tn_tensor *result) {

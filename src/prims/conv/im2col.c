@@ -97,13 +97,12 @@ static void scale_rows(float *sums, const float *factors, int64_t rows, int64_t 
   }
 }
 
-static void apply_gate(const tn_conv3d *problem, float *sums, float *gates, int64_t count) {
-  if (problem->gate) problem->gate(gates, sums, NULL, NULL, NULL, count);
+static void apply_gate(const tn_conv3d *problem, float *sums, int64_t count) {
+  if (problem->gate) problem->gate(sums, &(int64_t){0}, 1, count);
   for (int64_t i = 0; problem->has_hardswish && i < count; i++) {
     float line = sums[i] * TN_HARDSWISH_SLOPE + 0.5f;
-    gates[i] = line < 0 ? 0 : line > 1 ? 1 : line;
+    sums[i] *= line < 0 ? 0 : line > 1 ? 1 : line;
   }
-  for (int64_t i = 0; i < count; i++) sums[i] *= gates[i];
 }
 
 /* All but the gate. */
@@ -178,10 +177,7 @@ static void compute_outputs(void *shared, int64_t task, int worker) {
                           });
   }
   apply_epilogue(job, &output, space.outputs, space.spare);
-  if (job->problem->has_hardswish || job->problem->gate) {
-    int64_t count = output.channels.count * output.pixels.count;
-    apply_gate(job->problem, (float *)space.outputs.data, (float *)space.spare.data, count);
-  }
+  apply_gate(job->problem, (float *)space.outputs.data, output.channels.count * output.pixels.count);
   tn_write_block(&job->problem->output, &output, space.outputs);
 }
 
