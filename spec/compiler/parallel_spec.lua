@@ -66,3 +66,17 @@ describe("a parallel loop", function()
     end
   end)
 end)
+
+describe("the scratch that a kernel keeps for its next call", function()
+  it("counts as cached, and not as live", function()
+    local y = tn.zeros(1)
+    local use_scratch = tn.kernel(function(n) y:set(0, tn.scratch("float32", n):get(-1)) end)
+    use_scratch(1)
+    collectgarbage()
+    collectgarbage()
+    local live = tn.memory().live
+    use_scratch(15 << 20)
+    assert.equal(live, tn.memory().live)
+    assert.is_true(tn.memory().cached >= 60 << 20)
+  end)
+end)

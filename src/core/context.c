@@ -31,6 +31,17 @@ void tn_drop_kernel_buffers(tn_context *context) {
   context->kernel_buffers = NULL;
 }
 
+static int64_t bytes_of(const tn_storage *storage) { return storage ? storage->bytes : 0; }
+
+int64_t tn_scratch_bytes(const tn_context *context) {
+  const tn_storage *table = context->kernel_buffers;
+  int64_t bytes = bytes_of(context->workspace) + bytes_of(context->arena) + bytes_of(table);
+  for (int64_t at = 0; at < bytes_of(table); at += sizeof(tn_kept_buffer)) {
+    bytes += bytes_of(((const tn_kept_buffer *)(table->data + at))->storage);
+  }
+  return bytes;
+}
+
 void tn_context_close(tn_context *context) {
   tn_drop_kernel_buffers(context);
   tn_storage_release(context->workspace);

@@ -58,4 +58,7 @@ tn_status tn_arena(tn_context *context, int64_t bytes, char **memory);
 void tn_drop_buffer(tn_kept_buffer *buffer);
 void tn_drop_kernel_buffers(tn_context *context);
 
+/* The memory that the context keeps between calls, and that holds no value. */
+int64_t tn_scratch_bytes(const tn_context *context);
+
 #endif

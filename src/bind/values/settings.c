@@ -9,7 +9,7 @@
 static int memory(lua_State *L) {
   const tn_context *context = &tn_vm_of(L)->context;
   tn_memory counts = context->heap ? tn_heap_memory(context->heap) : (tn_memory){0};
-  int64_t scratch = (context->workspace ? context->workspace->bytes : 0) + (context->arena ? context->arena->bytes : 0);
+  int64_t scratch = tn_scratch_bytes(context);
   counts.live -= scratch;
   counts.cached += scratch;
   lua_createtable(L, 0, 4);
