@@ -178,9 +178,8 @@ end
 ---@param rtol tenon.Tensor|number|nil
 ---@return tenon.Tensor
 function spectra.cutoff(a, sizes, atol, rtol)
-  local function per_matrix(x)
-    return type(x) == "number" and sizes:new_full({ 1 }, x) or x:to(sizes.dtype):unsqueeze(-1)
-  end
+  -- The sum brings a number, or a 0-d tensor of the CPU, to the matrices' device.
+  local function per_matrix(x) return (sizes:new_zeros({}) + x):to(sizes.dtype):unsqueeze(-1) end
   local absolute = per_matrix(atol or 0)
   local noise = (sizes.dtype == "float64" and 2 ^ -52 or 2 ^ -23) * math.max(a:size(-2), a:size(-1))
   local relative = rtol and per_matrix(rtol) or aten.where(absolute:gt(0), 0, per_matrix(noise))

@@ -14,9 +14,10 @@ describe("the build without OpenBLAS", function()
     assert.is_true(bytes < 5e6, bytes .. " bytes")
   end)
 
-  it("refuses the instruction set that it has no kernels for", function()
-    assert.matches("TENON_ISA must be", (program.run({ "--info", prefix = "TENON_ISA=avx512" })))
-  end)
+  it(
+    "refuses the instruction set that it has no kernels for",
+    function() assert.matches("TENON_ISA must be", (program.run({ "--info", prefix = "TENON_ISA=avx512" }))) end
+  )
 
   it("multiplies at the sizes that OpenBLAS would take", function()
     tn.manual_seed(19)

@@ -94,7 +94,10 @@ describe("calls", function()
     local a = tn.ones(2)
     local line = debug.getinfo(1, "l").currentline + 1
     local message = expect.raises(function() ops.blend(a, a, "half") end, "'float weight=0.25'", "the string 'half'")
-    assert.matches("^spec/registry/registry_spec.lua:" .. line .. ": spec::blend: .*schema: spec::blend%(Tensor a", message)
+    assert.matches(
+      "^spec/registry/registry_spec.lua:" .. line .. ": spec::blend: .*schema: spec::blend%(Tensor a",
+      message
+    )
     expect.raises(function() ops.blend(a) end, "'Tensor b' is missing")
     expect.raises(function() ops.blend(a, a, 0.5, { weight = 1 }) end, "given twice")
     expect.raises(function() ops.blend(a, a, { wieght = 1 }) end, "unknown keyword 'wieght'")

@@ -3,7 +3,6 @@
 -- An iteration of the grid takes one chunk of one row. src/bind/devices/programs.c chooses the layout, and passes the
 -- number of chunks in a row, their length, the operands and the constants.
 local builder = require("tenon.compiler.ir.builder")
-local core = require("tenon.core")
 local instructions = require("tenon.backends.instructions")
 local ir = require("tenon.compiler.ir")
 local loops = require("tenon.compiler.ir.loops")
