@@ -50,6 +50,7 @@ unused-kernels:
 	@$(MAKE) -s $(BUILD)/checked $(foreach isa,$(UNUSED_ISAS),$(call kernels_for,$(isa)))
 
 # With SPECS, it runs only those.
+sanitize: export LSAN_OPTIONS = suppressions='$(abspath spec/support/foreign_leaks.txt)':print_suppressions=0
 sanitize: unused-kernels
 	@tools/packages.sh install test
 	@$(MAKE) run-specs-$(BEST_ISA) $(if $(filter spec,$(SPECS)),run-host-tests) \

@@ -212,6 +212,8 @@ static void deliver_list(lua_State *L, tn_vm *vm, tn_variant variant, int target
   lua_pushvalue(L, target_list);
 }
 
+/* NOLINTBEGIN(clang-analyzer-core.*): it cannot know that a variant has all the parameters of its base */
+
 /* A factory makes its result in the dtype of `out`. Any other op with a `dtype` computes in that of `out` where it is
    the wider float, so that no digits are lost on the way. */
 static void take_dtype_from_out(const tn_op *op, tn_match *match) {
@@ -242,6 +244,8 @@ static void take_device_from_out(const tn_op *op, tn_match *match) {
     match->values[i] = (tn_value){.kind = TN_VALUE_STRING, .string = tn_device_name(device)};
   }
 }
+
+/* NOLINTEND(clang-analyzer-core.*) */
 
 static int call_variant(lua_State *L, tn_vm *vm, const tn_op *variant, tn_match *match) {
   const tn_op *op = variant->base;

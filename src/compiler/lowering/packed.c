@@ -167,7 +167,7 @@ tn_pack tn_packed_elementwise(tn_elementwise_op op, tn_dtype type, const tn_pack
   case TN_ELEMENTWISE_##name: return form;
   if (type == TN_BOOL) {
     switch (op) {
-      ON_BOOL_FORMS(CASE)
+      ON_BOOL_FORMS(CASE) // NOLINT(bugprone-branch-clone): several ops are the same on bools
     default: return a;
     }
   }

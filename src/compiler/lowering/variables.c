@@ -82,7 +82,8 @@ static int list_crossing(tn_lowering *l, const tn_ir_statement *outer, bool incl
 static tn_numbers crossing(tn_lowering *l, const tn_ir_statement *statement, bool includes_reads) {
   int count = list_crossing(l, statement, includes_reads, NULL);
   int *items = tn_temporary(l->builder.compilation, (size_t)count, sizeof *items);
-  return (tn_numbers){list_crossing(l, statement, includes_reads, items), items};
+  list_crossing(l, statement, includes_reads, items);
+  return (tn_numbers){count, items};
 }
 
 tn_numbers tn_outside_variables(tn_lowering *l, const tn_ir_statement *statement) {

@@ -101,7 +101,7 @@ static const int SIDES[] = {[TN_GRID_NEAREST] = 1, [TN_GRID_BILINEAR] = 2, [TN_G
     } \
   }
 
-TN_ON_FLOATS(DEFINE_SAMPLER, sample)
+TN_ON_FLOATS(DEFINE_SAMPLER, sample) // NOLINT(bugprone-branch-clone): it takes all `omp simd` loops for the same
 
 #define ENTRY(dtype, T, name) [dtype] = name##_##dtype,
 const tn_grid_kernels TN_THIS_BUILD(tn_grid) = {{TN_ON_FLOATS(ENTRY, sample)}};

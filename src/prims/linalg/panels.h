@@ -24,7 +24,6 @@ bool tn_turn_around(const float *panels, int64_t depth, int64_t columns);
 void tn_multiply_by_panels(const tn_product *whole, tn_packed_side packed, const tn_finish *finish);
 
 /* The same for one row and kept panels, each of which it reads from top to bottom in one go. */
-void tn_multiply_row_by_panels(const tn_product *product, tn_packed_side packed, const tn_finish *finish,
-                               bool backwards);
+void tn_multiply_row_by_panels(const tn_product *whole, tn_packed_side packed, const tn_finish *finish, bool backwards);
 
 #endif

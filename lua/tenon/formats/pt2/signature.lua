@@ -146,10 +146,12 @@ end
 ---@return boolean
 function Signature:is_keywords(last, position)
   if type(last) ~= "table" or type((next(last))) == "number" then return false end
-  local parameter, key = self.parameters[position], next(last)
+  local parameter, is_past_positions = self.parameters[position], position > self.positional_count
   if not parameter or parameter.leaf then return true end
-  if key == nil then return position > self.positional_count end
-  return self.places[key] ~= nil and (position > self.positional_count or not parameter.places[key])
+  for key in pairs(last) do
+    if self.places[key] and (is_past_positions or not parameter.places[key]) then return true end
+  end
+  return is_past_positions and next(last) == nil
 end
 
 --- Gives the leaves of a call's arguments. Any parameter may be given by position or by name.
