@@ -323,7 +323,7 @@ random_op(
     check(tau > 0, "tau must be positive, not %s", tau)
     local wide = support.widen(logits)
     -- The noise is finite, since the draws are below 1 and kept above 0.
-    local noise = -(-wide:rand_like():clamp_min(0x1p-126):log()):log()
+    local noise = wide:rand_like():clamp_min(0x1p-126):log():neg():log():neg()
     local soft = ((wide + noise) / tau):softmax(dim)
     if not is_hard or soft:numel() == 0 then return soft:to(logits.dtype) end
     local hard = soft:zeros_like():scatter(dim, soft:argmax(dim, true), 1)

@@ -7,6 +7,11 @@ local expect = require("spec.support.expect")
 local STEP = tonumber(os.getenv("TENON_DEVICE_STEP")) or 1
 local TOLERANCE, LEAST_SHARE = 2e-4, 0.95
 
+-- These place their result as they are told, wherever their arguments are.
+local function chooses_device(name, case)
+  return case.keywords and case.keywords.device or name == "to.device" or name:find("^linspace%.")
+end
+
 --- A case's tensors in float32, or nil if it is of another kind of number.
 local function float32_tensors(case)
   local tensors, has_float = answers.fresh_tensors(case), false
@@ -62,7 +67,7 @@ describe("the recorded cases on a device", function()
     local chosen = {}
     for _, line in ipairs(lines_by_name[name]) do
       local case = answers.parse(line)
-      if not (case.keywords and case.keywords.device) and float32_tensors(case) then
+      if not chooses_device(name, case) and float32_tensors(case) then
         if seen % STEP == 0 then chosen[#chosen + 1] = line end
         seen = seen + 1
       end

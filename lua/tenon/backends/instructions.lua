@@ -3,13 +3,14 @@ local core = require("tenon.core")
 
 local instructions = {}
 
----@class tenon.Instruction The list has the registers that it reads.
----@field opcode "load"|"constant"|"map"|"cast"|"reduce"|"broadcast"|"unused"
+---@class tenon.TileInstruction The list has the registers that it reads.
+---@field opcode "load"|"constant"|"literal"|"map"|"cast"|"reduce"|"broadcast"|"unused"
 ---@field width "uniform"|"row"|"element"
 ---@field dtype string
 ---@field last_use integer The last instruction that reads it, or more if it is an output.
 ---@field op string? The elementwise op that a map does, or that a reduction combines with.
 ---@field input integer? Of a load.
+---@field value number? Of a literal, which only the programs of devices have.
 ---@field rounds_to_odd boolean? Of a cast.
 ---@field [integer] integer
 
@@ -17,7 +18,7 @@ local instructions = {}
 ---@field count integer
 ---@field by_rows boolean
 ---@field outputs integer[]
----@field [integer] tenon.Instruction
+---@field [integer] tenon.TileInstruction
 
 --- The type of the variables that hold a dtype's values.
 ---@param dtype string
@@ -26,7 +27,7 @@ function instructions.type_of(dtype) return core.dtypes[dtype].compute end
 
 --- Gives the value of a map, a cast or a broadcast.
 ---@param b tenon.ir.Builder
----@param instruction tenon.Instruction
+---@param instruction tenon.TileInstruction
 ---@param inputs tenon.ir.Operand[] It becomes the statement.
 ---@return tenon.ir.Operand
 function instructions.compute(b, instruction, inputs)

@@ -34,7 +34,7 @@ local DIMS = { uniform = 0, row = 1, element = 2 }
 local Lowering = {}
 Lowering.__index = Lowering
 
----@param instruction tenon.Instruction
+---@param instruction tenon.TileInstruction
 ---@return boolean
 local function is_computed_by_tile(instruction) return instruction.width ~= "uniform" and instruction.opcode ~= "load" end
 
@@ -118,7 +118,7 @@ function Lowering:element_value(register)
 end
 
 --- Those for the whole row are found first, since that may end the present loop.
----@param instruction tenon.Instruction
+---@param instruction tenon.TileInstruction
 ---@return tenon.ir.Operand[]
 function Lowering:inputs_of(instruction)
   local inputs = {}
@@ -186,7 +186,7 @@ local function lower(program, first, last)
 end
 
 ---@param program tenon.Listing
----@param instruction tenon.Instruction
+---@param instruction tenon.TileInstruction
 ---@return boolean
 local function has_packed_form(program, instruction)
   local from = program[instruction[#instruction]].dtype

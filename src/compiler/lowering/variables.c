@@ -82,8 +82,7 @@ static int list_crossing(tn_lowering *l, const tn_ir_statement *outer, bool incl
 static tn_numbers crossing(tn_lowering *l, const tn_ir_statement *statement, bool includes_reads) {
   int count = list_crossing(l, statement, includes_reads, NULL);
   int *items = tn_temporary(l->builder.compilation, (size_t)count, sizeof *items);
-  list_crossing(l, statement, includes_reads, items);
-  return (tn_numbers){count, items};
+  return (tn_numbers){list_crossing(l, statement, includes_reads, items), items};
 }
 
 tn_numbers tn_outside_variables(tn_lowering *l, const tn_ir_statement *statement) {
@@ -102,6 +101,7 @@ static bool makes_stack(const tn_lowering *l, const tn_ir_statement *outer, int 
 tn_numbers tn_changed_slots(tn_lowering *l, const tn_ir_statement *statement) {
   tn_numbers variables = crossing(l, statement, false), slots = {0};
   size_t most = 0;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): tn_temporary never gives NULL
   for (int i = 0; i < variables.count; i++) most += (size_t)tn_words_of(&l->ir->variables[variables.items[i]]);
   slots.items = tn_temporary(l->builder.compilation, most, sizeof *slots.items);
   for (int i = 0; i < variables.count; i++) {

@@ -24,7 +24,7 @@ local function divide(r, a, b)
 end
 
 --- Each takes and gives the parts of values. A real value has one.
----@type table<string, fun(r: tenon.RealOp, a: integer[], b: integer[], c: integer[]): integer[]>
+---@type table<string, fun(r: tenon.RealOp, ...: number[]): integer[]>
 local OPS = { div = divide }
 
 function OPS.make_complex(_, a, b) return { a[1], b[1] } end
@@ -85,7 +85,7 @@ end
 function Splitter:real_ops(width, dtype)
   return function(op, ...)
     local instruction = { opcode = "map", op = op, width = width, dtype = BOOL_RESULTS[op] and "bool" or dtype, ... }
-    for k, input in ipairs(instruction) do
+    for k, input in ipairs({ ... }) do
       if math.type(input) == "float" then instruction[k] = self:literal(input, dtype) end
     end
     return self:append(instruction)

@@ -125,7 +125,7 @@ end
 ---@param inputs integer[]
 ---@param guards userdata
 ---@param argument_count integer
----@return function
+---@return function|userdata
 function building.build(recorder, backend, inputs, guards, argument_count)
   local template, tensor_count, position_of = assert(recorder.template), #inputs, {}
   for i, input in ipairs(recorder.inputs) do

@@ -73,7 +73,7 @@ local function find_grid(b, scope, owner, has_only_bools)
   is_regular = is_regular and (is_parallel or has_only_bools and #loops > 1) and #loops <= MOST_DIMS
   for i, loop in ipairs(loops) do
     local bound = is_regular and hoist_bound(b, facts, loop[1], loops[1], is_hoisted)
-    is_regular, counters[i], counts[i] = bound and true, loop.result, bound and b:op("max", bound, 0)
+    is_regular, counters[i], counts[i] = not not bound, loop.result, bound and b:op("max", bound, 0)
   end
   return is_regular and counters or nil, counts, loops[1]
 end
