@@ -26,10 +26,10 @@ $(BUILD)/bench/sgemm: bench/sgemm.c bench/commands.h | $(BUILD)/checked
 $(BUILD)/bench/floor: bench/floor.c bench/commands.h | $(BUILD)/checked
 	@mkdir -p $(@D) && $(COMPILE) -O3 -march=native -ffp-contract=fast $< -o $@
 
-# Later releases deprecate the calls that earlier ones need.
+# Later releases deprecate the calls that earlier ones need. The older kind of run path serves libllama's own needs too.
 $(BUILD)/bench/llama-cpp: bench/llama_cpp.c bench/commands.h $(LLAMA_CPP_NATIVE)/include/llama.h
 	@mkdir -p $(@D) && $(COMPILE) -Wno-deprecated-declarations -isystem $(LLAMA_CPP_NATIVE)/include $< -o $@ \
-	  -L$(LLAMA_CPP_NATIVE)/lib -Wl,-rpath,$(abspath $(LLAMA_CPP_NATIVE))/lib -lllama
+	  -L$(LLAMA_CPP_NATIVE)/lib -Wl,--disable-new-dtags,-rpath,$(abspath $(LLAMA_CPP_NATIVE))/lib -lllama
 
 # The linter can read this peer only where its header is.
 $(BUILD)/tidy/bench/llama_cpp.ok: LANGUAGE += -isystem $(LLAMA_CPP_NATIVE)/include
