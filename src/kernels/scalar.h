@@ -55,7 +55,8 @@ TN_INLINE double tn_erfinv_float64(double x) {
 TN_INLINE double tn_hypot(double a, double b) {
   double size = fabs(a) + fabs(b), scale = size > 0x1p500 ? 0x1p-600 : size < 0x1p-500 ? 0x1p600 : 1;
   double x = a * scale, y = b * scale, length = sqrt(x * x + y * y) / scale;
-  return ((fabs(a) == INFINITY) | (fabs(b) == INFINITY)) ? INFINITY : length;
+  int has_infinity = (int)(fabs(a) == INFINITY) | (int)(fabs(b) == INFINITY);
+  return has_infinity ? INFINITY : length;
 }
 
 /* The series below are asymptotic, and as exact as float64 from this argument on. */

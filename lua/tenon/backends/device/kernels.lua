@@ -1,5 +1,6 @@
 -- Runs a program of the kernel IR on a device: it interprets the host's part, which launches the rest.
 local core = require("tenon.core")
+local folding = require("tenon.compiler.ir.folding")
 local grids = require("tenon.backends.device.grids")
 local namespaces = require("tenon.registry.namespaces")
 local split = require("tenon.compiler.passes.grids")
@@ -17,43 +18,20 @@ local function saturated(x)
   return math.tointeger(x < 0 and math.ceil(x) or math.floor(x)) or x < 0 and math.mininteger or math.maxinteger
 end
 
-local function is_zero_divisor(b) return math.type(b) == "integer" and b == 0 end
-
---- The IR's arithmetic is Lua's own.
+--- The IR's arithmetic is Lua's own. These are the ops that the compiler does not fold.
 ---@type table<string, function>
-local ARITHMETIC = {
+local ARITHMETIC = setmetatable({
   move = function(a) return a end,
   select = function(condition, a, b)
     if condition then return a end
     return b
   end,
-  add = function(a, b) return a + b end,
-  sub = function(a, b) return a - b end,
-  mul = function(a, b) return a * b end,
   mul_or_zero = function(a, b) return (a == 0 or b == 0) and 0.0 or a * b end,
-  div = function(a, b) return a / b end,
-  pow = function(a, b) return a ^ b end,
-  neg = function(a) return -a end,
-  floor_div = function(a, b) return is_zero_divisor(b) and 0 or a // b end,
-  mod = function(a, b) return is_zero_divisor(b) and 0 or a % b end,
-  fmod = function(a, b) return is_zero_divisor(b) and 0 or math.fmod(a, b) end,
-  shift_left = function(a, b) return a << b end,
-  shift_right = function(a, b) return a >> b end,
-  eq = function(a, b) return a == b end,
-  ne = function(a, b) return a ~= b end,
-  lt = function(a, b) return a < b end,
-  le = function(a, b) return a <= b end,
-  floor = function(a) return a // 1 end,
-  ceil = function(a) return -(-a // 1) end,
   log2 = function(a) return math.log(a, 2) end,
   log10 = function(a) return math.log(a, 10) end,
   atan2 = math.atan,
-  ["and"] = function(a, b) return math.type(a) and a & b or a and b end,
-  ["or"] = function(a, b) return math.type(a) and a | b or a or b end,
-  xor = function(a, b) return math.type(a) and a ~ b or a ~= b end,
-  ["not"] = function(a) return math.type(a) and ~a or not a end,
-}
-for name in ("abs min max sqrt exp log sin cos tan asin acos sinh cosh tanh"):gmatch("%S+") do
+}, { __index = folding.EVALUATE })
+for name in ("exp log sin cos tan asin acos sinh cosh tanh"):gmatch("%S+") do
   ARITHMETIC[name] = math[name]
 end
 

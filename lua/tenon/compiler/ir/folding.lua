@@ -21,7 +21,7 @@ end
 
 --- What each op gives for constants.
 ---@type table<string, function>
-local EVALUATE = {
+folding.EVALUATE = {
   add = function(a, b) return a + b end,
   sub = function(a, b) return a - b end,
   mul = function(a, b) return a * b end,
@@ -106,7 +106,7 @@ function folding.fold(op, a, b, c)
   local is_a_known, is_b_known = type(a) ~= "table", type(b) ~= "table"
   local rule
   if is_a_known and is_b_known then
-    rule = EVALUATE[op]
+    rule = folding.EVALUATE[op]
   elseif is_a_known or is_b_known then
     rule = IDENTITIES[op]
   end
