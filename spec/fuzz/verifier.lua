@@ -1,6 +1,7 @@
 -- An encoded program of the kernel IR. The verifier must refuse it, or else it must compile and keep to its tensors.
 local internal = require("spec.support.internal")
 local support = require("spec.fuzz.support")
+local threads = require("spec.support.threads")
 local tn = require("tenon")
 local builder, ir = internal("tenon.compiler.ir.builder"), internal("tenon.compiler.ir")
 local core, encoding = internal("tenon.core"), internal("tenon.compiler.targets.encoding")
@@ -52,9 +53,13 @@ end
 local function run(input)
   if not support.try(input, core.verify_kernel, input) or string.unpack("=i4", input) > MOST_PARAMETERS then return end
   for _, target in ipairs({ "portable", "machine" }) do
-    local first = observe(input, target, 0)
-    local second = first and observe(input, target, 100)
-    assert(not second or first == second, "it read outside a tensor")
+    -- On several threads, what a loop that fails or races has written differs from run to run.
+    threads.with(2, function() observe(input, target, 0) end)
+    threads.with(1, function()
+      local first = observe(input, target, 0)
+      local second = first and observe(input, target, 100)
+      assert(not second or first == second, "it read outside a tensor")
+    end)
   end
 end
 

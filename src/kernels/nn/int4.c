@@ -224,6 +224,7 @@ TN_INLINE int32_t largest_magnitude_bits(const float *values) {
 
 static void round_blocks(tn_int8_block *restrict blocks, const float *restrict values, int64_t count) {
   const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
+  const int32_t rounder_bits = 0x4B400000;
   for (; count > 0; count--, blocks++, values += TN_INT8_BLOCK) {
     int32_t bits = largest_magnitude_bits(values), sum = 0;
     float largest, divisor;
@@ -234,7 +235,7 @@ static void round_blocks(tn_int8_block *restrict blocks, const float *restrict v
       float rounded = values[i] / divisor * INT8_MAX + rounder;
       memcpy(&bits, &rounded, sizeof bits);
       multiples[i] = (int8_t)bits;
-      sum += multiples[i];
+      sum += bits - rounder_bits;
     }
     for (int i = 0; i < TN_INT8_BLOCK; i += 16) {
       int8_t __attribute__((vector_size(16))) line;
