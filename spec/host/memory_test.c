@@ -72,9 +72,11 @@ TEST(failing_the_nth_allocation_gives_an_error_and_no_leak) {
       tenon_open(&(tenon_options){sizeof(tenon_options), .threads = 1, .memory_limit = 1 << 30}, &s.vm);
   if (status == TENON_OK) status = use_everything(&s);
   let_go(&s);
-  if (sweep.is_child && s.vm && sweep.tried % 16 == 1) { /* memory is back, and so must the VM be */
+  if (sweep.is_child && s.vm && sweep.tried % 2 == 1) { /* memory is back, and so must the VM be */
     allocation_fails = NULL;
-    OK(use_everything(&s));
+    OK(tenon_load(s.vm, "mine", LIBRARY, NULL));
+    OK(tenon_load(s.vm, "mine", LIBRARY, NULL));
+    if (sweep.tried % 16 == 1) OK(use_everything(&s)); /* too slow to do each time */
     let_go(&s);
   }
   tenon_close(s.vm);

@@ -1,7 +1,8 @@
 # Builds for other systems from Debian on x86-64, and tests there. Each has a folder of its own under build/.
 .PHONY: test-musl arm64 test-arm64 test-arm64-quick count-arm64
 
-# Debian has no Lua for musl, so this compiles one. The compiler sees none of glibc's headers, and gets DLPack's by link.
+# Debian has no Lua or zlib for musl, so this compiles them. The compiler sees none of glibc's headers, and gets
+# DLPack's by link.
 MUSL := $(abspath $(BUILD))/musl
 MUSL_CC ?= musl-gcc
 
@@ -14,11 +15,17 @@ $(MUSL)/lua/src/liblua.a: $(MUSL)/lua/src/lua.h
 	@$(MAKE) -s -C $(@D) --eval='%.o: %.c; $$(CC) $$(CFLAGS) -c $$<' a CC=$(call quote,$(MUSL_CC)) \
 	  CFLAGS='-O2 -fPIC -DLUA_USE_LINUX' AR='$(AR) rc'
 
+$(MUSL)/zlib/libz.so.1:
+	@echo "unpack the source of zlib"
+	@tools/debian_files.sh $(@D) source zlib
+	@cd $(@D) && $(MUSL_CC) -O2 -w -shared -fPIC -o $(@F) $(addsuffix .c,adler32 crc32 deflate inffast inflate inftrees trees zutil)
+
 test-musl:
 	@BLAS=none tools/packages.sh install build musl
-	@$(MAKE) -s $(MUSL)/lua/src/liblua.a
+	@$(MAKE) -s $(MUSL)/lua/src/liblua.a $(MUSL)/zlib/libz.so.1
 	@$(MAKE) $(BUILD)/musl/tenon run-host-tests BUILD=$(BUILD)/musl CC=$(call quote,$(MUSL_CC)) BLAS=none BLAS_CFLAGS= \
-	  CPPFLAGS=-I$(MUSL)/lua/src LUA_CFLAGS=-I$(MUSL)/lua/src LUA_ARCHIVE=$(MUSL)/lua/src/liblua.a
+	  CPPFLAGS='-I$(MUSL)/lua/src -I$(MUSL)/zlib' LDFLAGS=-Wl,-rpath,$(MUSL)/zlib \
+	  LUA_CFLAGS=-I$(MUSL)/lua/src LUA_ARCHIVE=$(MUSL)/lua/src/liblua.a
 
 # The libraries for AArch64, and the C modules of busted, are unpacked from Debian's packages and not installed.
 ARM64 := $(BUILD)/arm64

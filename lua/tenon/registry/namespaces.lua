@@ -53,7 +53,8 @@ namespaces.is_loading_bundled = false
 --- its namespace cannot be defined twice.
 local load_once = core.uninterruptible(function(module, can_retry)
   local changes, was_loading = namespaces.changes, namespaces.is_loading_bundled
-  started[module], namespaces.is_loading_bundled = true, true
+  started[module] = true -- first, because it may run out of memory
+  namespaces.is_loading_bundled = true
   local succeeded, problem = pcall(require, module)
   namespaces.changes, namespaces.is_loading_bundled = changes, was_loading
   if succeeded then return end
