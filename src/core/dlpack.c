@@ -124,7 +124,10 @@ static tn_status find_device(const DLTensor *source, int *number, tn_error *erro
     if (driver->dlpack_type != (type == TN_DL_CUDA_MANAGED ? kDLCUDA : type)) continue;
     if (device.device_id == -1 && driver->ordinal_of)
       TN_TRY(driver->ordinal_of(source->data, &device.device_id, error));
-    return tn_open_device(driver, device.device_id, number, error);
+    tn_error cause;
+    tn_status status = tn_open_device(driver, device.device_id, number, &cause);
+    if (status != TN_OK) tn_describe(error, "%s; copy the tensor to the CPU first", cause.message);
+    return status;
   }
   const char *name = type > 0 && type < TN_COUNT_OF(device_names) ? device_names[type] : NULL;
   return tn_fail(error, "the tensor is on %s device %d (DLPack device type %d); copy it to the CPU first",
