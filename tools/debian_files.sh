@@ -26,6 +26,9 @@ apt() {
     -o APT::Architecture="$architecture" -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none "$@"
 }
 
+# Updates change only Debian's patches, which are not unpacked.
+[ "$kind" != deb-src ] || sed -i '/-security main$/d; /-updates main$/d' sources.list
+
 apt update
 if [ "$kind" = deb-src ]; then
   apt source --download-only "$1" > /dev/null
