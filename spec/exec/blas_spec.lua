@@ -18,7 +18,7 @@ describe("OpenBLAS", function()
     assert.equal("0\n", output_of(script))
   end)
 
-  it("starts no thread, loads no library of its own and exports no name", function()
+  it("starts no thread, loads no library of its own and exports no name #unemulated", function()
     local script = [[
       tn.linalg_inv(tn.eye(300)):to("complex64"):matmul(tn.eye(300):to("complex64"))
       print(io.open("/proc/self/status"):read("a"):match("Threads:%s*(%d+)"))
@@ -27,7 +27,7 @@ describe("OpenBLAS", function()
     assert.equal("", (program.shell("nm -D --defined-only " .. program.path .. " | grep -E ' (cblas_|dgemm|omp_)'")))
   end)
 
-  it("gives results or an error under a limit on address space, and never hangs", function()
+  it("gives results or an error under a limit on address space, and never hangs #unemulated", function()
     if program.is_sanitized then return end -- A sanitizer reserves more than any limit.
     local script = [[
       local a = (tn.eye(100) * 2):to("complex64"):expand(8, 100, 100):contiguous()
@@ -39,7 +39,7 @@ describe("OpenBLAS", function()
     assert.equal("3200.0\t4.0\n400.0\n", output_of(script, limited:format(280000)))
   end)
 
-  it("needs only one buffer at a time, whatever the routine", function()
+  it("needs only one buffer at a time, whatever the routine #unemulated", function()
     if program.is_sanitized then return end
     local script = [[
       for _, dtype in ipairs({ "float64", "complex64" }) do

@@ -15,7 +15,7 @@ local function threads_with(groups, files)
   return tonumber((program.run({ "-e", "print(tn.info().threads)", prefix = prefix })))
 end
 
-describe("the default count of threads", function()
+describe("the default count of threads #unemulated", function()
   it("is that of the processors where there is no quota", function()
     assert.equal(64, threads_with(nil, {}))
     assert.equal(64, threads_with("0::/", { ["cpu.max"] = "max 100000" }))

@@ -30,7 +30,7 @@ describe("CSV files", function()
     assert.same({ { 2024, 0 }, { 3, 4 } }, load("2024,\n3,4\n", { missing = 0 }):totable())
   end)
 
-  it("give the same table however they are spelled", function()
+  it("give the same table however they are spelled #unemulated", function()
     local wanted = matrix({ { 1.5, -2 }, { 3, 4000 } })
     for _, text in ipairs({
       "a,é b\n1.5,-2\n3,4e3\n",

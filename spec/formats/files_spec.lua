@@ -201,7 +201,7 @@ describe("any format", function()
     end
   end)
 
-  it("names the package of a library that cannot be loaded", function()
+  it("names the package of a library that cannot be loaded #unemulated", function()
     local folder <close> = program.folder()
     folder:write("libpng16.so.16", "not a library")
     local script = ("tn.save(%q, tn.zeros(2, 2))"):format(folder.path .. "/x.png")

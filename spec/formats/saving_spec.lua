@@ -49,7 +49,7 @@ describe("saving", function()
     end
   end)
 
-  it("sends the host no signal at the limit on file size", function()
+  it("sends the host no signal at the limit on file size #unemulated", function()
     local folder <close> = program.folder()
     local script = "print(io.open(%q, 'w'):write(('x'):rep(99999)))"
     assert.matches("too large", program.run({ "-e", script:format(folder.path .. "/x"), prefix = SMALL_DISK }))
@@ -77,7 +77,7 @@ describe("saving", function()
     end
   end)
 
-  it("syncs each file before it is named, and its folder before anything relies on the name", function()
+  it("syncs each file before it is named, and its folder before anything relies on the name #unemulated", function()
     local folder <close> = program.folder()
     local prefix = program.on_other_system("SPEC_TRACE=1")
     assert.equal("file rename folder ", (program.run({ "-e", saving(folder, "x.npy"), prefix = prefix })))
@@ -94,7 +94,7 @@ describe("saving", function()
     assert.equal(100, tn.load(folder.path .. "/" .. INDEX).x100:item())
   end)
 
-  it("keeps the mode, and the owner where the process may set that", function()
+  it("keeps the mode, and the owner where the process may set that #unemulated", function()
     local folder <close> = program.folder()
     folder:write("x.npy", "old")
     local before = inside(folder, "chmod 640 x.npy; chown 1234:1234 x.npy 2>/dev/null; stat -c %a:%u:%g *")

@@ -191,7 +191,7 @@ describe("the prompt at a terminal", function()
     assert.is_nil(output("TERM=dumb"):find("\27"))
   end)
 
-  it("says so and reads plainly where libedit will not load", function()
+  it("says so and reads plainly where libedit will not load #unemulated", function()
     local folder <close> = program.folder()
     folder:write("libedit.so.2", "")
     folder:write("libedit.so.0", "")

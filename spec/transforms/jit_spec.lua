@@ -380,7 +380,7 @@ describe("the native backend", function()
     print(tn.jit(function(x) return (x * 12345.5):exp() + x end, { backend = "native" })(tn.zeros(2)))]]
   local RESULT = "tensor([1., 1.])\n"
 
-  it("shares a private cache between processes, and mends a damaged entry", function()
+  it("shares a private cache between processes, and mends a damaged entry #unemulated", function()
     local folder <close> = program.folder()
     local prefix = ("TENON_CACHE_DIR=%s/cache"):format(folder.path)
     local command = ("%s %s -e %s"):format(prefix, program.path, program.quote(code))
@@ -395,7 +395,7 @@ describe("the native backend", function()
     assert.matches("only you can write", (program.shell(("chmod 777 %s/cache; %s"):format(folder.path, command))))
   end)
 
-  it("runs the compiler without a shell, on a source with nothing of the user's", function()
+  it("runs the compiler without a shell, on a source with nothing of the user's #unemulated", function()
     local folder <close> = program.folder()
     local compiler = folder:write(
       "my cc;",

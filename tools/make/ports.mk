@@ -55,11 +55,12 @@ arm64:
 	@$(MAKE) -s $(ARM64_ROOT)/ready $(ARM64)/emulated/tenon
 	@$(MAKE) -s $(ARM64_SETTINGS) all $(SPEC_MODULES:$(BUILD)/%=$(ARM64)/%)
 
-# The specs that are tagged #unemulated need what an emulator of one process cannot give, such as its own limits.
+# The specs that are tagged #unemulated need what the emulator of one process lacks, such as limits of its own, a
+# preloaded library, or the C library's modules for other encodings.
 test-arm64: arm64
 	@TENON_BUILD=$(ARM64)/emulated TENON_CACHE_DIR=$(ARM64)/kernel-cache TENON_CC=$(lastword $(ARM64_CC)) \
-	  LUA_CPATH_5_4='$(ARM64)/spec/?.so;$(ARM64_LIB)/lua/5.4/?.so' LUA_PATH_5_4='./?.lua;;' $(ARM64)/emulated/tenon \
-	  spec/support/busted.lua --output=spec/support/report.lua --exclude-tags=unemulated $(SPECS)
+	  LUA_CPATH_5_4='$(ARM64)/?.so;$(ARM64)/spec/?.so;$(ARM64_LIB)/lua/5.4/?.so' LUA_PATH_5_4='./?.lua;;' \
+	  $(ARM64)/emulated/tenon spec/support/busted.lua --output=spec/support/report.lua --exclude-tags=unemulated $(SPECS)
 
 # The emitter and the NEON kernels, in a build that is barely optimised because compiling takes most of the time.
 QUICK_ARM64_SPECS := $(patsubst %,spec/%_spec.lua,compiler/targets compiler/random_kernels ops/accuracy ops/int4 \
