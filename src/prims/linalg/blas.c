@@ -69,7 +69,7 @@ static tn_product part_of(const tn_product *whole, int64_t row, int64_t column, 
 
 static void by_blas(const tn_product *p) {
   /* gemv sums in order, where gemm sums in runs. */
-  int64_t depth = p->rows == 1 ? PANEL_DEPTH : BLAS_LIMIT;
+  int64_t depth = p->rows == 1 ? 2 * PANEL_DEPTH : BLAS_LIMIT;
   for (int64_t row = 0; row < p->rows; row += BLAS_LIMIT) {
     for (int64_t column = 0; column < p->columns; column += BLAS_LIMIT) {
       for (int64_t k = 0; k < p->depth; k += depth) {

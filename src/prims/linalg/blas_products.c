@@ -6,6 +6,9 @@ static enum CBLAS_TRANSPOSE transposition(bool is_transposed) { return is_transp
 
 /* One row of complex numbers, for which gemm would copy all of `b`. */
 static void call_gemv(const tn_product *p, tn_blas_layout b, const void *one, const void *beta) {
+  /* A dense column is taken as one line. As many short rows, some kernels would add each term straight to the result.
+   */
+  if (p->columns == 1 && !b.is_transposed && b.leading == 1) b = (tn_blas_layout){true, (int)p->depth};
   bool by_rows = !b.is_transposed;
   (p->c.dtype == TN_COMPLEX64 ? cblas_cgemv : cblas_zgemv)(
       CblasRowMajor, transposition(by_rows), (int)(by_rows ? p->depth : p->columns),
