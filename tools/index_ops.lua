@@ -1,11 +1,12 @@
 -- Writes a Lua module that gives, for each bundled op, the module that defines it, so that a script loads only the
 -- families that it uses. It finds out by running each family against libraries that only take note.
--- Its `declarations` are for the prompt: a text with the line of each top-level statement that declares an op.
+-- Its `declarations` are one text, which loads much faster than a table. It has " NAME=FAMILY:LINE" for each top-level
+-- statement that declares an op, where FAMILY is a place in the list `families`.
 -- A file directly in ops/ is a whole library on the public API. It is not run, and is listed under `libraries`.
 -- usage: lua5.4 tools/index_ops.lua FILE... > op_index.lua
 package.path = "lua/?.lua;?.lua"
 
-local module_of, declarations, loading = {}, {}, nil
+local module_of, declarations, families, loading = {}, {}, {}, nil
 
 ---@return integer
 local function line_in_main_chunk()
@@ -28,7 +29,7 @@ local function noting_library(namespace)
       ("%s is defined in both %s and %s"):format(name, module_of[name], loading)
     )
     module_of[name] = loading
-    declarations[#declarations + 1] = (" %s=%d"):format(name, line_in_main_chunk())
+    declarations[#declarations + 1] = (" %s=%d:%d"):format(name, #families, line_in_main_chunk())
   end
   return library
 end
@@ -44,15 +45,15 @@ for _, path in ipairs(arg) do
   loading = path:gsub("%.lua$", ""):gsub("/", ".")
   local namespace = loading:match("^ops%.([^.]*)$")
   libraries[#libraries + 1] = namespace and ("[%q] = %q"):format(namespace, loading)
-  if not namespace then require(loading) end
+  if not namespace then
+    families[#families + 1] = ("%q"):format(loading)
+    require(loading)
+  end
 end
 
-local lines = {}
-for name, module in pairs(module_of) do
-  lines[#lines + 1] = ("  [%q] = %q,"):format(name, module)
-end
-table.sort(lines)
 table.sort(declarations)
-lines[#lines + 1] = ("  declarations = %q,"):format(table.concat(declarations))
-lines[#lines + 1] = ("  libraries = { %s },"):format(table.concat(libraries, ", "))
-print("return {\n" .. table.concat(lines, "\n") .. "\n}")
+print("return {")
+print(("  declarations = %q,"):format(table.concat(declarations)))
+print(("  families = { %s },"):format(table.concat(families, ", ")))
+print(("  libraries = { %s },"):format(table.concat(libraries, ", ")))
+print("}")

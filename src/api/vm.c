@@ -74,16 +74,20 @@ static tenon_status check_options(const tenon_options *options) {
   return TENON_OK;
 }
 
+/* What a script allocates before the first collection. It is mostly the engine's modules, which stay. */
+enum { FIRST_KILOBYTES = 512 };
+
 static tenon_status open_state(tenon_vm *vm, const tenon_options *options) {
   if (options) TENON_TRY(tn_read_options(&vm->options, sizeof vm->options, options, "tenon_options"));
   TENON_TRY(check_options(&vm->options));
   lua_State *L = vm->own_state = vm->allocator.L = lua_newstate(tn_allocate_block, &vm->allocator);
   if (!L) return tn_failure(TENON_NO_MEMORY, "out of memory");
   lua_setwarnf(L, collect_warning, vm);
+  lua_gc(L, LUA_GCGEN, 0, 0);
   lua_gc(L, LUA_GCSTOP); /* setting up makes no garbage worth looking for */
   TENON_TRY(tn_protect(L, open_libraries, vm));
   lua_gc(L, LUA_GCRESTART);
-  lua_gc(L, LUA_GCGEN, 0, 0);
+  lua_gc(L, LUA_GCSTEP, -FIRST_KILOBYTES); /* a negative step is a credit */
   double seconds = vm->options.time_limit;
   vm->options.time_limit = 0;
   TENON_TRY(tenon_set_memory_limit(vm, vm->options.memory_limit));

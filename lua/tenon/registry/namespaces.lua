@@ -16,6 +16,9 @@ end
 
 local started = {}
 
+---@type table<string, tenon.Packet?> The ops whose families have loaded, so that the index is not searched again.
+local found = setmetatable({}, { __mode = "v" })
+
 ---@type table<string, boolean> The namespaces that scripts have opened, and those of the engine's families of ops.
 local declared = { aten = true, tenon = true }
 
@@ -75,20 +78,34 @@ function namespaces.load(namespace, is_being_defined)
   local library = whole_libraries()[namespace]
   if library and is_being_defined then started[library] = true end
   if library then return start(library, false) end
-  for name, module in pairs(require("op_index")) do
-    if name:sub(1, #namespace + 2) == namespace .. "::" then start(module, true) end
+  local index = require("op_index")
+  if not index.declarations:find(" " .. namespace .. "::", 1, true) then return end
+  for own, family in index.declarations:gmatch(" (%w+)::[%w_]+=(%d+)") do
+    if own == namespace then start(index.families[tonumber(family)], true) end
   end
+end
+
+--- The module of the bundled family that declares an op such as "aten::add".
+---@param name string
+---@return string?
+function namespaces.family_of(name)
+  local index = require("op_index")
+  local _, last = index.declarations:find(" " .. name .. "=", 1, true)
+  return last and index.families[tonumber(index.declarations:match("%d+", last))]
 end
 
 --- Of the ops in ops/aten/, this loads only the families that define the name or the op that it is a variant of.
 ---@param name string
 ---@return tenon.Packet?
 function namespaces.packet(name)
-  local index = require("op_index")
-  start(index.libraries[name:match("^[^:]*")], false)
-  start(index[name], true)
-  start(index[name:match("^(.*)_$")], true)
-  return registry.packet(name)
+  if not found[name] then
+    start(whole_libraries()[name:match("^[^:]*")], false)
+    start(namespaces.family_of(name), true)
+    if name:sub(-1) == "_" then start(namespaces.family_of(name:sub(1, -2)), true) end
+  end
+  local packet = registry.packet(name)
+  if not namespaces.is_loading_bundled then found[name] = packet end
+  return packet
 end
 
 ---@param namespace string

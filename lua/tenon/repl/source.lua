@@ -1,6 +1,7 @@
 -- Finds the Lua text of functions and ops: bundled, in files, or typed at the prompt.
 local errors = require("tenon.util.errors")
 local lexer = require("tenon.util.lexer")
+local namespaces = require("tenon.registry.namespaces")
 local registry = require("tenon.registry")
 local scope = require("tenon.repl.scope")
 local style = require("tenon.repl.style")
@@ -221,9 +222,10 @@ function source.of_op(definitions)
     return bodies_in[chunk_name]
   end
   local index, declarations, primitives = require("op_index"), {}, {}
-  local family = index[name] and "@tenon:" .. index[name]:gsub("%.", "/") .. ".lua"
+  local module = namespaces.family_of(name)
+  local family = module and "@tenon:" .. module:gsub("%.", "/") .. ".lua"
   if family then bodies_of(family) end
-  for line in index.declarations:gmatch(" " .. name .. "=(%d+)") do
+  for line in index.declarations:gmatch(" " .. name .. "=%d+:(%d+)") do
     declarations[#declarations + 1] = { tonumber(line), tonumber(line) }
   end
   for _, definition in ipairs(definitions) do
