@@ -56,9 +56,11 @@ namespaces.is_loading_bundled = false
 --- its namespace cannot be defined twice.
 local load_once = core.uninterruptible(function(module, can_retry)
   local changes, was_loading = namespaces.changes, namespaces.is_loading_bundled
-  started[module] = true -- first, because it may run out of memory
-  namespaces.is_loading_bundled = true
-  local succeeded, problem = pcall(require, module)
+  -- Even the call of pcall may run out of memory, so nothing changes before it.
+  local succeeded, problem = pcall(function()
+    started[module], namespaces.is_loading_bundled = true, true
+    require(module)
+  end)
   namespaces.changes, namespaces.is_loading_bundled = changes, was_loading
   if succeeded then return end
   if can_retry then started[module] = nil end
