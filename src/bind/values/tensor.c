@@ -80,11 +80,12 @@ static bool nears_limit(const tn_vm *vm, int64_t request) {
   return vm->memory_limit > 0 && growth > 0 && growth + request > vm->memory_limit - tn_heap_used(heap);
 }
 
-/* Whether a large request would take new memory while an old result may be garbage, in a program that holds so much,
-   as a model's weights, that a full cycle is little beside its work and would otherwise be far off. */
+/* Whether a request would take new memory while old results may be garbage, and is so large that clearing its pages
+   takes longer than a full cycle. A program that holds far more, as a model's weights, can afford a cycle for each. */
 static bool may_reuse_old_result(const tn_vm *vm, int64_t request, int64_t lua_bytes) {
-  if (request < (int64_t)2 * MEGABYTE + 2 * lua_bytes || request > vm->live_after_cycle / 8) return false;
-  return held_bytes(vm) - vm->live_after_cycle >= request && tn_heap_memory(vm->context.heap).cached < request;
+  if (request < (int64_t)2 * MEGABYTE + 2 * lua_bytes) return false;
+  int64_t suspects = request > vm->live_after_cycle / 8 ? 2 : 1;
+  return held_bytes(vm) - vm->live_after_cycle >= suspects * request && tn_heap_memory(vm->context.heap).cached < request;
 }
 
 /* A step as temporaries pile up frees the young ones while their memory is still warm. It comes before the allocation,

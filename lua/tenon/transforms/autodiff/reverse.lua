@@ -110,7 +110,7 @@ function Tape:pull_back(cotangents, is_last_use)
   end
   local gradients = {}
   for i, traced in ipairs(self.inputs) do
-    gradients[i] = totals.of[traced]
+    gradients[i] = totals:take(traced)
   end
   return gradients
 end

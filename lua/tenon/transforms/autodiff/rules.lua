@@ -141,13 +141,14 @@ function rules.vjp(op, cotangents, results, arguments, wanted, transpose)
   )
   local is_single = #schema.results == 1
   filled.unused = tree.map(schema.results, function(_, i) return cotangents[i] == nil end)
-  local given = {
+  -- A constructor would make its table first, which would then be old, and keep the gradients from a young collection.
+  local given = table.pack(
     op.rules.vjp(
       is_single and filled[1] or filled,
       is_single and results[1] or results,
       table.unpack(arguments, 1, #schema.arguments)
-    ),
-  }
+    )
+  )
   for i in pairs(wanted) do
     if schema.arguments[i].list and type(given[i]) == "function" then given[i] = given[i]() end
   end
