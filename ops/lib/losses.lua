@@ -39,7 +39,7 @@ end
 ---@param body function
 ---@param options table Its first example must end before the reduction. `batchmean` allows that reduction by name.
 function losses.define(library, schema, body, options)
-  options.inplace = false
+  options.inplace, options.recompute = false, options.fuse
   library:op(schema, body, options)
   local name, overload, before, after = schema:match("^([%w_]+)%.?([%w_]*)(.*)int reduction=1(.*)$")
   local position = select(2, before:gsub(",", "")) + 1

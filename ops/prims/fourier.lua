@@ -3,6 +3,7 @@
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
 local samples = require("ops.lib.samples")
+local stacks = require("ops.lib.stacks")
 local support = require("ops.lib.support")
 
 local aten, prims = bundled.aten, bundled.prims
@@ -11,6 +12,7 @@ local fourier = {}
 
 local LARGEST_PRIME = core.limits.fft_prime
 local LONGEST_CHIRP = 1 << 31 -- the square of an index must fit in int64
+local CACHED_TERMS = 1 << 17 -- of the padded lines that are convolved at a time
 
 --- Multiplies the terms of a real signal's half spectrum that also stand for their mirror images.
 local function scale_paired_terms(terms, dim, length, factor)
@@ -83,19 +85,21 @@ end
 --- Bluestein's algorithm along the last dim. Since 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a
 --- chirp, and that can be done at any greater length.
 local function by_convolution(x, inverse, scale)
-  local length, last = x:size(-1), x.ndim - 1
+  local length = x:size(-1)
   support.check(length <= LONGEST_CHIRP, "the length %d is too great for its prime factors; pad it", length)
   local padded = quick_length(2 * length - 1)
-  local signal = fourier.resized(x, last, padded)
   local index = aten.arange(length, { device = x.device })
   local angle = (index * index % (2 * length)):double() * ((inverse and 1 or -1) * math.pi / length)
   local chirp = aten.complex(angle:cos(), angle:sin()):to(x.dtype)
   local filter =
     aten.cat({ fourier.resized(chirp, 0, padded - length + 1), chirp:slice(0, -1, 0, -1) }):conj_physical_()
-  signal:slice(last, 0, length):mul_(chirp)
-  local spectrum = prims.fft(signal, last, false, 1)
-  spectrum:mul_(prims.fft(filter, 0, false, scale / padded))
-  return prims.fft(spectrum, last, true, 1):slice(last, 0, length) * chirp
+  local response, lines = prims.fft(filter, 0, false, scale / padded), x:reshape({ -1, length })
+  local step = x.device == "cpu" and math.max(CACHED_TERMS // padded, 8) or #lines
+  local blocks = stacks.map_blocks(#lines, step, function(start, stop)
+    local spectrum = prims.fft(fourier.resized(lines:slice(0, start, stop) * chirp, 1, padded), 1, false, 1)
+    return prims.fft(spectrum:mul_(response), 1, true, 1):slice(1, 0, length) * chirp
+  end)
+  return (blocks[2] and aten.cat(blocks) or blocks[1]):view(x.shape)
 end
 
 ---@param x tenon.Tensor Complex.

@@ -59,14 +59,28 @@ bool tn_reserve_buffer(tn_worker *worker, tn_kept_buffer *buffer, int64_t bytes,
   return true;
 }
 
+/* A small scratch may be made in an inner loop, and needs no checks. */
+static tn_status measure_scratch(const tn_ir_variable *variable, const tn_word *sizes, int64_t *bytes, tn_error *error) {
+  enum { SMALL = 1 << 20 };
+  int d = 0;
+  *bytes = tn_dtype_size(variable->dtype);
+  for (; d < variable->ndim && *bytes < SMALL && sizes[d].integer > 0 && sizes[d].integer < SMALL; d++) {
+    *bytes *= sizes[d].integer;
+  }
+  if (d == variable->ndim) return TN_OK;
+  int64_t shape[TN_MAX_DIMS];
+  for (d = 0; d < variable->ndim; d++) shape[d] = sizes[d].integer;
+  tn_tensor shaped;
+  TN_TRY(tn_shape(&shaped, variable->dtype, shape, variable->ndim, error));
+  *bytes = tn_numel(&shaped) * tn_dtype_size(shaped.dtype);
+  return TN_OK;
+}
+
 tn_word tn_serve_scratch(tn_worker *worker, const tn_site *site, const tn_word *operands) {
   const tn_ir_variable *variable = &worker->kernel->ir.variables[site->statement->result];
-  int64_t sizes[TN_MAX_DIMS];
-  for (int d = 0; d < variable->ndim; d++) sizes[d] = operands[d].integer;
-  tn_tensor shaped;
-  tn_status status = tn_shape(&shaped, variable->dtype, sizes, variable->ndim, &worker->error);
+  int64_t bytes;
+  tn_status status = measure_scratch(variable, operands, &bytes, &worker->error);
   if (status != TN_OK) return fail_at(worker, site, status);
-  int64_t bytes = tn_numel(&shaped) * tn_dtype_size(shaped.dtype);
   tn_kept_buffer *buffer = &worker->buffers[site->number];
   if (!tn_reserve_buffer(worker, buffer, bytes, 0)) return fail_at(worker, site, (tn_status)worker->status);
   for (int64_t done = 0; done < bytes && worker->status == TN_OK; done += CLEARED_BETWEEN_POLLS) {

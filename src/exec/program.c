@@ -8,6 +8,7 @@
 void tn_program_begin(tn_program *program, bool by_rows) {
   program->count = program->input_count = program->output_count = program->constant_count = program->slot_count = 0;
   program->by_rows = by_rows;
+  program->reduces = false;
   program->overflowed = false;
 }
 
@@ -86,6 +87,7 @@ int tn_program_reduce(tn_program *program, tn_reduction reduction, int input) {
   tn_dtype dtype = program->code[input].dtype;
   tn_instruction reduce = {.opcode = TN_REDUCE, .detail = (int16_t)reduction, .dtype = dtype, .width = TN_PER_ROW};
   reduce.reduce = tn_reduce_loops_for(reduction, dtype)->across;
+  program->reduces = true;
   return emit_from(program, per_element(program, input), reduce);
 }
 

@@ -47,7 +47,8 @@ enum { TN_OWN_TILE = -1, TN_NO_TILE = -2 };
 
 typedef struct {
   int count, input_count, output_count, constant_count, slot_count;
-  bool by_rows;    /* the last dim of the shape is a row, which no tile may split */
+  bool by_rows;    /* the last dim of the shape is a row, which has its own values */
+  bool reduces;    /* so no tile may split a row */
   bool overflowed; /* it outgrew a limit while being built */
   int16_t outputs[TN_MAX_OPERANDS];
   tn_instruction code[TN_MAX_REGISTERS];

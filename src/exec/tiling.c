@@ -191,7 +191,7 @@ static void choose_prefetches(tn_tiling *tiling) {
   const tn_program *program = tiling->program;
   int step = slowest_step(program);
   int64_t cost = cost_of(&program->code[step]);
-  bool idles = cost >= FUNCTION_COST ? tiling->cost > cost : program->by_rows && cost > 0;
+  bool idles = cost >= FUNCTION_COST ? tiling->cost > cost : program->reduces && cost > 0;
   if (!idles || program->code[step].segment || program->code[step].opcode == TN_BROADCAST) return;
   for (tn_port *port = tiling->ports; port < tiling->ports + tiling->port_count; port++) {
     port->prefetched = runs_on(tiling, port);
@@ -246,7 +246,7 @@ static int64_t largest_element(const tn_program *program) {
 
 static void cut_tiles(tn_tiling *tiling, int64_t elements, bool transposing) {
   tn_iteration_space *space = &tiling->space;
-  if (tiling->program->by_rows) {
+  if (tiling->program->reduces) {
     tn_space_cut(space, tn_max(elements, space->shape[0] * (transposing ? 16 : 1)), space->shape[0]);
   } else {
     tn_space_cut(space, elements,

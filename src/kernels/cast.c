@@ -94,7 +94,7 @@ DEFINE_FLOAT8(e4m3fn, TN_FORMAT_E4M3FN)
 DEFINE_FLOAT8(e5m2, TN_FORMAT_E5M2)
 DEFINE_FLOAT8(e4m3fnuz, TN_FORMAT_E4M3FNUZ)
 DEFINE_FLOAT8(e5m2fnuz, TN_FORMAT_E5M2FNUZ)
-DEFINE_CAST(widen_bfloat16, uint16_t, float, tn_from_bfloat16(x))
+DEFINE_BATCHED_CAST(widen_bfloat16, uint16_t, float, tn_from_bfloat16(x), tn_batch_from_bfloat16(to, from))
 DEFINE_BATCHED_CAST(narrow_bfloat16, float, uint16_t, tn_to_bfloat16(x), tn_batch_to_bfloat16(to, from))
 
 #ifdef TN_HAS_BATCHED_CASTS

@@ -8,6 +8,9 @@
 
 enum { LONGEST_INLINE_COPY = 512, SHORT_ROW = 6, MOST_WAYS = 4 };
 
+/* A tile is gathered in a burst, too short for the processor to see it coming. So each strip fetches a later one. */
+enum { STRIP = 128, PAGE = 4096 };
+
 typedef uint8_t element1;
 typedef uint16_t element2 __attribute__((aligned(1), may_alias));
 typedef uint32_t element4 __attribute__((aligned(1), may_alias));
@@ -57,7 +60,12 @@ TN_INLINE void copy_run(char *to, const char *from, int64_t bytes) {
       } else if (from_step == -1) { \
         gather_row##size(target, source, -1, columns); \
       } else if (from_step == 2) { \
-        gather_row##size(target, source, 2, columns); \
+        int64_t done = 0; \
+        for (; done + STRIP / (size) < columns; done += STRIP / (size)) { \
+          tn_fetch(source + 2 * done, PAGE, 2 * STRIP); \
+          gather_row##size(target + done, source + 2 * done, 2, STRIP / (size)); \
+        } \
+        gather_row##size(target + done, source + 2 * done, 2, columns - done); \
       } else { \
         gather_row##size(target, source, from_step, columns); \
       } \
@@ -149,7 +157,8 @@ TN_INLINE void transpose(tn_block to, tn_block from, int64_t rows, int64_t colum
 
 /* Whether the rows of `woven` are short and follow one another, while `lines` is dense down its columns. */
 TN_INLINE bool is_weave(tn_block woven, tn_block lines, int64_t columns, int64_t size) {
-  return columns > 1 && columns <= MOST_WAYS && woven.column_stride == size && woven.row_stride == columns * size &&
+  bool fills_squares = columns == MOST_WAYS && size > 4; /* which are quicker to transpose */
+  return columns > 1 && columns <= MOST_WAYS && !fills_squares && woven.column_stride == size && woven.row_stride == columns * size &&
          lines.row_stride == size;
 }
 

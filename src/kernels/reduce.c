@@ -157,27 +157,52 @@ TN_INLINE void copy_vector(void *to, const void *from) { *(vector *)to = *(const
 REDUCTIONS(DEFINE_REDUCTION)
 
 #define DEFINE_DEVIATIONS(dtype, T, ...) \
-  TN_INLINE void deviate_row_##dtype(T *out, const T *row, int64_t count, const T *estimate, const T *rest, \
-                                     int64_t step, bool squares) { \
-    TN_SIMD \
-    for (int64_t i = 0; i < count; i++) { \
-      T deviation = row[i] - estimate[i * step] - rest[i * step]; \
-      out[i] = squares ? deviation * deviation : deviation; \
+  TN_INLINE T deviation_##dtype(T value, T estimate, T rest, bool squares) { \
+    T deviation = value - estimate - rest; \
+    return squares ? deviation * deviation : deviation; \
+  } \
+\
+  static void deviate_rows_##dtype(void *out, const void *block, int64_t rows, int64_t columns, int64_t stride, \
+                                   const tn_centring *centring) { \
+    for (int64_t r = 0; r < rows; r++) { \
+      T *to = (T *)out + r * columns, estimate = ((const T *)centring->estimate)[r]; \
+      const T *row = (const T *)block + r * stride, rest = ((const T *)centring->rest)[r]; \
+      bool squares = centring->squares; \
+      TN_SIMD \
+      for (int64_t i = 0; i < columns; i++) to[i] = deviation_##dtype(row[i], estimate, rest, squares); \
     } \
   } \
-  static void deviations_##dtype(void *out, const void *block, int64_t rows, int64_t columns, int64_t stride, \
-                                 const tn_centring *centring) { \
-    const T *estimate = centring->estimate, *rest = centring->rest; \
-    for (int64_t r = 0; r < rows; r++) { \
-      T *to = (T *)out + r * columns; \
-      const T *row = (const T *)block + r * stride; \
-      if (centring->down) deviate_row_##dtype(to, row, columns, estimate, rest, 1, centring->squares); \
-      else deviate_row_##dtype(to, row, columns, &(T){estimate[r]}, &(T){rest[r]}, 0, centring->squares); \
+\
+  /* Adds `count` rows, which are 1 or 4. */ \
+  TN_INLINE void add_deviations_##dtype(T *sums, const T *first, int count, int64_t columns, int64_t stride, \
+                                        tn_centring centring, bool squares) { \
+    const T *estimate = centring.estimate, *rest = centring.rest; \
+    TN_SIMD \
+    for (int64_t i = 0; i < columns; i++) { \
+      T terms = deviation_##dtype(first[i], estimate[i], rest[i], squares); \
+      if (count == 4) { \
+        terms += deviation_##dtype(first[stride + i], estimate[i], rest[i], squares); \
+        terms += deviation_##dtype(first[2 * stride + i], estimate[i], rest[i], squares) + \
+                 deviation_##dtype(first[3 * stride + i], estimate[i], rest[i], squares); \
+      } \
+      sums[i] += terms; \
     } \
+  } \
+\
+  static void sum_deviations_down_##dtype(void *out, const void *block, int64_t rows, int64_t columns, int64_t stride, \
+                                          const tn_centring *given) { \
+    const tn_centring centring = *given; \
+    const T *row = block; \
+    __builtin_memset(out, 0, (size_t)columns * sizeof(T)); \
+    for (; rows >= 4; rows -= 4, row += 4 * stride) { \
+      if (centring.squares) add_deviations_##dtype(out, row, 4, columns, stride, centring, true); \
+      else add_deviations_##dtype(out, row, 4, columns, stride, centring, false); \
+    } \
+    for (; rows > 0; rows--, row += stride) add_deviations_##dtype(out, row, 1, columns, 0, centring, centring.squares); \
   }
 
 TN_ON_FLOATS(DEFINE_DEVIATIONS, )
 
 #define ENTRY(dtype, T, name, COMBINE) [name][dtype] = {name##_across_##dtype, name##_down_##dtype},
-const tn_reduce_kernels TN_THIS_BUILD(tn_reduce) = {
-    {REDUCTIONS(ENTRY)}, {[TN_FLOAT32] = deviations_TN_FLOAT32, [TN_FLOAT64] = deviations_TN_FLOAT64}};
+#define DEVIATIONS_ENTRY(dtype, ...) [dtype] = {deviate_rows_##dtype, sum_deviations_down_##dtype},
+const tn_reduce_kernels TN_THIS_BUILD(tn_reduce) = {{REDUCTIONS(ENTRY)}, {TN_ON_FLOATS(DEVIATIONS_ENTRY, )}};

@@ -19,16 +19,20 @@ typedef struct {
 /* What to take from each element before summing: `estimate` and then `rest`, which hold one value for each result. */
 typedef struct {
   const void *estimate, *rest;
-  bool down, squares;
+  bool squares;
 } tn_centring;
 
-/* Writes the deviations of a block, or their squares, densely. `out` may be a dense block itself. */
 typedef void (*tn_deviation_loop)(void *out, const void *block, int64_t rows, int64_t columns, int64_t row_stride,
                                   const tn_centring *centring);
 
 typedef struct {
+  tn_deviation_loop of_rows;  /* writes the deviations, or their squares, densely; `out` may be a dense block itself */
+  tn_deviation_loop sum_down; /* sums them instead, with one result a column */
+} tn_deviation_loops;
+
+typedef struct {
   tn_reduce_loops loops[TN_REDUCTION_COUNT][TN_DTYPE_COUNT]; /* NULL where the reduction is not defined */
-  tn_deviation_loop deviations[TN_DTYPE_COUNT];              /* for float32 and float64 */
+  tn_deviation_loops deviations[TN_DTYPE_COUNT];             /* for float32 and float64 */
 } tn_reduce_kernels;
 
 TN_DECLARE_BUILDS(tn_reduce_kernels, tn_reduce);

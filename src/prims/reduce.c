@@ -15,7 +15,6 @@ enum {
   STAGE_BYTES = 8 << 10,
   GROUP_BYTES = 4 << 10,
   DOWN_ROWS = 32,
-  CENTRED_DOWN_ROWS = 2, /* at least; these are staged, and more could leave each a short piece of memory */
   ACROSS_ELEMENTS = 16 << 10,
   WIDE_GROUP = 16, /* fewer results side by side than this do not fill the vectors */
   ELEMENTS_PER_TASK = 16 << 10,
@@ -67,8 +66,9 @@ static void reduce_block(const reduction *job, char *out, char *data, int64_t re
     row_stride = columns;
   }
   if (job->about) {
-    TN_ACTIVE_BUILD(tn_reduce)->deviations[job->about->estimate.dtype](last_stage, data, rows, columns, row_stride,
-                                                                       centring);
+    const tn_deviation_loops *loops = &TN_ACTIVE_BUILD(tn_reduce)->deviations[job->about->estimate.dtype];
+    if (job->down) return loops->sum_down(out, data, rows, columns, row_stride, centring);
+    loops->of_rows(last_stage, data, rows, columns, row_stride, centring);
     data = last_stage;
     row_stride = columns;
   }
@@ -88,7 +88,7 @@ static void gather_group(const reduction *job, const tn_tile *group, const tn_te
 /* The stack of partial results works like a binary counter: two that cover as many blocks are combined at once. */
 static void reduce_part(const reduction *job, const tn_tile *group, int64_t part) {
   _Alignas(64) char stack[LEVELS][GROUP_BYTES], estimate[GROUP_BYTES], rest[GROUP_BYTES];
-  tn_centring centring = {estimate, rest, job->down, job->about && job->about->squares};
+  tn_centring centring = {estimate, rest, job->about && job->about->squares};
   if (job->about) {
     gather_group(job, group, &job->about->estimate, estimate);
     gather_group(job, group, &job->about->rest, rest);
@@ -130,13 +130,11 @@ static void plan(reduction *job) {
 
   int64_t widest = tn_dtype_size(job->input->dtype);
   for (int i = 0; i < job->route.count; i++) widest = tn_max(widest, tn_dtype_size(job->route.steps[i].result));
-  int64_t room = !job->direct || job->about ? STAGE_BYTES / widest
-                 : job->down                ? DOWN_ROWS * GROUP_BYTES
-                                            : ACROSS_ELEMENTS;
+  bool is_staged = !job->direct || (job->about && !job->down);
+  int64_t room = is_staged ? STAGE_BYTES / widest : job->down ? DOWN_ROWS * GROUP_BYTES : ACROSS_ELEMENTS;
   /* Results that lie closer together than the elements of one are read in the same pass. */
   int64_t side_by_side = !job->down && tn_abs(between_results) < tn_abs(along) ? kept->shape[0] : 1;
-  int64_t down_rows = job->about ? tn_clamp(room / kept->shape[0], CENTRED_DOWN_ROWS, DOWN_ROWS) : DOWN_ROWS;
-  int64_t length = tn_min(reduced->shape[0], job->down ? down_rows : room / side_by_side);
+  int64_t length = tn_min(reduced->shape[0], job->down ? DOWN_ROWS : room / side_by_side);
   reduced->tile_columns = length;
   kept->tile_columns = tn_min(kept->shape[0], tn_min(room / length, GROUP_BYTES / job->size));
 

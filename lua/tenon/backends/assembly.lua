@@ -38,8 +38,9 @@ end
 ---@param schedule tenon.Schedule
 ---@param description table What the plan keeps. It has the `anchors` already.
 ---@param kernel_target tenon.KernelTarget?
+---@param is_packed boolean Whether its tile programs will be compiled to packed loops.
 ---@return userdata plan
-local function assemble(schedule, description, kernel_target)
+local function assemble(schedule, description, kernel_target, is_packed)
   local buffer_of = {}
   description.inputs, description.constants, description.outputs = schedule.inputs, schedule.constants, schedule.outputs
   if schedule.folding then hold_folded_inputs(schedule, description) end
@@ -51,10 +52,11 @@ local function assemble(schedule, description, kernel_target)
     buffer_of[meta] = number
     return meta
   end
-  function assembler.nested(inner) return assemble(inner, { anchors = description.anchors }, kernel_target) end
+  function assembler.nested(inner) return assemble(inner, { anchors = description.anchors }, kernel_target, is_packed) end
   for _, step in ipairs(schedule.steps) do
     if step.kind == "program" then
-      step.group:emit(plan, assembler.meta_of)
+      local group = is_packed and step.group:with_rows() or step.group
+      group:emit(plan, assembler.meta_of)
     elseif step.kind == "primitive" then
       add_primitive(step, plan, assembler)
     else
@@ -72,7 +74,6 @@ local known_segments = { machine = setmetatable({}, { __mode = "v" }), native = 
 ---@param anchors table<any, boolean>
 ---@param target tenon.KernelTarget
 local function compile_segments(plan, anchors, target)
-  if not core.has_packed_loops(target) then return end
   local function compile(program) return require("tenon.backends.segments")(program, target) end
   core.compile_segments(plan, anchors, known_segments[target], compile)
 end
@@ -82,9 +83,9 @@ end
 ---@param device string? The CPU by default.
 ---@return userdata plan
 return function(schedule, kernel_target, device)
-  local anchors = {}
-  local plan =
-    assemble(schedule, { anchors = anchors, steps = schedules.describe(schedule), device = device }, kernel_target)
-  if not device then compile_segments(plan, anchors, kernel_target or "machine") end
+  local description = { anchors = {}, steps = schedules.describe(schedule), device = device }
+  local is_packed = not device and core.has_packed_loops(kernel_target or "machine")
+  local plan = assemble(schedule, description, kernel_target, is_packed)
+  if is_packed then compile_segments(plan, description.anchors, kernel_target or "machine") end
   return plan
 end

@@ -11,6 +11,7 @@ local loops = require("tenon.compiler.ir.loops")
 
 local PACKED = core.packed_forms()
 local DIMS = { uniform = 0, row = 1, element = 2 }
+local QUICK_OPS = { add = true, sub = true, mul = true }
 
 ---@class tenon.RowLoop
 ---@field statement tenon.ir.Statement
@@ -30,6 +31,7 @@ local DIMS = { uniform = 0, row = 1, element = 2 }
 ---@field row tenon.ir.Variable
 ---@field row_values table<integer, tenon.ir.Operand> The registers that have one value for the whole row.
 ---@field loop_of table<integer, tenon.RowLoop> Where each register of elements, and each reduction, is computed.
+---@field has_results? boolean It has stored elements that outlive the segment.
 ---@field loop tenon.RowLoop? The one that is being filled. It follows all that `b` has so far.
 local Lowering = {}
 Lowering.__index = Lowering
@@ -104,12 +106,29 @@ function Lowering:store_elements(register)
   loop.b:store(self:row_of(register), { loop.statement.result }, loop.values[register])
 end
 
---- A register's value in the present loop. One from an earlier loop comes through its tile.
+--- Whether computing a register again costs less than storing and loading it. Its inputs are then read later than the
+--- program says, so no result may have replaced them.
+---@param register integer
+---@return boolean
+function Lowering:is_quick_to_repeat(register)
+  local instruction = self.program[register]
+  if self.has_results or not self.loop_of[register] or self.rows[register] then return false end
+  if not (instruction.opcode == "map" and QUICK_OPS[instruction.op]) then return false end
+  for _, input in ipairs(instruction) do
+    local opcode = self.program[input].opcode
+    if self.program[input].width == "element" and opcode ~= "load" and opcode ~= "broadcast" then return false end
+  end
+  return true
+end
+
+--- A register's value in the present loop. One from an earlier loop is computed again, or comes through its tile.
 ---@param register integer
 ---@return tenon.ir.Operand
 function Lowering:element_value(register)
   local loop = self:present_loop()
-  if not loop.values[register] then
+  if not loop.values[register] and self:is_quick_to_repeat(register) then
+    loop.values[register] = instructions.compute(loop.b, self.program[register], self:inputs_of(self.program[register]))
+  elseif not loop.values[register] then
     self:store_elements(register)
     local type = instructions.type_of(self.program[register].dtype)
     loop.values[register] = loop.b:load(type, self:row_of(register), { loop.statement.result })
@@ -170,7 +189,10 @@ local function lower(program, first, last)
     if is_computed_by_tile(instruction) and (instruction.width == "element" or instruction.opcode == "reduce") then
       if is_result or instruction.opcode ~= "broadcast" then self:add_to_loop(register) end
     end
-    if is_result and instruction.width == "element" then self:store_elements(register) end
+    if is_result and instruction.width == "element" then
+      self:store_elements(register)
+      self.has_results = true
+    end
     if is_result and instruction.width == "row" then results[#results + 1] = register end
   end
   self:end_loop()

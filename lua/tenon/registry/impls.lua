@@ -47,6 +47,7 @@ local schemas = require("tenon.registry.schema")
 ---@field structural? "view"|"scatter"
 ---@field is_nondeterministic? boolean
 ---@field fuse? boolean
+---@field recomputes? boolean
 ---@field is_forwarding? boolean It only calls another overload.
 ---@field is_bundled boolean
 ---@field is_override boolean Another library's impl shadows the op's own.
@@ -159,6 +160,7 @@ function impls.resolve(definition, stack)
     structural = options.structural,
     is_nondeterministic = options.nondeterministic,
     fuse = options.fuse and chosen ~= nil and chosen == composite,
+    recomputes = options.recompute and chosen ~= nil and chosen.library.is_bundled,
     is_bundled = chosen ~= nil and chosen.library.is_bundled,
     is_override = is_override,
     rules = {

@@ -60,7 +60,8 @@ local function list_taps(pixels, weights, coordinate, size, interpolation, paddi
   return count
 end
 
--- `images` is [batch, channels, pixels], `points` [batch, points, 2 or 3], and `result` [batch, channels, points].
+-- `images` is [batch, pixels, channels], `points` [batch, points, 2 or 3], and `result` [batch, points, channels],
+-- which starts as zeros. With the channels innermost, their loop runs in vectors.
 local sample = tn.kernel(function(images, points, result, depth, height, width, interpolation, padding, align_corners)
   for image in tn.parallel(#images) do
     for point in tn.parallel(points:size(1)) do
@@ -71,26 +72,24 @@ local sample = tn.kernel(function(images, points, result, depth, height, width, 
       end
       weights:set(2, 0, 1)
       local columns, rows, layers = taps_along(0, width), taps_along(1, height), depth and taps_along(2, depth) or 1
-      local taps, count = layers * rows * columns, 0
-      local places, shares = tn.scratch("int64", taps), tn.scratch("float64", taps)
+      local totals = result[image][point]
       for i = 0, layers - 1 do
         for j = 0, rows - 1 do
           for k = 0, columns - 1 do
-            places:set(count, (pixels:get(2, i) * height + pixels:get(1, j)) * width + pixels:get(0, k))
-            shares:set(count, weights:get(2, i) * weights:get(1, j) * weights:get(0, k))
-            count = count + 1
+            local pixel = images[image][(pixels:get(2, i) * height + pixels:get(1, j)) * width + pixels:get(0, k)]
+            local share = weights:get(2, i) * weights:get(1, j) * weights:get(0, k)
+            for channel = 0, #totals - 1 do
+              totals:set(channel, totals:get(channel) + share * pixel:get(channel))
+            end
           end
         end
       end
       -- A point that is not finite has no neighbours to blend.
       local sum = points:get(image, point, 0) + points:get(image, point, 1) + points:get(image, point, -1)
-      local is_lost = sum - sum ~= 0 and (interpolation == BICUBIC or interpolation == BILINEAR and padding == ZEROS)
-      for channel = 0, images:size(1) - 1 do
-        local total = is_lost and 0 / 0 or 0.0
-        for tap = 0, count - 1 do
-          total = total + shares:get(tap) * images:get(image, channel, places:get(tap))
+      if sum - sum ~= 0 and (interpolation == BICUBIC or interpolation == BILINEAR and padding == ZEROS) then
+        for channel = 0, #totals - 1 do
+          totals:set(channel, 0 / 0)
         end
-        result:set(image, channel, point, total)
       end
     end
   end
@@ -115,13 +114,14 @@ local function sampler(count)
       "padding_mode must be 0 (zeros), 1 (border) or 2 (reflection), not %d",
       padding
     )
-    local result = images:new_empty(concat(#images, images:size(1), sub(grid.shape, 2, count + 1)))
-    if result:numel() == 0 then return result end
+    local wide = support.widen(images)
+    local result = wide:new_zeros(concat(#images, sub(grid.shape, 2, count + 1), images:size(1)))
+    if result:numel() == 0 then return result:movedim(-1, 1):to(images.dtype):contiguous() end
     local depth, height, width = count == 3 and images:size(2) or nil, images:size(-2), images:size(-1)
     sample(
-      images:flatten(2),
+      wide:flatten(2).mT:contiguous(),
       grid:flatten(1, -2),
-      result:flatten(2),
+      result:flatten(1, -2),
       depth,
       height,
       width,
@@ -129,7 +129,7 @@ local function sampler(count)
       padding,
       align_corners
     )
-    return result
+    return result:movedim(-1, 1):to(images.dtype):contiguous()
   end
 end
 

@@ -28,12 +28,13 @@ prims:op(
   "layer_norm",
   {
     composite = function(x, weight, bias, ...)
-      local standard, mean, rstd = standardized(x, ...)
+      local standard, mean, rstd = standardized(floats.widen(x), ...)
       return floats.affine(standard, weight, bias):to(x.dtype), mean, rstd
     end,
     vjp = function(cotangents, results, x, weight, _, _, is_centred)
-      local cotangent, mean, rstd = cotangents[1], is_centred and results[2] or nil, results[3]
-      return function() return prims.layer_norm_backward(x, mean, rstd, weight, table.unpack(cotangents)) end,
+      local cotangent, mean, rstd = floats.widen(cotangents[1]), is_centred and results[2] or nil, results[3]
+      x = floats.widen(x)
+      return function() return prims.layer_norm_backward(x, mean, rstd, weight, cotangent, table.unpack(cotangents, 2)) end,
         function() return prims.layer_norm_weight_backward(x, mean, rstd, cotangent) end,
         cotangent
     end,
@@ -125,9 +126,10 @@ end
 --- The statistics have the dtype of the parameters, which may be float32 beside a 16-bit input.
 local function forward(grouping, x, weight, bias, eps)
   weight, bias = per_channel(grouping, "weight", weight), per_channel(grouping, "bias", bias)
-  local result, mean, rstd = prims.layer_norm(floats.widen(x):reshape(grouping.shape), weight, bias, eps, true)
+  floats.check(x.dtype)
+  local result, mean, rstd = prims.layer_norm(x:reshape(grouping.shape), weight, bias, eps, true)
   local function saved(statistic) return statistic:to((weight or bias or x).dtype):reshape(grouping.statistics_shape) end
-  return result:to(x.dtype):reshape(x.shape), saved(mean), saved(rstd)
+  return result:reshape(x.shape), saved(mean), saved(rstd)
 end
 
 local function backward(grouping, cotangent, x, mean, rstd, weight, mask)
@@ -190,13 +192,14 @@ aten:op(
 aten:op(
   "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor",
   function(x, shape, weight, eps)
-    local grouping, wide = by_layer(x, shape), x:is_complex() and x or floats.widen(x)
-    eps = eps or floats.real_dtype(wide.dtype) == "float64" and 2 ^ -52 or 2 ^ -23
-    wide, weight = wide:reshape(grouping.shape), shaped("weight", weight, shape, { 1, grouping.shape[3], 1 })
+    local grouping = by_layer(x, shape)
+    local rows = x:reshape(grouping.shape)
+    eps = eps or floats.real_dtype(x.dtype) == "float64" and 2 ^ -52 or 2 ^ -23
+    weight = shaped("weight", weight, shape, { 1, grouping.shape[3], 1 })
     if x:is_floating_point() and (weight or x):is_floating_point() then
-      return prims.layer_norm(wide, weight, nil, eps, false):to(x.dtype):reshape(x.shape)
+      return prims.layer_norm(rows, weight, nil, eps, false):reshape(x.shape)
     end
-    local standard = standardized(wide, eps, false)
+    local standard = standardized(x:is_complex() and rows or floats.widen(rows), eps, false)
     return (weight and standard * weight or standard):to(x.dtype):reshape(x.shape)
   end,
   {

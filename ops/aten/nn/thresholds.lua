@@ -12,19 +12,19 @@ local function on_matrix(...) return samples.call(samples.real, { 2, 3 }, ...) e
 aten:op(
   "threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor",
   function(x, threshold, value) return aten.where(x:le(threshold), x:new_full({}, value), x) end,
-  { fuse = true, doc = "`self`, or `value` where it is not above `threshold`.", examples = on_matrix(0.5, -1) }
+  { fuse = true, recompute = true, doc = "`self`, or `value` where it is not above `threshold`.", examples = on_matrix(0.5, -1) }
 )
 
 aten:op("hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor", function(x, limit)
   floats.check(x.dtype)
   return aten.where(x:abs():le(limit), 0, x)
-end, { fuse = true, doc = "`self`, or 0 where it is within `lambd` of 0.", examples = on_matrix() })
+end, { fuse = true, recompute = true, doc = "`self`, or 0 where it is within `lambd` of 0.", examples = on_matrix() })
 
 aten:op("softshrink(Tensor self, Scalar lambd=0.5) -> Tensor", function(x, limit)
   check(type(limit) == "number" and limit >= 0, "lambd must be a number from 0, not %s", limit)
   local wide = floats.widen(x)
   return aten.where(wide:abs():le(limit), 0, wide - wide:sign() * limit):to(x.dtype)
-end, { fuse = true, doc = "`self`, moved `lambd` towards 0 and no further.", examples = on_matrix() })
+end, { fuse = true, recompute = true, doc = "`self`, moved `lambd` towards 0 and no further.", examples = on_matrix() })
 
 -- With these, the result has mean 0 and variance 1 for a standard normal input.
 local SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -47,7 +47,7 @@ aten:op("prelu(Tensor self, Tensor weight) -> Tensor", function(x, weight)
   local slopes = weight:reshape(support.map(x.shape, function(_, i) return i == 2 and weight:numel() or 1 end))
   return aten.where(x:gt(0), x, x * slopes:to(x.dtype))
 end, {
-  fuse = true,
+  fuse = true, recompute = true,
   doc = "`leaky_relu` with a slope for each channel of dim 1, or one for all.",
   examples = function() return { { samples.real(2, 3, 2), samples.real(3) } } end,
 })
@@ -55,12 +55,12 @@ end, {
 aten:op("softsign(Tensor input) -> Tensor", function(x)
   local wide = support.widen(x)
   return (wide / (wide:abs() + 1)):to(x.dtype)
-end, { fuse = true, promote_int = true, doc = "`input / (1 + abs(input))`.", examples = on_matrix() })
+end, { fuse = true, recompute = true, promote_int = true, doc = "`input / (1 + abs(input))`.", examples = on_matrix() })
 
 aten:op("tanhshrink(Tensor input) -> Tensor", function(x)
   local wide = support.widen(x)
   return (wide - wide:tanh()):to(x.dtype)
-end, { fuse = true, promote_int = true, doc = "`input - tanh(input)`.", examples = on_matrix() })
+end, { fuse = true, recompute = true, promote_int = true, doc = "`input - tanh(input)`.", examples = on_matrix() })
 
 aten:op("softmin(Tensor input, int dim) -> Tensor", function(x, dim) return x:neg():softmax(dim) end, {
   doc = "`softmax` of `-input`.",

@@ -17,7 +17,7 @@ aten:op("lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor", functio
   -- Starting from the nearer end gives each end exactly.
   local is_early = fraction:abs():lt(0.5)
   return (aten.where(is_early, from, to) + aten.where(is_early, fraction, fraction - 1) * (to - from)):to(dtype)
-end, { fuse = true, doc = "`self + weight * (end - self)`.", examples = three_tensors })
+end, { fuse = true, recompute = true, doc = "`self + weight * (end - self)`.", examples = three_tensors })
 aten:op("lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor", nil, {
   same_as = "Tensor",
   examples = function() return { { samples.real(2, 3), samples.real(3), 0.75 } } end,
@@ -32,7 +32,7 @@ local function weighted(name, term, doc)
     check(name == "addcmul" or support.is_inexact(a) or support.is_inexact(b), "to divide integers, use div")
     check(support.kind(dtype) == "complex" or not value:is_complex(), "%s operands cannot take a complex value", dtype)
     return (base + term(value:to(base.dtype) * first, second)):to(dtype)
-  end, { fuse = true, examples = four_tensors })
+  end, { fuse = true, recompute = true, examples = four_tensors })
   aten:op(
     name .. "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
     function(...) return prims[name](...) end,

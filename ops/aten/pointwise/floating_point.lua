@@ -76,11 +76,12 @@ aten:op("nextafter(Tensor self, Tensor other) -> Tensor", function(from, to)
   local size = core.dtypes[dtype].size
   check(size > 1, "this operation is not defined for %s", dtype)
   from, to = from:to(dtype), to:to(dtype)
-  -- Floats of one sign are in the order of their bits.
-  local bits, target = from:view("int" .. 8 * size), to:view("int" .. 8 * size)
-  local moved = aten.where(to:gt(from):eq(from:gt(0)), bits + 1, bits - 1)
-  moved = aten.where(from:eq(0), target & (-1 << 8 * size - 1) | 1, moved)
-  return aten.where(from:lt(to) | from:gt(to), moved, aten.where(from:eq(from), target, bits)):view(dtype)
+  -- Floats of one sign are in the order of their bits. All but the last step is in floats, which fuse into one pass.
+  local rises, falls, bits = from:lt(to), from:gt(to), "int" .. 8 * size
+  local start = aten.where(from:eq(0), from:copysign(to), from)
+  local shrinks = rises & from:lt(0) | falls & from:gt(0)
+  local step = (rises | falls):to(dtype) - shrinks:to(dtype) * 2
+  return (aten.where(to:eq(to), start, to):view(bits) + step:to(bits)):view(dtype)
 end, {
   vjp = function(cotangent, _, from, to) return aten.where(from:eq(to), 0, cotangent) end,
   fuse = true,

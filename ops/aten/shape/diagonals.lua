@@ -21,13 +21,13 @@ end
 aten:op(
   "tril(Tensor self, SymInt diagonal=0) -> Tensor",
   function(x, diagonal) return triangle(x, aten.le, diagonal) end,
-  { doc = "Each matrix, with zeros above the given diagonal.", examples = on({ 2, 3, 4 }, 1) }
+  { fuse = true, doc = "Each matrix, with zeros above the given diagonal.", examples = on({ 2, 3, 4 }, 1) }
 )
 
 aten:op(
   "triu(Tensor self, SymInt diagonal=0) -> Tensor",
   function(x, diagonal) return triangle(x, aten.ge, diagonal) end,
-  { doc = "Each matrix, with zeros below the given diagonal.", examples = on({ 2, 3, 4 }, -1) }
+  { fuse = true, doc = "Each matrix, with zeros below the given diagonal.", examples = on({ 2, 3, 4 }, -1) }
 )
 
 aten:op("diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", function(x, offset, dim1, dim2)

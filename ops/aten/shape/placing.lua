@@ -4,7 +4,7 @@ local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 local updating = require("ops.lib.updating")
 
-local aten = bundled.aten
+local aten, prims = bundled.aten, bundled.prims
 local check = support.check
 
 aten:op(
@@ -86,19 +86,26 @@ aten:op(
   }
 )
 
+prims:op("first_nonzero(Tensor mask, int count) -> Tensor", "first_nonzero", {
+  composite = function(mask, count)
+    -- A row's element comes after all those whose running count is at most the row's number.
+    local counts, coordinates = mask:flatten():cumsum(0):clamp_max(count), {}
+    local places = counts:new_zeros({ count + 1 }):scatter_add(0, counts, 1):slice(0, 0, count):cumsum(0)
+    for dim = mask.ndim, 1, -1 do
+      coordinates[dim], places = places % mask.shape[dim], places // mask.shape[dim]
+    end
+    return aten.stack(coordinates, 1)
+  end,
+  examples = samples.call(samples.mask, { 2, 3 }, 4),
+  inplace = false,
+})
+
 aten:op("nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor", function(x, size, fill_value)
   check(size >= 0 and size < math.maxinteger, "size must be a count, not %d", size)
   if x:numel() == 0 or x.ndim == 0 then return x:new_full({ size, x.ndim }, fill_value, { dtype = "int64" }) end
-  -- The running count gives each element that is not 0 its row. The others go to one more, which is dropped.
-  local is_set, count = x:bool():flatten(), x:numel()
-  local rows = aten.where(is_set, is_set:cumsum(0) - 1, size):clamp_max(size)
-  local places =
-    rows:new_full({ size + 1 }, count):scatter_(0, rows, aten.arange(count, { device = x.device })):slice(0, 0, size)
-  local is_found, coordinates = places:lt(count), {}
-  for dim = x.ndim, 1, -1 do
-    coordinates[dim], places = aten.where(is_found, places % x.shape[dim], fill_value), places // x.shape[dim]
-  end
-  return aten.stack(coordinates, 1)
+  local mask = x:bool()
+  local is_found = aten.arange(size, { device = x.device }):lt(mask:sum()):unsqueeze(1)
+  return aten.where(is_found, prims.first_nonzero(mask, size), fill_value)
 end, {
   fuse = true,
   doc = "`nonzero`, cut or padded to `size` rows. Its shape does not depend on values, so it can be compiled.",

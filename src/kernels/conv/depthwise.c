@@ -105,4 +105,26 @@ static void convolve(const tn_depthwise_strip *strip) {
   }
 }
 
-const tn_depthwise_kernels TN_THIS_BUILD(tn_depthwise) = {multiply, convolve};
+/* The last block along each side steps back over the one before it. */
+static void convolve_band(const tn_depthwise_band *given) {
+  const tn_depthwise_band band = *given;
+  for (int64_t next_row = 0; next_row < band.rows; next_row += TN_BAND_ROWS) {
+    for (int64_t next_column = 0; next_column < band.columns; next_column += LANES) {
+      int64_t row = tn_min(next_row, band.rows - TN_BAND_ROWS), column = tn_min(next_column, band.columns - LANES);
+      tn_vector sums[TN_BAND_ROWS] = {0};
+      for (int64_t k = 0; k < band.tap_count; k++) {
+        const float *source = tn_hidden_address(band.source + row * band.source_step + column + band.taps[k]);
+        TN_UNROLLED
+        for (int i = 0; i < TN_BAND_ROWS; i++) {
+          tn_vector pixels = tn_load_floats(source + i * band.source_step);
+          sums[i] = tn_vector_multiply_add_floats(pixels, tn_splat(band.weights[k]), sums[i]);
+        }
+      }
+      TN_UNROLLED
+      for (int i = 0; i < TN_BAND_ROWS; i++)
+        tn_vector_store(band.output + (row + i) * band.output_step + column, sums[i] + band.bias);
+    }
+  }
+}
+
+const tn_depthwise_kernels TN_THIS_BUILD(tn_depthwise) = {convolve_band, multiply, convolve};

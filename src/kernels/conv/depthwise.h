@@ -33,7 +33,21 @@ static inline bool tn_has_strip_loop(int64_t line_taps, int64_t step) {
   return line_taps == 3 || line_taps == 5 ? step <= 2 : (line_taps == 1 || line_taps == 7) && step == 1;
 }
 
+enum { TN_BAND_ROWS = 8, TN_BAND_COLUMNS = 16 }; /* the least that a band has */
+
+/* Rows of one channel, along which its pixels are dense. Pixel (i, j) is `bias` plus the sum over k of
+   source[i * source_step + j + taps[k]] * weights[k]. */
 typedef struct {
+  const float *source, *weights;
+  const int64_t *taps;
+  int64_t tap_count;
+  float bias;
+  float *output;
+  int64_t rows, columns, source_step, output_step;
+} tn_depthwise_band;
+
+typedef struct {
+  void (*convolve_band)(const tn_depthwise_band *band);
   void (*multiply)(const tn_depthwise_product *product);
   void (*convolve)(const tn_depthwise_strip *strip);
 } tn_depthwise_kernels;

@@ -12,12 +12,12 @@
   typedef T index_##dtype UNALIGNED; \
 \
   TN_INLINE int64_t find_##dtype(const char *indices, int64_t step, int64_t count, int64_t low, int64_t high) { \
-    int64_t any_outside = 0; \
-    for (int64_t i = 0; i < count; i++) { \
+    int64_t suspects = 0; /* negative if any is outside, even where one difference wraps around */ \
+    _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++) { \
       int64_t index = *(const index_##dtype *)(indices + i * step); \
-      any_outside |= (index < low) | (index > high); \
+      suspects |= (index - low) | (high - index); \
     } \
-    for (int64_t i = 0; any_outside && i < count; i++) { \
+    for (int64_t i = 0; (suspects < 0 || high < low) && i < count; i++) { \
       int64_t index = *(const index_##dtype *)(indices + i * step); \
       if (index < low || index > high) return i; \
     } \
@@ -30,18 +30,22 @@
   } \
 \
   TN_INLINE void add_##dtype(int64_t *offsets, const int64_t *starts, const char *indices, int64_t step, \
-                             int64_t count, int64_t size, int64_t stride) { \
+                             int64_t count, int64_t size, int64_t stride, int shift) { \
     TN_SIMD \
     for (int64_t i = 0; i < count; i++) { \
       int64_t index = *(const index_##dtype *)(indices + i * step); \
-      offsets[i] = starts[i] + (index + (index < 0 ? size : 0)) * stride; \
+      offsets[i] = starts[i] + (int64_t)((uint64_t)(index + (index < 0 ? size : 0)) << shift) * stride; \
     } \
   } \
 \
   static void locate_##dtype(int64_t *offsets, const int64_t *starts, const char *indices, int64_t step, \
                              int64_t count, int64_t size, int64_t stride) { \
-    if (step == sizeof(T)) add_##dtype(offsets, starts, indices, sizeof(T), count, size, stride); \
-    else add_##dtype(offsets, starts, indices, step, count, size, stride); \
+    if (step != sizeof(T)) return add_##dtype(offsets, starts, indices, step, count, size, stride, 0); \
+    if (__builtin_popcountll((uint64_t)stride) == 1) { /* vectors are slow to multiply in 64 bits */ \
+      add_##dtype(offsets, starts, indices, sizeof(T), count, size, 1, __builtin_ctzll((uint64_t)stride)); \
+    } else { \
+      add_##dtype(offsets, starts, indices, sizeof(T), count, size, stride, 0); \
+    } \
   }
 
 TN_ON_SIGNED(DEFINE_INDEX_LOOPS, )

@@ -12,7 +12,7 @@ typedef enum {
   TN_POOLING_COPY, /* for boxes of one element */
   TN_POOLING_MAX,
   TN_POOLING_ARGMAX, /* also gives the place of the first largest element within its image, or -1 in an empty box */
-  TN_POOLING_UNPOOL, /* adds each element of the result to `gradient`, at that place */
+  TN_POOLING_UNPOOL, /* clears `gradient`, and adds each element of the result to it at that place */
   TN_POOLING_MEAN,
   TN_POOLING_WEIGHTED,
   TN_POOLING_COMBINER_COUNT,

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 #include "kernels/narrow_float.h"
+#include "kernels/simd/vector.h"
 
 #define TN_HAS_BATCHED_CASTS
 
@@ -20,6 +21,11 @@ TN_INLINE void tn_prefetch_later_batch(const float *in) {
   enum { AHEAD = 1024 };
   __builtin_prefetch(in + AHEAD, 0, 2);
   __builtin_prefetch(in + AHEAD + TN_CAST_BATCH / 2, 0, 2);
+}
+
+TN_INLINE void tn_prefetch_later_halves(const uint16_t *in) {
+  enum { AHEAD = 2048 };
+  __builtin_prefetch(in + AHEAD);
 }
 
 /* Works out the two upper bytes of each result; the lower ones are 0. The subnormal codes and the largest, which are
@@ -54,6 +60,15 @@ TN_INLINE bool tn_batch_from_float8(float *out, const uint8_t *in, tn_float_form
   for (int64_t half = 0; half < 2; half++) {
     ((__m256i_u *)out)[2 * half] = _mm256_unpacklo_epi16(_mm256_setzero_si256(), halves[half]);
     ((__m256i_u *)out)[2 * half + 1] = _mm256_unpackhi_epi16(_mm256_setzero_si256(), halves[half]);
+  }
+  return true;
+}
+
+TN_INLINE bool tn_batch_from_bfloat16(float *out, const uint16_t *in) {
+  tn_prefetch_later_halves(in);
+#pragma GCC unroll 4
+  for (int i = 0; i < TN_CAST_BATCH; i += TN_REGISTER_BYTES / sizeof *out) {
+    tn_vector_store(out + i, tn_vector_load(TN_BFLOAT16, in + i));
   }
   return true;
 }
@@ -116,7 +131,11 @@ TN_INLINE bool tn_batch_to_bfloat16(uint16_t *out, const float *in) {
 /* The processor converts float16 itself, so these take any count. */
 TN_INLINE void tn_array_from_float16(float *to, const uint16_t *from, int64_t count) {
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+  for (; i + TN_CAST_BATCH <= count; i += TN_CAST_BATCH) {
+    tn_prefetch_later_halves(from + i);
+    for (int64_t k = i; k < i + TN_CAST_BATCH; k += 8) tn_vector_store(to + k, tn_vector_load(TN_FLOAT16, from + k));
+  }
+  for (; i + 8 <= count; i += 8) tn_vector_store(to + i, tn_vector_load(TN_FLOAT16, from + i));
   for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
 }
 

@@ -44,6 +44,7 @@ tn_status tn_convolve(tn_context *context, tn_conv3d problem) {
   simplify(&problem);
   bool done = false;
   if (sums_in_float32(&problem)) TN_TRY(tn_convolve_depthwise(context, &problem, &done));
+  if (sums_in_float32(&problem) && !done) TN_TRY(tn_convolve_depthwise_planes(context, &problem, &done));
   if (sums_in_float32(&problem) && !done) TN_TRY(tn_convolve_in_panels(context, &problem, &done));
   return done ? TN_OK : tn_convolve_im2col(context, &problem);
 }

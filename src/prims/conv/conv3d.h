@@ -96,6 +96,7 @@ tn_status tn_convolve_into_weight(tn_context *context, const tn_conv3d *problem)
 
 /* Tuned forms, for sums in float32. Where they do not suit, they leave *done false. */
 tn_status tn_convolve_depthwise(tn_context *context, const tn_conv3d *problem, bool *done);
+tn_status tn_convolve_depthwise_planes(tn_context *context, const tn_conv3d *problem, bool *done);
 tn_status tn_convolve_in_panels(tn_context *context, const tn_conv3d *problem, bool *done);
 tn_status tn_convolve_into_depthwise_weight(tn_context *context, const tn_conv3d *problem, bool *done);
 tn_status tn_convolve_into_panel_weight(tn_context *context, const tn_conv3d *problem, bool *done);

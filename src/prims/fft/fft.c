@@ -10,7 +10,7 @@
 #include "exec/space.h"
 #include "prims/fft/roots_of_unity.h"
 
-enum { LONGEST_WHOLE_LINE = 4096, WIDEST_ROW = 128, PANEL_BYTES = 16 << 10, ELEMENTS_PER_TASK = 8192 };
+enum { LONGEST_WHOLE_LINE = 4096, WIDEST_ROW = 128, SHORT_LINE = 32, PANEL_BYTES = 16 << 10, ELEMENTS_PER_TASK = 8192 };
 enum { SOURCE, TARGET, LINE_NUMBER };
 
 typedef struct {
@@ -87,6 +87,7 @@ static void transform_tiles(void *shared, int64_t task, int worker) {
 static void cut_into_panels(pass *p) {
   int64_t size = tn_dtype_size(p->target->dtype), length = p->plan.length;
   int64_t wanted = p->space.strides[1][SOURCE] == size ? WIDEST_ROW : tn_clamp(PANEL_BYTES / length, 1, WIDEST_ROW);
+  if (length <= SHORT_LINE) wanted = 4 * WIDEST_ROW; /* or a panel would not repay starting it */
   p->row_bytes = tn_round_up(tn_min(wanted, p->space.shape[1] * size), TN_ACTIVE_BUILD(tn_fft)->row_unit);
   p->panel_bytes = length * p->row_bytes;
   tn_space_cut(&p->space, p->panel_bytes / size, length);

@@ -90,7 +90,7 @@ static tn_status run_repeat_positions(const tn_call *call, const tn_tensor *resu
 }
 
 /* nonzero(mask, count?): a row of coordinates for each true element. Only the CPU can count those here, and a mask that
-   is not dense is then copied twice. */
+   is not dense is then copied twice. first_nonzero(mask, count) cuts the rows, or pads them with zeros. */
 static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
   enum { COUNTED_AT_ONCE = 1 << 20 };
   const tn_tensor *given = call->args[0].tensor;
@@ -110,13 +110,13 @@ static tn_status infer_nonzero(const tn_call *call, tn_tensor *result) {
   return tn_shape(result, TN_INT64, (int64_t[]){count, mask.ndim}, 2, &call->context->error);
 }
 
-/* Moves the coordinates of an element on by `distance` elements. It divides only where a row ends. */
-static void advance(int64_t *coordinates, const tn_tensor *mask, int64_t distance) {
-  for (int d = mask->ndim - 1; distance > 0; d--) {
-    coordinates[d] += distance;
-    if (coordinates[d] < mask->shape[d]) return;
-    distance = coordinates[d] / mask->shape[d];
-    coordinates[d] %= mask->shape[d];
+/* Moves the coordinates of an element on by `distance` elements, and writes them to `row`. It divides only where a row
+   ends. */
+static void advance(int64_t *coordinates, const tn_tensor *mask, int64_t distance, int64_t *row) {
+  for (int d = mask->ndim - 1; d >= 0; d--) {
+    int64_t moved = coordinates[d] + distance;
+    distance = moved < mask->shape[d] ? 0 : moved / mask->shape[d];
+    row[d] = coordinates[d] = moved - distance * mask->shape[d];
   }
 }
 
@@ -137,12 +137,11 @@ static tn_status list_coordinates(tn_context *context, const tn_tensor *mask, co
       row += found;
       continue;
     }
-    for (int64_t i = 0; i < found; previous = positions[i++]) {
-      advance(coordinates, mask, positions[i] - previous);
-      for (int d = 0; d < ndim; d++) *row++ = coordinates[d];
+    for (int64_t i = 0; i < found; previous = positions[i++], row += ndim) {
+      advance(coordinates, mask, positions[i] - previous, row);
     }
   }
-  memset(row, 0, (size_t)(rows_left * ndim) * sizeof *row); /* in case the mask has changed since it was counted */
+  memset(row, 0, (size_t)(rows_left * ndim) * sizeof *row);
   return TN_OK;
 }
 
@@ -160,5 +159,6 @@ const tn_primitive tn_gather_primitives[] = {
     {"within", "Tiiw>T", infer_within, run_within, TN_ANY_TARGET, 0},
     {"repeat_positions", "Ti>T", infer_repeat_positions, run_repeat_positions, 0, 0},
     {"nonzero", "Ti?>T", infer_nonzero, run_nonzero, TN_VALUE_DEPENDENT, 0},
+    {"first_nonzero", "Ti>T", infer_nonzero, run_nonzero, 0, 0},
     {0},
 };

@@ -8,6 +8,7 @@ enum {
   ROWS_PER_TILE = 256,
   COLUMNS_PER_TILE = 8192,
   FEW_ROWS = 4,
+  LONGEST_FETCHED_ROW = 16 << 10, /* in bytes */
   ELEMENTS_PER_TASK = 16 << 10,
   TASKS_PER_THREAD = 4,
   UNSHARED_BYTES = 256, /* threads that write closer together than this fight over cache lines */
@@ -146,24 +147,45 @@ typedef struct {
   char *other;
   tn_gather_scatter_loop loop;
   tn_iteration_space space;
-  int split_dim; /* each task takes a range of it */
+  int split_dim;           /* each task takes a range of it */
+  int64_t bytes_per_owner; /* unless this is not 0 */
   int64_t tasks;
+  bool picks_in_rows; /* the tiles along dim 1 pick most lines of a short dense row, and dim 2 leads to the next */
   tn_stop *stop;
 } walk;
 
+/* Visits only the rows that start in the task's share of the written tensor's memory. */
+static void visit_own_rows(const walk *job, int64_t task, tn_indexed_rows rows, tn_block other, const tn_tile *tile) {
+  for (int64_t r = 0; r < tile->rows; r++, rows.offsets++, other.data += other.row_stride) {
+    int64_t owner = tn_abs(rows.data + *rows.offsets - job->selection->origin.data) / job->bytes_per_owner;
+    if (tn_min(owner, job->tasks - 1) == task) job->loop(&rows, &other, 1, tile->columns);
+  }
+}
+
 /* `starts` are the offsets of a tile's rows before any index moves them. */
-static void visit_tile(const walk *job, const tn_iteration_space *space, const tn_tile *tile, const int64_t *starts) {
+static void visit_tile(const walk *job, int64_t task, const tn_tile *tile, const int64_t *starts) {
   const tn_selection *selection = job->selection;
   int64_t offsets[ROWS_PER_TILE], size = tn_dtype_size(selection->origin.dtype);
-  tn_block origin = tn_tile_block(space, tile, ORIGIN, selection->origin.data);
+  tn_block origin = tn_tile_block(&job->space, tile, ORIGIN, selection->origin.data);
   for (int i = 0; i < selection->index_count; i++, starts = offsets) {
     const tn_index *index = &selection->indices[i];
-    tn_block block = tn_tile_block(space, tile, FIRST_INDEX + i, index->tensor->data);
+    tn_block block = tn_tile_block(&job->space, tile, FIRST_INDEX + i, index->tensor->data);
     const tn_index_loops *loops = &TN_ACTIVE_BUILD(tn_gather_scatter)->index[index->tensor->dtype];
     loops->locate(offsets, starts, block.data, block.row_stride, tile->rows, index->size, index->stride * size);
   }
-  tn_block other = tn_tile_block(space, tile, OTHER, job->other);
-  job->loop(&(tn_indexed_rows){origin.data, starts, origin.column_stride}, &other, tile->rows, tile->columns);
+  tn_indexed_rows rows = {origin.data, starts, origin.column_stride};
+  tn_block other = tn_tile_block(&job->space, tile, OTHER, job->other);
+  if (job->bytes_per_owner > 0) visit_own_rows(job, task, rows, other, tile);
+  else job->loop(&rows, &other, tile->rows, tile->columns);
+}
+
+/* Picks within a row come in no order that the processor could foresee, so each tile fetches its share of the next. */
+static void fetch_next_row(const walk *job, const tn_tile *tile) {
+  const tn_iteration_space *space = &job->space;
+  int64_t bytes = job->selection->indices->size * tn_dtype_size(job->selection->origin.dtype);
+  const char *next = job->selection->origin.data + tn_tile_offset(space, tile, ORIGIN) + space->strides[2][ORIGIN];
+  int64_t first = tile->index[1] * bytes / space->shape[1], end = first + tile->rows * bytes / space->shape[1];
+  for (int64_t at = first; at < end; at += TN_CACHE_LINE) __builtin_prefetch(next + at);
 }
 
 static void walk_task(void *argument, int64_t task, int worker) {
@@ -171,8 +193,10 @@ static void walk_task(void *argument, int64_t task, int worker) {
   const tn_iteration_space *space = &job->space;
   int64_t first[TN_SPACE_DIMS] = {0}, end[TN_SPACE_DIMS] = {0}, length = space->shape[job->split_dim];
   for (int d = 0; d < space->ndim; d++) end[d] = space->shape[d];
-  first[job->split_dim] = length / job->tasks * task + tn_min(task, length % job->tasks);
-  end[job->split_dim] = first[job->split_dim] + length / job->tasks + (task < length % job->tasks);
+  if (job->bytes_per_owner == 0) {
+    first[job->split_dim] = length / job->tasks * task + tn_min(task, length % job->tasks);
+    end[job->split_dim] = first[job->split_dim] + length / job->tasks + (task < length % job->tasks);
+  }
   /* Rows that are cut go one at a time, which keeps the order. */
   int64_t height = end[0] - first[0] > COLUMNS_PER_TILE ? 1 : ROWS_PER_TILE;
   int64_t starts[ROWS_PER_TILE];
@@ -183,7 +207,8 @@ static void walk_task(void *argument, int64_t task, int worker) {
   for (int d = 0; d < space->ndim && !tn_stops_after(&meter, tile.rows * tile.columns);) {
     tile.columns = tn_min(COLUMNS_PER_TILE, end[0] - tile.index[0]);
     tile.rows = tn_min(height, end[1] - tile.index[1]);
-    visit_tile(job, space, &tile, starts);
+    visit_tile(job, task, &tile, starts);
+    if (job->picks_in_rows) fetch_next_row(job, &tile);
     for (d = 0; d < space->ndim; d++) {
       tile.index[d] += d == 0 ? COLUMNS_PER_TILE : d == 1 ? height : 1;
       if (tile.index[d] < end[d]) break;
@@ -224,6 +249,26 @@ static void choose_split(walk *job, int written, int threads) {
   }
 }
 
+/* Threads that each write a part of every row fetch one another's parts too, so they take whole rows where those are
+   short and many. */
+static void choose_owners(walk *job, int written) {
+  const tn_selection *selection = job->selection;
+  job->bytes_per_owner = 0;
+  if (written != ORIGIN || job->split_dim != 0 || job->tasks == 1 || job->space.shape[0] > COLUMNS_PER_TILE) return;
+  int64_t reach = 0;
+  for (const tn_index *index = selection->indices; index < selection->indices + selection->index_count; index++) {
+    if (index->size >= FEW_ROWS * job->tasks) reach = tn_max(reach, index->size * tn_abs(index->stride));
+  }
+  job->bytes_per_owner = reach * tn_dtype_size(selection->origin.dtype) / job->tasks;
+}
+
+static bool picks_in_rows(const tn_selection *selection, const tn_iteration_space *space) {
+  const tn_index *index = selection->indices;
+  if (selection->index_count != 1 || index->stride != 1 || space->ndim < 3) return false;
+  int64_t bytes = index->size * tn_dtype_size(selection->origin.dtype);
+  return space->strides[1][ORIGIN] == 0 && bytes <= tn_min(LONGEST_FETCHED_ROW, space->shape[1] * TN_CACHE_LINE);
+}
+
 static tn_status run_walk(tn_context *context, const tn_selection *selection, const tn_tensor *order,
                           const tn_tensor *other, tn_gather_scatter_loop loop, int written) {
   const tn_tensor *origin = &selection->origin, *operands[FIRST_INDEX + TN_MAX_DIMS] = {order, origin, other};
@@ -238,6 +283,8 @@ static tn_status run_walk(tn_context *context, const tn_selection *selection, co
                 FIRST_INDEX + selection->index_count);
   choose_rows(&job.space, written);
   choose_split(&job, written, context->threads);
+  choose_owners(&job, written);
+  job.picks_in_rows = picks_in_rows(selection, &job.space);
   return tn_parallel(context, context->threads, job.tasks, walk_task, &job);
 }
 

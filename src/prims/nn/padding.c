@@ -5,11 +5,12 @@
 #include "core/pool.h"
 #include "exec/copy.h"
 #include "exec/primitive.h"
+#include "kernels/move.h"
 
 typedef enum { REFLECT, REPLICATE, CIRCULAR, MODE_COUNT } edge_mode;
 
 enum { INPUT, PADS, MODE };
-enum { BYTES_PER_TASK = 64 << 10, LONGEST_ROW = 4 << 20 }; /* a task cannot stop within a row */
+enum { BYTES_PER_TASK = 16 << 10, LONGEST_ROW = 4 << 20 }; /* a task cannot stop within a row */
 
 typedef struct {
   tn_tensor input; /* dense */
@@ -62,36 +63,57 @@ static inline int64_t source_index(edge_mode mode, int64_t index, int64_t size) 
   return index < 0 ? 0 : size - 1;
 }
 
-static inline __attribute__((always_inline)) void pad_row(const padding *job, char *to, const char *from,
+/* The units of one side of a row come from a run of the input's, which goes forwards, backwards or nowhere. */
+typedef struct {
+  int64_t count, first, step;
+} margin;
+
+static margin margin_of(const padding *job, int64_t start, int64_t count) {
+  int64_t size = job->input.shape[job->row_dim];
+  return (margin){count, source_index(job->mode, start, size), job->mode == REFLECT ? -1 : job->mode == CIRCULAR};
+}
+
+static inline __attribute__((always_inline)) char *fill_margin(char *to, const char *from, margin side, int64_t unit) {
+  from += side.first * unit;
+  for (int64_t i = 0; i < side.count; i++, to += unit, from += side.step * unit) memcpy(to, from, (size_t)unit);
+  return to;
+}
+
+/* Pads `rows` that follow one another in the input too. Their middles move as one block. */
+static inline __attribute__((always_inline)) void pad_run(const padding *job, char *to, const char *from, int64_t rows,
                                                           int64_t unit) {
   int64_t size = job->input.shape[job->row_dim], before = job->before[job->row_dim];
-  int64_t end = job->result->shape[job->row_dim] - before;
-  edge_mode mode = job->mode;
-  to += before * unit;
-  for (int64_t i = -before; i < 0; i++) memcpy(to + i * unit, from + source_index(mode, i, size) * unit, (size_t)unit);
-  memcpy(to, from, (size_t)(size * unit));
-  for (int64_t i = size; i < end; i++) memcpy(to + i * unit, from + source_index(mode, i, size) * unit, (size_t)unit);
+  int64_t length = job->result->shape[job->row_dim];
+  margin left = margin_of(job, -before, before), right = margin_of(job, size, length - before - size);
+  tn_move_block((tn_block){to + before * unit, length * unit, 1}, (tn_block){(char *)from, size * unit, 1}, rows,
+                size * unit, 1);
+  for (; rows > 0; rows--, from += size * unit) {
+    to = fill_margin(fill_margin(to, from, left, unit) + size * unit, from, right, unit);
+  }
 }
 
 static void pad_rows(void *argument, int64_t task, int worker) {
   const padding *job = argument;
   const int64_t *shape = job->result->shape, *sizes = job->input.shape;
+  int last = job->row_dim - 1;
   int64_t first = task * job->rows_per_task, end = tn_min(first + job->rows_per_task, job->rows), index[TN_MAX_DIMS];
-  for (int64_t dim = job->row_dim - 1, rest = first; dim >= 0; rest /= shape[dim--]) index[dim] = rest % shape[dim];
-  for (int64_t row = first; row < end; row++) {
+  for (int64_t dim = last, rest = first; dim >= 0; rest /= shape[dim--]) index[dim] = rest % shape[dim];
+  for (int64_t row = first, run = 1; row < end; row += run) {
     int64_t source_row = 0;
-    for (int dim = 0; dim < job->row_dim; dim++) {
-      source_row = source_row * sizes[dim] + source_index(job->mode, index[dim] - job->before[dim], sizes[dim]);
+    for (int dim = 0; dim <= last; dim++) {
+      int64_t inside = index[dim] - job->before[dim];
+      source_row = source_row * sizes[dim] + source_index(job->mode, inside, sizes[dim]);
+      run = inside < 0 ? 1 : tn_clamp(sizes[dim] - inside, 1, end - row);
     }
     char *to = job->result->data + row * shape[job->row_dim] * job->unit;
     const char *from = job->input.data + source_row * sizes[job->row_dim] * job->unit;
     switch (job->unit) {
-    case 1: pad_row(job, to, from, 1); break;
-    case 2: pad_row(job, to, from, 2); break;
-    case 4: pad_row(job, to, from, 4); break;
-    default: pad_row(job, to, from, job->unit); break;
+    case 1: pad_run(job, to, from, run, 1); break;
+    case 2: pad_run(job, to, from, run, 2); break;
+    case 4: pad_run(job, to, from, run, 4); break;
+    default: pad_run(job, to, from, run, job->unit); break;
     }
-    for (int dim = job->row_dim - 1; dim >= 0 && ++index[dim] == shape[dim]; dim--) index[dim] = 0;
+    for (int dim = last; dim >= 0 && (index[dim] += dim == last ? run : 1) == shape[dim]; dim--) index[dim] = 0;
   }
 }
 

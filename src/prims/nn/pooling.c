@@ -312,7 +312,6 @@ static tn_status run_backward(const tn_call *call, const tn_tensor *result) {
   tn_status status = tn_contiguous(context, &source, op.compute, &dense);
   if (status == TN_OK) status = tn_contiguous(context, &cotangent, op.compute, &dense_cotangent);
   if (status == TN_OK && is_staged) status = tn_empty(context, op.compute, target.shape, target.ndim, &staged);
-  if (status == TN_OK) status = tn_fill(context, is_staged ? &staged : &target, &(tn_value){.kind = TN_VALUE_INTEGER});
   if (status == TN_OK) {
     job.plan.source = dense.data;
     job.plan.result = dense_cotangent.data;

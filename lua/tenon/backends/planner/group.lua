@@ -24,7 +24,8 @@ Group.__index = Group
 
 -- These stay within the executor's limits on operands and registers, whatever casts the members need.
 local MAX_OPERANDS, MAX_MEMBERS = core.limits.operands - 2, 32
-local RANKS = core.enums.rank
+local SHORTEST_ROW = 32 -- that repays a loop of its own
+local RANKS, PACKED = core.enums.rank, core.packed_forms()
 
 ---@param shape integer[]
 ---@return tenon.Group
@@ -133,6 +134,39 @@ function Group:set_rows(reduced)
   for d, size in ipairs(self.shape) do
     self.row_shape[d] = reduced[d] and 1 or size
   end
+end
+
+--- The dims along which its first result lies innermost and `view` is constant, and how many elements they have.
+---@param view tenon.StridedView
+---@return table<integer, boolean>
+---@return integer
+function Group:constant_dims(view)
+  local strides, added, dims, length = self.stores[1].view.strides, #self.shape - #view.shape, {}, 1
+  for d = #self.shape, 1, -1 do
+    if self.shape[d] > 1 then
+      local moves = (view.shape[d - added] or 1) > 1 and view.strides[d - added] ~= 0
+      if moves then return dims, length end
+      if strides[d] ~= length then break end
+      dims[d], length = true, length * self.shape[d]
+    end
+  end
+  return dims, 1
+end
+
+--- Gives the group with rows along which some inputs are constant, as a channel's scale is over an image, or else the
+--- group itself. Packed loops keep such inputs in registers, and so nothing repeats them into tiles.
+---@return tenon.Group
+function Group:with_rows()
+  if self.reduced or #self.members < 2 or not PACKED[self.stores[1].view.dtype] then return self end
+  local chosen, shortest = nil, math.huge
+  for _, view in ipairs(self.loaded) do
+    local dims, length = self:constant_dims(view)
+    if length >= SHORTEST_ROW and length < shortest then
+      chosen, shortest = dims, length
+    end
+  end
+  if not (chosen and self:can_fold(chosen, {})) then return self end
+  return setmetatable({ reduced = chosen }, { __index = self })
 end
 
 ---@param value tenon.Value

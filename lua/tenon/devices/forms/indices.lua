@@ -48,6 +48,8 @@ function forms.nonzero(result, mask)
   core.assign(aten.select(result, 1, 0), places)
 end
 
+forms.first_nonzero = forms.nonzero
+
 local find_sources = support.kernel(function(sources, size, before, mode)
   for i in parallel(#sources) do
     local index = i - before

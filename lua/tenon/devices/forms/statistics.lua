@@ -58,7 +58,7 @@ function forms.layer_norm(result, mean, rstd, x, weight, bias, eps, is_centred)
   local samples, groups, channels, positions = table.unpack(x.shape)
   local function in_rows(tensor, length) return aten.reshape(tensor, { samples, groups, length }) end
   local function per_sample(parameter)
-    return parameter and aten.expand(aten.select(aten.to(parameter, x.dtype), 2, 0), { samples, groups, channels })
+    return parameter and aten.expand(aten.select(aten.to(parameter, mean.dtype), 2, 0), { samples, groups, channels })
   end
   local length = channels * positions
   normalise(

@@ -7,6 +7,7 @@ local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
 local metadata = require("tenon.dispatch.metadata")
 local Numbers = require("tenon.transforms.numbers")
+local registry = require("tenon.registry")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
 local Totals = require("tenon.transforms.autodiff.totals")
@@ -42,7 +43,52 @@ function Tape.abstract(_, traced) return traced.value end
 --- A tape that is used later needs its values to stay as they are.
 function Tape:is_constant(traced) return not (traced.is_tracked or self.takes_snapshots) end
 
-function Tape.sees_through(_, op) return not rules.has_derivative(op) end
+--- A transform around this one does its own fusing, or needs to see each step.
+function Tape:sees_through(op) return not (rules.has_derivative(op) or op.recomputes and not self.parent) end
+
+--- By the body of an op: its compiled backward pass.
+local recomputations = setmetatable({}, { __mode = "k" })
+
+--- Gives a function of a cotangent, a set of bits for the positions that are wanted, and the body's arguments. That
+--- returns the gradients in those positions.
+---@param body function
+---@return function
+local function recomputation_of(body)
+  recomputations[body] = recomputations[body]
+    or registry.fuse(function(cotangent, wanted, ...)
+      local arguments, positions = table.pack(...), {}
+      for position = 1, arguments.n do
+        positions[#positions + 1] = wanted >> position & 1 == 1 and position or nil
+      end
+      local function run(inputs)
+        for i, position in ipairs(positions) do
+          arguments[position] = inputs[i]
+        end
+        return { body(table.unpack(arguments, 1, arguments.n)) }
+      end
+      local inputs = tree.map(positions, function(position) return arguments[position] end)
+      local found, gradients = reverse.pull_back(run, inputs, nil, { cotangent }), {}
+      for i, position in ipairs(positions) do
+        gradients[position] = found[i]
+      end
+      return table.unpack(gradients, 1, arguments.n)
+    end, true)
+  return recomputations[body]
+end
+
+---@param entry table
+---@param cotangents table<integer, any>
+---@return table<integer, any>
+local function gradients_of(entry, cotangents)
+  if not entry.body then
+    return rules.vjp(entry.op, cotangents, entry.results, entry.arguments, entry.wanted, reverse.transpose)
+  end
+  local wanted, count = 0, #entry.op.schema.arguments
+  for position in pairs(entry.wanted) do
+    wanted = wanted | 1 << position
+  end
+  return table.pack(recomputation_of(entry.body)(cotangents[1], wanted, table.unpack(entry.arguments, 1, count)))
+end
 
 function Tape:lower(traced, reader)
   if traced.is_tracked then rules.check_reader(reader, self.name) end
@@ -63,6 +109,7 @@ function Tape:apply(op, traced_values)
   if is_taped then
     local entry = {
       op = op,
+      body = op.recomputes and op.composite,
       traced_values = traced_values,
       arguments = arguments,
       wanted = wanted,
@@ -89,8 +136,7 @@ function Tape:pull_back(cotangents, is_last_use)
         totals.is_owned[total] = nil
       end
     end
-    local gradients = rules.vjp(entry.op, arriving, entry.results, entry.arguments, entry.wanted, reverse.transpose)
-    tree.select_tensors(entry.op.schema.arguments, entry.traced_values, add, gradients)
+    tree.select_tensors(entry.op.schema.arguments, entry.traced_values, add, gradients_of(entry, arriving))
   end
   for i, traced in ipairs(self.outcome.traced_values) do
     add(traced, cotangents[i])
@@ -176,7 +222,7 @@ end
 --- Returns the gradients of the inputs that are `wanted`, with holes where no cotangent reaches one.
 ---@param f fun(inputs: tenon.Tensor[]): tenon.Tensor[]
 ---@param inputs tenon.Tensor[]
----@param wanted table<integer, boolean>
+---@param wanted table<integer, boolean>? By default, all.
 ---@param cotangents table<integer, tenon.Tensor> By result, with holes.
 ---@return table<integer, tenon.Tensor>
 function reverse.pull_back(f, inputs, wanted, cotangents)

@@ -61,8 +61,9 @@ local function propagate(derived, tensors, scalars, seeds)
   end
   for k, index in ipairs(derived.shadowed) do
     local dtype, tensor = program.ir.parameters[program.positions[#tensors + k]].dtype, tensors[index]
+    local stored = program.is_written[#tensors + k] and {} or tensor.shape -- the op copies what it writes
     operands[#tensors + k] = seeds[index] and seeds[index]:to(dtype)
-      or tensor:new_zeros(tensor.shape, { dtype = dtype })
+      or tensor:new_zeros(stored, { dtype = dtype }):expand(tensor.shape)
   end
   local finals = apply(program, operands, scalars)
   for k, index in ipairs(derived.shadowed) do
