@@ -32,20 +32,25 @@ typedef struct {
   char *c;
   const char *a, *b;
   int64_t c_row, a_row, a_column, b_row, depth;
+  int64_t overlap; /* by which the last register of a row steps back over the one before it */
   bool accumulate;
 } cursor;
+
+TN_INLINE int64_t register_offset(const cursor *at, int j, int width) {
+  return j * TN_REGISTER_BYTES - (j == width - 1 && !HAS_QUICK_MASKS ? at->overlap : 0);
+}
 
 /* Computes `height` rows of `width` registers, and moves down. The last register of a row has only `last` columns. */
 TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t last, bool is_ragged) {
   const char *a = at->a, *b = at->b;
-  tn_vector sums[6][2] = {0};
+  tn_vector sums[6][3] = {0};
   if (at->depth < 1) __builtin_unreachable();
 #pragma GCC unroll 2
   for (int64_t left = at->depth; left > 0; left--) {
-    tn_vector line[2];
+    tn_vector line[3];
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
-      const char *from = b + j * TN_REGISTER_BYTES;
+      const char *from = b + register_offset(at, j, width);
       line[j] = is_ragged && j == width - 1 ? tn_vector_load_first(dtype, from, last) : tn_vector_load(dtype, from);
     }
     TN_UNROLLED
@@ -62,7 +67,7 @@ TN_INLINE void block(tn_dtype dtype, cursor *at, int height, int width, int64_t 
     TN_UNROLLED
     for (int j = 0; j < width; j++) {
       int64_t count = j == width - 1 ? last : tn_lane_count(dtype);
-      deliver(dtype, at->c + j * TN_REGISTER_BYTES, sums[i][j], count, at->accumulate);
+      deliver(dtype, at->c + register_offset(at, j, width), sums[i][j], count, at->accumulate);
     }
   }
   at->a += height * at->a_row;
@@ -80,7 +85,7 @@ TN_INLINE void strip(tn_dtype dtype, cursor at, int64_t rows, int width, int64_t
   rows += repeated;
   /* In a shallow product, blocks of one height gain more from foreseeable branches than taller ones save in loads. */
   bool prefers_fours = rows % 4 == 0 && at.depth <= 32;
-  if ((!is_ragged || HAS_QUICK_MASKS) && !prefers_fours && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
+  if ((!is_ragged || HAS_QUICK_MASKS) && !prefers_fours && width < 3 && (dtype == TN_FLOAT32 || dtype == TN_FLOAT64)) {
     /* Two blocks of four keep the processor busier than six rows and two. */
     for (; rows >= 6 && rows != 8; rows -= 6)
       block(dtype, back(&at, rows == 6 ? repeated : 0), 6, width, last, is_ragged);
@@ -97,7 +102,7 @@ TN_INLINE void fetch_next(const char *matrix, int64_t step) {
     __builtin_prefetch(matrix + step + at, 0, 2);
 }
 
-enum { MOST_HELD_ROWS = 16 };
+enum { MOST_HELD_ROWS = TN_REGISTER_COUNT / 2 };
 
 /* For a `b` of `depth` rows that each fit a register, where they stay while the rows of `a` pass. */
 TN_INLINE void multiply_by_held(const tn_product *given, const tn_series *series, int depth) {
@@ -123,14 +128,14 @@ static bool try_holding(const tn_product *p, const tn_series *series) {
   if (p->columns > tn_lane_count(TN_FLOAT32) || p->a.column_stride != 1 || p->accumulate) return false;
 #define DEPTH(depth) \
   case depth: \
-    multiply_by_held(p, series, depth); \
-    return true;
+    if ((depth) <= MOST_HELD_ROWS) multiply_by_held(p, series, depth); \
+    return (depth) <= MOST_HELD_ROWS;
 #define FOUR_DEPTHS(first) DEPTH(first) DEPTH((first) + 1) DEPTH((first) + 2) DEPTH((first) + 3)
   switch (p->depth) { FOUR_DEPTHS(1) FOUR_DEPTHS(5) FOUR_DEPTHS(9) FOUR_DEPTHS(13) default : return false; }
 }
 
 TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *series) {
-  if (dtype == TN_FLOAT32 && HAS_QUICK_MASKS && try_holding(p, series)) return;
+  if (dtype == TN_FLOAT32 && TN_REGISTER_BYTES > 16 && try_holding(p, series)) return;
   int64_t lanes = tn_lane_count(dtype), size = tn_lane_source_size(dtype), rows = p->rows;
   cursor at = {.c_row = p->c.row_stride * size,
                .a_row = p->a.row_stride * size,
@@ -138,6 +143,8 @@ TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *seri
                .b_row = p->b.row_stride * size,
                .depth = p->depth,
                .accumulate = p->accumulate};
+  /* Where masks are slow, the last columns are computed twice instead, which adding to `c` does not allow. */
+  bool may_overlap = !HAS_QUICK_MASKS && !p->accumulate && p->columns >= lanes;
   for (int64_t n = 0; n < series->count; n++) {
     at.c = p->c.data + n * series->c_step;
     at.a = p->a.data + n * series->a_step;
@@ -147,10 +154,14 @@ TN_INLINE void blocks(tn_dtype dtype, const tn_product *p, const tn_series *seri
       fetch_next(at.b, series->b_step);
     }
     for (int64_t left = p->columns, width; left > 0; left -= width, at.b += width * size, at.c += width * size) {
-      width = left >= 2 * lanes || HAS_QUICK_MASKS ? tn_min(left, 2 * lanes) : tn_min(left, lanes);
-      if (width == 2 * lanes) strip(dtype, at, rows, 2, lanes, false);
+      width = left >= 2 * lanes || HAS_QUICK_MASKS || may_overlap ? tn_min(left, 2 * lanes) : tn_min(left, lanes);
+      if (dtype == TN_FLOAT32 && may_overlap && left <= 3 * lanes) width = left; /* a lone register would be slow */
+      int64_t covered = may_overlap ? tn_round_up(width, lanes) : width;
+      at.overlap = (covered - width) * size;
+      if (dtype == TN_FLOAT32 && !HAS_QUICK_MASKS && covered == 3 * lanes) strip(dtype, at, rows, 3, lanes, false);
+      else if (covered == 2 * lanes) strip(dtype, at, rows, 2, lanes, false);
       else if (HAS_QUICK_MASKS && width > lanes) strip(dtype, at, rows, 2, width - lanes, true);
-      else if (width == lanes) strip(dtype, at, rows, 1, lanes, false);
+      else if (covered == lanes) strip(dtype, at, rows, 1, lanes, false);
       else strip(dtype, at, rows, 1, width, true);
     }
   }

@@ -237,11 +237,10 @@ static void round_blocks(tn_int8_block *restrict blocks, const float *restrict v
       multiples[i] = (int8_t)bits;
       sum += bits - rounder_bits;
     }
-    for (int i = 0; i < TN_INT8_BLOCK; i += 16) {
-      int8_t __attribute__((vector_size(16))) line;
-      memcpy(&line, multiples + i, sizeof line);
-      line = __builtin_shufflevector(line, line, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
-      memcpy(blocks->multiples + i, &line, sizeof line);
+    TN_SIMD
+    for (int i = 0; i < TN_INT8_BLOCK / 2; i++) {
+      blocks->multiples[i] = multiples[2 * i];
+      blocks->multiples[TN_INT8_BLOCK / 2 + i] = multiples[2 * i + 1];
     }
     blocks->step = largest <= FLT_MAX ? largest / INT8_MAX : NAN;
     blocks->sum = blocks->step * (float)sum;
@@ -274,7 +273,7 @@ TN_INLINE void sum_block(tn_vector *sums, const uint32_t *const *words, const tn
       TN_UNROLLED
       for (int n = 0; n < 2 * height; n++) {
         int i = n / 2, half = n % 2;
-        tn_vector multiples = tn_vector_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 8 * word + 4 * half);
+        tn_vector multiples = tn_vector_repeat(TN_INT32, block[i * blocks_in_vector].multiples + 16 * half + 4 * word);
         TN_UNROLLED
         for (int j = first; j < first + at_once; j++)
           sums[i * width + j] =
@@ -287,7 +286,7 @@ TN_INLINE void sum_block(tn_vector *sums, const uint32_t *const *words, const tn
 TN_INLINE tn_vector add_block(tn_vector total, tn_vector sums, const tn_int8_block *block, group_lanes pairs) {
   tn_vector centred =
       multiply_add(tn_vector_finish_byte_products(sums), repeated(block->step), repeated(block->centring));
-  return multiply_add(pairs.scales, centred, multiply_add(pairs.offsets, repeated(block->sum), total));
+  return total + multiply_add(pairs.scales, centred, pairs.offsets * repeated(block->sum));
 }
 
 /* `height` vectors with `width` registers of the panel's rows, from `row`. */
@@ -349,34 +348,78 @@ static void multiply_rounded(const tn_matrix *out, const tn_int4_panel *panel, c
 }
 
 #ifdef TN_HAS_TRANSPOSING_LOAD
-/* A register's rows lie together. While it works on them, it fetches those of the next as a few streams. */
-TN_INLINE void multiply_in_place(tn_dtype dtype, float *out, const uint8_t *codes, const tn_int4_panel *given,
+/* A segment of a register holds the codes of one block. */
+enum { SEGMENTS = TN_REGISTER_BYTES / TN_SEGMENT_BYTES, BLOCK_BYTES = TN_INT8_BLOCK / 2 };
+
+/* Adds the lower half of each segment of `a` and `b` to the upper one, with their elements of `size` bytes in turns. */
+TN_INLINE tn_vector fold_pair(tn_vector a, tn_vector b, int size) {
+  tn_segments lower = tn_zip((tn_segments)a, (tn_segments)b, size, false);
+  return tn_vector_add_byte_sums((tn_vector)lower, (tn_vector)tn_zip((tn_segments)a, (tn_segments)b, size, true));
+}
+
+/* Sums code * multiple for four rows and `count` blocks. A segment has a block's sums, with a lane for each row. */
+TN_INLINE tn_vector sum_four_rows(const uint8_t *codes, int64_t row_bytes, int64_t count, const tn_vector *multiples) {
+  tn_vector sums[4] = {0};
+  TN_UNROLLED
+  for (int i = 0; i < 4; i++, codes += row_bytes) {
+    tn_vector loaded = tn_load_floats_up_to((const float *)codes, count * WORDS_IN_BLOCK);
+    word_vector both = (word_vector)tn_vector_retyped(loaded);
+    sums[i] = tn_vector_add_byte_products(sums[i], both >> 4 & 0x0F0F0F0F, multiples[0]);
+    sums[i] = tn_vector_add_byte_products(sums[i], both & 0x0F0F0F0F, multiples[1]);
+  }
+  return fold_pair(fold_pair(sums[0], sums[1], 4), fold_pair(sums[2], sums[3], 4), 8);
+}
+
+/* Where a register of rows has got to. */
+typedef struct {
+  tn_int4_panel panel; /* from the present group on */
+  int64_t left_in_group;
+  tn_vector total;
+} row_progress;
+
+TN_INLINE void add_blocks(tn_dtype dtype, row_progress *at, int row, const uint8_t *codes, int64_t row_bytes,
+                          const tn_int8_block *blocks, int64_t count) {
+  tn_vector multiples[2], sums[SEGMENTS];
+  TN_UNROLLED
+  for (int half = 0; half < 2; half++)
+    multiples[half] = (tn_vector)tn_load_segments((const char *)blocks->multiples + half * BLOCK_BYTES, sizeof *blocks);
+  TN_UNROLLED
+  for (int i = 0; i < SEGMENTS; i++) sums[i] = sum_four_rows(codes + 4 * i * row_bytes, row_bytes, count, multiples);
+  tn_transpose_segments(sums);
+  TN_UNROLLED
+  for (int i = 0; i < SEGMENTS; i++) {
+    if (i == count) return;
+    at->total = add_block(at->total, sums[i], blocks + i, load_group(dtype, &at->panel, 0, row));
+    if (--at->left_in_group > 0) continue;
+    at->left_in_group = at->panel.group_size / TN_INT8_BLOCK;
+    at->panel.pairs = pairs_at(dtype, &at->panel, 1, 0);
+  }
+}
+
+/* A register's rows lie together. While it hops between them, it fetches what follows in the order of memory, which
+   lets the processor's own prefetching run ahead of that. */
+TN_INLINE void multiply_in_place(tn_dtype dtype, float *out, const uint8_t *codes, const tn_int4_panel *panel,
                                  const tn_int8_block *vector) {
-  enum { BLOCK_BYTES = TN_INT8_BLOCK / 2, STREAMS = LANES * BLOCK_BYTES / TN_CACHE_LINE, LEAST_AHEAD = 8 << 10 };
-  int64_t blocks_in_group = given->group_size / TN_INT8_BLOCK, blocks = given->groups * blocks_in_group;
-  int64_t row_bytes = blocks * BLOCK_BYTES, ahead = tn_round_up(LEAST_AHEAD, LANES * row_bytes);
-  const char *next_pairs = pairs_at(dtype, given, given->groups, 0);
+  enum { STEP_BYTES = SEGMENTS * LANES * BLOCK_BYTES, AHEAD = 4096 };
+  int64_t blocks_in_group = panel->group_size / TN_INT8_BLOCK, blocks = panel->groups * blocks_in_group;
+  int64_t row_bytes = blocks * BLOCK_BYTES, pair_bytes = SEGMENTS * 2 * LANES * tn_lane_source_size(dtype);
+  const char *next_pairs = pairs_at(dtype, panel, panel->groups, 0);
   for (int row = 0; row < PANEL; row += LANES, codes += LANES * row_bytes) {
-    tn_int4_panel panel = *given;
-    tn_vector total = {0};
-    for (int64_t n = 0, left_in_group = blocks_in_group; n < blocks; n++) {
-      TN_UNROLLED
-      for (int i = 0; i < STREAMS; i++) __builtin_prefetch(codes + ahead + (i * blocks + n) * TN_CACHE_LINE, 0, 2);
-      tn_vector words[WORDS_IN_BLOCK], sums = {0};
-      tn_load_transposed(words, (const char *)codes + n * BLOCK_BYTES, row_bytes);
-      TN_UNROLLED
-      for (int i = 0; i < 2 * WORDS_IN_BLOCK; i++) {
-        word_vector own = (word_vector)words[i / 2] >> (i % 2 ? 0 : 4) & 0x0F0F0F0F;
-        sums = tn_vector_add_byte_products(sums, own, tn_vector_repeat(TN_INT32, vector[n].multiples + 4 * i));
-      }
-      total = add_block(total, sums, vector + n, load_group(dtype, &panel, 0, row));
-      if (--left_in_group > 0) continue;
-      left_in_group = blocks_in_group;
-      panel.pairs = pairs_at(dtype, &panel, 1, 0);
-      tn_fetch(next_pairs, 0, 2 * LANES * tn_lane_source_size(dtype));
-      next_pairs += 2 * LANES * tn_lane_source_size(dtype);
+    row_progress at = {*panel, .left_in_group = blocks_in_group};
+    const uint8_t *later = codes + LANES * row_bytes + AHEAD;
+    int64_t n = 0;
+    for (; n + SEGMENTS <= blocks; n += SEGMENTS, later += STEP_BYTES, next_pairs += pair_bytes / blocks_in_group) {
+      tn_fetch(later, 0, STEP_BYTES);
+      tn_fetch(next_pairs, 0, pair_bytes);
+      add_blocks(dtype, &at, row, tn_hidden_address(codes + n * BLOCK_BYTES), row_bytes, vector + n, SEGMENTS);
     }
-    tn_vector_store(out + row, total);
+    if (n < blocks) {
+      tn_fetch(later, 0, STEP_BYTES - STEP_BYTES / SEGMENTS);
+      tn_fetch(next_pairs, 0, pair_bytes);
+      next_pairs += pair_bytes / SEGMENTS * (blocks - n) / blocks_in_group;
+      add_blocks(dtype, &at, row, codes + n * BLOCK_BYTES, row_bytes, vector + n, blocks - n);
+    }
+    tn_vector_store(out + row, at.total);
   }
 }
 

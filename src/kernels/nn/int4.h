@@ -9,7 +9,8 @@ enum {
   TN_INT4_BANDS = 4, /* in a panel */
   TN_INT4_MOST_PANEL_ROWS = 64,
   TN_CODES_IN_WORD = 8,
-  TN_INT8_BLOCK = 32
+  TN_INT8_BLOCK = 32,
+  TN_SPARE_INT8_BLOCKS = 3,
 };
 
 /* Some rows of weights, in bands that are interleaved so that one register holds the same codes of several rows. */
@@ -24,7 +25,7 @@ typedef struct {
 
 /* Neighbouring activations, rounded to multiples of a step. */
 typedef struct {
-  int8_t multiples[TN_INT8_BLOCK]; /* of each eight, the even ones and then the odd ones */
+  int8_t multiples[TN_INT8_BLOCK]; /* the even ones and then the odd ones */
   float step;                      /* NaN if any of them was not finite */
   float sum;                       /* after rounding */
   float centring;                  /* -8 * sum, since a code of 8 stands for 0 */
@@ -58,7 +59,7 @@ typedef struct {
                            int64_t count);
 
   /* The same for one vector, from dense rows of codes as they were given. It takes only the pairs from the panel, and
-     fetches what lies after both. NULL where the instruction set has no quick way to read them. */
+     fetches what lies after both. It may read TN_SPARE_INT8_BLOCKS beyond the vector. NULL where the instruction set has no quick way to read them. */
   void (*multiply_rounded_in_place)(float *out, const uint8_t *codes, const tn_int4_panel *panel,
                                     const tn_int8_block *vector);
 } tn_int4_kernels;

@@ -1,4 +1,4 @@
-/* The functions of baseline.h for AVX2, and two more for transposing. Include vector.h. */
+/* The functions of baseline.h for AVX2, and a few more for transposing. Include vector.h. */
 #ifndef TN_KERNELS_SIMD_AVX2_H
 #define TN_KERNELS_SIMD_AVX2_H
 
@@ -86,6 +86,18 @@ TN_INLINE void tn_load_transposed(tn_vector *words, const char *first, int64_t s
   words[1] = _mm256_shuffle_ps(low01, low23, 0xEE);
   words[2] = _mm256_shuffle_ps(high01, high23, 0x44);
   words[3] = _mm256_shuffle_ps(high01, high23, 0xEE);
+}
+
+/* Segment j of register i becomes segment i of register j. */
+TN_INLINE void tn_transpose_segments(tn_vector *registers) {
+  tn_vector first = registers[0], second = registers[1];
+  registers[0] = _mm256_permute2f128_ps(first, second, 0x20);
+  registers[1] = _mm256_permute2f128_ps(first, second, 0x31);
+}
+
+/* Adds two results of tn_vector_add_byte_products. */
+TN_INLINE tn_vector tn_vector_add_byte_sums(tn_vector a, tn_vector b) {
+  return (tn_vector)((tn_int16_vector)a + (tn_int16_vector)b);
 }
 
 /* Widens the float16 or bfloat16 elements in the low and in the high half of each word. */

@@ -107,6 +107,21 @@ TN_INLINE void tn_load_transposed(tn_vector *words, const char *first, int64_t s
   words[3] = _mm512_shuffle_ps(high01, high23, 0xEE);
 }
 
+TN_INLINE void tn_transpose_segments(tn_vector *registers) {
+  tn_vector low01 = _mm512_shuffle_f32x4(registers[0], registers[1], 0x44);
+  tn_vector high01 = _mm512_shuffle_f32x4(registers[0], registers[1], 0xEE);
+  tn_vector low23 = _mm512_shuffle_f32x4(registers[2], registers[3], 0x44);
+  tn_vector high23 = _mm512_shuffle_f32x4(registers[2], registers[3], 0xEE);
+  registers[0] = _mm512_shuffle_f32x4(low01, low23, 0x88);
+  registers[1] = _mm512_shuffle_f32x4(low01, low23, 0xDD);
+  registers[2] = _mm512_shuffle_f32x4(high01, high23, 0x88);
+  registers[3] = _mm512_shuffle_f32x4(high01, high23, 0xDD);
+}
+
+TN_INLINE tn_vector tn_vector_add_byte_sums(tn_vector a, tn_vector b) {
+  return (tn_vector)((tn_int32_vector)a + (tn_int32_vector)b);
+}
+
 TN_INLINE void tn_widen_halves(tn_dtype dtype, tn_vector words, tn_vector *low, tn_vector *high) {
   __m512i bits = (__m512i)words;
   if (dtype == TN_BFLOAT16) {

@@ -146,7 +146,7 @@ static void round_blocks(void *job, int64_t task, int worker) {
 
 /* The room for `x` as the method reads it. */
 static int64_t readied_bytes(const plan *p) {
-  if (p->method == BY_ROUNDING) return block_count(p) * (int64_t)sizeof(tn_int8_block);
+  if (p->method == BY_ROUNDING) return (block_count(p) + TN_SPARE_INT8_BLOCKS) * (int64_t)sizeof(tn_int8_block);
   if (p->method != BY_VECTORS) return 0;
   return p->rows * (p->weights.depth * (int64_t)sizeof(float) + p->weights.groups * (int64_t)sizeof(tn_int4_group));
 }
