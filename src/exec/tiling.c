@@ -11,6 +11,7 @@ enum {
   SHORTEST_STREAM = 1 << 10,     /* in bytes; a part of a cache line at either end is slow */
   FUNCTION_COST = 4,
   FEW_ROWS = 4,
+  CROWDING_STRIDE = 512,
   SHORTEST_ROW_IN_PLACE = 32, /* for a segment; shorter ones are staged, and so joined */
 };
 
@@ -199,15 +200,16 @@ static void choose_prefetches(tn_tiling *tiling) {
   }
 }
 
-/* Whether the program only copies, and gains nothing by staging. Transposing straight into rows that lie far apart
-   would crowd a few cache sets. */
+/* Whether the program only copies, and gains nothing by staging. Transposing straight into rows that lie a round
+   distance apart would crowd a few cache sets. */
 static bool moves_directly(const tn_tiling *tiling, bool transposing) {
   const tn_port *target = &tiling->ports[0], *source = &tiling->ports[1];
   if (tiling->port_count != 2 || tiling->program->output_count != 1 || target->in_register != source->in_register) {
     return false;
   }
+  bool crowds = tiling->space.tile_rows > FEW_ROWS && tiling->space.strides[1][0] % CROWDING_STRIDE == 0;
   return !tiling->streams && !target->per_row && target->data != source->data &&
-         (!transposing || tiling->space.tile_rows <= FEW_ROWS || is_dense_in_tile(tiling, target));
+         (!transposing || !crowds || is_dense_in_tile(tiling, target));
 }
 
 /* Decides what is staged for the present tile shape, and gives the number of tiles. */

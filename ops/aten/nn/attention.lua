@@ -8,7 +8,7 @@ local aten, prims = bundled.aten, bundled.prims
 local check, widen = support.check, support.widen
 
 --- A block has about this many scores, but no fewer queries than keep its products efficient.
-local BLOCK_SCORES, FEWEST_QUERIES = 1 << 19, 48
+local BLOCK_SCORES, FEWEST_QUERIES = 1 << 19, 96
 
 prims:op("attention_weights(Tensor scores) -> Tensor", function(scores)
   local top = scores:amax(-1, true)

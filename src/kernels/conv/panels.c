@@ -35,6 +35,7 @@ typedef struct {
   const float *source, *weights;
   const int64_t *windows, *pixels;
   const tn_run *first_run, *end_run;
+  int64_t step; /* within a run */
   float *sums;
   bool accumulates;
   const tn_finishing *finishing; /* or NULL, to leave the results in `sums` */
@@ -56,7 +57,7 @@ TN_INLINE void deliver(const block *part, int64_t channel, tn_vector *sums, int 
 }
 
 TN_INLINE void multiply_block(const block *part, int64_t channel, int rows, int vectors) {
-  int64_t stride = tn_round_up(vectors * LANES, TN_PANEL), ahead_step = part->ahead_step;
+  int64_t stride = tn_round_up(vectors * LANES, TN_PANEL), ahead_step = part->ahead_step, step = part->step;
   tn_vector sums[NARROW_ROWS * BLOCK_VECTORS];
   TN_FOR_EACH_SUM(at) sums[at] = (tn_vector){0};
   const float *weights = part->weights + channel, *windows[NARROW_ROWS];
@@ -65,7 +66,7 @@ TN_INLINE void multiply_block(const block *part, int64_t channel, int rows, int 
   for (int row = 0; row < rows; row++) windows[row] = part->source + part->windows[row];
   const tn_run *run = part->first_run;
   do {
-    int64_t k = run->start, end = k + run->length;
+    int64_t k = run->start, end = k + run->length * step;
     do {
       __builtin_prefetch(ahead, 0, 2);
       tn_vector line[BLOCK_VECTORS];
@@ -74,7 +75,7 @@ TN_INLINE void multiply_block(const block *part, int64_t channel, int rows, int 
       TN_FOR_EACH_SUM(at) sums[at] = tn_vector_multiply_add_floats(tn_splat(windows[i][k]), line[v], sums[at]);
       weights += stride;
       ahead += ahead_step;
-    } while (++k < end);
+    } while ((k += step) != end);
   } while (++run < part->end_run);
   deliver(tn_hidden_address(part), channel, sums, rows, vectors);
 }
@@ -117,6 +118,7 @@ static void multiply(const tn_panel_product *product) {
   int64_t height = product->window_count / blocks, taller = product->window_count % blocks;
   block part = {.source = product->source, .weights = product->weights, .width = width, .end_run = product->runs};
   part.accumulates = product->accumulates;
+  part.step = product->gap + 1;
   part.ahead_step = tn_min(tn_divide_up(row_bytes, blocks), TN_CACHE_LINE);
   while (part.end_run < end) {
     int64_t depth = 0;

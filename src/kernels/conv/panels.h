@@ -34,7 +34,7 @@ static inline tn_finishing tn_finishing_from(tn_finishing finishing, int64_t cha
   return finishing;
 }
 
-/* Consecutive floats, counted from the start of a window. */
+/* Floats that are evenly spaced, counted from the start of a window. */
 typedef struct {
   int64_t start, length;
 } tn_run;
@@ -45,6 +45,7 @@ typedef struct {
   const int64_t *windows; /* where each starts in `source` */
   int64_t window_count;
   const tn_run *runs;
+  int64_t gap; /* how many floats lie between the neighbours in a run; not -1 */
   int64_t run_count;
   const float *weights;
   int64_t width;                 /* the panel's channels, without its padding */

@@ -1,5 +1,5 @@
 /* The gradient of a float32 weight. It is the product in panels again, with pixels and taps changing roles: each tap of
-   each channel is a window, each pixel is a run of one float, and the outputs take the place of the weights. */
+   each channel is a window, each line of pixels is a run, and the outputs take the place of the weights. */
 #include <string.h>
 
 #include "core/pool.h"
@@ -54,6 +54,17 @@ static void add_floats(float *restrict sums, const float *restrict more, int64_t
   for (int64_t i = 0; i < count; i++) sums[i] += more[i];
 }
 
+/* Makes a run of each line of pixels. */
+static void join_runs(tn_panel_product *product, worker_space *space, int64_t count) {
+  const int64_t *pixels = space->pixels, step = count > 1 ? tn_max(pixels[1] - pixels[0], 1) : 1;
+  product->gap = step - 1;
+  product->run_count = 0;
+  for (int64_t i = 0; i < count; i++) {
+    if (i > 0 && pixels[i] - pixels[i - 1] == step) space->runs[product->run_count - 1].length++;
+    else space->runs[product->run_count++] = (tn_run){pixels[i], 1};
+  }
+}
+
 static void sum_share(void *shared, int64_t task, int worker) {
   const plan *job = shared;
   const tn_conv3d *problem = job->problem;
@@ -81,8 +92,7 @@ static void sum_share(void *shared, int64_t task, int worker) {
     tn_fill_patch(problem, box, part.group, part.first_channel, part.channels, patch);
     tn_copy_pixels(tn_dense_pixels(space->outputs, box.extent, padded),
                    tn_pixels_of(&problem->output, box.corner, part.group, part.first_output), box.extent, part.outputs);
-    product.run_count = tn_list_windows(problem, patch, box.extent, TN_ONE_PIXEL, space->pixels);
-    for (int64_t i = 0; i < product.run_count; i++) space->runs[i] = (tn_run){space->pixels[i], 1};
+    join_runs(&product, space, tn_list_windows(problem, patch, box.extent, TN_ONE_PIXEL, space->pixels));
     product.sums = done < BOXES_PER_SUM ? totals : space->sums;
     product.accumulates = done % BOXES_PER_SUM > 0;
     TN_ACTIVE_BUILD(tn_panels)->multiply(&product);
