@@ -4,6 +4,7 @@
 # make dist     write a source archive (make test-install builds and installs from it)
 # make demo     define an op in Lua and show it at work
 # make test     run the specs, on each instruction set, and the C tests
+# make test-avx512  test the AVX-512 kernels through SIMDe, on a processor that has only AVX2
 # make test-blas  test with each of Debian's builds of OpenBLAS, which it downloads but does not install
 # make test-small  test the build without OpenBLAS (make test-musl: on musl)
 # make test-arm64  build for AArch64 and run the specs in an emulator (make test-arm64-quick: a part of them)

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Checks for, or installs, the system packages that a group of make targets needs.
 # usage: tools/packages.sh check|install GROUP...
-# A group is build, test, opencl, rock, fuzz, download, lint, python, musl or arm64.
+# A group is build, test, opencl, rock, fuzz, download, lint, python, simde, musl or arm64.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -47,6 +47,9 @@ for group in "$@"; do
       need cmake has cmake
       need ladspa-sdk has applyplugin
       need sox has sox
+      ;;
+    simde)
+      need libsimde-dev has_header simde/x86/avx512.h
       ;;
     musl)
       need musl-tools has musl-gcc

@@ -227,6 +227,36 @@ describe("a fused pass", function()
     assert.near(1, sums:get(1) / ((tn.tensor(0.1) * 0.1):item() * (1 << 16)), 1e-6)
   end)
 
+  it("keeps inputs that are constant along rows in registers, for rows of any length and layout", function()
+    local function f(x, scale, shift, by_row) return (x * scale + shift):sin() - by_row, scale:exp() * x end
+    for _, backend in ipairs({ "cpu", "native" }) do
+      for _, shape in ipairs({ { 2, 3, 4, 8 }, { 3, 5, 7, 45 }, { 1, 2, 3, 30001 } }) do
+        local x, scale, shift = tn.randn(shape), tn.randn(shape[2], 1, 1), tn.randn(shape[1], 1, 1, 1)
+        for _, given in ipairs({ x, x:half(), x["..., ::-1"], x:contiguous({ memory_format = "channels_last" }) }) do
+          check_fused(f, backend, given, scale, shift, tn.randn(1, 1))
+          check_fused(f, backend, given, scale, shift, tn.randn(shape[3], 1))
+        end
+      end
+    end
+  end)
+
+  it("computes a quick value again after a reduction, unless its inputs may have been replaced", function()
+    local function f(x, y, replaces)
+      local doubled = x * 2
+      local top = doubled:amax(-1, true)
+      if replaces then x:copy_(y + top) end
+      y:copy_(doubled - top)
+    end
+    for _, replaces in ipairs({ false, true }) do
+      local x, y = tn.randn(9, 300), tn.randn(9, 300)
+      local wanted_x, wanted_y = x:clone(), y:clone()
+      f(wanted_x, wanted_y, replaces)
+      tn.jit(f)(x, y, replaces)
+      check_bits(x, wanted_x, "x")
+      check_bits(y, wanted_y, "y")
+    end
+  end)
+
   it("may write over its inputs", function()
     local function f(x, y)
       local before = x * 2

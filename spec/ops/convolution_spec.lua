@@ -94,6 +94,14 @@ local CASES = {
   ["depthwise 7x7"] = case({ x = { 1, 33, 7, 8 }, w = { 33, 1, 7, 7 }, groups = 33, padding = 3 }),
   ["depthwise in half panels"] = case({ x = { 2, 24, 17, 19 }, w = { 24, 1, 3, 3 }, groups = 24, padding = 1 }),
   ["depthwise in long rows"] = case({ x = { 1, 64, 1001 }, w = { 64, 1, 7 }, groups = 64, stride = 2, padding = 12 }),
+  ["depthwise in several bands"] = case({
+    x = { 2, 3, 83, 300 },
+    w = { 3, 1, 4, 3 },
+    stride = { 2, 1 },
+    dilation = { 1, 3 },
+    padding = { 40, 5 },
+    groups = 3,
+  }),
   ["depthwise in three dims"] = case({
     x = { 2, 16, 4, 5, 13 },
     w = { 16, 1, 2, 3, 4 },
@@ -220,9 +228,9 @@ describe("convolution", function()
   end)
 
   it("gives a depthwise result the same bits in either order, from any strides and with non-finite numbers", function()
-    for width = 1, 15 do
-      local c = case({ x = { 2, 40, 5, width }, w = { 40, 1, 3, 3 }, groups = 40, padding = 1, stride = width % 2 + 1 })
-      local x = channels_last(tn.randn(2, 48, 5, 2 * width))[":, 3:43, ::-1, ::-2"]
+    for width = 1, 21 do
+      local c = case({ x = { 2, 40, 9, width }, w = { 40, 1, 3, 3 }, groups = 40, padding = 1, stride = width % 2 + 1 })
+      local x = channels_last(tn.randn(2, 48, 9, 2 * width))[":, 3:43, ::-1, ::-2"]
       local w, b = tn.randn(c.w), tn.randn(80)["::2"]
       x:set(1, 7, 2, 0, 0 / 0)
       w:set(9, 0, 0, 0, math.huge)

@@ -105,6 +105,21 @@ describe("tests of values", function()
   end)
 end)
 
+describe("nextafter", function()
+  it("moves every 16-bit float one place in their order", function()
+    for _, dtype in ipairs({ "float16", "bfloat16" }) do
+      local sizes = tn.arange(tn.tensor(math.huge):to(dtype):view("int16"):item() + 1):short():view(dtype)
+      local lower, upper = sizes[":-1"], sizes["1:"]
+      for _, sign in ipairs({ 1, -1 }) do
+        local function bits(from, to) return (from * sign):nextafter(to * sign):tobytes() end
+        assert.is_true(bits(lower, sizes[-1]) == (upper * sign):tobytes())
+        assert.is_true(bits(upper, -sizes[-1]) == (lower * sign):tobytes())
+        assert.is_true(bits(-sizes, -sizes) == (-sizes * sign):tobytes())
+      end
+    end
+  end)
+end)
+
 describe("masked_fill", function()
   it("keeps the dtype, and checks the mask and the value", function()
     local x, mask = T({ 1, 2 }), T({ true, false })

@@ -53,6 +53,11 @@ describe("Fourier transforms", function()
     end)
   end
 
+  it("of many lines of a large prime length give each line's own", function()
+    local z = tn.randn({ 3, 50, 1009 }, { dtype = "complex64" })
+    expect_alike(z:fft_fft(), tn.stack({ z[0]:fft_fft(), z[1]:fft_fft(), z[2]:fft_fft() }), 0)
+  end)
+
   it("give the same bits on any number of threads", function()
     local x = tn.randn(3, 20000)
     threads.agreed(function() return x:fft_rfft(), x:view(300, 200):fft_fft2() end)

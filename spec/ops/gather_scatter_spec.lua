@@ -93,6 +93,18 @@ describe("scatters", function()
     expect.equal(threads.agreed(function() return tn.zeros(4, 260):index_copy(0, index, rows) end), lasts)
   end)
 
+  it("share many rows among threads, in a target of any strides", function()
+    local index, rows = tn.randint(-90, 90, { 400 }), tn.randn(400, 260)
+    local sums = tn.zeros(90, 260)
+    for i = 0, 399 do
+      sums[index:get(i)]:add_(rows[i])
+    end
+    for _, slice in ipairs({ ":90, :260", "::-2, 260:", "90:, ::2" }) do
+      local function add() return tn.zeros(180, 520)[slice]:index_put_({ index }, rows, true) end
+      expect.equal(threads.agreed(add), sums)
+    end
+  end)
+
   it("round narrow floats once, in small updates of large tensors too", function()
     for _, row_count in ipairs({ 3, 20000 }) do
       local x, index = tn.ones({ row_count, 3 }, { dtype = "bfloat16" }), tn.arange(1022) % 2 * 2
@@ -143,6 +155,17 @@ describe("nonzero", function()
       end
       expect.equal(transposed(mask):nonzero(), wanted)
       expect.equal(tn.stack(tn.where(mask), 1), wanted)
+    end
+  end)
+
+  it("cuts or pads its rows to a static size, under vmap too", function()
+    local mask = tn.rand(7, 301, 5):lt(0.3)
+    local all = mask:nonzero()
+    for _, size in ipairs({ 0, 9, #all, #all + 4 }) do
+      local function first(x) return x:nonzero_static({ size = size, fill_value = -7 }) end
+      local wanted = all:pad({ 0, 0, 0, size - #all }, "constant", -7)
+      expect.equal(first(transposed(mask)), wanted)
+      expect.equal(tn.vmap(first)(mask:unsqueeze(0))[0], wanted)
     end
   end)
 

@@ -122,6 +122,17 @@ describe("int4_matmul with int8 activations", function()
     end)
   end
 
+  it("gives a lone vector the bits of several, for any count of blocks", function()
+    for blocks = 1, 9 do
+      local weight, pairs = quantised(130, 32 * blocks, 32, "float16")
+      weight[":70"] = 0xFF
+      local x = tn.stack({ wave(0.11, 32 * blocks), tn.ones(32 * blocks):double() }):float()
+      for i, wanted in int4_matmul(x, weight, 32, pairs, INT8):iter(0) do
+        expect.equal(int4_matmul(x[i], weight, 32, pairs, INT8), wanted)
+      end
+    end
+  end)
+
   it("stays within half a step of each activation, and near 0.5% on normal ones", function()
     tn.manual_seed(1)
     local weight, pairs = quantised(96, 512, 64, "float16")

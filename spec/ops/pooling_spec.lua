@@ -64,6 +64,19 @@ describe("pooling", function()
     end)
   end)
 
+  it("finds the same places in either layout, among ties, infinities and NaNs", function()
+    local levels = tn.tensor({ -math.huge, -math.huge, -0.0, 0, 1, math.huge, 0 / 0 })
+    for _, geometry in ipairs(GEOMETRIES) do
+      for count = 2, #levels do
+        local x = levels:take(tn.randint(count, { 2, 3, 9, 70 }))
+        local values, indices = x:max_pool2d_with_indices(table.unpack(geometry))
+        local wanted_values, wanted = channels_last(x):max_pool2d_with_indices(table.unpack(geometry))
+        expect.equal(indices, wanted)
+        assert.equal(wanted_values:tobytes(), values:tobytes())
+      end
+    end
+  end)
+
   it("takes the means of windows, with or without their padding", function()
     each_case(function(x, kernel, stride, padding)
       local function sums(y) return windows_of(y, 0, kernel, stride, padding, { 1, 1 }):sum({ -2, -1 }) end

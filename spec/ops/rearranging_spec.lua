@@ -25,6 +25,25 @@ describe("padding", function()
     expect.equal(x, { 0, 1, 2, 3 })
   end)
 
+  it("pads many rows of any element size as indexing does", function()
+    local SOURCES = {
+      reflect = function(i, size) return size - 1 - (size - 1 - i:abs()):abs() end,
+      replicate = function(i, size) return i:clamp(0, size - 1) end,
+      circular = function(i, size) return i % size end,
+    }
+    for mode, source in pairs(SOURCES) do
+      for _, dtype in ipairs({ "uint8", "int16", "float32", "float64" }) do
+        local volume, pads = tn.randint(200, { 3, 5, 40, 67 }):to(dtype), { 3, 0, 2, 5, 1, 2 }
+        local wanted = volume
+        for i = 1, 3 do
+          local size = volume:size(-i)
+          wanted = wanted:index_select(-i, source(tn.arange(-pads[2 * i - 1], size + pads[2 * i]), size))
+        end
+        expect.equal(volume:pad(pads, mode), wanted, dtype)
+      end
+    end
+  end)
+
   it("keeps channels last", function()
     local image = tn.arange(24):view(1, 3, 4, 2):movedim(-1, 1)
     local padded = image:reflection_pad2d(2)

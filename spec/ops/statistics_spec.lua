@@ -119,6 +119,25 @@ describe("normalisation", function()
     expect.shape(tn.zeros(3, 0):layer_norm({ 0 }), { 3, 0 })
   end)
 
+  it("of 16-bit floats, and its gradients, round those of float32 once", function()
+    tn.manual_seed(9)
+    for _, dtype in ipairs({ "float16", "bfloat16" }) do
+      for _, shape in ipairs({ { 700, 5 }, { 40, 1001 }, { 2, 40001 } }) do
+        local x, change, length = tn.randn(shape):to(dtype), tn.randn(shape):to(dtype), shape[2]
+        local weight, bias = tn.randn(length), tn.randn(length)
+        local function normed(y, w, b) return y:layer_norm({ length }, w, b) end
+        local got, got_pullback = tn.vjp(normed, x.T:contiguous().T, weight, bias)
+        local wanted, pullback = tn.vjp(normed, x:float(), weight, bias)
+        expect.equal(got, wanted:to(dtype), dtype)
+        expect.equal(x:rms_norm({ length }), x:float():rms_norm({ length }):to(dtype), dtype)
+        local got_gradients = { got_pullback(change) }
+        for i, gradient in ipairs({ pullback(change:float()) }) do
+          expect_near(got_gradients[i]:float(), gradient, i == 1 and 2 ^ -8 or 1e-5)
+        end
+      end
+    end
+  end)
+
   it("by group follows the formula in either memory order", function()
     tn.manual_seed(4)
     local x, weight = tn.randn(3, 6, 31, 33), tn.randn(6)
@@ -215,6 +234,33 @@ describe("a loss", function()
     expect.raises(function() return scores:cross_entropy_loss(T({ 0, -1 })) end, "a class", "-1")
     expect.raises(function() return scores:nll_loss(T({ 0 })) end, "target must have the shape [2]")
     expect.raises(function() return scores:mse_loss(scores, 3) end, "reduction must be")
+  end)
+
+  it("has the gradients of its steps when its backward pass is fused, for any of its arguments", function()
+    tn.manual_seed(2)
+    for _, name in ipairs({ "mse_loss", "huber_loss", "binary_cross_entropy_with_logits" }) do
+      for _, shape in ipairs({ { 3, 4 }, { 70, 1001 } }) do
+        local x, target = tn.randn(shape), tn.rand(shape)
+        local function loss(a, b) return tn[name](a, b, 0):sin():sum() + tn[name](b, b) end
+        for _, wrt in ipairs({ { 1 }, { 2 }, { 1, 2 } }) do
+          local gradient = tn.grad(loss, { wrt = wrt })
+          local got = { gradient(x, target) }
+          for i, wanted in ipairs({ tn.vmap(gradient)(x:unsqueeze(0), target:unsqueeze(0)) }) do
+            expect_near(got[i], wanted[0], 1e-6)
+          end
+        end
+      end
+    end
+  end)
+
+  it("makes only its gradient in a warm backward pass", function()
+    local target = tn.randn(70, 1001)
+    local value, pullback = tn.vjp(function(x) return x:mse_loss(target) end, target * 3)
+    pullback(value)
+    local before = tn.memory().allocations
+    local gradient = pullback(value)
+    assert.equal(before + 1, tn.memory().allocations)
+    expect_near(gradient, target * 4 * value / target:numel(), 1e-6)
   end)
 
   it("from logits is finite far out, and smooth at 0", function()

@@ -61,6 +61,22 @@ describe("memory", function()
     assert.same({ "", 0 }, { output, status })
   end)
 
+  it("does not grow while large gradients are made and dropped", function()
+    local output, status = program.run({
+      "-e",
+      [[
+        local x = tn.randn(2560, 1024)
+        local _, pullback = tn.vjp(function(y) return y:cumsum(1) end, x)
+        collectgarbage()
+        local held = tn.memory().live
+        for _ = 1, 12 do
+          pullback(x)
+          assert(tn.memory().live - held < 3.5 * 4 * x:numel(), tn.memory().live - held)
+        end]],
+    })
+    assert.same({ "", 0 }, { output, status })
+  end)
+
   it("survives finalizers that free or resize tensors in the middle of an op", function()
     local victims, outcomes = {}, {}
     local trap = {

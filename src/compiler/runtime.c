@@ -60,7 +60,8 @@ bool tn_reserve_buffer(tn_worker *worker, tn_kept_buffer *buffer, int64_t bytes,
 }
 
 /* A small scratch may be made in an inner loop, and needs no checks. */
-static tn_status measure_scratch(const tn_ir_variable *variable, const tn_word *sizes, int64_t *bytes, tn_error *error) {
+static tn_status measure_scratch(const tn_ir_variable *variable, const tn_word *sizes, int64_t *bytes,
+                                 tn_error *error) {
   enum { SMALL = 1 << 20 };
   int d = 0;
   *bytes = tn_dtype_size(variable->dtype);

@@ -158,8 +158,8 @@ TN_INLINE void transpose(tn_block to, tn_block from, int64_t rows, int64_t colum
 /* Whether the rows of `woven` are short and follow one another, while `lines` is dense down its columns. */
 TN_INLINE bool is_weave(tn_block woven, tn_block lines, int64_t columns, int64_t size) {
   bool fills_squares = columns == MOST_WAYS && size > 4; /* which are quicker to transpose */
-  return columns > 1 && columns <= MOST_WAYS && !fills_squares && woven.column_stride == size && woven.row_stride == columns * size &&
-         lines.row_stride == size;
+  return columns > 1 && columns <= MOST_WAYS && !fills_squares && woven.column_stride == size &&
+         woven.row_stride == columns * size && lines.row_stride == size;
 }
 
 /* There are no more columns than rows. Gives false if the layouts are not each other's transposes. */

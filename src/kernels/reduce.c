@@ -198,7 +198,8 @@ REDUCTIONS(DEFINE_REDUCTION)
       if (centring.squares) add_deviations_##dtype(out, row, 4, columns, stride, centring, true); \
       else add_deviations_##dtype(out, row, 4, columns, stride, centring, false); \
     } \
-    for (; rows > 0; rows--, row += stride) add_deviations_##dtype(out, row, 1, columns, 0, centring, centring.squares); \
+    for (; rows > 0; rows--, row += stride) \
+      add_deviations_##dtype(out, row, 1, columns, 0, centring, centring.squares); \
   }
 
 TN_ON_FLOATS(DEFINE_DEVIATIONS, )

@@ -1,5 +1,5 @@
 # The specs run in a stock Lua against the module, and start the program where they test it.
-.PHONY: run-specs $(ISAS:%=run-specs-%) run-host-tests unused-kernels sanitize-threads
+.PHONY: run-specs $(ISAS:%=run-specs-%) test-avx512 run-host-tests unused-kernels sanitize-threads
 
 SPEC_MODULES := $(patsubst spec/support/%.c,$(BUILD)/spec/%.so,$(wildcard spec/support/*.c))
 SPECS ?= spec
@@ -23,6 +23,14 @@ run-specs: $(ISAS:%=run-specs-%)
 $(ISAS:%=run-specs-%): run-specs-%: all $(SPEC_MODULES)
 	@$(if $(filter $*,$(PROCESSOR_ISAS)),$(SPEC_ENVIRONMENT) TENON_ISA=$* $(SPEC_RUNNER) spec/support/busted.lua \
 	  --output=spec/support/report.lua $(call specs_for,$*),echo "$*: not run, since this processor lacks it")
+
+# The AVX-512 kernels take the place of those for AVX2. This does not reach the machine code of compiled loops.
+test-avx512:
+	@tools/packages.sh install build test simde
+	@$(MAKE) -s $(BUILD)/checked $(call kernels_for,baseline) $(call kernels_for,avx512)
+	@$(MAKE) -s run-specs-avx2 BUILD=$(BUILD)/simde baseline_BUILD=$(BUILD) avx512_BUILD=$(BUILD) CFLAGS=-O1 KERNEL_CFLAGS= \
+	  avx2_FLAGS='$(avx2_FLAGS) -Wno-psabi -include spec/support/emulated_avx512.h' \
+	  SPECS='$(if $(filter spec,$(SPECS)),spec/ops spec/exec spec/tensor,$(SPECS))'
 
 # The C tests stand in for every call of these in the library. `HOST_TESTS=prepared` runs some of them.
 COUNTED := malloc calloc realloc aligned_alloc free mmap pthread_mutex_lock pthread_create clock_gettime

@@ -12,7 +12,12 @@ local function on_matrix(...) return samples.call(samples.real, { 2, 3 }, ...) e
 aten:op(
   "threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor",
   function(x, threshold, value) return aten.where(x:le(threshold), x:new_full({}, value), x) end,
-  { fuse = true, recompute = true, doc = "`self`, or `value` where it is not above `threshold`.", examples = on_matrix(0.5, -1) }
+  {
+    fuse = true,
+    recompute = true,
+    doc = "`self`, or `value` where it is not above `threshold`.",
+    examples = on_matrix(0.5, -1),
+  }
 )
 
 aten:op("hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor", function(x, limit)
@@ -47,7 +52,8 @@ aten:op("prelu(Tensor self, Tensor weight) -> Tensor", function(x, weight)
   local slopes = weight:reshape(support.map(x.shape, function(_, i) return i == 2 and weight:numel() or 1 end))
   return aten.where(x:gt(0), x, x * slopes:to(x.dtype))
 end, {
-  fuse = true, recompute = true,
+  fuse = true,
+  recompute = true,
   doc = "`leaky_relu` with a slope for each channel of dim 1, or one for all.",
   examples = function() return { { samples.real(2, 3, 2), samples.real(3) } } end,
 })

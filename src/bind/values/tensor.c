@@ -85,7 +85,8 @@ static bool nears_limit(const tn_vm *vm, int64_t request) {
 static bool may_reuse_old_result(const tn_vm *vm, int64_t request, int64_t lua_bytes) {
   if (request < (int64_t)2 * MEGABYTE + 2 * lua_bytes) return false;
   int64_t suspects = request > vm->live_after_cycle / 8 ? 2 : 1;
-  return held_bytes(vm) - vm->live_after_cycle >= suspects * request && tn_heap_memory(vm->context.heap).cached < request;
+  return held_bytes(vm) - vm->live_after_cycle >= suspects * request &&
+         tn_heap_memory(vm->context.heap).cached < request;
 }
 
 /* A step as temporaries pile up frees the young ones while their memory is still warm. It comes before the allocation,

@@ -59,7 +59,8 @@ typedef struct {
                            int64_t count);
 
   /* The same for one vector, from dense rows of codes as they were given. It takes only the pairs from the panel, and
-     fetches what lies after both. It may read TN_SPARE_INT8_BLOCKS beyond the vector. NULL where the instruction set has no quick way to read them. */
+     fetches what lies after both. It may read TN_SPARE_INT8_BLOCKS beyond the vector. NULL where the instruction set
+     has no quick way to read them. */
   void (*multiply_rounded_in_place)(float *out, const uint8_t *codes, const tn_int4_panel *panel,
                                     const tn_int8_block *vector);
 } tn_int4_kernels;

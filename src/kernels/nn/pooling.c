@@ -365,7 +365,8 @@ TN_INLINE int64_t regular_positions(const tn_pooling_axis *axis) {
 TN_INLINE bool suits_columns(const tn_pooling_plan *plan, box rows) {
   enum { LONGEST_WORK = 1 << 22 };
   const tn_pooling_axis *width = &plan->width;
-  if (plan->channels > 1 || width->stride > LONGEST_DENSE_STRIDE || regular_positions(width) < MANY_SEARCHES) return false;
+  if (plan->channels > 1 || width->stride > LONGEST_DENSE_STRIDE || regular_positions(width) < MANY_SEARCHES)
+    return false;
   int64_t taps = area_of(rows) + width->windows[width->regular_first].count;
   return area_of(rows) > 0 && taps < LONGEST_WORK && taps * width->source_size < LONGEST_WORK &&
          width->dilation <= width->source_size;
@@ -381,14 +382,15 @@ TN_INLINE bool suits_columns(const tn_pooling_plan *plan, box rows) {
                                      bool unpools) { \
     const tn_pooling_plan own = *given, *plan = &own; /* which no store can change */ \
     const tn_pooling_axis *width = &plan->width; \
-    int64_t channels = plan->channels, pixels = plan->depth.source_size * plan->height.source_size * width->source_size; \
+    int64_t channels = plan->channels, \
+            pixels = plan->depth.source_size * plan->height.source_size * width->source_size; \
     bool is_vast = pixels > INT32_MAX; \
     tn_meter meter = {plan->stop, 0}; \
     row_cursor at = seek_row(plan, first_row); \
     for (int64_t row = first_row; row < stop_row; row++, next_row(plan, &at)) { \
       int64_t image = at.image * pixels * channels; \
       if (unpools && at.depth == 0 && at.height == 0) { \
-        TN_FOR_UNTIL_STOPPED(i, image, image + pixels * channels, plan->stop)((T *)plan->gradient)[i] = 0; \
+        TN_FOR_UNTIL_STOPPED(i, image, image + pixels * channels, plan->stop) ((T *)plan->gradient)[i] = 0; \
       } \
       box rows = rows_of(plan, at, width->source_size); \
       int64_t place = first_row_in_image(plan, rows) * width->source_size, result = row * width->result_size; \

@@ -65,8 +65,12 @@ TN_INLINE tn_uint64_vector tn_vector_wide_product(tn_uint64_vector a, uint32_t f
 }
 
 TN_INLINE tn_vector tn_vector_add_byte_products(tn_vector sums, tn_uint32_vector codes, tn_vector factors) {
+#ifdef TN_EMULATES_AVX512
+  return (tn_vector)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)factors);
+#else
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(factors)); /* GCC copies `sums` around the intrinsic */
   return sums;
+#endif
 }
 
 TN_INLINE tn_vector tn_vector_finish_byte_products(tn_vector sums) { return _mm512_cvtepi32_ps((__m512i)sums); }

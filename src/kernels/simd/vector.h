@@ -116,7 +116,7 @@ TN_INLINE tn_vector tn_vector_repeat(tn_dtype dtype, const void *element) {
 /* Hides where a value came from. GCC otherwise carries a sum through a loop in both its types, and runs out of
    registers. */
 TN_INLINE tn_vector tn_vector_retyped(tn_vector vector) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(TN_EMULATES_AVX512)
   __asm__("" : "+v"(vector));
 #elif defined(TN_WITH_NEON)
   __asm__("" : "+w"(vector));

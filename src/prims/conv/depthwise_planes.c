@@ -1,5 +1,6 @@
-/* Depthwise convolution of float32 images whose rows are dense. Transposing them to put channels side by side would take
-   longer than the arithmetic, so it runs along the rows of one channel, from a band of them that is copied and padded. */
+/* Depthwise convolution of float32 images whose rows are dense. Transposing them to put channels side by side would
+   take longer than the arithmetic, so it runs along the rows of one channel, from a band of them that is copied and
+   padded. */
 #include <string.h>
 
 #include "core/pool.h"

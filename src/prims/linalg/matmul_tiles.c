@@ -220,7 +220,8 @@ static void cut_for_panels(plan *p, int threads, double work) {
     int64_t least_height = p->kept || down * across < threads ? 8 * BLOCK : ROWS;
     down = tn_max(down, tn_min(tn_divide_up(p->kept ? tasks : threads, across), p->rows / least_height));
   }
-  if (down * across < tn_min(tasks, threads)) across = tn_clamp(p->columns / GRAIN, across, tn_divide_up(threads, down));
+  if (down * across < tn_min(tasks, threads))
+    across = tn_clamp(p->columns / GRAIN, across, tn_divide_up(threads, down));
   p->tile_rows = part_size(p->rows, down, BLOCK);
   p->tile_columns = part_size(p->columns, across, GRAIN);
   p->tile_depth = p->staged[A] ? tn_min(p->depth, TN_PACKED_RUN) : p->depth;

@@ -84,7 +84,8 @@ static tn_status normalise(const tn_call *call, layer_norm_job *job) {
   tn_context *context = call->context;
   const tn_tensor *x = call->args[INPUT].tensor, *result = &job->results[0];
   tn_dtype compute = job->results[1].dtype;
-  if (!tn_is_none(&call->args[WEIGHT])) TN_TRY(tn_contiguous(context, call->args[WEIGHT].tensor, compute, &job->weight));
+  if (!tn_is_none(&call->args[WEIGHT]))
+    TN_TRY(tn_contiguous(context, call->args[WEIGHT].tensor, compute, &job->weight));
   if (!tn_is_none(&call->args[BIAS])) TN_TRY(tn_contiguous(context, call->args[BIAS].tensor, compute, &job->bias));
   /* An input that needs reordering is put where its result goes. */
   bool is_ready = tn_is_contiguous(x) && tn_is_aligned(x);
