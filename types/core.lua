@@ -43,6 +43,7 @@
 ---@field list_size integer The largest N in `int[N]`.
 ---@field operands integer The inputs and outputs of a fused program.
 ---@field cache_line integer In bytes.
+---@field fft_panel integer The longest padded line that `prims::chirp_convolution` takes.
 ---@field fft_prime integer The largest prime factor of a length that `prims::fft` takes.
 
 ---@class tenon.Enums

@@ -3,16 +3,14 @@
 local bundled = require("tenon.registry.bundled")
 local core = require("tenon.core")
 local samples = require("ops.lib.samples")
-local stacks = require("ops.lib.stacks")
 local support = require("ops.lib.support")
 
 local aten, prims = bundled.aten, bundled.prims
 
 local fourier = {}
 
-local LARGEST_PRIME = core.limits.fft_prime
+local LARGEST_PRIME, LONGEST_PANEL = core.limits.fft_prime, core.limits.fft_panel
 local LONGEST_CHIRP = 1 << 31 -- the square of an index must fit in int64
-local CACHED_TERMS = 1 << 17 -- of the padded lines that are convolved at a time
 
 --- Multiplies the terms of a real signal's half spectrum that also stand for their mirror images.
 local function scale_paired_terms(terms, dim, length, factor)
@@ -82,6 +80,18 @@ function fourier.resized(x, dim, length)
   return aten.cat({ x, x:new_zeros({}):expand(shape) }, dim)
 end
 
+local function chirp_convolution(x, chirp, response)
+  local last = x.ndim - 1
+  local spectrum = prims.fft(fourier.resized(x * chirp, last, #response), last, false, 1) * response
+  return prims.fft(spectrum, last, true, 1):slice(last, 0, #chirp) * chirp
+end
+
+prims:op("chirp_convolution(Tensor self, Tensor chirp, Tensor response) -> Tensor", "chirp_convolution", {
+  composite = chirp_convolution,
+  examples = function() return { { samples.complex(2, 3), samples.complex(3), samples.complex(6) } } end,
+  inplace = false,
+})
+
 --- Bluestein's algorithm along the last dim. Since 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a
 --- chirp, and that can be done at any greater length.
 local function by_convolution(x, inverse, scale)
@@ -93,13 +103,8 @@ local function by_convolution(x, inverse, scale)
   local chirp = aten.complex(angle:cos(), angle:sin()):to(x.dtype)
   local filter =
     aten.cat({ fourier.resized(chirp, 0, padded - length + 1), chirp:slice(0, -1, 0, -1) }):conj_physical_()
-  local response, lines = prims.fft(filter, 0, false, scale / padded), x:reshape({ -1, length })
-  local step = x.device == "cpu" and math.max(CACHED_TERMS // padded, 8) or #lines
-  local blocks = stacks.map_blocks(#lines, step, function(start, stop)
-    local spectrum = prims.fft(fourier.resized(lines:slice(0, start, stop) * chirp, 1, padded), 1, false, 1)
-    return prims.fft(spectrum:mul_(response), 1, true, 1):slice(1, 0, length) * chirp
-  end)
-  return (blocks[2] and aten.cat(blocks) or blocks[1]):view(x.shape)
+  local convolve = padded <= LONGEST_PANEL and prims.chirp_convolution or chirp_convolution
+  return convolve(x, chirp, prims.fft(filter, 0, false, scale / padded))
 end
 
 ---@param x tenon.Tensor Complex.

@@ -112,6 +112,7 @@ work.finite = {
   narrow_scatter = function(n)
     return tn.index_add, tn.ones(n, { dtype = "float16" }), 0, tn.randint(n, { n // 10 }), ones({ n // 10 }, "float16")
   end,
+  chirp_convolution = function(n) return tn.fft_fft, tn.ones({ n // 1009, 1009 }, { dtype = "complex64" }) end,
   first_nonzero = function(n) return tn.nonzero_static, tn.rand(n // 4, 4):gt(0.5), { size = n } end,
   nonzero = function(n) return tn.nonzero, tn.rand(n // 4, 4):gt(0.5) end,
   repeats = function(n) return tn.repeat_interleave, tn.tensor({ n, 1 }) end,

@@ -15,6 +15,7 @@ static void set_limits(lua_State *L) {
   tn_set_integer(L, "list_size", TN_MAX_LIST_SIZE);
   tn_set_integer(L, "operands", TN_MAX_OPERANDS);
   tn_set_integer(L, "cache_line", TN_CACHE_LINE);
+  tn_set_integer(L, "fft_panel", TN_FFT_LONGEST_PANEL);
   tn_set_integer(L, "fft_prime", TN_FFT_LARGEST_PRIME);
   lua_setfield(L, -2, "limits");
 }

@@ -6,7 +6,7 @@
 #include "core/meter.h"
 #include "kernels/build.h"
 
-enum { TN_FFT_LARGEST_PRIME = 127, TN_FFT_MAX_STAGES = 64 };
+enum { TN_FFT_LARGEST_PRIME = 127, TN_FFT_MAX_STAGES = 64, TN_FFT_LONGEST_PANEL = 4096 };
 
 typedef struct {
   int64_t length;
@@ -23,6 +23,9 @@ typedef struct {
 
   /* Multiplies row j by factors[j], and each element by its counterpart in the panel `others`. */
   void (*twist)(void *panel, const void *factors, const void *others, int64_t rows, int64_t row_bytes);
+
+  /* Only multiplies row j by factors[j]. */
+  void (*scale_rows)(void *panel, const void *factors, int64_t rows, int64_t row_bytes);
 
   /* 2 * half real numbers can be transformed as `half` complex ones. This turns that spectrum into twice the first
      half + 1 terms of theirs, or for the inverse, those terms into twice that spectrum. `to` may be `from`. The roots

@@ -10,13 +10,14 @@
 #include "exec/space.h"
 #include "prims/fft/roots_of_unity.h"
 
-enum { LONGEST_WHOLE_LINE = 4096, WIDEST_ROW = 128, SHORT_LINE = 32, PANEL_BYTES = 16 << 10, ELEMENTS_PER_TASK = 8192 };
+enum { WIDEST_ROW = 128, SHORT_LINE = 32, PANEL_BYTES = 16 << 10, ELEMENTS_PER_TASK = 8192 };
 enum { SOURCE, TARGET, LINE_NUMBER };
 
 typedef struct {
   tn_context *context;
   bool inverse;
   double scale;
+  const tn_tensor *chirp, *response; /* dense, for a convolution, or else NULL */
 } settings;
 
 static const tn_fft_loops *loops_for(tn_dtype dtype) {
@@ -48,7 +49,8 @@ typedef struct {
   int64_t row_bytes, panel_bytes, tiles, tiles_per_task;
   char *scratch; /* three panels' worth for each worker */
   tn_roots roots;
-  char *lane_roots; /* NULL unless the pass twists its results */
+  char *lane_roots;             /* NULL unless the pass twists its results */
+  const char *chirp, *response; /* NULL unless it convolves */
 } pass;
 
 static tn_block transposed(tn_block block) { return (tn_block){block.data, block.column_stride, block.row_stride}; }
@@ -62,6 +64,21 @@ static void move_lines(const pass *p, const tn_tile *tile, int operand, char *pa
   else tn_move_block(to, from, tile->rows, tile->columns, size);
 }
 
+/* A second forward transform does for the inverse, since it gives the same terms from the last to the first. */
+static char *convolve(const pass *p, char *panel, char *spare) {
+  const tn_fft_loops *loops = loops_for(p->target->dtype);
+  int64_t length = p->space.shape[0], padded = p->plan.length, row = p->row_bytes;
+  loops->scale_rows(panel, p->chirp, length, row);
+  memset(panel + length * row, 0, (size_t)((padded - length) * row));
+  char *spectrum = loops->transform(&p->plan, panel, spare, row);
+  loops->scale_rows(spectrum, p->response, padded, row);
+  char *backwards = loops->transform(&p->plan, spectrum, spectrum == panel ? spare : panel, row);
+  tn_move_block((tn_block){backwards + row, row, 1}, (tn_block){backwards + (padded - 1) * row, -row, 1}, length - 1, row,
+                1);
+  loops->scale_rows(backwards, p->chirp, length, row);
+  return backwards;
+}
+
 static void transform_tiles(void *shared, int64_t task, int worker) {
   const pass *p = shared;
   const tn_fft_loops *loops = loops_for(p->target->dtype);
@@ -73,7 +90,7 @@ static void transform_tiles(void *shared, int64_t task, int worker) {
     /* Leftovers in unused lanes could be subnormal, and slow. */
     if (tile.rows * tn_dtype_size(p->target->dtype) < p->row_bytes) memset(panel, 0, p->panel_bytes);
     move_lines(p, &tile, SOURCE, panel);
-    char *result = loops->transform(&p->plan, panel, spare, p->row_bytes);
+    char *result = p->chirp ? convolve(p, panel, spare) : loops->transform(&p->plan, panel, spare, p->row_bytes);
     if (p->lane_roots) {
       tn_write_roots(&p->roots, 0, tn_tile_offset(&p->space, &tile, LINE_NUMBER), p->plan.length, factors, 1);
       loops->twist(result, factors, p->lane_roots, p->plan.length, p->row_bytes);
@@ -90,7 +107,7 @@ static void cut_into_panels(pass *p) {
   if (length <= SHORT_LINE) wanted = 4 * WIDEST_ROW; /* or a panel would not repay starting it */
   p->row_bytes = tn_round_up(tn_min(wanted, p->space.shape[1] * size), TN_ACTIVE_BUILD(tn_fft)->row_unit);
   p->panel_bytes = length * p->row_bytes;
-  tn_space_cut(&p->space, p->panel_bytes / size, length);
+  tn_space_cut(&p->space, p->space.shape[0] * p->row_bytes / size, length);
   p->tiles = tn_tile_count(&p->space);
   p->tiles_per_task = tn_divide_up(ELEMENTS_PER_TASK, p->panel_bytes / size);
 }
@@ -106,8 +123,12 @@ static void write_lane_roots(const pass *p) {
 /* Transforms each line along `dim`. `parts` is 1, or else the size of the next dim: term k of the line at index j of
    that dim is then twisted, which multiplies it by root j * k of the two dims' joint length. */
 static tn_status run_pass(settings how, const tn_tensor *target, const tn_tensor *source, int dim, int64_t parts) {
-  int64_t length = target->shape[dim];
+  int64_t length = how.response ? how.response->shape[0] : target->shape[dim];
   pass p = {.plan = {.length = length, .inverse = how.inverse, .scale = how.scale}, .source = source, .target = target};
+  if (how.response) {
+    p.chirp = how.chirp->data;
+    p.response = how.response->data;
+  }
   choose_radices(&p.plan);
   tn_tensor line_number = *target; /* has no elements: its offsets are the index j */
   line_number.dtype = TN_UINT8;
@@ -144,7 +165,7 @@ static tn_tensor split(const tn_tensor *tensor, int dim, int64_t first_size, int
 }
 
 static bool takes_one_pass(const tn_tensor *tensor, int dim) {
-  return tensor->shape[dim] <= LONGEST_WHOLE_LINE || tensor->ndim == TN_MAX_DIMS;
+  return tensor->shape[dim] <= TN_FFT_LONGEST_PANEL || tensor->ndim == TN_MAX_DIMS;
 }
 
 /* A long line is treated as a matrix, whose columns and then rows are transformed. That keeps panels in the cache, and
@@ -155,7 +176,7 @@ static tn_status transform(settings how, const tn_tensor *target, const tn_tenso
   for (int64_t divisor = 2; divisor * divisor <= length; divisor++) rows = length % divisor ? rows : divisor;
   int64_t columns = length / rows;
   tn_tensor matrix = split(source, dim, rows, columns, 1), transpose = split(target, dim, rows, 1, rows);
-  TN_TRY(run_pass((settings){how.context, how.inverse, 1}, &transpose, &matrix, dim, columns));
+  TN_TRY(run_pass((settings){how.context, how.inverse, .scale = 1}, &transpose, &matrix, dim, columns));
   return run_pass(how, &transpose, &transpose, dim + 1, 1);
 }
 
@@ -188,8 +209,32 @@ static tn_status infer_fft(const tn_call *call, tn_tensor *result) {
 
 static tn_status run_fft(const tn_call *call, const tn_tensor *result) {
   if (tn_numel(result) == 0) return TN_OK;
-  settings how = {call->context, call->args[2].integer, call->args[3].real};
+  settings how = {call->context, call->args[2].integer, .scale = call->args[3].real};
   return transform(how, result, call->args[0].tensor, (int)call->args[1].integer);
+}
+
+/* chirp_convolution(self, chirp, response): multiplies each line of the last dim by `chirp`, pads it to the length of
+   `response`, multiplies its spectrum by that, goes back, and multiplies its start by `chirp` again. */
+static tn_status infer_chirp_convolution(const tn_call *call, tn_tensor *result) {
+  const tn_tensor *x = call->args[0].tensor, *chirp = call->args[1].tensor, *response = call->args[2].tensor;
+  int64_t length = last_size(x), padded = last_size(response);
+  TN_TRY(check_line(call, x, TN_COMPLEX64, TN_COMPLEX128, padded));
+  bool are_vectors = chirp->ndim == 1 && response->ndim == 1 && chirp->dtype == x->dtype && response->dtype == x->dtype;
+  if (!are_vectors || length < 1 || last_size(chirp) != length || padded < 2 * length - 1 || padded > TN_FFT_LONGEST_PANEL)
+    return tn_refuse(call, "the chirp and the response do not fit %s", tn_shape_text(x));
+  return tn_shape(result, x->dtype, x->shape, x->ndim, &call->context->error);
+}
+
+static tn_status run_chirp_convolution(const tn_call *call, const tn_tensor *result) {
+  if (tn_numel(result) == 0) return TN_OK;
+  tn_tensor chirp, response = {0};
+  TN_TRY(tn_contiguous(call->context, call->args[1].tensor, result->dtype, &chirp));
+  tn_status status = tn_contiguous(call->context, call->args[2].tensor, result->dtype, &response);
+  settings how = {call->context, false, 1, &chirp, &response};
+  if (status == TN_OK) status = run_pass(how, result, call->args[0].tensor, result->ndim - 1, 1);
+  tn_release(&chirp);
+  tn_release(&response);
+  return status;
 }
 
 /* Contiguous real numbers as half as many complex ones. */
@@ -248,7 +293,7 @@ static tn_status run_real_fft(const tn_call *call, const tn_tensor *result) {
   tn_status status = tn_contiguous(call->context, call->args[0].tensor, call->args[0].tensor->dtype, &reals);
   if (status == TN_OK) {
     tn_tensor pairs = paired(&reals);
-    status = transform((settings){call->context, false, call->args[1].real / 2}, &all_but_last, &pairs, pairs.ndim - 1);
+    status = transform((settings){call->context, false, .scale = call->args[1].real / 2}, &all_but_last, &pairs, pairs.ndim - 1);
   }
   tn_release(&reals);
   return status == TN_OK ? untangle(call->context, result, result, false) : status;
@@ -272,7 +317,7 @@ static tn_status run_inverse_real_fft(const tn_call *call, const tn_tensor *resu
     status = tn_empty(context, pairs.dtype, pairs.shape, pairs.ndim, &spectrum);
   }
   if (status == TN_OK) status = untangle(context, &spectrum, &terms, true);
-  if (status == TN_OK) status = transform((settings){context, true, call->args[1].real}, &pairs, &spectrum, last);
+  if (status == TN_OK) status = transform((settings){context, true, .scale = call->args[1].real}, &pairs, &spectrum, last);
   tn_release(&terms);
   tn_release(&spectrum);
   return status;
@@ -280,6 +325,7 @@ static tn_status run_inverse_real_fft(const tn_call *call, const tn_tensor *resu
 
 const tn_primitive tn_fft_primitives[] = {
     {"fft", "Tibf>T", infer_fft, run_fft, 0, 0},
+    {"chirp_convolution", "TTT>T", infer_chirp_convolution, run_chirp_convolution, 0, 0},
     {"real_fft", "Tf>T", infer_real_fft, run_real_fft, 0, 0},
     {"inverse_real_fft", "Tf>T", infer_inverse_real_fft, run_inverse_real_fft, 0, 0},
     {0},
