@@ -74,7 +74,7 @@ local LAZY = {
   save = { "tenon.formats", "save" },
 }
 
-function registry.fuse(body, is_bundled) return require("tenon.transforms.jit").fuse(body, is_bundled) end
+function registry.fuse(...) return require("tenon.transforms.jit").fuse(...) end
 
 for name, traits in pairs(core.dtypes) do
   tn[name] = traits.name

@@ -239,7 +239,7 @@ describe("a loss", function()
   it("has the gradients of its steps when its backward pass is fused, for any of its arguments", function()
     tn.manual_seed(2)
     for _, name in ipairs({ "mse_loss", "huber_loss", "binary_cross_entropy_with_logits" }) do
-      for _, shape in ipairs({ { 3, 4 }, { 70, 1001 } }) do
+      for _, shape in ipairs({ { 3, 4 }, { 1050, 1001 } }) do
         local x, target = tn.randn(shape), tn.rand(shape)
         local function loss(a, b) return tn[name](a, b, 0):sin():sum() + tn[name](b, b) end
         for _, wrt in ipairs({ { 1 }, { 2 }, { 1, 2 } }) do
@@ -254,7 +254,7 @@ describe("a loss", function()
   end)
 
   it("makes only its gradient in a warm backward pass", function()
-    local target = tn.randn(70, 1001)
+    local target = tn.randn(1050, 1001)
     local value, pullback = tn.vjp(function(x) return x:mse_loss(target) end, target * 3)
     pullback(value)
     local before = tn.memory().allocations

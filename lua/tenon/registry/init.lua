@@ -50,7 +50,7 @@ local overloads = {}
 registry.definitions = definitions
 
 --- Compiles the body of an op with `fuse = true`. The compiler lies in a later layer, so the module `tenon` sets this.
----@type fun(body: function, is_bundled: boolean): function
+---@type fun(body: function, is_bundled: boolean, worth_elements: number?): function
 registry.fuse = nil
 
 ---@param name string
@@ -140,7 +140,8 @@ local function implement(record, definition, stack)
     record.rules.meta = inherited_meta(definition, stack[1])
   end
   local needs_rule = record.reads_elements or record.rules.meta ~= nil
-  local body = record.fuse and registry.fuse(record.body, record.is_bundled) or record.body
+  local body = record.fuse and registry.fuse(record.body, record.is_bundled, definition.options.worth_elements)
+    or record.body
   core.set_impl(record.op, record.primitive or body, needs_rule)
 end
 

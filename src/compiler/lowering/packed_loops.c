@@ -5,9 +5,9 @@
 
 enum {
   MOST_REDUCED = 16,
-  BYTES_AHEAD = 4096,
-  STEPS_IN_BLOCK = 32,    /* a reduction starts afresh after so many, so that the error of a long sum stays small */
-  LONGEST_LIGHT_BODY = 3, /* in statements; more would not fit 16 registers four times */
+  BYTES_AHEAD = 4096 + 320, /* not a whole page, whose lines would share cache sets with those in use */
+  STEPS_IN_BLOCK = 32,      /* a reduction starts afresh after so many, so that the error of a long sum stays small */
+  LONGEST_LIGHT_BODY = 3,   /* in statements; more would not fit 16 registers four times */
 };
 
 #define USUAL_STEPS 8.0
@@ -248,7 +248,7 @@ static void lower_whole_steps(packer *p, tn_node *first, tn_node *end) {
   open_sweep(p, &s, first, end, p->copies, USUAL_STEPS);
   s.header->is_innermost_loop = true;
   lower_step(p, &s, NULL);
-  prefetch(p, &s); /* last, or its lines would evict those that this step needs, which are in the same sets */
+  prefetch(p, &s);
   close_sweep(p, &s, whole_step(p));
 }
 

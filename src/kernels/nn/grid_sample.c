@@ -95,8 +95,10 @@ static const int SIDES[] = {[TN_GRID_NEAREST] = 1, [TN_GRID_BILINEAR] = 2, [TN_G
       } \
       EACH_POINT result[i] = -(T)0; \
       for (int k = 0; k < side * side; k++) { \
-        EACH_POINT values[k][i] = is_outside[k][i] ? 0 : values[k][i]; \
-        EACH_POINT result[i] += weights[k][i] * values[k][i]; \
+        EACH_POINT { \
+          T value = values[k][i]; \
+          result[i] += weights[k][i] * (is_outside[k][i] ? 0 : value); \
+        } \
       } \
     } \
   }

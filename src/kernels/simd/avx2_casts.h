@@ -147,6 +147,7 @@ TN_INLINE void tn_array_to_float16(uint16_t *to, const float *from, int64_t coun
   int64_t i = 0;
   for (; i + TN_CAST_BATCH <= count; i += TN_CAST_BATCH) {
     tn_prefetch_later_batch(from + i);
+    tn_prefetch_later_halves(to + i);
     for (int64_t k = 0; k < TN_CAST_BATCH; k += 8) tn_eight_to_float16(to + i + k, from + i + k);
   }
   for (; i + 8 <= count; i += 8) tn_eight_to_float16(to + i, from + i);

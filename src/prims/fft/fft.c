@@ -73,8 +73,8 @@ static char *convolve(const pass *p, char *panel, char *spare) {
   char *spectrum = loops->transform(&p->plan, panel, spare, row);
   loops->scale_rows(spectrum, p->response, padded, row);
   char *backwards = loops->transform(&p->plan, spectrum, spectrum == panel ? spare : panel, row);
-  tn_move_block((tn_block){backwards + row, row, 1}, (tn_block){backwards + (padded - 1) * row, -row, 1}, length - 1, row,
-                1);
+  tn_move_block((tn_block){backwards + row, row, 1}, (tn_block){backwards + (padded - 1) * row, -row, 1}, length - 1,
+                row, 1);
   loops->scale_rows(backwards, p->chirp, length, row);
   return backwards;
 }
@@ -220,7 +220,8 @@ static tn_status infer_chirp_convolution(const tn_call *call, tn_tensor *result)
   int64_t length = last_size(x), padded = last_size(response);
   TN_TRY(check_line(call, x, TN_COMPLEX64, TN_COMPLEX128, padded));
   bool are_vectors = chirp->ndim == 1 && response->ndim == 1 && chirp->dtype == x->dtype && response->dtype == x->dtype;
-  if (!are_vectors || length < 1 || last_size(chirp) != length || padded < 2 * length - 1 || padded > TN_FFT_LONGEST_PANEL)
+  if (!are_vectors || length < 1 || last_size(chirp) != length || padded < 2 * length - 1 ||
+      padded > TN_FFT_LONGEST_PANEL)
     return tn_refuse(call, "the chirp and the response do not fit %s", tn_shape_text(x));
   return tn_shape(result, x->dtype, x->shape, x->ndim, &call->context->error);
 }
@@ -293,7 +294,8 @@ static tn_status run_real_fft(const tn_call *call, const tn_tensor *result) {
   tn_status status = tn_contiguous(call->context, call->args[0].tensor, call->args[0].tensor->dtype, &reals);
   if (status == TN_OK) {
     tn_tensor pairs = paired(&reals);
-    status = transform((settings){call->context, false, .scale = call->args[1].real / 2}, &all_but_last, &pairs, pairs.ndim - 1);
+    status = transform((settings){call->context, false, .scale = call->args[1].real / 2}, &all_but_last, &pairs,
+                       pairs.ndim - 1);
   }
   tn_release(&reals);
   return status == TN_OK ? untangle(call->context, result, result, false) : status;
@@ -317,7 +319,8 @@ static tn_status run_inverse_real_fft(const tn_call *call, const tn_tensor *resu
     status = tn_empty(context, pairs.dtype, pairs.shape, pairs.ndim, &spectrum);
   }
   if (status == TN_OK) status = untangle(context, &spectrum, &terms, true);
-  if (status == TN_OK) status = transform((settings){context, true, .scale = call->args[1].real}, &pairs, &spectrum, last);
+  if (status == TN_OK)
+    status = transform((settings){context, true, .scale = call->args[1].real}, &pairs, &spectrum, last);
   tn_release(&terms);
   tn_release(&spectrum);
   return status;

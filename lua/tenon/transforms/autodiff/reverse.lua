@@ -46,6 +46,9 @@ function Tape:is_constant(traced) return not (traced.is_tracked or self.takes_sn
 --- A transform around this one does its own fusing, or needs to see each step.
 function Tape:sees_through(op) return not (rules.has_derivative(op) or op.recomputes and not self.parent) end
 
+-- A backward pass takes about twice as long to compile as its op.
+local WORTH_ELEMENTS = 1 << 20
+
 --- By the body of an op: its compiled backward pass.
 local recomputations = setmetatable({}, { __mode = "k" })
 
@@ -72,7 +75,7 @@ local function recomputation_of(body)
         gradients[position] = found[i]
       end
       return table.unpack(gradients, 1, arguments.n)
-    end, true)
+    end, true, WORTH_ELEMENTS)
   return recomputations[body]
 end
 

@@ -12,6 +12,7 @@ local jit = {}
 ---@field backend? any
 ---@field sightings? table<integer|"count", integer> By a hash of the call, while it waits to see if compiling pays.
 ---@field is_bundled? boolean It is the body of a bundled op.
+---@field worth_elements number
 ---@field is_slow_to_compile? boolean One of its graphs took far longer to compile than a plain call would lose.
 
 -- A bundled op runs plainly until its tensors are this large, or like arguments have come this often.
@@ -50,8 +51,14 @@ end
 --- The body of an op with `fuse = true`.
 ---@param body function
 ---@param is_bundled boolean
+---@param worth_elements number? From which a bundled op is compiled for its first call.
 ---@return function
-function jit.fuse(body, is_bundled) return new_compiled(body, { is_bundled = is_bundled }) end
+function jit.fuse(body, is_bundled, worth_elements)
+  return new_compiled(
+    body,
+    { is_bundled = is_bundled, worth_elements = is_bundled and worth_elements or WORTH_ELEMENTS }
+  )
+end
 
 ---@alias tenon.Miss [integer, integer, integer] The most elements that an argument has, a hash of the arguments, and a hash of the shapes of all the call's tensors.
 
@@ -74,8 +81,10 @@ end
 local function is_worth_compiling(compilation, call)
   local largest, arguments, shapes = table.unpack(call)
   if compilation.is_bundled then
-    if is_trying_shape[coroutine.running()] then return largest >= WORTH_ELEMENTS_ONCE end
-    return largest >= WORTH_ELEMENTS or count_sighting(compilation, arguments) >= WORTH_SIGHTINGS
+    if is_trying_shape[coroutine.running()] then
+      return largest >= math.max(WORTH_ELEMENTS_ONCE, compilation.worth_elements)
+    end
+    return largest >= compilation.worth_elements or count_sighting(compilation, arguments) >= WORTH_SIGHTINGS
   end
   -- A profile is to show the compiled steps.
   if not compilation.is_slow_to_compile or require("tenon.dispatch.stack").observer() then return true end
