@@ -55,7 +55,8 @@ local function assemble(schedule, description, kernel_target, is_packed)
   function assembler.nested(inner) return assemble(inner, { anchors = description.anchors }, kernel_target, is_packed) end
   for _, step in ipairs(schedule.steps) do
     if step.kind == "program" then
-      local group = is_packed and step.group:with_rows() or step.group
+      local group = step.group --[[@as tenon.Group]]
+      if is_packed then group = group:with_rows() end
       group:emit(plan, assembler.meta_of)
     elseif step.kind == "primitive" then
       add_primitive(step, plan, assembler)

@@ -60,9 +60,11 @@ typedef struct {
 } tn_pooling_kernels;
 
 TN_DECLARE_BUILDS(tn_pooling_kernels, tn_pooling);
+TN_DECLARE_BUILDS(tn_pooling_kernels, tn_pooling_search);
 
 static inline tn_pooling_loop tn_pooling_loop_for(tn_pooling_combiner combiner, tn_dtype dtype) {
-  return TN_ACTIVE_BUILD(tn_pooling)->loops[combiner][dtype];
+  bool searches = combiner == TN_POOLING_ARGMAX || combiner == TN_POOLING_UNPOOL;
+  return (searches ? TN_ACTIVE_BUILD(tn_pooling_search) : TN_ACTIVE_BUILD(tn_pooling))->loops[combiner][dtype];
 }
 
 #endif

@@ -42,8 +42,10 @@ typedef struct {
   tn_stop *stop;
 } layer_norm_job;
 
+/* Between a narrow float and float32, either way. */
 static void convert(char *to, tn_dtype to_dtype, const char *from, tn_dtype from_dtype, int64_t count, tn_stop *stop) {
-  tn_loop loop = tn_route_cast(from_dtype, to_dtype).steps[0].loop;
+  const tn_cast_kernels *casts = TN_ACTIVE_BUILD(tn_cast);
+  tn_loop loop = to_dtype == TN_FLOAT32 ? casts->widen[from_dtype] : casts->narrow[to_dtype];
   for (int64_t done = 0; done < count && (done == 0 || !tn_must_stop(stop)); done += TN_STEPS_BETWEEN_POLLS) {
     loop(to + done * tn_dtype_size(to_dtype), from + done * tn_dtype_size(from_dtype), NULL, NULL, NULL,
          tn_min(TN_STEPS_BETWEEN_POLLS, count - done));
