@@ -7,6 +7,9 @@ local support = {}
 --- `check(condition, format, ...)` raises unless the condition holds, and shows a list among the values as `[2, 3]`.
 support.check = errors.check
 
+--- The `worth` of an op whose fusing saves only the time of its Lua.
+support.ONLY_IN_LOOPS = { elements = math.huge, calls = 128 }
+
 --- Turns a dim that may count from the end into one from 0. A 0-d tensor accepts 0 and -1.
 ---@param dim integer
 ---@param ndim integer

@@ -224,6 +224,16 @@ describe("resampling", function()
     end
   end)
 
+  it("copies a volume only for many points, and gives row-major gradients", function()
+    local vast = tn.full({ 1, 2, 32, 32, 32 }, 3e38):expand({ 100000, 2, 32, 32, 32 })
+    local read = vast:grid_sampler_3d(tn.full({ 100000, 1, 1, 1, 3 }, 0.1), 2, 1, false)
+    expect.close(read:amax() / 3e38, 1)
+    for _, side in ipairs({ 1, 9 }) do
+      local grid = tn.rand(2, side, side, 2)
+      assert.is_true(tn.grad(function(x) return x:grid_sample(grid):sum() end)(tn.randn(2, 3, 4, 5)):is_contiguous())
+    end
+  end)
+
   it("rounds bytes", function()
     local x = tn.tensor({ 0, 255 }, { dtype = "uint8" }):view(1, 1, 1, 2)
     expect.equal(x:upsample_bilinear2d({ 1, 5 }, true), { 0, 64, 128, 191, 255 }, "uint8")

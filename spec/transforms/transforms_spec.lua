@@ -95,6 +95,58 @@ describe("transforms", function()
     expect.raises(function() tn.vmap(tn.add)(tn.ones(2), tn.ones(3)) end, "2 examples", "3")
   end)
 
+  it("give a gradient that is right, or raise, when another coroutine refills a tensor", function()
+    for _, size in ipairs({ 2, 100 }) do
+      local batch = tn.zeros(size)
+      local function gradient_of(term)
+        local refill = coroutine.wrap(function()
+          for i = 1, 3 do
+            coroutine.yield(batch:fill_(i))
+          end
+        end)
+        return tn.grad(function(x)
+          local total = 0
+          for _ = 1, 3 do
+            refill()
+            total = total + term(x):sum()
+          end
+          return total
+        end)(tn.full({ size }, 3.0))
+      end
+      local wanted = tn.full({ size }, 6.0)
+      expect.equal(gradient_of(function(x) return (x - batch):square() end), wanted)
+      expect.equal(gradient_of(function(x) return x:mse_loss(batch, 2) end), wanted)
+      expect.equal(gradient_of(function(x) return x * batch:clone() end), wanted)
+      for _, term in ipairs({ function(x) return x * batch end, function(x) return x:dot(batch["::-1"]) end }) do
+        expect.raises(function() gradient_of(term) end, "another coroutine has since written", "clone")
+      end
+    end
+  end)
+
+  it("differentiate the steps of a bundled op that an override has changed", function()
+    local library, weight = tn.Library("aten", "IMPL"), nil
+    finally(function() library:close() end)
+    library:impl("tanh", function(x) return x * weight end)
+    local function loss(w)
+      weight = w
+      return tn.tanhshrink(w * tn.tensor({ 1.0, 2 })):sum()
+    end
+    expect.equal(tn.grad(loss)(tn.tensor({ 1.0, 1 })), { -1, -2 })
+  end)
+
+  it("keep the layout of a tensor that a copy fills", function()
+    local source = tn.randn(2, 3, 4):permute(2, 0, 1)
+    for _, f in ipairs({
+      function(x) return tn.empty({ 4, 2, 3 }):copy_(x) end,
+      function(x) return tn.empty({ 3, 2, 4 }):permute(2, 1, 0):copy_(x[0]) end,
+      function(x) return x:pad({ -1, 0 }) end,
+    }) do
+      local got, wanted = tn.jit(f)(source), f(source)
+      expect.equal(got, wanted)
+      assert.same(wanted:stride(), got:stride())
+    end
+  end)
+
   it("belong to their coroutine, and survive errors", function()
     expect.raises(coroutine.wrap(function() tn.grad(coroutine.yield)(1.0) end), "cannot yield")
     expect.equal(

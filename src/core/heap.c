@@ -223,6 +223,7 @@ static void put_in_use(tn_heap *heap, tn_storage *storage, int64_t bytes) {
   atomic_init(&storage->revoked, false);
   atomic_init(&storage->on_write, NULL);
   atomic_init(&storage->watch_key, 0);
+  atomic_init(&storage->version, 0);
   atomic_init(&storage->is_lent, false);
   storage->heap = heap;
   atomic_init(&storage->references, 1);

@@ -37,6 +37,7 @@ typedef struct tn_storage {
   atomic_bool revoked; /* it has done so, and `data` must not be used */
   _Atomic(void (*)(uintptr_t key)) on_write; /* or NULL; its owner is told before anything is written to it */
   atomic_uintptr_t watch_key;
+  atomic_uint version; /* changes at each write that is announced */
 
   /* The rest belongs to heap.c. */
   atomic_llong references;

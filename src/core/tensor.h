@@ -67,8 +67,12 @@ static inline bool tn_is_frozen(const tn_tensor *tensor) {
 
 /* Tells whoever watches the tensor's storage that it is about to be written. */
 static inline void tn_announce_write(const tn_tensor *tensor) {
-  void (*on_write)(uintptr_t) = tensor->storage ? tensor->storage->on_write : NULL;
-  if (on_write) on_write(tensor->storage->watch_key);
+  tn_storage *storage = tensor->storage;
+  if (!storage) return;
+  unsigned version = atomic_load_explicit(&storage->version, memory_order_relaxed);
+  atomic_store_explicit(&storage->version, version + 1, memory_order_relaxed);
+  void (*on_write)(uintptr_t) = storage->on_write;
+  if (on_write) on_write(storage->watch_key);
 }
 
 /* `*to = *from`, without the cost of the unused dims. */

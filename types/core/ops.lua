@@ -33,4 +33,5 @@
 ---@field dense_like fun(x: tenon.Tensor, first_dim: integer?): tenon.Tensor
 ---@field locate fun(x: tenon.Tensor): offset: integer, low: integer, high: integer, address: integer
 ---@field storage_of fun(x: tenon.Tensor): lightuserdata
+---@field version_of fun(x: tenon.Tensor): integer?
 ---@field stored_dtype fun(x: tenon.Tensor): string

@@ -17,7 +17,7 @@ local composites = {}
 --- * `same_as`: another overload with arguments in the same order, which this one only calls. Give no impl then.
 --- * `role`, `structural`, `reduction`, `epilogue`, `bounds`: what the graph passes and the planner need to know.
 --- * `dynamic_view`: for a view whose position is a tensor, pure functions to `read` and `write` it.
---- * `worth_elements`: beside `fuse`, the size from which a single call repays compiling, if that is not the usual one.
+--- * `worth`: beside `fuse`, the size and the count of like calls that repay compiling, if those are not the usual ones.
 --- * `recompute`: outside other transforms, its backward pass runs its body again, fused, and keeps no intermediate. It
 ---   suits a cheap body with one result, no list of tensors and no randomness.
 --- * `stops_gradient`: its derivative is always zero, so its result is not being differentiated.

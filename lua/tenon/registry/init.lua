@@ -50,7 +50,7 @@ local overloads = {}
 registry.definitions = definitions
 
 --- Compiles the body of an op with `fuse = true`. The compiler lies in a later layer, so the module `tenon` sets this.
----@type fun(body: function, is_bundled: boolean, worth_elements: number?): function
+---@type fun(body: function, is_bundled: boolean, worth: tenon.Worth?): function
 registry.fuse = nil
 
 ---@param name string
@@ -140,8 +140,7 @@ local function implement(record, definition, stack)
     record.rules.meta = inherited_meta(definition, stack[1])
   end
   local needs_rule = record.reads_elements or record.rules.meta ~= nil
-  local body = record.fuse and registry.fuse(record.body, record.is_bundled, definition.options.worth_elements)
-    or record.body
+  local body = record.fuse and registry.fuse(record.body, record.is_bundled, definition.options.worth) or record.body
   core.set_impl(record.op, record.primitive or body, needs_rule)
 end
 
@@ -237,6 +236,20 @@ function registry.packet(name)
   return packet.overloads[1] and packet or nil
 end
 
+--- The overloads that a script has ever given an impl.
+---@type table<string, boolean>
+local stacked = {}
+
+--- Whether a script's impl shadows that of a bundled op.
+---@return boolean
+function registry.has_overrides()
+  for id in pairs(stacked) do
+    local stack = stacks[id]
+    if stack and stack[2] and stack[1].library.is_bundled then return true end
+  end
+  return false
+end
+
 ---@param name string
 local function changed(name)
   if packets[name] or packets[name .. "_"] then core.invalidate_compiled() end
@@ -320,7 +333,7 @@ function registry.add_impl(definition, impl)
   end
   stacks[id] = stack
   local shadowed = impl.key ~= "Meta" and stack[1] and pin(definition, stack) or nil
-  stack[#stack + 1] = impl
+  stack[#stack + 1], stacked[id] = impl, true
   changed(definition.name)
   return shadowed
 end

@@ -239,13 +239,37 @@ function Tracing:write(target, result)
   end
 end
 
+--- A copy of `source` with its dims in the memory order of `target`.
+---@param source tenon.Tensor
+---@param target tenon.Tensor
+---@return tenon.Tensor
+local function ordered_like(source, target)
+  local strides = target:stride()
+  local order, inverse = tree.map(strides, function(_, d) return d - 1 end), {}
+  table.sort(
+    order,
+    function(a, b) return strides[a + 1] > strides[b + 1] or strides[a + 1] == strides[b + 1] and a < b end
+  )
+  for place, d in ipairs(order) do
+    inverse[d + 1] = place - 1
+  end
+  return prims.convert(source:permute(order), target.dtype, false):permute(inverse)
+end
+
 ---@param target tenon.Tensor
 ---@param source tenon.Tensor
 function Tracing:assign(target, source)
   local is_same_shape = strided.same_shape(source.shape, target.shape)
   local converted = prims.convert(source, target.dtype, true)
   if converted.device ~= target.device then converted = prims.transfer(converted, target.device) end
-  self:write(target, is_same_shape and converted or prims.convert(converted:expand(target.shape), target.dtype, true))
+  if not is_same_shape then converted = prims.convert(converted:expand(target.shape), target.dtype, true) end
+  -- A copy that fills a whole base takes its place, so it must lie as that does.
+  local base = select(2, self:own(target)).base
+  local takes_place = not base.external and target:numel() == base.abstract:numel()
+  if takes_place and not strided.same_strides(target.shape, target:stride(), converted:stride()) then
+    converted = ordered_like(converted, target)
+  end
+  self:write(target, converted)
 end
 
 ---@param target tenon.Tensor

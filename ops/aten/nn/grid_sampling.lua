@@ -6,7 +6,7 @@ local samples = require("ops.lib.samples")
 local support = require("ops.lib.support")
 local tn = require("tenon")
 
-local aten = bundled.aten
+local aten, prims = bundled.aten, bundled.prims
 local check, concat, sub = support.check, support.concat, support.sub
 
 local INTERPOLATIONS, PADDINGS = core.enums.grid_interpolation, core.enums.grid_padding
@@ -60,10 +60,11 @@ local function list_taps(pixels, weights, coordinate, size, interpolation, paddi
   return count
 end
 
--- `images` is [batch, pixels, channels], `points` [batch, points, 2 or 3], and `result` [batch, points, channels],
--- which starts as zeros. With the channels innermost, their loop runs in vectors.
-local sample = tn.kernel(function(images, points, result, depth, height, width, interpolation, padding, align_corners)
-  for image in tn.parallel(#images) do
+-- The images are either `by_pixel`, as [batch, pixels, channels], or `by_channel`, as [batch, channels, pixels].
+-- `points` is [batch, points, 2 or 3], and `result` [batch, points, channels], which starts as zeros. With the channels
+-- innermost, their loop runs in vectors.
+local function blend(by_pixel, by_channel, points, result, depth, height, width, interpolation, padding, align_corners)
+  for image in tn.parallel(#result) do
     for point in tn.parallel(points:size(1)) do
       local pixels, weights = tn.scratch("int64", 3, 4), tn.scratch("float64", 3, 4)
       local function taps_along(axis, size)
@@ -76,10 +77,11 @@ local sample = tn.kernel(function(images, points, result, depth, height, width, 
       for i = 0, layers - 1 do
         for j = 0, rows - 1 do
           for k = 0, columns - 1 do
-            local pixel = images[image][(pixels:get(2, i) * height + pixels:get(1, j)) * width + pixels:get(0, k)]
+            local pixel = (pixels:get(2, i) * height + pixels:get(1, j)) * width + pixels:get(0, k)
             local share = weights:get(2, i) * weights:get(1, j) * weights:get(0, k)
             for channel = 0, #totals - 1 do
-              totals:set(channel, totals:get(channel) + share * pixel:get(channel))
+              local value = by_pixel and by_pixel:get(image, pixel, channel) or by_channel:get(image, channel, pixel)
+              totals:set(channel, totals:get(channel) + share * value)
             end
           end
         end
@@ -93,7 +95,15 @@ local sample = tn.kernel(function(images, points, result, depth, height, width, 
       end
     end
   end
-end)
+end
+local sample = tn.kernel(blend)
+
+-- Its gradients are row-major too, which those of a view and a copy would not be.
+prims:op("transposed_copy(Tensor self) -> Tensor", function(x) return prims.convert(x.mT, x.dtype, false) end, {
+  vjp = function(cotangent) return prims.transposed_copy(cotangent) end,
+  examples = samples.unary,
+  inplace = false,
+})
 
 local function sampler(count)
   local layout = count == 2 and "[N, C, H, W] and the grid [N, rows, columns, 2]"
@@ -114,22 +124,16 @@ local function sampler(count)
       "padding_mode must be 0 (zeros), 1 (border) or 2 (reflection), not %d",
       padding
     )
-    local wide = support.widen(images)
-    local result = wide:new_zeros(concat(#images, sub(grid.shape, 2, count + 1), images:size(1)))
-    if result:numel() == 0 then return result:movedim(-1, 1):to(images.dtype):contiguous() end
+    local shape = concat(#images, images:size(1), sub(grid.shape, 2, count + 1))
+    if math.min(table.unpack(shape)) == 0 then return images:new_empty(shape) end
     local depth, height, width = count == 3 and images:size(2) or nil, images:size(-2), images:size(-1)
-    sample(
-      wide:flatten(2).mT:contiguous(),
-      grid:flatten(1, -2),
-      result:flatten(1, -2),
-      depth,
-      height,
-      width,
-      interpolation,
-      padding,
-      align_corners
-    )
-    return result:movedim(-1, 1):to(images.dtype):contiguous()
+    local planes, points = images:flatten(2), grid:flatten(1, -2)
+    local repays_copy = points:size(1) << count >= planes:size(2)
+    local result = images:new_zeros({ #images, points:size(1), images:size(1) }, { dtype = "float64" })
+    local by_pixel = repays_copy and prims.transposed_copy(planes) or nil
+    local by_channel = not repays_copy and planes or nil
+    sample(by_pixel, by_channel, points, result, depth, height, width, interpolation, padding, align_corners)
+    return prims.transposed_copy(result:to(images.dtype)):view(shape)
   end
 end
 

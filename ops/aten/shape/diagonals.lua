@@ -18,19 +18,27 @@ local function triangle(x, compare, diagonal)
   return aten.where(line:unfold(0, columns, 1):slice(0, nil, nil, -1), x, x:new_zeros({}))
 end
 
-for name, side in pairs({ tril = { "le", "above", 1 }, triu = { "ge", "below", -1 } }) do
-  local compare, zeroed, example = table.unpack(side)
-  aten:op(
-    name .. "(Tensor self, SymInt diagonal=0) -> Tensor",
-    function(x, diagonal) return triangle(x, aten[compare], diagonal) end,
-    {
-      fuse = true,
-      worth_elements = math.huge, -- it saves only the making of the mask
-      doc = ("Each matrix, with zeros %s the given diagonal."):format(zeroed),
-      examples = on({ 2, 3, 4 }, example),
-    }
-  )
-end
+aten:op(
+  "tril(Tensor self, SymInt diagonal=0) -> Tensor",
+  function(x, diagonal) return triangle(x, aten.le, diagonal) end,
+  {
+    fuse = true,
+    worth = support.ONLY_IN_LOOPS,
+    doc = "Each matrix, with zeros above the given diagonal.",
+    examples = on({ 2, 3, 4 }, 1),
+  }
+)
+
+aten:op(
+  "triu(Tensor self, SymInt diagonal=0) -> Tensor",
+  function(x, diagonal) return triangle(x, aten.ge, diagonal) end,
+  {
+    fuse = true,
+    worth = support.ONLY_IN_LOOPS,
+    doc = "Each matrix, with zeros below the given diagonal.",
+    examples = on({ 2, 3, 4 }, -1),
+  }
+)
 
 aten:op("diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", function(x, offset, dim1, dim2)
   check(x.ndim > 0, "the tensor needs at least 1 dim")

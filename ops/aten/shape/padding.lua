@@ -69,7 +69,7 @@ aten:op("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor", 
   return framed(cropped(x, pads), pads, function() return fill, fill end)
 end, {
   fuse = true,
-  worth_elements = math.huge, -- it saves only the time of the Lua
+  worth = support.ONLY_IN_LOOPS,
   doc = "Pads the last dims with `value`. `pad` holds (before, after) pairs from the last dim back; negatives crop.",
   examples = on({ 2, 3, 4 }, { 1, 2, -1, 1 }, 0.5),
   inplace = false,

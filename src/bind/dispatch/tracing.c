@@ -115,6 +115,16 @@ static int storage_of(lua_State *L) {
   return 1;
 }
 
+/* version_of(tensor) gives a number that changes when a script writes to its storage, or nil if it has no elements. */
+static int version_of(lua_State *L) {
+  tn_vm *vm = tn_vm_of(L);
+  const tn_tensor *tensor = tn_check_tensor(L, vm, 1);
+  tn_give_storage(L, vm, 1);
+  if (!tensor->storage) return 0;
+  lua_pushinteger(L, atomic_load_explicit(&tensor->storage->version, memory_order_relaxed));
+  return 1;
+}
+
 /* stored_dtype(tensor) differs from its `dtype` where it is weak. */
 static int stored_dtype(lua_State *L) {
   lua_pushstring(L, tn_dtype_name(tn_check_tensor(L, tn_vm_of(L), 1)->dtype));
@@ -125,13 +135,11 @@ static int escaped(lua_State *L) { tn_raise_escaped(L); }
 
 void tn_open_tracing(lua_State *L, tn_vm *vm) {
   static const luaL_Reg functions[] = {
-      {"is_traced", is_traced},   {"set_traced", set_traced},
-      {"protect", protect},       {"tracer", new_tracer},
-      {"trace_of", trace_of},     {"meta", new_meta},
-      {"meta_like", meta_like},   {"dense_like", dense_like},
-      {"device_of", device_of},   {"locate", locate},
-      {"storage_of", storage_of}, {"stored_dtype", stored_dtype},
-      {"raise_escaped", escaped}, {0},
+      {"is_traced", is_traced},   {"set_traced", set_traced}, {"protect", protect},
+      {"tracer", new_tracer},     {"trace_of", trace_of},     {"meta", new_meta},
+      {"meta_like", meta_like},   {"dense_like", dense_like}, {"device_of", device_of},
+      {"locate", locate},         {"storage_of", storage_of}, {"stored_dtype", stored_dtype},
+      {"raise_escaped", escaped}, {"version_of", version_of}, {0},
   };
   tn_set_functions(L, vm, functions);
 }

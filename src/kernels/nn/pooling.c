@@ -84,8 +84,9 @@ TN_INLINE bool repeats_row_before(const tn_pooling_plan *plan, row_cursor at) {
     for (int64_t w = first; w < stop; w++) { \
       if (combiner == TN_POOLING_WEIGHTED && channels == 1 && width->regular_first == width->regular_stop) { \
         const tn_window *lone = width->windows + w; \
-        for (; w < stop && lone->count == 1; w++, lone++) out[w] = 0 + (T)lone->weights[0] * line[lone->first]; \
-        if (w == stop) return; \
+        int64_t pause = tn_min(stop, w + TN_STEPS_BETWEEN_POLLS); \
+        for (; w < pause && lone->count == 1; w++, lone++) out[w] = 0 + (T)lone->weights[0] * line[lone->first]; \
+        if (w == stop || (w == pause && tn_stops_after(meter, TN_STEPS_BETWEEN_POLLS))) return; \
       } \
       tn_window window = tn_window_at(width, w); \
       const T *in = line + window.first * channels; \

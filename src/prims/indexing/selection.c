@@ -147,8 +147,8 @@ typedef struct {
   char *other;
   tn_gather_scatter_loop loop;
   tn_iteration_space space;
-  int split_dim;           /* each task takes a range of it */
-  int64_t bytes_per_owner; /* unless this is not 0 */
+  int split_dim;           /* each task takes a range of it, unless tasks own rows */
+  int64_t bytes_per_owner; /* where they do, the share of the written tensor that each owns, or else 0 */
   int64_t tasks;
   bool picks_in_rows; /* the tiles along dim 1 pick most lines of a short dense row, and dim 2 leads to the next */
   tn_stop *stop;

@@ -98,13 +98,12 @@ static void pad_rows(void *argument, int64_t task, int worker) {
   int last = job->row_dim - 1;
   int64_t first = task * job->rows_per_task, end = tn_min(first + job->rows_per_task, job->rows), index[TN_MAX_DIMS];
   for (int64_t dim = last, rest = first; dim >= 0; rest /= shape[dim--]) index[dim] = rest % shape[dim];
-  for (int64_t row = first, run = 1; row < end; row += run) {
-    int64_t source_row = 0;
+  for (int64_t row = first, run; row < end; row += run) {
+    int64_t source_row = 0, inside = last < 0 ? -1 : index[last] - job->before[last];
     for (int dim = 0; dim <= last; dim++) {
-      int64_t inside = index[dim] - job->before[dim];
-      source_row = source_row * sizes[dim] + source_index(job->mode, inside, sizes[dim]);
-      run = inside < 0 ? 1 : tn_clamp(sizes[dim] - inside, 1, end - row);
+      source_row = source_row * sizes[dim] + source_index(job->mode, index[dim] - job->before[dim], sizes[dim]);
     }
+    run = inside < 0 ? 1 : tn_clamp(sizes[last] - inside, 1, end - row);
     char *to = job->result->data + row * shape[job->row_dim] * job->unit;
     const char *from = job->input.data + source_row * sizes[job->row_dim] * job->unit;
     switch (job->unit) {
@@ -113,7 +112,8 @@ static void pad_rows(void *argument, int64_t task, int worker) {
     case 4: pad_run(job, to, from, run, 4); break;
     default: pad_run(job, to, from, run, job->unit); break;
     }
-    for (int dim = last; dim >= 0 && (index[dim] += dim == last ? run : 1) == shape[dim]; dim--) index[dim] = 0;
+    if (last >= 0) index[last] += run - 1;
+    for (int dim = last; dim >= 0 && ++index[dim] == shape[dim]; dim--) index[dim] = 0;
   }
 }
 

@@ -7,7 +7,7 @@ local errors = require("tenon.util.errors")
 local Tracing = require("tenon.transforms.tracer")
 local metadata = require("tenon.dispatch.metadata")
 local Numbers = require("tenon.transforms.numbers")
-local registry = require("tenon.registry")
+local recomputing = require("tenon.transforms.autodiff.recomputing")
 local rules = require("tenon.transforms.autodiff.rules")
 local stack = require("tenon.dispatch.stack")
 local Totals = require("tenon.transforms.autodiff.totals")
@@ -16,7 +16,8 @@ local views = require("tenon.transforms.views")
 
 local reverse = {}
 
---- Its traced values have the parent's `value`, and `is_tracked` if that depends on an input.
+--- Its traced values have the parent's `value`, `is_tracked` if that depends on an input, and `is_outside` if it is a
+--- tensor from outside or a view of one, which another coroutine can write to.
 ---@class tenon.Tape: tenon.TracingInterpreter
 ---@field entries table[]
 ---@field inputs table[]
@@ -29,13 +30,14 @@ local TracedValue = {}
 
 local function value_of(traced) return traced.value end
 local function is_tracked(traced) return traced.is_tracked end
+local function version_of(traced) return traced.is_outside and core.version_of(traced.value) end
 
 function Tape:lift(tensor)
-  if self.takes_snapshots and not (tensor:is_read_only() or Tracing.is_literal(tensor)) then
-    local original = tensor
-    tensor = stack.run(self.parent, function() return original:clone() end)
+  local can_change = not (tensor:is_read_only() or Tracing.is_literal(tensor))
+  if can_change and self.takes_snapshots then
+    return setmetatable({ value = stack.run(self.parent, function() return tensor:clone() end) }, TracedValue)
   end
-  return setmetatable({ value = tensor }, TracedValue)
+  return setmetatable({ value = tensor, is_outside = can_change or nil }, TracedValue)
 end
 
 function Tape.abstract(_, traced) return traced.value end
@@ -43,59 +45,17 @@ function Tape.abstract(_, traced) return traced.value end
 --- A tape that is used later needs its values to stay as they are.
 function Tape:is_constant(traced) return not (traced.is_tracked or self.takes_snapshots) end
 
---- A transform around this one does its own fusing, or needs to see each step.
-function Tape:sees_through(op) return not (rules.has_derivative(op) or op.recomputes and not self.parent) end
-
--- A backward pass takes about twice as long to compile as its op.
-local WORTH_ELEMENTS = 1 << 20
-
---- By the body of an op: its compiled backward pass.
-local recomputations = setmetatable({}, { __mode = "k" })
-
---- Gives a function of a cotangent, a set of bits for the positions that are wanted, and the body's arguments. That
---- returns the gradients in those positions.
----@param body function
----@return function
-local function recomputation_of(body)
-  recomputations[body] = recomputations[body]
-    or registry.fuse(function(cotangent, wanted, ...)
-      local arguments, positions = table.pack(...), {}
-      for position = 1, arguments.n do
-        positions[#positions + 1] = wanted >> position & 1 == 1 and position or nil
-      end
-      local function run(inputs)
-        for i, position in ipairs(positions) do
-          arguments[position] = inputs[i]
-        end
-        return { body(table.unpack(arguments, 1, arguments.n)) }
-      end
-      local inputs = tree.map(positions, function(position) return arguments[position] end)
-      local found, gradients = reverse.pull_back(run, inputs, nil, { cotangent }), {}
-      for i, position in ipairs(positions) do
-        gradients[position] = found[i]
-      end
-      return table.unpack(gradients, 1, arguments.n)
-    end, true, WORTH_ELEMENTS)
-  return recomputations[body]
-end
-
----@param entry table
----@param cotangents table<integer, any>
----@return table<integer, any>
-local function gradients_of(entry, cotangents)
-  if not entry.body then
-    return rules.vjp(entry.op, cotangents, entry.results, entry.arguments, entry.wanted, reverse.transpose)
-  end
-  local wanted, count = 0, #entry.op.schema.arguments
-  for position in pairs(entry.wanted) do
-    wanted = wanted | 1 << position
-  end
-  return table.pack(recomputation_of(entry.body)(cotangents[1], wanted, table.unpack(entry.arguments, 1, count)))
-end
+--- An op that can recompute is taped whole, unless a transform around this one fuses it or needs its steps.
+function Tape:sees_through(op) return not (rules.has_derivative(op) or not self.parent and recomputing.suits(op)) end
 
 function Tape:lower(traced, reader)
   if traced.is_tracked then rules.check_reader(reader, self.name) end
   return traced.value
+end
+
+--- The steps of an op might have kept nothing from outside, so its recomputation must not depend on that either.
+local function lasting_value_of(traced)
+  return traced.is_outside and not traced.is_tracked and traced.value:clone() or traced.value
 end
 
 function Tape:apply(op, traced_values)
@@ -104,24 +64,60 @@ function Tape:apply(op, traced_values)
   local arguments = tree.map_tensors(schema.arguments, traced_values, value_of)
   local wanted = tree.select_tensors(schema.arguments, traced_values, is_tracked)
   local results, is_taped = { stack.call(op, arguments) }, false
+  local is_outside = schema.results[1] and schema.results[1].alias and traced_values[1].is_outside
   local outputs = tree.map_tensors(schema.results, results, function(result)
     local tracked = next(wanted) ~= nil and not op.stops_gradient and rules.is_differentiable(result)
     is_taped = is_taped or tracked
-    return setmetatable({ value = result, is_tracked = tracked }, TracedValue)
+    return setmetatable({ value = result, is_tracked = tracked, is_outside = is_outside }, TracedValue)
   end)
   if is_taped then
     local entry = {
       op = op,
-      body = op.recomputes and op.composite,
       traced_values = traced_values,
       arguments = arguments,
       wanted = wanted,
       results = results,
       outputs = outputs,
     }
+    if op.recomputes and not rules.has_derivative(op) then
+      entry.body, entry.arguments = op.composite, tree.map_tensors(schema.arguments, traced_values, lasting_value_of)
+    end
+    entry.versions = tree.select_tensors(schema.arguments, traced_values, version_of)
     entry.labels, self.entries[#self.entries + 1] = metadata.current(), entry
   end
   return table.unpack(outputs, 1, outputs.n)
+end
+
+---@param op tenon.Overload
+local function raise_overwritten(op)
+  errors.raise(
+    "the gradient of %s needs a tensor that another coroutine has since written to; use a clone of it",
+    op.name
+  )
+end
+
+--- An argument that has been overwritten goes to the rule as a meta tensor, so that a gradient that needs it is one too.
+---@param entry table
+---@param cotangents table<integer, any>
+---@return table<integer, any>
+local function gradients_of(entry, cotangents)
+  local op, arguments, is_stale = entry.op, entry.arguments, false
+  local function note_change(traced, version)
+    if not version or version == version_of(traced) then return nil end
+    if traced.is_tracked then raise_overwritten(op) end
+    is_stale = true
+    return true
+  end
+  local stale = next(entry.versions)
+    and tree.select_tensors(op.schema.arguments, entry.traced_values, note_change, entry.versions)
+  if entry.body then return recomputing.gradients(entry, cotangents[1], reverse.pull_back) end
+  if not is_stale then return rules.vjp(op, cotangents, entry.results, arguments, entry.wanted, reverse.transpose) end
+  local function shape_if(x, is_changed) return is_changed and core.meta_like(x) or x end
+  arguments = tree.map_tensors(op.schema.arguments, arguments, shape_if, stale)
+  local gradients = rules.vjp(op, cotangents, entry.results, arguments, entry.wanted, reverse.transpose)
+  local function is_lost(_, gradient) return gradient and gradient.device == "meta" end
+  if next(tree.select_tensors(op.schema.arguments, entry.arguments, is_lost, gradients)) then raise_overwritten(op) end
+  return gradients
 end
 
 --- Gives the inputs' gradients, with holes where there are none.

@@ -12,11 +12,13 @@ local jit = {}
 ---@field backend? any
 ---@field sightings? table<integer|"count", integer> By a hash of the call, while it waits to see if compiling pays.
 ---@field is_bundled? boolean It is the body of a bundled op.
----@field worth_elements number
+---@field worth? tenon.Worth
 ---@field is_slow_to_compile? boolean One of its graphs took far longer to compile than a plain call would lose.
 
--- A bundled op runs plainly until its tensors are this large, or like arguments have come this often.
-local WORTH_ELEMENTS, WORTH_SIGHTINGS, MAX_SIGHTINGS = 1 << 16, 8, 1024
+--- A bundled op runs plainly until its tensors have so many elements, or like arguments have come in so many calls.
+---@alias tenon.Worth { elements: number, calls: integer? }
+local USUAL_WORTH = { elements = 1 << 16, calls = 8 }
+local MAX_SIGHTINGS = 1024
 
 -- A function that is slow to compile, such as a model, runs plainly until tensors of a new shape have come this often.
 local SLOW_SIGHTINGS = 3
@@ -51,14 +53,9 @@ end
 --- The body of an op with `fuse = true`.
 ---@param body function
 ---@param is_bundled boolean
----@param worth_elements number? From which a bundled op is compiled for its first call.
+---@param worth tenon.Worth? For a bundled op.
 ---@return function
-function jit.fuse(body, is_bundled, worth_elements)
-  return new_compiled(
-    body,
-    { is_bundled = is_bundled, worth_elements = is_bundled and worth_elements or WORTH_ELEMENTS }
-  )
-end
+function jit.fuse(body, is_bundled, worth) return new_compiled(body, { is_bundled = is_bundled, worth = worth }) end
 
 ---@alias tenon.Miss [integer, integer, integer] The most elements that an argument has, a hash of the arguments, and a hash of the shapes of all the call's tensors.
 
@@ -81,10 +78,9 @@ end
 local function is_worth_compiling(compilation, call)
   local largest, arguments, shapes = table.unpack(call)
   if compilation.is_bundled then
-    if is_trying_shape[coroutine.running()] then
-      return largest >= math.max(WORTH_ELEMENTS_ONCE, compilation.worth_elements)
-    end
-    return largest >= compilation.worth_elements or count_sighting(compilation, arguments) >= WORTH_SIGHTINGS
+    local worth = compilation.worth or USUAL_WORTH
+    if is_trying_shape[coroutine.running()] then return largest >= math.max(WORTH_ELEMENTS_ONCE, worth.elements) end
+    return largest >= worth.elements or count_sighting(compilation, arguments) >= (worth.calls or USUAL_WORTH.calls)
   end
   -- A profile is to show the compiled steps.
   if not compilation.is_slow_to_compile or require("tenon.dispatch.stack").observer() then return true end
