@@ -35,8 +35,10 @@ lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(call STYLUA,check)
 
+# A checker that fails on a file prints a traceback, skips the file, and exits with 0.
 check_lua_types = mkdir -p $(BUILD) && lua-language-server --check=$(1) --checklevel=Warning --logpath=$(abspath $(BUILD))/$@ \
-  > $(BUILD)/$@.txt || { tr '\r' '\n' < $(BUILD)/$@.txt | grep -v '^[ >=]*[0-9/]* *\(\[.*\)\?$$'; exit 1; }
+  > $(BUILD)/$@.txt 2>&1 && ! grep -q 'stack traceback' $(BUILD)/$@.txt \
+  || { tr '\r' '\n' < $(BUILD)/$@.txt | grep -v '^[ >=]*[0-9/]* *\(\[.*\)\?$$'; exit 1; }
 
 lint-lua:
 	@luacheck -q --no-color $(LUA_FILES)

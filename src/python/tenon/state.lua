@@ -213,7 +213,8 @@ local function restore(namespaces, words, state)
     tn.check(value_of(entry[2], present, name) == present, message, name)
   end
   for _, entry in ipairs(state.globals) do
-    rawset(_G, entry[1], value_of(entry[2], rawget(_G, entry[1]), "the global " .. entry[1]))
+    local name, saved = entry[1], entry[2]
+    rawset(_G, name, value_of(saved, rawget(_G, name), "the global " .. name))
   end
 end
 
