@@ -191,6 +191,22 @@ describe("resampling", function()
     end
   end)
 
+  it("picks nearest neighbours in every real dtype, with no wider copy of the image", function()
+    for _, dtype in ipairs({ "uint8", "int8", "int16", "float8_e4m3fn", "bfloat16", "uint32", "int64", "float64" }) do
+      for _, channels in ipairs({ 1, 3, 37 }) do
+        in_both_layouts(tn.randint(16, { 2, channels, 6, 35 }):to(dtype), function(x)
+          local expected = x:float():repeat_interleave(3, 2):repeat_interleave(2, 3):to(dtype)
+          expect.equal(x:upsample_nearest2d({ 18, 70 }), expected)
+        end)
+      end
+    end
+    local photo = tn.zeros({ 1, 3, 2048, 2048 }, { dtype = "uint8" })
+    photo:upsample_nearest2d({ 64, 64 })
+    local before = tn.memory().allocations
+    photo:upsample_nearest2d({ 64, 64 })
+    assert.equal(1, tn.memory().allocations - before)
+  end)
+
   it("resizes as sampling an even grid does", function()
     for _, shape in ipairs(SHAPES) do
       in_both_layouts(tn.randn(shape):double(), function(x)

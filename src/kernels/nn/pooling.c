@@ -175,6 +175,9 @@ TN_INLINE bool repeats_row_before(const tn_pooling_plan *plan, row_cursor at) {
         __builtin_memcpy(out, out - count * channels, (size_t)(count * channels) * sizeof(T)); \
       } else if (channels == 1) { \
         for (int64_t w = 0; w < count; w++) out[w] = line[windows[w].first]; \
+      } else if (channels == RGB_CHANNELS) { \
+        for (int64_t w = 0; w < count; w++) \
+          __builtin_memcpy(out + w * RGB_CHANNELS, line + windows[w].first * RGB_CHANNELS, RGB_CHANNELS * sizeof(T)); \
       } else { \
         for (int64_t w = 0; w < count; w++) { \
           const T *pixel = line + windows[w].first * channels; \
@@ -193,8 +196,14 @@ TN_INLINE bool repeats_row_before(const tn_pooling_plan *plan, row_cursor at) {
   X(TN_INT64, int64_t, TN_POOLING_MEAN) \
   TN_ON_FLOATS(X, TN_POOLING_WEIGHTED)
 
+#define COPIES(X) \
+  X(TN_UINT8, uint8_t, TN_POOLING_COPY) \
+  X(TN_UINT16, uint16_t, TN_POOLING_COPY) \
+  X(TN_UINT32, uint32_t, TN_POOLING_COPY) \
+  X(TN_UINT64, uint64_t, TN_POOLING_COPY)
+
 COMBINERS(DEFINE_COMBINER)
-TN_ON_REALS(DEFINE_COPY, TN_POOLING_COPY)
+COPIES(DEFINE_COPY)
 
 #define ENTRY(dtype, T, combiner) [combiner][dtype] = combiner##_rows_##dtype,
-const tn_pooling_kernels TN_THIS_BUILD(tn_pooling) = {{COMBINERS(ENTRY) TN_ON_REALS(ENTRY, TN_POOLING_COPY)}};
+const tn_pooling_kernels TN_THIS_BUILD(tn_pooling) = {{COMBINERS(ENTRY) COPIES(ENTRY)}};

@@ -9,7 +9,7 @@
 enum { TN_POOLING_AXES = 3 };
 
 typedef enum {
-  TN_POOLING_COPY, /* for boxes of one element */
+  TN_POOLING_COPY, /* for boxes of one element, of which it only moves the bits */
   TN_POOLING_MAX,
   TN_POOLING_ARGMAX, /* also gives the place of the first largest element within its image, or -1 in an empty box */
   TN_POOLING_UNPOOL, /* clears `gradient`, and adds each element of the result to it at that place */
@@ -63,6 +63,9 @@ TN_DECLARE_BUILDS(tn_pooling_kernels, tn_pooling);
 TN_DECLARE_BUILDS(tn_pooling_kernels, tn_pooling_search);
 
 static inline tn_pooling_loop tn_pooling_loop_for(tn_pooling_combiner combiner, tn_dtype dtype) {
+  static const tn_dtype BY_SIZE[] = {[1] = TN_UINT8, [2] = TN_UINT16, [4] = TN_UINT32, [8] = TN_UINT64};
+  bool is_real = tn_dtype_kind(dtype) == TN_KIND_INTEGER || tn_dtype_kind(dtype) == TN_KIND_FLOAT;
+  if (combiner == TN_POOLING_COPY && is_real) dtype = BY_SIZE[tn_dtype_size(dtype)];
   bool searches = combiner == TN_POOLING_ARGMAX || combiner == TN_POOLING_UNPOOL;
   return (searches ? TN_ACTIVE_BUILD(tn_pooling_search) : TN_ACTIVE_BUILD(tn_pooling))->loops[combiner][dtype];
 }

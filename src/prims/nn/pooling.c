@@ -107,7 +107,7 @@ static tn_status choose_loop(const tn_call *call, operation *op) {
                                                   [MAX_POOL_BACKWARD] = TN_POOLING_UNPOOL};
   tn_dtype dtype = call->args[0].tensor->dtype;
   op->combiner = op->adjoint ? TN_POOLING_WEIGHTED : COMBINERS[call->primitive->variant];
-  op->compute = tn_compute_dtype(dtype);
+  op->compute = op->combiner == TN_POOLING_COPY ? dtype : tn_compute_dtype(dtype);
   if (op->combiner == TN_POOLING_MEAN && op->compute == TN_INT32) op->compute = TN_INT64;
   if (tn_pooling_loop_for(op->combiner, op->compute)) return TN_OK;
   return tn_refuse(call, "this is not defined for %s; convert it with :float() first", tn_dtype_name(dtype));
