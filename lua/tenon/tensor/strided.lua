@@ -22,6 +22,21 @@ function strided.same_strides(shape, a, b)
   return true
 end
 
+--- The dims, counted from 0, from the outermost in memory to the innermost. Ties keep their order.
+---@param strides integer[]
+---@return integer[]
+function strided.dim_order(strides)
+  local order = {}
+  for d = 1, #strides do
+    order[d] = d - 1
+  end
+  table.sort(order, function(a, b)
+    if strides[a + 1] == strides[b + 1] then return a < b end
+    return strides[a + 1] > strides[b + 1]
+  end)
+  return order
+end
+
 ---@param a integer[]
 ---@param b integer[]
 ---@return boolean

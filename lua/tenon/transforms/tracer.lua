@@ -244,12 +244,7 @@ end
 ---@param target tenon.Tensor
 ---@return tenon.Tensor
 local function ordered_like(source, target)
-  local strides = target:stride()
-  local order, inverse = tree.map(strides, function(_, d) return d - 1 end), {}
-  table.sort(
-    order,
-    function(a, b) return strides[a + 1] > strides[b + 1] or strides[a + 1] == strides[b + 1] and a < b end
-  )
+  local order, inverse = strided.dim_order(target:stride()), {}
   for place, d in ipairs(order) do
     inverse[d + 1] = place - 1
   end

@@ -16,9 +16,9 @@ local function small_integers(...) return samples.integers(3, ...) end
 local function extent_of(indices, name)
   if indices:numel() == 0 then return 0 end
   -- Without its sign a negative index is the largest, so one pass finds either.
-  local largest = indices.dtype == "int64" and indices:view("uint64"):amax():view("int64")
-  return prims.within(largest or aten.stack({ indices:amin(), indices:amax() }), 0, LARGEST_SIZE, name):amax():item()
-    + 1
+  local extremes = indices.dtype == "int64" and indices:view("uint64"):amax():view("int64")
+    or aten.stack({ indices:amin(), indices:amax() })
+  return prims.within(extremes, 0, LARGEST_SIZE, name):amax():item() + 1
 end
 
 aten:op("one_hot(Tensor self, int num_classes=-1) -> Tensor", function(x, count)

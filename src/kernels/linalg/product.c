@@ -204,7 +204,7 @@ static void pack_doubles(char *strips, const tn_matrix *b, int64_t depth, int64_
   }
 }
 
-#ifdef TN_HAS_TRANSPOSING_LOAD
+#ifdef TN_HAS_TRANSPOSES
 /* Writes the one or two elements in each word to as many rows. */
 TN_INLINE void store_widened(tn_dtype stored, float *to, int64_t stride, tn_vector words) {
   if (stored == TN_FLOAT32) {

@@ -347,7 +347,7 @@ static void multiply_rounded(const tn_matrix *out, const tn_int4_panel *panel, c
   FOR_DTYPE(panel->dtype, multiply_rounded_vectors, *out, panel, vectors, count);
 }
 
-#ifdef TN_HAS_TRANSPOSING_LOAD
+#ifdef TN_HAS_TRANSPOSES
 /* A segment of a register holds the codes of one block. */
 enum { SEGMENTS = TN_REGISTER_BYTES / TN_SEGMENT_BYTES, BLOCK_BYTES = TN_INT8_BLOCK / 2 };
 

@@ -72,7 +72,7 @@ TN_INLINE void tn_stream_line(char *to, const char *from) {
   for (int i = 0; i < 2; i++) _mm256_stream_si256((__m256i *)to + i, ((const __m256i_u *)from)[i]);
 }
 
-#define TN_HAS_TRANSPOSING_LOAD
+#define TN_HAS_TRANSPOSES
 
 /* Gives four 32-bit words from each of as many lines as there are lanes, as a register for each word. */
 TN_INLINE void tn_load_transposed(tn_vector *words, const char *first, int64_t stride) {

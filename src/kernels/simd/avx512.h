@@ -97,7 +97,7 @@ TN_INLINE tn_segments tn_zip(tn_segments a, tn_segments b, int64_t size, bool up
 
 TN_INLINE void tn_stream_line(char *to, const char *from) { _mm512_stream_si512((void *)to, _mm512_loadu_si512(from)); }
 
-#define TN_HAS_TRANSPOSING_LOAD
+#define TN_HAS_TRANSPOSES
 
 TN_INLINE void tn_load_transposed(tn_vector *words, const char *first, int64_t stride) {
   tn_vector lines[4];

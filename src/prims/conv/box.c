@@ -16,11 +16,7 @@ int64_t tn_volume(tn_extent extent) {
 }
 
 static tn_extent patch_extent(const tn_conv3d *problem, tn_extent box) {
-  for (int d = 1; d < TN_BOX_DIMS; d++) {
-    int dim = tn_dim_of_box(d);
-    tn_sliding along = problem->along[dim];
-    box.at[d] = (box.at[d] - 1) * along.stride + (problem->weight.shape[dim] - 1) * along.dilation + 1;
-  }
+  for (int d = 1; d < TN_BOX_DIMS; d++) box.at[d] = tn_input_reach(problem, tn_dim_of_box(d), box.at[d]);
   return box;
 }
 

@@ -38,6 +38,12 @@ static inline int64_t tn_spatial_size(const tn_tensor *tensor) {
 
 static inline int64_t tn_pixel_count(const tn_tensor *image) { return image->shape[TN_BATCH] * tn_spatial_size(image); }
 
+/* How many pixels of input so many of output read along a dim. */
+static inline int64_t tn_input_reach(const tn_conv3d *problem, int dim, int64_t outputs) {
+  tn_sliding along = problem->along[dim];
+  return (outputs - 1) * along.stride + (problem->weight.shape[dim] - 1) * along.dilation + 1;
+}
+
 static inline void tn_swap_dims(tn_tensor *tensor, int a, int b) {
   int64_t size = tensor->shape[a], stride = tensor->strides[a];
   tensor->shape[a] = tensor->shape[b];

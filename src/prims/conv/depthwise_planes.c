@@ -17,12 +17,6 @@ typedef struct {
   float *scratch;
 } plan;
 
-/* How many pixels of input so many of output read along a dim. */
-static int64_t reach(const tn_conv3d *problem, int dim, int64_t outputs) {
-  tn_sliding along = problem->along[dim];
-  return (outputs - 1) * along.stride + (problem->weight.shape[dim] - 1) * along.dilation + 1;
-}
-
 static float *plane_of(const tn_tensor *image, int64_t sample, int64_t group) {
   return (float *)image->data + sample * image->strides[TN_BATCH] + group * image->strides[TN_GROUP];
 }
@@ -32,7 +26,8 @@ static void fill_band(const plan *job, float *padded, const float *plane, int64_
   const tn_conv3d *problem = job->problem;
   const tn_tensor *input = &problem->input;
   int64_t top = problem->along[TN_HEIGHT].origin + first_row * problem->along[TN_HEIGHT].stride;
-  int64_t left = problem->along[TN_WIDTH].origin, width = job->padded_width, height = reach(problem, TN_HEIGHT, rows);
+  int64_t left = problem->along[TN_WIDTH].origin, width = job->padded_width,
+          height = tn_input_reach(problem, TN_HEIGHT, rows);
   int64_t above = tn_clamp(-top, 0, height), below = tn_clamp(input->shape[TN_HEIGHT] - top, above, height);
   int64_t before = tn_clamp(-left, 0, width), after = tn_clamp(input->shape[TN_WIDTH] - left, before, width);
   memset(padded, 0, (size_t)(above * width) * sizeof *padded);
@@ -99,7 +94,8 @@ static bool suits(const tn_conv3d *problem) {
   int64_t taps = tn_spatial_size(&problem->weight), columns = problem->output.shape[TN_WIDTH];
   bool fills_band = problem->output.shape[TN_HEIGHT] >= TN_BAND_ROWS && columns >= TN_BAND_COLUMNS;
   return fills_band && taps > 0 && taps <= MOST_TAPS && columns <= LONGEST_SIDE &&
-         reach(problem, TN_HEIGHT, 2 * TN_BAND_ROWS) * reach(problem, TN_WIDTH, columns) <= MOST_PIXELS;
+         tn_input_reach(problem, TN_HEIGHT, 2 * TN_BAND_ROWS) * tn_input_reach(problem, TN_WIDTH, columns) <=
+             MOST_PIXELS;
 }
 
 tn_status tn_convolve_depthwise_planes(tn_context *context, const tn_conv3d *problem, bool *done) {
@@ -107,7 +103,7 @@ tn_status tn_convolve_depthwise_planes(tn_context *context, const tn_conv3d *pro
   if (!*done) return TN_OK;
   const int64_t *shape = problem->output.shape, *kernel = problem->weight.shape;
   const tn_sliding *along = problem->along;
-  plan job = {.problem = problem, .padded_width = reach(problem, TN_WIDTH, shape[TN_WIDTH])};
+  plan job = {.problem = problem, .padded_width = tn_input_reach(problem, TN_WIDTH, shape[TN_WIDTH])};
   for (int64_t i = 0, *tap = job.taps; i < kernel[TN_HEIGHT]; i++) {
     for (int64_t j = 0; j < kernel[TN_WIDTH]; j++)
       *tap++ = i * along[TN_HEIGHT].dilation * job.padded_width + j * along[TN_WIDTH].dilation;
@@ -116,7 +112,7 @@ tn_status tn_convolve_depthwise_planes(tn_context *context, const tn_conv3d *pro
   job.band_rows = tn_max(CACHED_PIXELS / (job.padded_width * along[TN_HEIGHT].stride) / TN_BAND_ROWS, 1) * TN_BAND_ROWS;
   job.bands_in_plane = (shape[TN_HEIGHT] - TN_BAND_ROWS) / job.band_rows + 1;
   int64_t most_rows = tn_min(job.band_rows + TN_BAND_ROWS, shape[TN_HEIGHT]);
-  job.padded_pixels = tn_round_up(reach(problem, TN_HEIGHT, most_rows) * job.padded_width, TN_CACHE_LINE);
+  job.padded_pixels = tn_round_up(tn_input_reach(problem, TN_HEIGHT, most_rows) * job.padded_width, TN_CACHE_LINE);
   job.band_count = shape[TN_BATCH] * shape[TN_GROUP] * job.bands_in_plane;
   job.bands_in_task = tn_divide_up(TASK_PRODUCTS, most_rows * shape[TN_WIDTH] * tn_spatial_size(&problem->weight));
   int64_t tasks = tn_divide_up(job.band_count, job.bands_in_task);

@@ -5,7 +5,7 @@
 #include "core/pool.h"
 #include "exec/copy.h"
 #include "exec/primitive.h"
-#include "kernels/cast.h"
+#include "prims/linalg/matrix.h"
 
 enum { INPUT, WEIGHT, BIAS, EPS, CENTRED };
 enum { ELEMENTS_PER_TASK = 8 << 10, CACHED_ELEMENTS = 2 << 10 };
@@ -42,13 +42,12 @@ typedef struct {
   tn_stop *stop;
 } layer_norm_job;
 
-/* Between a narrow float and float32, either way. */
+/* It goes in pieces, since one group may be too long to wait for. */
 static void convert(char *to, tn_dtype to_dtype, const char *from, tn_dtype from_dtype, int64_t count, tn_stop *stop) {
-  const tn_cast_kernels *casts = TN_ACTIVE_BUILD(tn_cast);
-  tn_loop loop = to_dtype == TN_FLOAT32 ? casts->widen[from_dtype] : casts->narrow[to_dtype];
+  tn_matrix target = tn_dense_matrix(to, to_dtype, count), source = tn_dense_matrix((char *)from, from_dtype, count);
   for (int64_t done = 0; done < count && (done == 0 || !tn_must_stop(stop)); done += TN_STEPS_BETWEEN_POLLS) {
-    loop(to + done * tn_dtype_size(to_dtype), from + done * tn_dtype_size(from_dtype), NULL, NULL, NULL,
-         tn_min(TN_STEPS_BETWEEN_POLLS, count - done));
+    int64_t length = tn_min(TN_STEPS_BETWEEN_POLLS, count - done);
+    tn_copy_matrix(tn_matrix_from(target, 0, done), tn_matrix_from(source, 0, done), 1, length);
   }
 }
 

@@ -6,6 +6,7 @@ local higher_order = require("tenon.formats.pt2.higher_order")
 local namespaces = require("tenon.registry.namespaces")
 local numbers = require("tenon.formats.pt2.numbers")
 local operands = require("tenon.formats.pt2.operands")
+local strided = require("tenon.tensor.strided")
 local tree = require("tenon.util.tree")
 
 ---@class tenon.pt2.Step
@@ -190,16 +191,16 @@ end
 ---@param meta table
 ---@return integer[]?
 local function dense_order(meta)
-  local order, sizes, strides = {}, {}, {}
-  for dim = 0, #meta.sizes - 1 do
-    order[dim + 1], sizes[dim], strides[dim] = dim, example_of(meta.sizes[dim + 1]), example_of(meta.strides[dim + 1])
-    if not (sizes[dim] and strides[dim]) then return nil end
+  local sizes, strides = {}, {}
+  for d = 1, #meta.sizes do
+    sizes[d], strides[d] = example_of(meta.sizes[d]), example_of(meta.strides[d])
+    if not (sizes[d] and strides[d]) then return nil end
   end
-  table.sort(order, function(a, b) return strides[a] > strides[b] or (strides[a] == strides[b] and a < b) end)
-  local stride = 1
+  local order, stride = strided.dim_order(strides), 1
   for i = #order, 1, -1 do
-    if sizes[order[i]] > 1 and strides[order[i]] ~= stride then return nil end
-    stride = stride * sizes[order[i]]
+    local d = order[i] + 1
+    if sizes[d] > 1 and strides[d] ~= stride then return nil end
+    stride = stride * sizes[d]
   end
   return order
 end
